@@ -1,0 +1,1 @@
+"""The actors: each a pure machine in a trio shell, with its back ends beside it."""

@@ -1,0 +1,1 @@
+"""The Agent actor, and one adapter for each agent CLI."""

@@ -1,0 +1,131 @@
+"""What an agent adapter must do: say how to start its CLI, and what the CLI's stream means.
+
+Adapters run inside the Agent machine, so they are pure: no I/O, no clock, no randomness.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, Protocol, TypeAlias
+
+import msgspec
+
+from sandreel.events.values import Failure, Usage, Value
+
+
+class Words(Value, frozen=True, gc=False):
+    """The top-level agent's own words, each once. `ends` is false for a part of a message."""
+
+    text: str
+    ends: bool = True
+
+
+class ToolCall(Value, frozen=True):
+    """A tool was called. `summary` is its main argument, such as the command or the path."""
+
+    id: str
+    name: str
+    summary: str = ""
+
+
+class ToolResult(Value, frozen=True, gc=False):
+    id: str
+    is_error: bool = False
+
+
+class Conversation(Value, frozen=True):
+    """The CLI's own id for this conversation."""
+
+    id: str
+
+
+class Spent(Value, frozen=True):
+    """All that this process has used so far. It replaces any earlier `Spent`."""
+
+    usage: Usage
+
+
+class Notice(Value, frozen=True):
+    """Something that the user should know of, which is no failure: a retry, a denied tool."""
+
+    message: str
+
+
+class Finished(Value, frozen=True):
+    """The CLI's own verdict. The last one stands.
+
+    A failure's kind is `auth`, `rate_limit`, `overloaded`, `budget` or `agent`.
+    """
+
+    failure: Failure | None = None
+
+
+Item: TypeAlias = Words | ToolCall | ToolResult | Conversation | Spent | Notice | Finished
+
+
+class Parser(Protocol):
+    """Reads the stdout of one process."""
+
+    def parse(self, line: bytes) -> Sequence[Item]:
+        """What one line, without its LF, means. A line that it does not know means nothing."""
+
+    def close(self, exit_code: int | None, stderr: str) -> Sequence[Item]:
+        """What is left to say once the process has ended. `stderr` is a bounded tail."""
+
+
+class Turn(Value, frozen=True):
+    """One start of the CLI."""
+
+    conversation: str | None = None
+    """The conversation to go on with."""
+    fork: bool = False
+    """Leave that conversation as it is, and go on under a new id."""
+    spent_before: Usage = Usage()
+    """That conversation's usage so far, for a CLI that reports running totals."""
+    budget_usd: float | None = None
+    """What is left of the budget, for a CLI that can stop itself."""
+    interactive: bool = False
+    """Start the CLI's own interface. The prompt, if any, is then in `$SANDREEL_PROMPT`."""
+
+
+class Launch(Value, frozen=True):
+    """How to start the CLI. The prompt arrives on stdin."""
+
+    argv: tuple[str, ...]
+    env: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class Traits(Value, frozen=True):
+    """What Sandreel must know of an agent before it starts."""
+
+    name: str
+    program: str | None = None
+    """The executable that the sandbox must have."""
+    credentials: tuple[str, ...] = ()
+    """Variables that are taken from `.sandreel/.env` or the host, and masked."""
+    needs_credentials: bool = False
+    """In a sandbox, having none of them is refused."""
+    measures: tuple[Literal["tokens", "cost"], ...] = ()
+    """What its stream reports."""
+    deltas: tuple[tuple[str, ...], ...] = ()
+    """Paths of JSON keys to text that comes in pieces, across which a secret may be cut."""
+    save_conversation: str | None = None
+    """A script for `sh` that copies conversation `$1` into the empty folder `$2`."""
+    load_conversation: str | None = None
+    """A script for `sh` that puts conversation `$1` back from folder `$2`, in a new sandbox."""
+    interactive: bool = False
+    """Whether it has an interface of its own."""
+
+
+class Agent(Protocol):
+    """An agent CLI with its settings."""
+
+    @property
+    def traits(self) -> Traits: ...
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        """Variables declared with the agent. Sandreel masks them and adds them to its commands."""
+
+    def launch(self, turn: Turn) -> Launch: ...
+
+    def parser(self, turn: Turn) -> Parser | None:
+        """A fresh parser, or None if stdout is plain text and so the agent's words."""

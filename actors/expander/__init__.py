@@ -1,0 +1,1 @@
+"""The Expander: the prompt for each iteration."""

@@ -1,0 +1,1 @@
+"""The Fleet actor: admission, budget and the recall of recorded results."""

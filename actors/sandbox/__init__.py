@@ -1,0 +1,1 @@
+"""The Sandbox actor, the sandboxes that it can drive, and the git workspace."""

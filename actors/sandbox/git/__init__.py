@@ -1,0 +1,1 @@
+"""The git side of a run: the repository, the private clone, saving and landing."""

@@ -1,0 +1,1 @@
+"""The Supervisor: the life of a run, from set-up to outcome."""

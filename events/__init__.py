@@ -1,0 +1,1 @@
+"""The event types, and writing and reading a log. Imports no other part of Sandreel."""

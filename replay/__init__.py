@@ -1,0 +1,1 @@
+"""All that reads a log: finding, summarising, verifying and replaying."""

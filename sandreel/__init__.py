@@ -1,0 +1,1 @@
+"""Run coding agents unattended, in sandboxes, with a log that replays."""
