@@ -1,0 +1,90 @@
+"""The settings that the built-in agents share, and how settings are checked."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import msgspec
+
+from sandreel.actors.errors import UsageError
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
+    """An agent as the log stores it."""
+
+    env: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class Cli(Settings, frozen=True, kw_only=True):
+    model: str | None = None
+    base_url: str | None = None
+    args: tuple[str, ...] = ()
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def build(kind: type[S], /, **settings: Any) -> S:
+    """Check settings that come from a caller or a config file. None means the default."""
+    name, known = kind.__struct_config__.tag, kind.__struct_fields__
+    for key in settings:
+        if key not in known:
+            raise UsageError(
+                f"The agent {name} has no setting {key!r}. Use one of: {', '.join(sorted(known))}."
+            )
+    given = {key: value for key, value in settings.items() if value is not None}
+    for key, value in given.items():
+        if problem := _problem(kind, key, value):
+            raise UsageError(f"The setting {key} of the agent {name} {problem}.")
+    return msgspec.convert(given, kind)
+
+
+def _problem(kind: type[Settings], key: str, value: Any) -> str | None:
+    """What is wrong with one value. It repeats none that could be a secret."""
+    if key == "env":
+        if not isinstance(value, Mapping) or not all(map(_is_text, value.values())):
+            return "must map variables' names to strings"
+        if not all(isinstance(name, str) and _VARIABLE.fullmatch(name) for name in value):
+            return "has a bad variable name: use letters, digits and underscores"
+    elif key == "args":
+        if not isinstance(value, list | tuple) or not all(map(_is_text, value)):
+            return "must be a list of strings, one for each argument"
+    elif not _is_text(value) or not value.strip():
+        return "must be a string that is not empty"
+    elif key == "base_url" and not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", value):
+        return "must be an http:// or https:// address with no user or password in it"
+    elif (choices := _choices(kind, key)) and value not in choices:
+        return f"cannot be {value!r}. Use one of: {', '.join(choices)}"
+    return None
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) and "\0" not in value
+
+
+def _choices(kind: type[Settings], key: str) -> list[str]:
+    field = next(field for field in msgspec.structs.fields(kind) if field.name == key)
+    found = msgspec.inspect.type_info(field.type)
+    options = found.types if isinstance(found, msgspec.inspect.UnionType) else (found,)
+    literals = (option for option in options if isinstance(option, msgspec.inspect.LiteralType))
+    return [str(value) for literal in literals for value in literal.values]
+
+
+def option(flag: str, value: str | None) -> tuple[str, ...]:
+    return () if value is None else (flag, value)
+
+
+def variable(name: str, value: str | None) -> dict[str, str]:
+    return {} if value is None else {name: value}
+
+
+def wrap(script: str, *argv: str) -> tuple[str, ...]:
+    """Run `script`, then become `argv`. The script sees it as "$@", so values stay data."""
+    return ("sh", "-c", f'set -e\n{script}\nexec "$@"', "sh", *argv)
+
+
+def first_message(*before: str) -> str:
+    """A script for `wrap` that adds an interactive session's prompt, if there is one."""
+    return f'[ -z "$SANDREEL_PROMPT" ] || set -- "$@" {" ".join(before)}"$SANDREEL_PROMPT"'

@@ -1,0 +1,148 @@
+"""What the parsers share: forgiving JSON, the kinds of failure, and the state of a stream.
+
+A stream is not a stable interface, so no field is trusted to be there or to have its usual type.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from sandreel.actors.agent.protocol import Conversation, Item, Notice, Spent, ToolCall, Turn
+from sandreel.events.values import Failure, Usage
+
+MAX_NOTICES = 20
+_MAX_MESSAGE = 2000
+_MAX_SUMMARY = 200
+_MAIN_ARGUMENTS = (
+    *("command", "cmd", "file_path", "filePath", "pattern", "path"),
+    *("dir_path", "url", "query", "description", "prompt"),
+)
+# It goes into an argv and a file name, and the agent can write to the stream.
+_CONVERSATION_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
+
+UNREADABLE = (ValueError, RecursionError)
+
+
+def mend(line: bytes) -> bytes:
+    """The line without what msgspec refuses: bad UTF-8, lone surrogates, NaN. Else empty."""
+    try:
+        value = json.loads(line.decode(errors="replace"), strict=False)
+        text = json.dumps(value, ensure_ascii=False).encode(errors="replace")
+        return msgspec.json.encode(json.loads(text))
+    except UNREADABLE:
+        return b""
+
+
+def decode(line: bytes) -> Any:
+    """The line's JSON value, or None."""
+    try:
+        return msgspec.json.decode(line)
+    except UNREADABLE:
+        try:
+            return msgspec.json.decode(mend(line))
+        except UNREADABLE:
+            return None
+
+
+def at(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def text(value: Any, *keys: str) -> str:
+    found = at(value, *keys)
+    return found if isinstance(found, str) else ""
+
+
+def each(value: Any, *keys: str) -> list[Any]:
+    found = at(value, *keys)
+    return found if isinstance(found, list) else []
+
+
+def amount(value: Any, *keys: str) -> float | None:
+    found = at(value, *keys)
+    return float(found) if type(found) in (int, float) and 0 <= found < 2**53 else None
+
+
+def count(value: Any, *keys: str) -> int | None:
+    found = amount(value, *keys)
+    return None if found is None else int(found)
+
+
+def less(total: Usage, before: Usage) -> Usage:
+    """Take earlier usage off a running total. One that is smaller has started again from zero."""
+    pairs = list(zip(msgspec.structs.astuple(total), msgspec.structs.astuple(before), strict=True))
+    if any(now is not None and now + 1e-6 < (then or 0) for now, then in pairs):
+        return total
+    return Usage(
+        *(None if now is None else max(round(now - (then or 0), 9), 0) for now, then in pairs)
+    )
+
+
+def tool_call(id: str, name: str, arguments: Any) -> ToolCall:
+    main = next(filter(None, (text(arguments, key) for key in _MAIN_ARGUMENTS)), "")
+    return ToolCall(id, name, main[:_MAX_SUMMARY])
+
+
+def kind_of(status: int | None) -> str:
+    """The kind of failure that an HTTP status stands for."""
+    if status in (401, 403):
+        return "auth"
+    if status == 429:
+        return "rate_limit"
+    if status is not None and (status == 408 or 500 <= status < 600):
+        return "overloaded"
+    return "agent"
+
+
+def failure(
+    kind: str, message: str, status: int | None = None, resets_at: float | None = None
+) -> Failure:
+    message = message.strip()[:_MAX_MESSAGE] or "The agent reported an error and gave no reason."
+    if status and str(status) not in message:
+        message = f"{message} (HTTP {status})"
+    return Failure(kind, message, resets_at)
+
+
+class Stream:
+    """A parser of JSON lines. A subclass says what one event means."""
+
+    def __init__(self, turn: Turn) -> None:
+        self.turn = turn
+        self.usage = Usage()
+        self._conversation = ""
+        self._notices = 0
+
+    def parse(self, line: bytes) -> Sequence[Item]:
+        event = decode(line)
+        return self.read(text(event, "type"), event)
+
+    def read(self, kind: str, event: Any) -> Sequence[Item]:
+        raise NotImplementedError
+
+    def close(self, exit_code: int | None, stderr: str) -> Sequence[Item]:
+        return ()
+
+    def conversation(self, id: str) -> list[Item]:
+        if id == self._conversation or not _CONVERSATION_ID.fullmatch(id):
+            return []
+        self._conversation = id
+        return [Conversation(id)]
+
+    def spent(self, total: Usage) -> list[Item]:
+        if total == self.usage:
+            return []
+        self.usage = total
+        return [Spent(total)]
+
+    def notice(self, message: str) -> list[Item]:
+        self._notices += 1
+        if self._notices < MAX_NOTICES:
+            return [Notice(message[:_MAX_MESSAGE])]
+        if self._notices == MAX_NOTICES:
+            return [Notice("The agent's further notices are only in its logged output.")]
+        return []
