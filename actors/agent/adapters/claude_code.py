@@ -1,48 +1,58 @@
 """Claude Code: `claude --print --output-format stream-json`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import msgspec
 
-from sandreel.actors.agent.adapters.settings import (
-    Cli,
-    build,
+from sandreel.actors.agent.adapters.claude_stream import ClaudeStream
+from sandreel.actors.agent.adapters.scripts import (
+    HERE,
     first_message,
+    newest,
     option,
+    script,
     variable,
     wrap,
 )
-from sandreel.actors.agent.adapters.stream import (
-    UNREADABLE,
-    Stream,
-    amount,
-    at,
-    count,
-    decode,
-    each,
-    failure,
-    kind_of,
-    less,
-    mend,
-    text,
-    tool_call,
-)
-from sandreel.actors.agent.protocol import Finished, Item, Launch, ToolResult, Traits, Turn, Words
-from sandreel.events.values import Failure, Usage
+from sandreel.actors.agent.adapters.settings import Cli, build
+from sandreel.actors.agent.protocol import Launch, Traits, Turn
 
 Effort: TypeAlias = Literal["low", "medium", "high", "xhigh", "max"]
 PermissionMode: TypeAlias = Literal[
     "acceptEdits", "auto", "bypassPermissions", "manual", "dontAsk", "plan"
 ]
 
+_HOME = "home=${CLAUDE_CONFIG_DIR:-$HOME/.claude}"
+_SAVE = script(_HOME, newest('"$home"/projects/*/"$1".jsonl'), 'cp "$file" "$2/session.jsonl"')
+_LOAD = script(
+    _HOME,
+    """project="$home/projects/$(pwd -P | sed 's/[^A-Za-z0-9]/-/g' | cut -c 1-200)"
+mkdir -p "$project"
+cp "$2/session.jsonl" "$project/$1.jsonl"
+""",
+)
+# In a HOME where Claude Code was never set up, a config folder of our own answers its questions.
+_FIRST_RUN = rf"""
+if [ -z "$CLAUDE_CONFIG_DIR" ] && ! grep -qs hasCompletedOnboarding "$HOME/.claude.json"; then
+  export CLAUDE_CONFIG_DIR="$(mktemp -d "$SANDREEL_SCRATCH/claude.XXXXXX")"
+  mkdir -p "$HOME/.claude/projects"
+  ln -s "$HOME"/.claude/* "$CLAUDE_CONFIG_DIR"
+  {HERE}
+  printf '{{"hasCompletedOnboarding": true, "bypassPermissionsModeAccepted": true,
+    "projects": {{%s: {{"hasTrustDialogAccepted": true}}}},
+    "customApiKeyResponses": {{"approved": ["%s"]}}}}' \
+    "$here" "$(printf %s "$ANTHROPIC_API_KEY" | tail -c 20)" >"$CLAUDE_CONFIG_DIR/.claude.json"
+fi"""
+_CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 _TRAITS = Traits(
     name="claude-code",
     program="claude",
     credentials=("ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_AUTH_TOKEN"),
-    needs_credentials=True,
     measures=("tokens", "cost"),
     deltas=tuple(("event", "delta", key) for key in ("text", "thinking", "partial_json")),
+    save_conversation=_SAVE,
+    load_conversation=_LOAD,
     interactive=True,
 )
 
@@ -53,7 +63,8 @@ class ClaudeCode(Cli, frozen=True, kw_only=True, tag="claude-code"):
 
     @property
     def traits(self) -> Traits:
-        return _TRAITS
+        in_a_cloud = any(name in self.env for name in _CLOUDS)
+        return msgspec.structs.replace(_TRAITS, needs_credentials=not in_a_cloud)
 
     def launch(self, turn: Turn) -> Launch:
         env = {"DISABLE_AUTOUPDATER": "1", **variable("ANTHROPIC_BASE_URL", self.base_url)}
@@ -66,12 +77,12 @@ class ClaudeCode(Cli, frozen=True, kw_only=True, tag="claude-code"):
             *self.args,
         )
         if turn.interactive:
-            return Launch(wrap(first_message("-- "), "claude", *options), env)
+            return Launch(wrap(("claude", *options), _FIRST_RUN, first_message("-- ")), env)
         budget = () if turn.budget_usd is None else ("--max-budget-usd", f"{turn.budget_usd:.6f}")
         stream = ("--print", "--verbose", "--output-format", "stream-json")
         return Launch(("claude", *stream, *budget, *options), env)
 
-    def parser(self, turn: Turn) -> "ClaudeStream":
+    def parser(self, turn: Turn) -> ClaudeStream:
         return ClaudeStream(turn)
 
 
@@ -94,167 +105,3 @@ def claude_code(
         args=args,
         env=env,
     )
-
-
-# Messages are nearly all of a stream, so they are decoded into structs, which skips tool output.
-# Each field takes every JSON type: an odd one must not cost the line.
-_Scalar: TypeAlias = str | float | bool | None
-
-
-class _Block(msgspec.Struct, gc=False):
-    type: Any = None
-    text: Any = None
-    id: Any = None
-    name: Any = None
-    input: Any = None
-    tool_use_id: Any = None
-    is_error: Any = None
-
-
-class _Message(msgspec.Struct, gc=False):
-    content: list[_Block | list[Any] | _Scalar] | dict[str, Any] | _Scalar = None
-    id: Any = None
-    usage: Any = None
-
-
-class _Line(msgspec.Struct, gc=False):
-    type: Any = None
-    message: _Message | list[Any] | _Scalar = None
-    parent_tool_use_id: Any = None
-    error: Any = None
-    is_api_error_message: Any = None
-
-
-_decode = msgspec.json.Decoder(_Line).decode
-_OPEN_MESSAGES = 256
-_TOKENS = (
-    "input_tokens",
-    "cache_read_input_tokens",
-    "cache_creation_input_tokens",
-    "output_tokens",
-)
-_MODEL_TOKENS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
-_KINDS = {
-    "authentication_failed": "auth",
-    "oauth_org_not_allowed": "auth",
-    "billing_error": "auth",
-    "rate_limit": "rate_limit",
-    "overloaded": "overloaded",
-    "server_error": "overloaded",
-}
-
-
-def _usage(value: Any, keys: tuple[str, str, str, str], cost: float | None = None) -> Usage:
-    fresh, read, written, output = (count(value, key) for key in keys)
-    return Usage(fresh, read, written, output, cost)
-
-
-class ClaudeStream(Stream):
-    def __init__(self, turn: Turn) -> None:
-        super().__init__(turn)
-        self._last_words = ""
-        self._api_error = ""
-        self._resets_at: float | None = None
-        self._settled = Usage()
-        # Each block of a message repeats its usage, and subagents' messages interleave.
-        self._counted: dict[str, None] = {}
-
-    def parse(self, line: bytes) -> Sequence[Item]:
-        try:
-            event = _decode(line)
-        except UNREADABLE:
-            try:
-                event = _decode(mend(line))
-            except UNREADABLE:
-                return ()
-        kind, message = event.type, event.message
-        if (kind != "assistant" and kind != "user") or type(message) is not _Message:
-            return super().parse(line)
-        if event.error or event.is_api_error_message:
-            return () if event.parent_tool_use_id else self._error_message(decode(line))
-        items = [] if message.usage is None else self._count(message)
-        if event.parent_tool_use_id or type(message.content) is not list:
-            return items
-        for block in message.content:
-            if type(block) is not _Block:
-                continue
-            if block.type == "text":
-                if kind == "assistant" and type(block.text) is str:
-                    self._last_words = block.text
-                    self._api_error = ""
-                    items.append(Words(block.text))
-            elif block.type == "tool_result":
-                items.append(ToolResult(text(block.tool_use_id), block.is_error is True))
-            elif block.type == "tool_use":
-                self._last_words = self._api_error = ""
-                items.append(tool_call(text(block.id), text(block.name), block.input))
-        return items
-
-    def read(self, kind: str, event: Any) -> Sequence[Item]:
-        if kind == "result":
-            return self._result(event)
-        if kind == "rate_limit_event":
-            limit = at(event, "rate_limit_info")
-            spent = text(limit, "status") == "rejected"
-            self._resets_at = amount(limit, "resetsAt") if spent else None
-        elif kind == "system":
-            match text(event, "subtype"):
-                case "init":
-                    return self.conversation(text(event, "session_id"))
-                case "api_retry":
-                    cause = count(event, "error_status") or text(event, "error")
-                    return self.notice(f"Claude Code retries a request that failed ({cause}).")
-                case "permission_denied":
-                    return self.notice(f"Claude Code denied the tool {text(event, 'tool_name')}.")
-        return ()
-
-    def _count(self, message: _Message) -> list[Item]:
-        if id := text(message.id):
-            if id in self._counted:
-                return []
-            self._counted[id] = None
-            if len(self._counted) > _OPEN_MESSAGES:
-                del self._counted[next(iter(self._counted))]
-        return self.spent(self.usage + _usage(message.usage, _TOKENS))
-
-    def _error_message(self, event: Any) -> Sequence[Item]:
-        """The CLI dresses an API error as a message. A result normally follows, and overrules."""
-        self._api_error = text(event, "error")
-        said = " ".join(text(block, "text") for block in each(event, "message", "content"))
-        if self._api_error == "max_output_tokens":
-            return self.notice(said)
-        return [Finished(self._failure(event, said))]
-
-    def _result(self, event: Any) -> Sequence[Item]:
-        items = self._settle(event)
-        said, subtype = text(event, "result"), text(event, "subtype")
-        if at(event, "is_error") or subtype.startswith("error"):
-            reason = said or "; ".join(map(text, each(event, "errors"))) or subtype
-            if subtype == "error_max_budget_usd":
-                return [*items, Finished(failure("budget", reason))]
-            return [*items, Finished(self._failure(event, reason))]
-        if said.strip() and said.strip() != self._last_words.strip():
-            self._last_words = said
-            items.append(Words(said))
-        return [*items, Finished()]
-
-    def _settle(self, result: Any) -> list[Item]:
-        """Replace the estimate from messages, whose output counts are stale, by the CLI's own."""
-        models = at(result, "model_usage_since_last_result")
-        if isinstance(models, dict) and models:
-            for model in models.values():
-                self._settled += _usage(model, _MODEL_TOKENS, amount(model, "costUSD"))
-        else:
-            total = Usage(cost_usd=amount(result, "total_cost_usd"))
-            cost = less(total, self.turn.spent_before).cost_usd
-            tokens = _usage(at(result, "usage"), _TOKENS)
-            known = self._settled + tokens if tokens.tokens else self.usage + tokens
-            self._settled = known if cost is None else msgspec.structs.replace(known, cost_usd=cost)
-        return self.spent(self._settled)
-
-    def _failure(self, event: Any, reason: str) -> Failure:
-        status = count(event, "api_error_status")
-        kind = kind_of(status)
-        if kind == "agent":
-            kind = _KINDS.get(self._api_error, kind)
-        return failure(kind, reason, status, self._resets_at if kind == "rate_limit" else None)

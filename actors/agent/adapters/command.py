@@ -4,13 +4,21 @@ from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
 from sandreel.actors.agent.adapters.claude_code import ClaudeCode
+from sandreel.actors.agent.adapters.codex import Codex
+from sandreel.actors.agent.adapters.copilot import Copilot
+from sandreel.actors.agent.adapters.gemini import Gemini
+from sandreel.actors.agent.adapters.opencode import OpenCode
+from sandreel.actors.agent.adapters.pi import Pi
 from sandreel.actors.agent.adapters.settings import Settings, build
 from sandreel.actors.agent.protocol import Agent, Launch, Parser, Traits, Turn
 from sandreel.actors.errors import UsageError
 
-Format: TypeAlias = Literal["text", "claude-code"]
+Format: TypeAlias = Literal["text", "claude-code", "codex", "gemini", "opencode", "pi", "copilot"]
 
-_STREAMS: dict[str, Agent] = {agent.traits.name: agent for agent in (ClaudeCode(),)}
+_STREAMS: dict[str, Agent] = {
+    agent.traits.name: agent
+    for agent in (ClaudeCode(), Codex(), Gemini(), OpenCode(), Pi(), Copilot())
+}
 
 
 class ShellCommand(Settings, frozen=True, kw_only=True, tag="command"):

@@ -70,21 +70,3 @@ def _choices(kind: type[Settings], key: str) -> list[str]:
     options = found.types if isinstance(found, msgspec.inspect.UnionType) else (found,)
     literals = (option for option in options if isinstance(option, msgspec.inspect.LiteralType))
     return [str(value) for literal in literals for value in literal.values]
-
-
-def option(flag: str, value: str | None) -> tuple[str, ...]:
-    return () if value is None else (flag, value)
-
-
-def variable(name: str, value: str | None) -> dict[str, str]:
-    return {} if value is None else {name: value}
-
-
-def wrap(script: str, *argv: str) -> tuple[str, ...]:
-    """Run `script`, then become `argv`. The script sees it as "$@", so values stay data."""
-    return ("sh", "-c", f'set -e\n{script}\nexec "$@"', "sh", *argv)
-
-
-def first_message(*before: str) -> str:
-    """A script for `wrap` that adds an interactive session's prompt, if there is one."""
-    return f'[ -z "$SANDREEL_PROMPT" ] || set -- "$@" {" ".join(before)}"$SANDREEL_PROMPT"'

@@ -10,7 +10,16 @@ from typing import Any
 
 import msgspec
 
-from sandreel.actors.agent.protocol import Conversation, Item, Notice, Spent, ToolCall, Turn
+from sandreel.actors.agent.protocol import (
+    Conversation,
+    Finished,
+    Item,
+    Notice,
+    Spent,
+    ToolCall,
+    Turn,
+    Words,
+)
 from sandreel.events.values import Failure, Usage
 
 MAX_NOTICES = 20
@@ -22,6 +31,19 @@ _MAIN_ARGUMENTS = (
 )
 # It goes into an argv and a file name, and the agent can write to the stream.
 _CONVERSATION_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
+_STATUS = re.compile(r'(?:^|\bstatus:? |\bHTTP |error \(|"code\\?": ?)([45]\d\d)\b')
+_WORDINGS = tuple(
+    (kind, re.compile(words, re.IGNORECASE))
+    for kind, words in {
+        "auth": "not logged in|no api key|(sign|log) in again|could not be refreshed"
+        "|authentication_error|unauthorized",
+        "rate_limit": "usage limit|rate.?limit|too many requests|quota exceeded"
+        "|exhausted your .{0,10}(quota|capacity)",
+        "overloaded": "overloaded|at capacity|high demand|stream disconnected|timed out"
+        "|connection (error|failed|refused|reset)|fetch failed|error sending request"
+        "|(cannot|unable to) connect",
+    }.items()
+)
 
 UNREADABLE = (ValueError, RecursionError)
 
@@ -83,6 +105,20 @@ def less(total: Usage, before: Usage) -> Usage:
     )
 
 
+def without_cached(usage: Usage) -> Usage:
+    """Usage from a CLI whose count of input tokens includes the cached ones."""
+    if usage.input_tokens is None:
+        return usage
+    cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
+    return msgspec.structs.replace(usage, input_tokens=max(usage.input_tokens - cached, 0))
+
+
+def tokens(value: Any, keys: tuple[str, str, str, str], cost: float | None = None) -> Usage:
+    """Usage from the keys for input, cache reads, cache writes and output."""
+    fresh, read, written, output = (count(value, *key.split(".")) for key in keys)
+    return Usage(fresh, read, written, output, cost)
+
+
 def tool_call(id: str, name: str, arguments: Any) -> ToolCall:
     main = next(filter(None, (text(arguments, key) for key in _MAIN_ARGUMENTS)), "")
     return ToolCall(id, name, main[:_MAX_SUMMARY])
@@ -97,6 +133,13 @@ def kind_of(status: int | None) -> str:
     if status is not None and (status == 408 or 500 <= status < 600):
         return "overloaded"
     return "agent"
+
+
+def kind_in(error: str) -> str:
+    """The kind of failure in a CLI's own error message, for a CLI that gives no status."""
+    if found := _STATUS.search(error[:_MAX_MESSAGE]):
+        return kind_of(int(found[1]))
+    return next((kind for kind, words in _WORDINGS if words.search(error[:_MAX_MESSAGE])), "agent")
 
 
 def failure(
@@ -132,6 +175,14 @@ class Stream:
             return []
         self._conversation = id
         return [Conversation(id)]
+
+    def words(self, said: str) -> list[Item]:
+        return [Words(said)] if said else []
+
+    def refusal(self, stderr: str, *openings: str) -> list[Item]:
+        """A CLI with no log-in may say so on stderr only, before its stream starts."""
+        lines = (line for line in stderr.splitlines() if line.startswith(openings))
+        return [Finished(failure("auth", line)) for line in lines][:1]
 
     def spent(self, total: Usage) -> list[Item]:
         if total == self.usage:

@@ -1,0 +1,177 @@
+"""Codex: `codex exec --json`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from sandreel.actors.agent.adapters.scripts import (
+    first_message,
+    log_in,
+    newest,
+    option,
+    script,
+    wrap,
+)
+from sandreel.actors.agent.adapters.settings import Cli, build
+from sandreel.actors.agent.adapters.stream import (
+    Stream,
+    at,
+    each,
+    failure,
+    kind_in,
+    less,
+    text,
+    tokens,
+    tool_call,
+    without_cached,
+)
+from sandreel.actors.agent.protocol import (
+    Finished,
+    Item,
+    Launch,
+    ToolResult,
+    Traits,
+    Turn,
+)
+
+_HOME = log_in("CODEX_AUTH_JSON", "CODEX_HOME", "auth.json")
+_SESSIONS = 'sessions="${CODEX_HOME:-$HOME/.codex}/sessions"'
+# `codex exec` reads only its own name for the key. A log-in that was given goes before the key.
+_KEY = """if [ -n "$OPENAI_API_KEY" ] && [ -z "$CODEX_API_KEY$CODEX_ACCESS_TOKEN$CODEX_AUTH_JSON" ]; then
+  export CODEX_API_KEY="$OPENAI_API_KEY"
+fi"""
+_SAVE = script(
+    _HOME,
+    _SESSIONS,
+    newest('"$sessions"/*/*/*/rollout-*"$1"*.jsonl'),
+    'cp "$file" "$2"',
+)
+_LOAD = script(
+    _HOME,
+    _SESSIONS,
+    """for file in "$2"/rollout-*.jsonl; do
+  day=$(printf %s "${file##*/rollout-}" | cut -c 1-10 | tr - /)
+  mkdir -p "$sessions/$day"
+  cp "$file" "$sessions/$day"
+done""",
+)
+_TRAITS = Traits(
+    name="codex",
+    program="codex",
+    credentials=("OPENAI_API_KEY", "CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "CODEX_AUTH_JSON"),
+    needs_credentials=True,
+    measures=("tokens",),
+    save_conversation=_SAVE,
+    load_conversation=_LOAD,
+    interactive=True,
+)
+
+
+def _config(key: str, value: str | bool | None) -> tuple[str, ...]:
+    """A JSON string or boolean is a TOML one too."""
+    return () if value is None else ("--config", f"{key}={msgspec.json.encode(value).decode()}")
+
+
+class Codex(Cli, frozen=True, kw_only=True, tag="codex"):
+    effort: str | None = None
+
+    @property
+    def traits(self) -> Traits:
+        return _TRAITS
+
+    def launch(self, turn: Turn) -> Launch:
+        options = (
+            "--dangerously-bypass-approvals-and-sandbox",
+            *option("--model", self.model),
+            *_config("check_for_update_on_startup", False),
+            *_config("model_reasoning_effort", self.effort),
+            *self._gateway(),
+            *self.args,
+        )
+        go_on = option("fork" if turn.fork else "resume", turn.conversation)
+        if turn.interactive:
+            argv = ("codex", *go_on, "--no-daemon", *options)
+            return Launch(wrap(argv, _KEY, _HOME, first_message("-- ")))
+        return Launch(wrap(("codex", "exec", "--json", *options, *go_on, "-"), _KEY, _HOME))
+
+    def parser(self, turn: Turn) -> "CodexStream":
+        return CodexStream(turn)
+
+    def _gateway(self) -> tuple[str, ...]:
+        if self.base_url is None:
+            return ()
+        return (
+            *_config("model_provider", "gateway"),
+            *_config("model_providers.gateway.name", "gateway"),
+            *_config("model_providers.gateway.base_url", self.base_url),
+            *_config("model_providers.gateway.requires_openai_auth", True),
+        )
+
+
+def codex(
+    model: str | None = None,
+    *,
+    effort: str | None = None,
+    base_url: str | None = None,
+    args: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+) -> Codex:
+    """OpenAI's Codex. `args` are added to its command line."""
+    return build(Codex, model=model, effort=effort, base_url=base_url, args=args, env=env)
+
+
+_TOKENS = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
+_TOOLS = ("command_execution", "file_change", "mcp_tool_call", "collab_tool_call", "web_search")
+_OPEN_TOOLS = 256
+
+
+class CodexStream(Stream):
+    def __init__(self, turn: Turn) -> None:
+        super().__init__(turn)
+        self._open: set[str] = set()
+        self._error = ""
+
+    def read(self, kind: str, event: Any) -> Sequence[Item]:
+        match kind:
+            case "thread.started":
+                return self.conversation(text(event, "thread_id"))
+            case "item.started" | "item.completed":
+                return self._item(at(event, "item"), done=kind == "item.completed")
+            case "error":
+                # Retries are reported as errors too. Only the end of the turn is a verdict.
+                self._error = text(event, "message")
+                return self.notice(f"Codex: {self._error}")
+            case "turn.failed":
+                reason = text(event, "error", "message") or self._error
+                self._error = ""
+                return [Finished(failure(kind_in(reason), reason))]
+            case "turn.completed":
+                self._error = ""
+                total = without_cached(tokens(at(event, "usage"), _TOKENS))
+                return [*self.spent(less(total, self.turn.spent_before)), Finished()]
+        return ()
+
+    def close(self, exit_code: int | None, stderr: str) -> Sequence[Item]:
+        if exit_code != 1:
+            return ()
+        if self._error:
+            return [Finished(failure(kind_in(self._error), self._error))]
+        return self.refusal(stderr, "Not logged in")
+
+    def _item(self, item: Any, done: bool) -> Sequence[Item]:
+        kind, id = text(item, "type"), text(item, "id")
+        if kind == "agent_message" and done:
+            return self.words(text(item, "text"))
+        if kind == "error" and done:
+            return self.notice(f"Codex: {text(item, 'message')}")
+        if kind not in _TOOLS:
+            return ()
+        arguments = next(iter(each(item, "changes")), at(item, "arguments") or item)
+        call = [] if id in self._open else [tool_call(id, text(item, "tool") or kind, arguments)]
+        if done:
+            self._open.discard(id)
+            return [*call, ToolResult(id, text(item, "status") in ("failed", "declined"))]
+        if len(self._open) < _OPEN_TOOLS:
+            self._open.add(id)
+        return call

@@ -1,0 +1,170 @@
+"""GitHub Copilot CLI: `copilot --output-format json`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+from sandreel.actors.agent.adapters.scripts import (
+    HERE,
+    first_message,
+    option,
+    relocate,
+    script,
+    variable,
+    wrap,
+)
+from sandreel.actors.agent.adapters.settings import Cli, build
+from sandreel.actors.agent.adapters.stream import (
+    Stream,
+    at,
+    count,
+    failure,
+    kind_in,
+    kind_of,
+    less,
+    text,
+    tokens,
+    tool_call,
+    without_cached,
+)
+from sandreel.actors.agent.protocol import (
+    Finished,
+    Item,
+    Launch,
+    ToolResult,
+    Traits,
+    Turn,
+)
+from sandreel.events.values import Failure, Usage
+
+Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+_SESSIONS = 'sessions="${COPILOT_HOME:-$HOME/.copilot}/session-state"'
+_SAVE = script(_SESSIONS, 'cp "$sessions/$1/events.jsonl" "$2"')
+_LOAD = script(
+    _SESSIONS,
+    HERE,
+    'mkdir -p "$sessions/$1"',
+    f'{relocate("cwd")} <"$2/events.jsonl" >"$sessions/$1/events.jsonl"',
+)
+# Copilot has no flag that forks, so its session is copied under a new id.
+_FORK = rf"""{_SESSIONS}
+id=$(od -An -N15 -tx1 /dev/urandom | tr -d ' \n' |
+  sed -E 's/(.{{8}})(.{{4}})(.{{3}})(.{{3}})/\1-\2-4\3-8\4-/')
+mkdir "$sessions/$id"
+sed "s/$SANDREEL_CONVERSATION/$id/g" "$sessions/$SANDREEL_CONVERSATION/events.jsonl" \
+  >"$sessions/$id/events.jsonl"
+set -- "$@" "--resume=$id"
+"""
+# Copilot reports tokens only in a file. This adds the file to the stream, as one more line.
+_WITH_USAGE = r"""usage=$(mktemp "$SANDREEL_SCRATCH/copilot-usage.XXXXXX")
+status=0
+"$@" --usage-output-file "$usage" || status=$?
+[ ! -s "$usage" ] || printf '{"type":"sandreel.usage","data":%s}\n' "$(tr -d '\n' <"$usage")"
+exit $status"""
+
+
+class Copilot(Cli, frozen=True, kw_only=True, tag="copilot"):
+    effort: Effort | None = None
+
+    @property
+    def traits(self) -> Traits:
+        own_key = ("COPILOT_PROVIDER_API_KEY", "COPILOT_PROVIDER_BEARER_TOKEN")
+        return Traits(
+            name="copilot",
+            program="copilot",
+            credentials=own_key if self.base_url else ("COPILOT_GITHUB_TOKEN",),
+            needs_credentials=not self.base_url,
+            measures=("tokens",),
+            deltas=(("data", "deltaContent"), ("data", "inputDelta"), ("data", "text")),
+            save_conversation=_SAVE,
+            load_conversation=_LOAD,
+            interactive=True,
+        )
+
+    def launch(self, turn: Turn) -> Launch:
+        env = {"COPILOT_ALLOW_ALL": "true", **variable("COPILOT_PROVIDER_BASE_URL", self.base_url)}
+        argv = (
+            "copilot",
+            "--allow-all",
+            "--no-auto-update",
+            *(() if turn.interactive else ("--output-format", "json", "--no-ask-user")),
+            *option("--model", self.model),
+            *option("--reasoning-effort", self.effort),
+            *self.args,
+        )
+        fork = ""
+        if turn.conversation and turn.fork:
+            fork, env["SANDREEL_CONVERSATION"] = _FORK, turn.conversation
+        elif turn.conversation:
+            argv = (*argv, f"--resume={turn.conversation}")
+        last = first_message("--interactive=") if turn.interactive else _WITH_USAGE
+        return Launch(wrap(argv, fork, last), env)
+
+    def parser(self, turn: Turn) -> "CopilotStream":
+        return CopilotStream(turn)
+
+
+def copilot(
+    model: str | None = None,
+    *,
+    effort: Effort | None = None,
+    base_url: str | None = None,
+    args: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+) -> Copilot:
+    """GitHub's Copilot CLI. `args` are added to its command line."""
+    return build(Copilot, model=model, effort=effort, base_url=base_url, args=args, env=env)
+
+
+_TOKENS = ("inputTokens", "cacheReadTokens", "cacheWriteTokens", "outputTokens")
+_KINDS = {
+    "authentication": "auth",
+    "authorization": "auth",
+    "quota": "rate_limit",
+    "rate_limit": "rate_limit",
+}
+
+
+class CopilotStream(Stream):
+    def __init__(self, turn: Turn) -> None:
+        super().__init__(turn)
+        self._failure: Failure | None = None
+
+    def read(self, kind: str, event: Any) -> Sequence[Item]:
+        data = at(event, "data")
+        if at(event, "agentId") or at(data, "parentToolCallId"):
+            return ()
+        match kind:
+            case "assistant.message":
+                self._failure = None
+                return self.words(text(data, "content"))
+            case "tool.execution_start":
+                id, name = text(data, "toolCallId"), text(data, "toolName")
+                return [tool_call(id, name, at(data, "arguments"))]
+            case "tool.execution_complete":
+                failed = at(data, "success") is False or count(data, "shellExecution", "exitCode")
+                return [ToolResult(text(data, "toolCallId"), bool(failed))]
+            case "assistant.turn_retry":
+                return self.notice(
+                    f"Copilot retries a request that failed ({text(data, 'reason')})."
+                )
+            case "session.error":
+                reason, status = text(data, "message"), count(data, "statusCode")
+                cause = kind_of(status) if status else kind_in(reason)
+                self._failure = failure(_KINDS.get(text(data, "errorType"), cause), reason, status)
+                return [Finished(self._failure)]
+            case "result":
+                if (code := count(event, "exitCode")) and not self._failure:
+                    self._failure = failure("agent", f"Copilot ended with exit code {code}.")
+                return [*self.conversation(text(event, "sessionId")), Finished(self._failure)]
+            case "sandreel.usage" if isinstance(models := at(data, "modelMetrics"), dict):
+                total = sum(
+                    (tokens(at(model, "usage"), _TOKENS) for model in models.values()), Usage()
+                )
+                return self.spent(less(without_cached(total), self.turn.spent_before))
+        return ()
+
+    def close(self, exit_code: int | None, stderr: str) -> Sequence[Item]:
+        if exit_code != 1 or self._failure:
+            return ()
+        return self.refusal(stderr, "Error: No authentication", "Error: Authentication")

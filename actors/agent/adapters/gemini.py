@@ -1,0 +1,172 @@
+"""Gemini CLI: `gemini --output-format stream-json`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+from sandreel.actors.agent.adapters.scripts import (
+    first_message,
+    log_in,
+    newest,
+    option,
+    script,
+    variable,
+    wrap,
+)
+from sandreel.actors.agent.adapters.settings import Cli, build
+from sandreel.actors.agent.adapters.stream import (
+    Stream,
+    at,
+    failure,
+    kind_in,
+    kind_of,
+    text,
+    tokens,
+    tool_call,
+    without_cached,
+)
+from sandreel.actors.agent.protocol import (
+    Finished,
+    Item,
+    Launch,
+    ToolResult,
+    Traits,
+    Turn,
+    Words,
+)
+from sandreel.events.values import Failure
+
+ApprovalMode: TypeAlias = Literal["default", "auto_edit", "yolo", "plan"]
+
+_HOME = log_in("GEMINI_OAUTH_JSON", "GEMINI_CLI_HOME", ".gemini/oauth_creds.json")
+# Left to itself, Gemini asks how to log in, or takes a base URL for a method that it then refuses.
+_METHOD = """if [ -n "$GEMINI_OAUTH_JSON" ]; then
+  export GEMINI_CLI_AUTH_OVERRIDE=oauth-personal
+elif [ "$GOOGLE_GENAI_USE_VERTEXAI" = true ]; then
+  export GEMINI_CLI_AUTH_OVERRIDE=vertex-ai
+elif [ -n "$GEMINI_API_KEY" ]; then
+  export GEMINI_CLI_AUTH_OVERRIDE=gemini-api-key
+fi"""
+_FIND = newest(
+    '"${GEMINI_CLI_HOME:-$HOME}"/.gemini/tmp/*/chats/session-*-"$(printf %.8s "$id")".jsonl'
+)
+_LOADED = 'loaded="$SANDREEL_SCRATCH/gemini-$id.jsonl"'
+_SAVE = script("id=$1", _HOME, _FIND, 'cp "$file" "$2/session.jsonl"')
+_LOAD = script("id=$1", _LOADED, 'cp "$2/session.jsonl" "$loaded"')
+# Importing a session's file goes on under a new id, which is also how to fork.
+_GO_ON = f"""id=$SANDREEL_CONVERSATION
+{_LOADED}
+if [ -e "$loaded" ]; then
+  set -- "$@" --session-file "$loaded"
+elif [ -n "$SANDREEL_FORK" ]; then
+  {_FIND}
+  set -- "$@" --session-file "$file"
+else
+  set -- "$@" --resume "$id"
+fi"""
+
+
+class Gemini(Cli, frozen=True, kw_only=True, tag="gemini"):
+    approval_mode: ApprovalMode = "yolo"
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            name="gemini",
+            program="gemini",
+            credentials=("GEMINI_API_KEY", "GEMINI_OAUTH_JSON"),
+            needs_credentials="GOOGLE_GENAI_USE_VERTEXAI" not in self.env,
+            measures=("tokens",),
+            deltas=(("content",),),
+            save_conversation=_SAVE,
+            load_conversation=_LOAD,
+            interactive=True,
+        )
+
+    def launch(self, turn: Turn) -> Launch:
+        argv = (
+            "gemini",
+            *(() if turn.interactive else ("--output-format", "stream-json")),
+            "--skip-trust",
+            *option("--approval-mode", self.approval_mode),
+            *option("--model", self.model),
+            *self.args,
+        )
+        env = {
+            **variable("GOOGLE_GEMINI_BASE_URL", self.base_url),
+            **variable("SANDREEL_CONVERSATION", turn.conversation),
+            **variable("SANDREEL_FORK", "1" if turn.fork else None),
+        }
+        go_on = _GO_ON if turn.conversation else ""
+        prompt = first_message("--prompt-interactive=") if turn.interactive else ""
+        return Launch(wrap(argv, _METHOD, _HOME, go_on, prompt), env)
+
+    def parser(self, turn: Turn) -> "GeminiStream":
+        return GeminiStream(turn)
+
+
+def gemini(
+    model: str | None = None,
+    *,
+    approval_mode: ApprovalMode = "yolo",
+    base_url: str | None = None,
+    args: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+) -> Gemini:
+    """Google's Gemini CLI. `args` are added to its command line."""
+    return build(
+        Gemini, model=model, approval_mode=approval_mode, base_url=base_url, args=args, env=env
+    )
+
+
+_TOKENS = ("input_tokens", "cached", "cache_written", "output_tokens")
+# After an API error the exit code is the HTTP status, cut to a byte.
+_STATUSES = {status % 256: status for status in (401, 403, 408, 429, 500, 502, 503, 504, 529)}
+_NOT_LOGGED_IN = 41
+
+
+class GeminiStream(Stream):
+    def __init__(self, turn: Turn) -> None:
+        super().__init__(turn)
+        self._speaking = False
+        self._error = ""
+        self._failure: Failure | None = None
+
+    def read(self, kind: str, event: Any) -> Sequence[Item]:
+        match kind:
+            case "init":
+                return self.conversation(text(event, "session_id"))
+            case "message" if text(event, "role") == "assistant":
+                self._speaking = at(event, "delta") is True
+                self._error = ""
+                return [Words(text(event, "content"), ends=not self._speaking)]
+            case "tool_use":
+                id, name = text(event, "tool_id"), text(event, "tool_name")
+                return [*self._pause(), tool_call(id, name, at(event, "parameters"))]
+            case "tool_result":
+                return [ToolResult(text(event, "tool_id"), text(event, "status") == "error")]
+            case "error":
+                if text(event, "severity") == "error":
+                    self._error = text(event, "message")
+                return self.notice(f"Gemini: {text(event, 'message')}")
+            case "result":
+                if text(event, "status") == "error" or self._error:
+                    reason = text(event, "error", "message") or self._error
+                    self._failure = failure(kind_in(reason), reason)
+                usage = without_cached(tokens(at(event, "stats"), _TOKENS))
+                return [*self._pause(), *self.spent(usage), Finished(self._failure)]
+        return ()
+
+    def close(self, exit_code: int | None, stderr: str) -> Sequence[Item]:
+        items = self._pause()
+        if exit_code == _NOT_LOGGED_IN:
+            items.append(
+                Finished(failure("auth", self._failure.message if self._failure else stderr))
+            )
+        elif self._failure and (status := _STATUSES.get(exit_code or 0)):
+            items.append(Finished(failure(kind_of(status), self._failure.message, status)))
+        return items
+
+    def _pause(self) -> list[Item]:
+        """The stream does not mark a message's end, so whatever comes next does."""
+        speaking, self._speaking = self._speaking, False
+        return [Words("")] if speaking else []

@@ -1,0 +1,132 @@
+"""OpenCode: `opencode run --format json`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from sandreel.actors.agent.adapters import providers
+from sandreel.actors.agent.adapters.scripts import (
+    first_message,
+    option,
+    script,
+    wrap,
+)
+from sandreel.actors.agent.adapters.settings import Cli, build
+from sandreel.actors.agent.adapters.stream import (
+    Stream,
+    amount,
+    at,
+    count,
+    failure,
+    kind_in,
+    kind_of,
+    text,
+    tokens,
+    tool_call,
+)
+from sandreel.actors.agent.protocol import (
+    Finished,
+    Item,
+    Launch,
+    ToolResult,
+    Traits,
+    Turn,
+)
+from sandreel.events.values import Usage
+
+# A database of the sandbox's own: without a sandbox, runs would otherwise share the user's.
+_DATABASE = 'export OPENCODE_DB="$SANDREEL_SCRATCH/opencode.db"'
+_SAVE = script(_DATABASE, 'opencode export "$1" >"$2/session.json"')
+_LOAD = script(_DATABASE, 'opencode import "$2/session.json"')
+
+
+class OpenCode(Cli, frozen=True, kw_only=True, tag="opencode"):
+    effort: str | None = None
+
+    def __post_init__(self) -> None:
+        providers.check_gateway("opencode", self.model, self.base_url)
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            name="opencode",
+            program="opencode",
+            credentials=(*providers.keys_for(self.model), "OPENCODE_AUTH_CONTENT"),
+            needs_credentials=providers.needs_key(self.model),
+            measures=("tokens", "cost"),
+            save_conversation=_SAVE,
+            load_conversation=_LOAD,
+            interactive=True,
+        )
+
+    def launch(self, turn: Turn) -> Launch:
+        env = {"OPENCODE_DISABLE_AUTOUPDATE": "1"}
+        if self.base_url:
+            gateway = {providers.provider_of(self.model): {"options": {"baseURL": self.base_url}}}
+            env["OPENCODE_CONFIG_CONTENT"] = msgspec.json.encode({"provider": gateway}).decode()
+        options = (
+            "--auto",
+            *option("--model", self.model),
+            *option("--session", turn.conversation),
+            *(("--fork",) if turn.conversation and turn.fork else ()),
+            *self.args,
+        )
+        if turn.interactive:
+            return Launch(wrap(("opencode", *options), _DATABASE, first_message("--prompt=")), env)
+        # A title saves the request that would make one up, whose cost the stream leaves out.
+        run = ("run", "--format", "json", "--title", "Sandreel", *option("--variant", self.effort))
+        return Launch(wrap(("opencode", *run, *options), _DATABASE), env)
+
+    def parser(self, turn: Turn) -> "OpenCodeStream":
+        return OpenCodeStream(turn)
+
+
+def opencode(
+    model: str | None = None,
+    *,
+    effort: str | None = None,
+    base_url: str | None = None,
+    args: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+) -> OpenCode:
+    """OpenCode, with a model named `provider/model`. `args` are added to its command line."""
+    return build(OpenCode, model=model, effort=effort, base_url=base_url, args=args, env=env)
+
+
+_TOKENS = ("input", "cache.read", "cache.write", "output")
+
+
+class OpenCodeStream(Stream):
+    def read(self, kind: str, event: Any) -> Sequence[Item]:
+        return [*self.conversation(text(event, "sessionID")), *self._meaning(kind, event)]
+
+    def _meaning(self, kind: str, event: Any) -> Sequence[Item]:
+        part = at(event, "part")
+        match kind:
+            case "text" if not at(part, "synthetic"):
+                return self.words(text(part, "text"))
+            case "tool_use":
+                # A tool is reported once, when it has finished.
+                id, state = text(part, "callID"), at(part, "state")
+                failed = text(state, "status") == "error" or bool(count(state, "metadata", "exit"))
+                return [
+                    tool_call(id, text(part, "tool"), at(state, "input")),
+                    ToolResult(id, failed),
+                ]
+            case "step_finish":
+                step = tokens(at(part, "tokens"), _TOKENS, amount(part, "cost"))
+                thinking = Usage(output_tokens=count(part, "tokens", "reasoning"))
+                verdict = [Finished()] if text(part, "reason") == "stop" else []
+                return [*self.spent(self.usage + step + thinking), *verdict]
+            case "error":
+                name, data = text(event, "error", "name"), at(event, "error", "data")
+                reason, status = text(data, "message") or name, count(data, "statusCode")
+                if name == "ProviderAuthError":
+                    return [Finished(failure("auth", reason))]
+                return [
+                    Finished(
+                        failure(kind_of(status) if status else kind_in(reason), reason, status)
+                    )
+                ]
+        return ()

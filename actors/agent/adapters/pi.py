@@ -1,0 +1,155 @@
+"""Pi: `pi --print --mode json`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+from sandreel.actors.agent.adapters import providers
+from sandreel.actors.agent.adapters.scripts import (
+    HERE,
+    first_message,
+    log_in,
+    newest,
+    option,
+    relocate,
+    script,
+    variable,
+    wrap,
+)
+from sandreel.actors.agent.adapters.settings import Cli, build
+from sandreel.actors.agent.adapters.stream import (
+    Stream,
+    amount,
+    at,
+    each,
+    failure,
+    kind_in,
+    text,
+    tokens,
+    tool_call,
+)
+from sandreel.actors.agent.protocol import (
+    Finished,
+    Item,
+    Launch,
+    ToolResult,
+    Traits,
+    Turn,
+)
+
+Effort: TypeAlias = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+_HOME = log_in("PI_AUTH_JSON", "PI_CODING_AGENT_DIR", "auth.json")
+_SESSIONS = 'export PI_CODING_AGENT_SESSION_DIR="$SANDREEL_SCRATCH/pi-sessions"'
+# Pi has no flag for a base URL, but an extension may set one.
+_GATEWAY = """extension="$SANDREEL_SCRATCH/pi-gateway.$$.js"
+echo 'export default (pi) => pi.registerProvider(
+  process.env.SANDREEL_PROVIDER, { baseUrl: process.env.SANDREEL_BASE_URL })' >"$extension"
+set -- "$@" --extension "$extension"
+"""
+_SAVE = script(_SESSIONS, newest('"$PI_CODING_AGENT_SESSION_DIR"/*_"$1".jsonl'), 'cp "$file" "$2"')
+_LOAD = script(
+    _SESSIONS,
+    HERE,
+    f"""mkdir -p "$PI_CODING_AGENT_SESSION_DIR"
+for file in "$2"/*.jsonl; do
+  {relocate("cwd")} <"$file" >"$PI_CODING_AGENT_SESSION_DIR/${{file##*/}}"
+done""",
+)
+
+
+class Pi(Cli, frozen=True, kw_only=True, tag="pi"):
+    effort: Effort | None = None
+
+    def __post_init__(self) -> None:
+        providers.check_gateway("pi", self.model, self.base_url)
+
+    @property
+    def traits(self) -> Traits:
+        keys = providers.keys_for(self.model)
+        log_ins = ("ANTHROPIC_OAUTH_TOKEN",) if "ANTHROPIC_API_KEY" in keys else ()
+        return Traits(
+            name="pi",
+            program="pi",
+            credentials=(*keys, *log_ins, "PI_AUTH_JSON"),
+            needs_credentials=providers.needs_key(self.model),
+            measures=("tokens", "cost"),
+            deltas=(("assistantMessageEvent", "delta"),),
+            save_conversation=_SAVE,
+            load_conversation=_LOAD,
+            interactive=True,
+        )
+
+    def launch(self, turn: Turn) -> Launch:
+        argv = (
+            "pi",
+            *(() if turn.interactive else ("--print", "--mode", "json")),
+            *option("--model", self.model),
+            *option("--thinking", self.effort),
+            *option("--fork" if turn.fork else "--session", turn.conversation),
+            *self.args,
+        )
+        env = {"PI_SKIP_VERSION_CHECK": "1"}
+        if self.base_url:
+            env |= variable("SANDREEL_PROVIDER", providers.provider_of(self.model))
+            env |= variable("SANDREEL_BASE_URL", self.base_url)
+        gateway = _GATEWAY if self.base_url else ""
+        prompt = first_message("-- ") if turn.interactive else ""
+        return Launch(wrap(argv, _HOME, _SESSIONS, gateway, prompt), env)
+
+    def parser(self, turn: Turn) -> "PiStream":
+        return PiStream(turn)
+
+
+def pi(
+    model: str | None = None,
+    *,
+    effort: Effort | None = None,
+    base_url: str | None = None,
+    args: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+) -> Pi:
+    """Pi, with a model named `provider/model`. `args` are added to its command line."""
+    return build(Pi, model=model, effort=effort, base_url=base_url, args=args, env=env)
+
+
+_TOKENS = ("input", "cacheRead", "cacheWrite", "output")
+
+
+class PiStream(Stream):
+    """Pi exits with 0 whatever happened, so the last message's stop reason is the verdict."""
+
+    def read(self, kind: str, event: Any) -> Sequence[Item]:
+        match kind:
+            case "session":
+                return self.conversation(text(event, "id"))
+            case "message_end" if text(event, "message", "role") == "assistant":
+                return self._message(at(event, "message"))
+            case "tool_execution_start":
+                id, name = text(event, "toolCallId"), text(event, "toolName")
+                return [tool_call(id, name, at(event, "args"))]
+            case "tool_execution_end":
+                return [ToolResult(text(event, "toolCallId"), at(event, "isError") is True)]
+            case "compaction_end":
+                return self._count(at(event, "result", "usage"))
+            case "auto_retry_start":
+                return self.notice(
+                    f"Pi retries a request that failed: {text(event, 'errorMessage')}"
+                )
+        return ()
+
+    def close(self, exit_code: int | None, stderr: str) -> Sequence[Item]:
+        return self.refusal(stderr, "No API key") if exit_code == 1 else ()
+
+    def _count(self, usage: Any) -> list[Item]:
+        return self.spent(self.usage + tokens(usage, _TOKENS, amount(usage, "cost", "total")))
+
+    def _message(self, message: Any) -> list[Item]:
+        items = self._count(at(message, "usage"))
+        stop = text(message, "stopReason")
+        if stop in ("error", "aborted"):
+            reason = text(message, "errorMessage")
+            return [*items, Finished(failure(kind_in(reason), reason))]
+        for block in each(message, "content"):
+            if text(block, "type") == "text":
+                items += self.words(text(block, "text"))
+        return items if stop == "toolUse" else [*items, Finished()]

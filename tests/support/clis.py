@@ -1,0 +1,56 @@
+"""The real agent CLIs that `.ci/agents install` provides, set up for the scripted model."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from sandreel.actors.agent.adapters import FACTORIES
+
+KEY = "dummy-key-for-the-scripted-model"
+
+# name: model, the end of the base URL, the key's variable, variables that keep it off the network
+_CLIS = {
+    "claude-code": (
+        "claude-opus-4-8",
+        "",
+        "ANTHROPIC_API_KEY",
+        {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},
+    ),
+    "codex": ("gpt-5.5", "/v1", "OPENAI_API_KEY", {}),
+    "gemini": ("gemini-2.5-pro", "", "GEMINI_API_KEY", {}),
+    "opencode": (
+        "anthropic/claude-opus-4-8",
+        "/v1",
+        "ANTHROPIC_API_KEY",
+        {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1"},
+    ),
+    "pi": ("anthropic/claude-opus-4-8", "", "ANTHROPIC_API_KEY", {"PI_OFFLINE": "1"}),
+    "copilot": ("gpt-4.1", "/v1", "COPILOT_PROVIDER_API_KEY", {"COPILOT_OFFLINE": "true"}),
+}
+NAMES = tuple(_CLIS)
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("SANDREEL_REQUIRE_ENGINES") == "1" else pytest.skip)(reason)
+
+
+def installation():
+    """The folder whose bin/ has the CLIs and Node. A CLI on the machine's PATH is never used."""
+    default = Path(tempfile.gettempdir(), "sandreel-agents")
+    folder = Path(os.environ.get("SANDREEL_TEST_AGENTS", default))
+    if not (folder / "installed").exists():
+        unavailable("The agent CLIs are not installed: run .ci/agents install.")
+    return folder
+
+
+def key_variable(name):
+    return _CLIS[name][2]
+
+
+def real_agent(name, url, *, key=KEY, env=None, **settings):
+    """An agent that talks to the scripted model at `url`, with a dummy key unless that is None."""
+    model, suffix, variable, quiet = _CLIS[name]
+    env = {**quiet, **({variable: key} if key else {}), **(env or {})}
+    return FACTORIES[name](model=model, base_url=url + suffix, env=env, **settings)

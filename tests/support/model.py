@@ -1,0 +1,162 @@
+"""A scripted model on loopback, for the real agent CLIs to talk to.
+
+    with scripted_model(Script(command="make fix", closing="Fixed.", errors=2)) as model:
+        ...  # point an agent at model.url
+        assert model.heard("the prompt")
+
+`python -m tests.support.model` serves the commit job, and prints its address.
+"""
+
+import itertools
+import json
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support import mock_model
+
+DONE = "<promise>COMPLETE</promise>"
+COMMIT = "echo hello > hello.txt && git add hello.txt && git commit -m 'Add hello.txt'"
+SHELL_TOOLS = ("Bash", "bash", "exec_command", "shell_command", "shell", "run_shell_command")
+_calls = itertools.count(1)
+
+
+@dataclass
+class Script:
+    """Say `opening`, run `command`, say `closing`. With no command, only say `closing`.
+
+    The first `errors` requests get `status` and `headers` instead.
+    """
+
+    command: str | None = COMMIT
+    opening: str = "I will create the file and commit it."
+    closing: str = f"Committed hello.txt. {DONE}"
+    errors: float = 0
+    status: int = 429
+    headers: dict = field(default_factory=dict)
+    call_id: str = field(default_factory=lambda: f"call_mock_{next(_calls):04}")
+
+    def reply(self, history, tool, schema):
+        answered = self.call_id in json.dumps(history)
+        if self.command is None or answered:
+            return self.closing, None
+        properties = schema.get("properties", {})
+        key = "cmd" if "cmd" in properties else "command"
+        as_argv = properties.get(key, {}).get("type") == "array"
+        arguments = {key: ["bash", "-lc", self.command] if as_argv else self.command}
+        if "description" in properties:
+            arguments["description"] = "Run the scripted command"
+        return self.opening, (self.call_id, tool, arguments)
+
+
+@dataclass
+class Request:
+    """A request that offered a shell tool. Others, such as for a title, are not kept."""
+
+    headers: dict
+    body: dict
+
+    @property
+    def history(self):
+        return self.body.get("messages") or self.body.get("input") or self.body.get("contents")
+
+
+def _strings(node):
+    if isinstance(node, str):
+        yield node
+    elif isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _strings(child)
+
+
+class Model(ThreadingHTTPServer):
+    """`script` may be replaced between runs."""
+
+    def __init__(self, script):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.script = script
+        self.requests = []
+        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+
+    def heard(self, text):
+        """Whether the conversation in the latest request holds this text."""
+        return bool(self.requests) and any(text in s for s in _strings(self.requests[-1].history))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def log_message(self, *arguments):
+        pass
+
+    def send(self, status, data, content_type="application/json", headers=None):
+        raw = (data if isinstance(data, str) else json.dumps(data)).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(raw)))
+        for name, value in (headers or {}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(raw)
+
+    def read_body(self):
+        if "chunked" not in self.headers.get("Transfer-Encoding", ""):
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        raw = b""
+        while size := int(self.rfile.readline(), 16):
+            raw += self.rfile.read(size)
+            self.rfile.readline()
+        self.rfile.readline()
+        return raw
+
+    def do_GET(self):
+        self.send(404, {"error": {"message": "Not found (mock)"}})
+
+    do_HEAD = do_GET
+
+    def do_POST(self):
+        body, path = json.loads(self.read_body() or "{}"), self.path.split("?")[0]
+        if path.endswith(("count_tokens", ":countTokens")):
+            return self.send(200, {"input_tokens": mock_model.IN, "totalTokens": mock_model.IN})
+        dialect = next((d for end, d in mock_model.DIALECTS.items() if path.endswith(end)), None)
+        if dialect is None:
+            return self.do_GET()
+        tools, script = dict(mock_model.tools_of(body.get("tools"))), self.server.script
+        text, call = "Mock title", None
+        if tool := next((name for name in SHELL_TOOLS if name in tools), None):
+            request = Request(dict(self.headers), body)
+            self.server.requests.append(request)
+            if script.errors > 0:
+                script.errors -= 1
+                error = mock_model.error(dialect, script.status)
+                return self.send(script.status, error, headers=script.headers)
+            text, call = script.reply(request.history, tool, tools[tool])
+        name = body.get("model") or path.rsplit("/", 1)[-1].split(":")[0]
+        if path.endswith(":generateContent"):
+            return self.send(200, next(mock_model.gemini(name, text, None, split=False))[1])
+        events = (
+            (f"event: {event}\n" if event else "")
+            + f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n"
+            for event, data in dialect(name, text, call)
+        )
+        return self.send(200, "".join(events), "text/event-stream")
+
+
+@contextmanager
+def scripted_model(script=None):
+    with Model(script or Script()) as model:
+        thread = threading.Thread(target=model.serve_forever, args=(0.05,))
+        thread.start()
+        try:
+            yield model
+        finally:
+            model.shutdown()
+            thread.join()
+
+
+if __name__ == "__main__":
+    with Model(Script()) as server:
+        print(server.url, flush=True)
+        server.serve_forever()
