@@ -1,0 +1,19 @@
+"""Asks a sandbox which programs it lacks."""
+
+from collections.abc import Mapping, Sequence
+
+from sandreel.actors.errors import SandboxError
+from sandreel.actors.sandbox.backends.options import in_workspace
+from sandreel.actors.sandbox.capture import capture
+from sandreel.actors.sandbox.protocol import Box, Command
+
+SCRIPT = 'for name; do command -v "$name" >/dev/null || echo "$name"; done'
+
+
+async def missing(box: Box, programs: Sequence[str], env: Mapping[str, str]) -> list[str]:
+    names = dict.fromkeys(name for name in ("git", *programs) if not in_workspace(name))
+    path = {"PATH": env["PATH"]} if "PATH" in env else {}
+    answer = await capture(box, Command(("/bin/sh", "-c", SCRIPT, "sh", *names), path), seconds=60)
+    if answer.code != 0:
+        raise SandboxError(f"The sandbox cannot run sh: {answer.stderr or answer.code}.")
+    return answer.stdout.decode(errors="replace").splitlines()

@@ -1,0 +1,52 @@
+"""The real engines that `.ci/engines start` provides.
+
+Tests talk only to the engines that its variables name, never to a default socket.
+"""
+
+import functools
+import os
+import shutil
+import socket
+import subprocess
+
+import pytest
+
+from sandreel.actors.sandbox.backends import FACTORIES
+
+KINDS = ("none", "bubblewrap", "docker", "podman")
+HOST_VARIABLES = {"docker": "DOCKER_HOST", "podman": "SANDREEL_TEST_PODMAN_HOST"}
+START = "run `.ci/engines install` and `.ci/engines start`, and source the file that it names"
+
+
+@functools.cache
+def why_missing(name) -> str | None:
+    if name == "none":
+        return None
+    if name == "bubblewrap":
+        if not shutil.which("bwrap"):
+            return "bubblewrap is not installed"
+        argv = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
+        tried = subprocess.run(argv, capture_output=True, text=True)
+        return f"bubblewrap does not work: {tried.stderr.strip()}" if tried.returncode else None
+    # DOCKER_HOST alone may be the developer's own engine.
+    if "SANDREEL_TEST_IMAGE" not in os.environ or HOST_VARIABLES[name] not in os.environ:
+        return f"there is no {name} engine for tests: {START}"
+    with socket.socket(socket.AF_UNIX) as probe:
+        if probe.connect_ex(os.environ[HOST_VARIABLES[name]].removeprefix("unix://")):
+            return f"the {name} engine for tests is not running: {START}"
+    return None
+
+
+def require(name) -> None:
+    """Skip the test if an engine is missing, or fail it under SANDREEL_REQUIRE_ENGINES=1."""
+    if reason := why_missing(name):
+        (pytest.fail if os.environ.get("SANDREEL_REQUIRE_ENGINES") == "1" else pytest.skip)(reason)
+
+
+def sandbox_named(name, **options):
+    """A sandbox of that kind, ready to open."""
+    require(name)
+    if name in HOST_VARIABLES:
+        host = os.environ[HOST_VARIABLES[name]]
+        options = {"image": os.environ["SANDREEL_TEST_IMAGE"], "host": host, **options}
+    return FACTORIES[name](**options)
