@@ -1,0 +1,243 @@
+"""Which values are secrets, and how they are masked and brought back.
+
+A mask reads `[secret:NAME:nonce]`, with a fourth part for an escaped spelling. It depends on
+nothing else, so another process with the same values and nonce can unmask a stored log. Unmasking
+undoes masking exactly, for any text that held no mask of this nonce before.
+"""
+
+import enum
+import functools
+import json
+import re
+import types
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
+
+import msgspec
+
+from sandreel.events.deltas import DeltaMasker, KeyPath
+from sandreel.events.matching import Matcher, splice
+
+T = TypeVar("T")
+
+# Shorter values turn up in any stream by chance ("true", "test"), and masks would wreck it.
+SHORTEST_NAMED = 6
+SHORTEST_IN_DOTENV = 8
+SHORTEST_IN_DOCUMENT = 20
+
+_NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SECRET_WORD = re.compile(
+    r"(API|ACCESS|AUTH|SECRET|PRIVATE|SSH|MASTER|LICENSE)?KEYS?|PASS|PAT|CREDENTIALS?"
+    r"|.*(TOKEN|SECRETS?|PASSWORDS?|PASSWD|PASSPHRASE)"
+)
+_ABOUT_A_SECRET = re.compile(r"FILE|PATH|DIR|NAME|TYPE|LIMIT|BUDGET|COUNT|SIZE|LENGTH|TTL|TIMEOUT")
+
+
+def secret_variables(
+    declared: Mapping[str, str],
+    *,
+    dotenv: Mapping[str, str],
+    credentials: Collection[str],
+    plain: Collection[str],
+) -> dict[str, str]:
+    """The values to mask, by name. `plain` exempts any variable but an agent's credential.
+
+    A name with a dot is no variable: `AUTH.tokens.access` is a string in the JSON document that
+    `AUTH` holds, and `KEY.dotenv` is a value in `.env` that a declared one overrides.
+    """
+    found: dict[str, str] = {}
+    for name, value in {**dotenv, **declared}.items():
+        if name in credentials or (name not in plain and _named_like_a_secret(name)):
+            shortest = SHORTEST_NAMED
+        elif name in dotenv and name not in plain:
+            shortest = SHORTEST_IN_DOTENV
+        else:
+            continue
+        values = {name: value}
+        if dotenv.get(name, value) != value:
+            values[f"{name}.dotenv"] = dotenv[name]
+        for label, text in values.items():
+            if len(text.strip()) >= shortest:
+                found[label] = text
+                found.update(_document_strings(label, text))
+    return found
+
+
+def _named_like_a_secret(name: str) -> bool:
+    words = [word.upper() for word in _NAME_WORD.findall(name)]
+    if not words or _ABOUT_A_SECRET.fullmatch(words[-1]):
+        return False
+    # Alone, PWD is the working folder.
+    return any(map(_SECRET_WORD.fullmatch, words)) or "PWD" in words[1:]
+
+
+def _document_strings(name: str, text: str) -> Iterator[tuple[str, str]]:
+    try:
+        todo = [(name, msgspec.json.decode(text))]
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return
+    while todo:
+        label, node = todo.pop()
+        if isinstance(node, dict | list):
+            children = node.items() if isinstance(node, dict) else enumerate(node)
+            todo += [(f"{label}.{key}", child) for key, child in children]
+        elif isinstance(node, str) and len(node) >= SHORTEST_IN_DOCUMENT and label != name:
+            yield label, node
+
+
+_GO_ESCAPES = {ord(char): f"\\u{ord(char):04x}" for char in "<>&\u2028\u2029"}
+
+# The letters are stored in masks, so each keeps its meaning for good.
+_ENCODERS: dict[str, Callable[[str], str]] = {
+    "j": lambda text: json.dumps(text, ensure_ascii=False)[1:-1],  # JavaScript, Rust, jq
+    "a": lambda text: json.dumps(text)[1:-1],  # Python
+    "g": lambda text: json.dumps(text, ensure_ascii=False)[1:-1].translate(_GO_ESCAPES),
+    "p": lambda text: json.dumps(text)[1:-1].replace("/", "\\/"),  # PHP
+}
+
+
+def _spellings(value: str) -> dict[str, str]:
+    """Each way in which `value` may be printed, by its code, the simplest first."""
+    bare = {"": value, "t": value.strip()}
+    bare |= {f"{code}r": text.replace("\n", "\r\n") for code, text in bare.items()}
+    spellings, last = dict(bare), bare
+    for _ in range(2):
+        last = {
+            code + letter: encode(text)
+            for code, text in last.items()
+            for letter, encode in _ENCODERS.items()
+        }
+        spellings |= last
+    return spellings
+
+
+def _label(text: str) -> str:
+    """`text` in characters that no JSON encoder escapes."""
+    return re.sub(r"[^A-Za-z0-9_.-]", lambda match: f"%{ord(match[0]):x}%", text)
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+class Secrets:
+    """Masks and unmasks a set of values. Of two names for one value, masks show the first."""
+
+    def __init__(self, values: Mapping[str, str], nonce: str) -> None:
+        self.nonce = nonce
+        self.names = tuple(sorted(name for name, value in values.items() if value.strip()))
+        self._values: dict[str, str] = {}
+        masks: dict[str, str] = {}
+        for name in self.names:
+            stem = f"[secret:{_label(name)}:{_label(nonce)}"
+            for code, spelling in _spellings(values[name]).items():
+                mask = f"{stem}:{code}]" if code else f"{stem}]"
+                self._values[mask] = spelling
+                masks.setdefault(spelling, mask)
+        pattern = rf"\[secret:[A-Za-z0-9_.%-]++:{re.escape(_label(nonce))}(?::[a-z]{{1,4}})?\]"
+        self._text_mask = re.compile(pattern)
+        self._bytes_mask = re.compile(pattern.encode())
+        self._text = Matcher(masks, self._text_mask)
+        self._bytes = Matcher({_encode(s): m.encode() for s, m in masks.items()}, self._bytes_mask)
+
+    def __bool__(self) -> bool:
+        return bool(self.names)
+
+    def mask(self, text: str) -> str:
+        return splice(text, self._text.find(text))
+
+    def unmask(self, text: str) -> str:
+        return self._text_mask.sub(lambda match: self._value(match[0]), text)
+
+    def mask_bytes(self, data: bytes) -> bytes:
+        return splice(data, self._bytes.find(data))
+
+    def unmask_bytes(self, data: bytes) -> bytes:
+        return self._bytes_mask.sub(lambda match: _encode(self._value(match[0].decode())), data)
+
+    def mask_value(self, value: T) -> T:
+        """`value` with every string in it masked, but for fields whose type is a `Literal`."""
+        return cast(T, _walk(value, self.mask, self.mask_bytes)) if self else value
+
+    def unmask_value(self, value: T) -> T:
+        return cast(T, _walk(value, self.unmask, self.unmask_bytes)) if self else value
+
+    def stream(self, deltas: tuple[KeyPath, ...] = ()) -> "MaskedStream":
+        """A masker for one pipe. `deltas` are paths of JSON keys to text that comes in pieces."""
+        pieces = DeltaMasker(self._text, deltas) if deltas and self else None
+        return MaskedStream(self._bytes, pieces)
+
+    def _value(self, mask: str) -> str:
+        return self._values.get(mask, mask)
+
+
+class MaskedStream:
+    """Masks across reads. What it gives out never ends inside a secret or a UTF-8 character."""
+
+    def __init__(self, matcher: Matcher[bytes], deltas: DeltaMasker | None) -> None:
+        self._matcher = matcher
+        self._deltas = deltas
+        self._held = b""
+
+    def feed(self, chunk: bytes) -> bytes:
+        data = self._held + (self._deltas.feed(chunk) if self._deltas else chunk)
+        found, cut = self._matcher.find_so_far(data)
+        cut = max(_whole_characters(data, cut), found[-1][1] if found else 0)
+        self._held = data[cut:]
+        return splice(data[:cut], found)
+
+    def flush(self) -> bytes:
+        """All that was held back. Call it when the pipe has ended."""
+        data = self._held + (self._deltas.flush() if self._deltas else b"")
+        self._held = b""
+        return splice(data, self._matcher.find(data))
+
+
+def _whole_characters(data: bytes, end: int) -> int:
+    """`end`, or the start of the UTF-8 character that it would cut."""
+    for back in range(1, min(3, end) + 1):
+        byte = data[end - back]
+        if byte < 0x80 or byte > 0xF4:
+            break
+        if byte >= 0xC0:
+            length = 2 if byte < 0xE0 else 3 if byte < 0xF0 else 4
+            return end - back if length > back else end
+    return end
+
+
+def _walk(value: Any, on_text: Callable[[str], str], on_bytes: Callable[[bytes], bytes]) -> Any:
+    def visit(node: Any) -> Any:
+        if isinstance(node, str):
+            return node if isinstance(node, enum.Enum) else on_text(node)
+        if isinstance(node, bytes):
+            return on_bytes(node)
+        if isinstance(node, msgspec.Struct):
+            changes = {}
+            for name in _open_fields(type(node)):
+                old = getattr(node, name)
+                if (new := visit(old)) is not old:
+                    changes[name] = new
+            return msgspec.structs.replace(node, **changes) if changes else node
+        if isinstance(node, dict):
+            return {visit(key): visit(item) for key, item in node.items()}
+        if isinstance(node, list):
+            return [visit(item) for item in node]
+        if isinstance(node, tuple):
+            return tuple(map(visit, node))
+        return node
+
+    return visit(value)
+
+
+@functools.cache
+def _open_fields(struct: type[msgspec.Struct]) -> tuple[str, ...]:
+    return tuple(f.name for f in msgspec.structs.fields(struct) if not _is_literal(f.type))
+
+
+def _is_literal(annotation: object) -> bool:
+    """Whether the type allows only fixed words, in whose place a mask could not be read back."""
+    origin = get_origin(annotation)
+    if origin in (Union, types.UnionType, tuple, list):
+        parts = [part for part in get_args(annotation) if part not in (types.NoneType, ...)]
+        return bool(parts) and all(map(_is_literal, parts))
+    return origin is Literal
