@@ -1,0 +1,172 @@
+"""Bring saved commits onto a branch. Merges are made in the object store, never in a checkout."""
+
+import itertools
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import trio
+
+from sandreel.actors.errors import GitError
+from sandreel.actors.sandbox.git.checkout import fast_forward, in_the_way, move_ref
+from sandreel.actors.sandbox.git.locks import Queue
+from sandreel.actors.sandbox.git.pins import pin
+from sandreel.actors.sandbox.git.repository import Repository, nested, printable
+from sandreel.events.values import Checkpoint
+
+PATIENCE = 5.0
+"""Seconds to wait for the user's own git command to finish."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Where a branch stands (None: it does not exist yet), and where it is to go."""
+
+    tip: str | None
+    commit: str
+
+
+@dataclass(frozen=True)
+class Refusal:
+    kind: Literal["conflict", "protected_path"]
+    paths: tuple[str, ...]
+    message: str
+
+
+async def build_candidate(
+    repo: Repository,
+    branch: str,
+    head: str,
+    *,
+    base: str,
+    run_id: str,
+    message: str,
+    allow_protected: bool,
+) -> Candidate | Refusal:
+    """The commit that `branch` would be at with `head` in it."""
+    tip = await repo.tip(branch)
+    commit = head
+    if tip is not None:
+        common = (await repo.run("merge-base", tip, head, accept=(1,))).text
+        if common == head:
+            return Candidate(tip, tip)
+        if not common:
+            return Refusal("conflict", (), f"The work shares no history with {branch}.")
+        if common != tip:
+            tree, paths = await _merge(repo, tip, head)
+            if tree is None:
+                return Refusal("conflict", paths, f"The work conflicts with {branch}{_in(paths)}.")
+            commit = await repo.commit_tree(tree, (tip, head), message)
+    if not allow_protected and (paths := await _protected(repo, tip or base, commit)):
+        reason = f"The work changes .sandreel/, whose scripts run on the host{_in(paths)}."
+        return Refusal("protected_path", paths, reason)
+    if commit != head:
+        await pin(repo, run_id, commit)
+    return Candidate(tip, commit)
+
+
+async def move_branch(
+    repo: Repository, queue: Queue, branch: str, candidate: Candidate
+) -> Literal["moved", "stale"] | Refusal:
+    """Move `branch` to the candidate, if it still stands where the candidate was built."""
+    tip, commit = candidate.tip, candidate.commit
+    give_up = trio.current_time() + PATIENCE
+    while True:
+        now = await repo.tip(branch)
+        if now == commit:
+            return "moved"
+        if now != tip:
+            return "stale"
+        checkout = await repo.checked_out_at(branch)
+        if checkout is None:
+            attempt = await move_ref(repo, queue, branch, tip, commit)
+        elif tip is None or not (checkout / ".git").exists():
+            reason = f"{branch} is checked out at {checkout}, which cannot be updated."
+            return Refusal("conflict", (), reason)
+        else:
+            attempt = await fast_forward(repo, queue, checkout, branch, tip, commit)
+        if attempt.outcome == "moved":
+            return "moved"
+        if await repo.tip(branch) != tip:
+            continue
+        if attempt.outcome == "failed":
+            raise GitError(f"{branch} could not be moved: {attempt.detail}")
+        if (
+            attempt.outcome == "edits"
+            and checkout
+            and await repo.checked_out_at(branch) == checkout
+        ):
+            paths = tuple(map(printable, await in_the_way(repo, checkout, tip or commit, commit)))
+            reason = f"The work would overwrite what is not committed at {checkout}{_in(paths)}."
+            return Refusal("conflict", paths, reason)
+        if trio.current_time() >= give_up:
+            return Refusal("conflict", (), f"{branch} cannot be moved now: {attempt.detail}")
+        await trio.sleep(0.1)
+
+
+async def keep_on_branch(repo: Repository, name: str, head: str) -> str:
+    """Put a branch at `head` and return its name. No branch that exists is moved."""
+    branches = await repo.refs("refs/heads")
+    if any(f"refs/heads/{name}".startswith(f"{other}/") for other in branches):
+        name = name.replace("/", "-")
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    while True:
+        ref = f"refs/heads/{next(names)}"
+        if ref not in branches and not any(nested(ref, other) for other in branches):
+            args = ("update-ref", "-m", "sandreel: keep", ref, head, "")
+            made = await repo.run(*args, accept=(1, 128))
+            branches = await repo.refs("refs/heads")
+            if ref not in branches:
+                raise GitError(f"The branch {name} could not be made: {made.stderr}")
+        if branches.get(ref) == head:
+            return ref.removeprefix("refs/heads/")
+
+
+async def carry(repo: Repository, checkpoint: Checkpoint, onto: str) -> Checkpoint | None:
+    """The checkpoint's uncommitted changes on top of `onto`, or None if they conflict."""
+    if checkpoint.snapshot is None or checkpoint.head == onto:
+        return Checkpoint(onto, checkpoint.snapshot)
+    # A snapshot's other parents (branches, stashes) must not count as bases of the merge.
+    files = f"{checkpoint.snapshot}^{{tree}}"
+    changes = await repo.commit_tree(files, (checkpoint.head,), "Uncommitted changes")
+    tree, _ = await _merge(repo, onto, changes)
+    if tree is None:
+        return None
+    return Checkpoint(onto, await repo.commit_tree(tree, (onto,), "Uncommitted changes"))
+
+
+async def _merge(repo: Repository, ours: str, theirs: str) -> tuple[str | None, tuple[str, ...]]:
+    """The merged tree, or None and the paths that conflict."""
+    args = ("merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs)
+    answer = await repo.run(*args, accept=(1,))
+    if not answer.fields:
+        raise GitError(f"git merge-tree failed in {repo.root}: {answer.stderr}")
+    tree, *paths = answer.fields
+    return tree if answer.code == 0 else None, tuple(printable(path) for path in paths if path)
+
+
+async def _protected(repo: Repository, old: str, new: str) -> tuple[str, ...]:
+    folders = {".sandreel", "sandre~1"}  # the second is its short name on NTFS
+    real = (repo.root / ".sandreel").resolve()
+    if real.is_relative_to(repo.root):
+        folders.add(_folded(str(real.relative_to(repo.root))))
+    changed = ((change.path, _folded(change.path)) for change in await repo.changes(old, new))
+    return tuple(
+        printable(path)
+        for path, folded in changed
+        if any(folded == folder or nested(folded, folder) for folder in folders)
+    )
+
+
+def _folded(path: str) -> str:
+    """The path as the most lenient file system would see it."""
+    if not path.isascii():
+        path = unicodedata.normalize("NFKC", path)
+        path = "".join(char for char in path if unicodedata.category(char) != "Cf")
+    return "/".join(part.rstrip(". ") for part in path.casefold().split("/"))
+
+
+def _in(paths: Sequence[str]) -> str:
+    more = f" and {len(paths) - 5} more" if len(paths) > 5 else ""
+    return f" ({', '.join(paths[:5])}{more})" if paths else ""

@@ -1,0 +1,71 @@
+"""What the host remembers of a workspace, in a file that no sandbox sees."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from sandreel.actors.errors import GitError
+from sandreel.actors.sandbox.git.repository import Repository
+
+
+class Clone(msgspec.Struct):
+    """One private repository: the workspace's own, or a submodule's."""
+
+    path: str
+    """Its working tree, relative to the workspace's. Empty for the workspace's own."""
+    git_dir: str
+    base: str
+    origin: tuple[str, str, str]
+    """The root and the git folders of the user's repository that it borrows from."""
+    objects: list[str]
+    """The object folders that it borrows: the origin's, and those that the origin borrows."""
+    lfs: str
+    """The origin's folder of LFS objects, which need not exist."""
+    given: dict[str, str]
+    """The user's refs, as the clone was last told them."""
+    absent: dict[str, str] = {}
+    """Its submodules of which the user has no copy, and their commits."""
+    baseline: tuple[str, str] | None = None
+    """HEAD and the files' tree before the agent began. What differs is not the agent's work."""
+    head: str | None = None
+    snapshot: str | None = None
+
+    @property
+    def repo(self) -> Repository:
+        return Repository(*map(Path, self.origin))
+
+
+class Record(msgspec.Struct):
+    clones: list[Clone]
+    """The workspace's own first. A submodule comes after the repository that holds it."""
+    filters: list[str] = []
+    handed_over: bool = False
+    """A sandbox may have had the clones, so the host stays out of them."""
+
+    @classmethod
+    def load(cls, folder: Path) -> "Record":
+        try:
+            return msgspec.convert(json.loads((folder / "git.json").read_bytes()), cls)
+        except (OSError, ValueError) as error:
+            raise GitError(f"There is no usable workspace in {folder}: {error}.") from error
+
+    def store(self, folder: Path) -> None:
+        # The json module, because names that are not UTF-8 hold surrogates, which msgspec refuses.
+        with (folder / "git.json.new").open("w") as file:
+            file.write(json.dumps(msgspec.to_builtins(self)))
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(file.name, folder / "git.json")
+
+
+@contextmanager
+def file_errors(doing: str) -> Iterator[None]:
+    """Report a full disk, and the like, as a `GitError`."""
+    try:
+        yield
+    except OSError as error:
+        raise GitError(f"Could not {doing}: {error}.") from error

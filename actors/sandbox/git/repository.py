@@ -1,0 +1,294 @@
+"""The user's repository, and the one way in which git runs on the host."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import trio
+
+from sandreel.actors.errors import GitError, UsageError
+
+OLDEST_GIT = (2, 38)
+
+# With core.hooksPath=.husky, a fast-forward would run the hook that it has just brought in.
+SETTINGS = {
+    "core.hooksPath": os.devnull,
+    "core.fsmonitor": "false",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+    "submodule.recurse": "false",
+    # A workspace is deleted once its work is saved, so the copy must survive a power cut.
+    "core.fsync": "committed",
+}
+
+# Other GIT_ variables point git at some repository, or change what its arguments mean.
+_INHERITED = re.compile(
+    r"(?!GIT_).*|GIT_((AUTHOR|COMMITTER)_(NAME|EMAIL)|CONFIG_(?!PARAMETERS).+|EXEC_PATH"
+    r"|CEILING_DIRECTORIES|DISCOVERY_ACROSS_FILESYSTEM|ASKPASS|SSH.*|SSL_.+|LFS_.+)"
+)
+
+
+def host_environment() -> dict[str, str]:
+    """The environment for git on the host, and for scripts that call it."""
+    env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+    given = env.get("GIT_CONFIG_COUNT", "")
+    return env | {
+        **config_variables(SETTINGS, after=int(given) if given.isdecimal() else 0),
+        "LC_ALL": "C",
+        "GIT_OPTIONAL_LOCKS": "0",
+        "GIT_TERMINAL_PROMPT": "0",
+        "GIT_NO_REPLACE_OBJECTS": "1",
+    }
+
+
+def config_variables(settings: Mapping[str, str], after: int = 0) -> dict[str, str]:
+    """Variables that give git these settings with no file written."""
+    env = {"GIT_CONFIG_COUNT": str(after + len(settings))}
+    for number, (key, value) in enumerate(settings.items(), after):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return env
+
+
+@dataclass(frozen=True)
+class Answer:
+    code: int
+    stdout: bytes
+    stderr: str
+
+    @property
+    def text(self) -> str:
+        return os.fsdecode(self.stdout).removesuffix("\n")
+
+    @property
+    def fields(self) -> list[str]:
+        """The output of a command that was given -z."""
+        return os.fsdecode(self.stdout).split("\0")[:-1]
+
+
+async def run_git(
+    cwd: Path,
+    *args: str,
+    stdin: bytes | IO[bytes] | None = None,
+    env: Mapping[str, str] | None = None,
+    accept: Iterable[int] = (),
+) -> Answer:
+    """Run git. An exit code that is neither 0 nor in `accept` is a `GitError`."""
+    try:
+        done = await trio.run_process(
+            ["git", *args],
+            cwd=cwd,
+            env=host_environment() | dict(env or {}),
+            stdin=subprocess.DEVNULL if stdin is None else stdin,
+            capture_stdout=True,
+            capture_stderr=True,
+            check=False,
+            start_new_session=True,  # Ctrl-C is ours to act on, in order
+        )
+    except OSError as error:
+        raise GitError(f"git could not be run in {cwd}: {error}.") from error
+    answer = Answer(done.returncode, done.stdout, done.stderr.decode(errors="replace").strip())
+    if answer.code != 0 and answer.code not in accept:
+        reason = answer.stderr[-2000:] or f"exit code {answer.code}"
+        raise GitError(f"git {args[0]} failed in {cwd}: {reason}")
+    return answer
+
+
+def lines(items: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{item}\n" for item in items))
+
+
+def printable(name: str) -> str:
+    """A file's name for a message: control characters and stray bytes become escapes."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in name)
+
+
+def nested(one: str, other: str) -> bool:
+    """Whether one ref's name is a folder of the other's, which git cannot store."""
+    return one.startswith(f"{other}/") or other.startswith(f"{one}/")
+
+
+def git_dir_of(worktree: Path) -> Path:
+    """The git folder of one of the user's working trees."""
+    entry = worktree / ".git"
+    if not entry.is_file():
+        return entry
+    named = os.fsdecode(entry.read_bytes()).removeprefix("gitdir: ").rstrip("\r\n")
+    return (worktree / named).resolve()
+
+
+@dataclass(frozen=True)
+class Change:
+    """One path's entry in the second of two trees. A deleted path has a mode of zeros."""
+
+    path: str
+    mode: str
+    id: str
+    status: str
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+    git_dir: Path
+    common_dir: Path
+    """Where objects and refs are. In a linked worktree it differs from `git_dir`."""
+
+    @classmethod
+    async def discover(cls, cwd: Path) -> "Repository":
+        """The repository that `cwd` is in, if a run can start from it."""
+        if not cwd.is_dir():
+            raise UsageError(f"{cwd} is not a folder. Name one inside a git repository.")
+        await _require_git(cwd)
+        found = await run_git(
+            cwd,
+            *("rev-parse", "--is-bare-repository", "--path-format=absolute", "--show-toplevel"),
+            *("--git-dir", "--git-common-dir", "--verify", "--quiet", "HEAD^{commit}"),
+            accept=(1, 128),
+        )
+        if found.text.startswith("true"):
+            raise UsageError(f"{cwd} is a bare repository. Run from a checkout of it.")
+        if "not a git repository" in found.stderr:
+            raise UsageError(f"{cwd} is not in a git repository. Go to one, or run `git init`.")
+        if found.code == 128:
+            raise UsageError(f"git cannot use {cwd} as a checkout: {found.stderr}")
+        root, git_dir, common_dir = (Path(p).resolve() for p in found.text.split("\n")[1:4])
+        if found.code == 1:
+            raise UsageError(f"{root} has no commit yet. Make a first one with `git commit`.")
+        return cls(root, git_dir, common_dir)
+
+    async def run(
+        self,
+        *args: str,
+        stdin: bytes | IO[bytes] | None = None,
+        env: Mapping[str, str] | None = None,
+        accept: Iterable[int] = (),
+    ) -> Answer:
+        return await run_git(self.root, *args, stdin=stdin, env=env, accept=accept)
+
+    async def git(self, *args: str) -> str:
+        """What git prints, without the last newline."""
+        return (await self.run(*args)).text
+
+    async def require_identity(self) -> None:
+        await self.identity("COMMITTER")
+        await self.identity("AUTHOR")
+
+    async def identity(self, role: str = "AUTHOR") -> tuple[str, str]:
+        """The user's name and address: as set, never as guessed from the machine's name."""
+        answer = await self.run(
+            "-c", "user.useConfigOnly=true", "var", f"GIT_{role}_IDENT", accept=(128,)
+        )
+        if found := re.match(r"(.+) <(.*)> ", answer.text):
+            return found[1], found[2]
+        raise UsageError(
+            "git does not know who you are. Run `git config --global user.name 'Your Name'` "
+            "and `git config --global user.email you@example.com`."
+        )
+
+    async def current_branch(self) -> str | None:
+        answer = await self.run("symbolic-ref", "--quiet", "HEAD", accept=(1,))
+        return answer.text.removeprefix("refs/heads/") or None
+
+    async def resolve(self, rev: str) -> str | None:
+        """The id of the commit that `rev` names."""
+        if "\0" in rev:
+            return None
+        args = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{rev}^{{commit}}")
+        answer = await self.run(*args, accept=(1, 128))
+        return answer.text if answer.code == 0 and answer.text.isalnum() else None
+
+    async def refs(self, *prefixes: str) -> dict[str, str]:
+        """Full names and their ids. Symbolic refs are left out."""
+        listed = await self.git(
+            "for-each-ref", "--format=%(refname) %(objectname) %(symref)", *prefixes
+        )
+        rows = (line.split(" ") for line in listed.split("\n") if line)
+        return {name: oid for name, oid, symbolic in rows if not symbolic}
+
+    async def tip(self, branch: str) -> str | None:
+        """Where a branch stands. Unlike `resolve`, it never finds a tag of a like name."""
+        return (await self.refs(f"refs/heads/{branch}")).get(f"refs/heads/{branch}")
+
+    async def has_uncommitted(self) -> bool:
+        args = ("status", "--porcelain", "--untracked-files=normal", "--no-renames")
+        return bool(await self.git(*args, "--", ":(exclude).sandreel"))
+
+    async def check_branch_name(self, name: str) -> None:
+        ref = f"refs/heads/{name}"
+        if (
+            name in ("HEAD", "@")
+            or name.startswith(("-", "refs/"))
+            or "\0" in name
+            or any(len(os.fsencode(part)) > 250 for part in name.split("/"))
+            or (await self.run("check-ref-format", ref, accept=(1,))).code
+        ):
+            raise UsageError(f"{name!r} cannot be a branch's name. Use one like agent/fix-42.")
+        for other in await self.refs("refs/heads"):
+            if nested(ref, other):
+                raise UsageError(
+                    f"git cannot have a branch {name} beside your branch "
+                    f"{other.removeprefix('refs/heads/')}. Choose another name."
+                )
+
+    async def checked_out_at(self, branch: str) -> Path | None:
+        """The working tree that is on `branch`, or is in the middle of rebasing or bisecting it."""
+        ref = f"refs/heads/{branch}"
+        listed = await self.git("worktree", "list", "--porcelain", "-z")
+        for number, record in enumerate(listed.split("\0\0")[:-1]):
+            facts = dict(field.partition(" ")[::2] for field in record.split("\0"))
+            # git names the main working tree wrongly when its git folder is elsewhere.
+            ours = number == 0 and self.git_dir == self.common_dir
+            path = self.root if ours else Path(facts["worktree"]).resolve()
+            if "prunable" not in facts and (
+                facts.get("branch") == ref or ("detached" in facts and _returns_to(path, branch))
+            ):
+                return path
+        return None
+
+    async def is_ancestor(self, a: str, b: str) -> bool:
+        """Whether `b` is or descends from `a`."""
+        return (await self.run("merge-base", "--is-ancestor", a, b, accept=(1,))).code == 0
+
+    async def changes(self, old: str, new: str) -> list[Change]:
+        """How two commits or trees differ."""
+        if old == new:
+            return []
+        args = ("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new, "--")
+        fields = (await self.run(*args)).fields
+        rows = zip((field.split(" ") for field in fields[::2]), fields[1::2], strict=True)
+        return [Change(path, mode, oid, status) for (_, mode, _, oid, status), path in rows]
+
+    async def commit_tree(
+        self, tree: str, parents: Iterable[str], message: str, env: Mapping[str, str] | None = None
+    ) -> str:
+        flags = (part for parent in dict.fromkeys(parents) for part in ("-p", parent))
+        text = message.encode(errors="replace").rstrip() + b"\n"
+        answer = await self.run("commit-tree", "--no-gpg-sign", *flags, tree, stdin=text, env=env)
+        return answer.text
+
+
+def _returns_to(worktree: Path, branch: str) -> bool:
+    git_dir = git_dir_of(worktree)
+    notes = ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
+    for note in (*notes, "rebase-merge/update-refs"):
+        try:
+            names = os.fsdecode((git_dir / note).read_bytes()).split("\n")
+        except OSError:
+            continue
+        if branch in names or f"refs/heads/{branch}" in names:
+            return True
+    return False
+
+
+async def _require_git(cwd: Path) -> None:
+    wanted = "Install git {}.{} or later.".format(*OLDEST_GIT)
+    try:
+        version = (await run_git(cwd, "version")).text
+    except GitError as error:
+        raise UsageError(f"{error} {wanted}") from error
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
+        raise UsageError(f"{version} is too old. {wanted}")

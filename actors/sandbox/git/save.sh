@@ -1,0 +1,106 @@
+# Prints a report (a word and a value on each line), an empty line, and a pack. It is given:
+#   known     ^ID for each commit that is the user's and not the agent's
+#   sent      the same for what has come back already
+#   fallback  the commit to take for HEAD if that names none
+#   modules   "ID PATH" for each submodule, with the commit that it began at
+#   $@        the paths that were copied in
+mkdir -p "$SANDREEL_SCRATCH"
+tmp=$(mktemp -d "$SANDREEL_SCRATCH/save.XXXXXX")
+trap 'rm -rf "$tmp"' EXIT
+report() { printf '%s %s\n' "$1" "$2"; }
+[ ! -f "$GIT_DIR/sandreel" ] || break_locks
+
+own=$(git rev-parse --quiet --verify "refs/heads/$branch^{commit}" || :)
+head=$(git rev-parse --quiet --verify 'HEAD^{commit}' || echo "${own:-$fallback}")
+report own "$own"
+report on "$(git symbolic-ref --quiet HEAD || :)"
+for name in $defined; do report filter "$name"; done
+[ ! -d "$GIT_DIR/lfs/objects" ] || report lfs yes
+
+# A copy of the index spares reading every file, and leaves what the agent staged as it is.
+export GIT_INDEX_FILE="$tmp/index"
+if ! { cp -p "$GIT_DIR/index" "$tmp/index" && git ls-files -v --stage >"$tmp/entries"; } 2>/dev/null
+then
+    rm -f "$tmp/index"
+    git read-tree "$head"
+    : >"$tmp/entries"
+fi
+flags=$(cut -c1 "$tmp/entries" | uniq)
+case $flags in
+*M*) report unfinished yes ;;
+*) ! unfinished || report unfinished yes ;;
+esac
+case $flags in *[hSs]*)
+    # Marked entries hide edits. A file that is marked and absent was left out, not deleted.
+    git ls-files -z | git update-index -z --no-assume-unchanged --stdin 2>/dev/null || :
+    git ls-files -t | while IFS= read -r line; do
+        case $line in
+        'S "'*) path=$(printf "$(printf '%s' "${line#S \"}" | tr % '\001')" | tr '\001' %) ;;
+        S*) path=${line#S }\" ;;
+        *) continue ;;
+        esac
+        [ ! -e "${path%\"}" ] || printf '%s\n' "${line#S }"
+    done | git update-index --no-skip-worktree --stdin
+    ;;
+esac
+
+if ! git add --all --ignore-errors 2>"$tmp/errors" >/dev/null; then
+    while IFS= read -r line; do
+        case $line in
+        fatal:*) fail "$(cat "$tmp/errors")" ;;
+        error:*) report unsaved "${line#error: }" ;;
+        esac
+    done <"$tmp/errors"
+    report unsaved "git add failed"
+fi
+if [ $# -gt 0 ]; then
+    git diff-index --cached -z --name-only --no-renames --diff-filter=A "$head" -- "$@" |
+        git update-index -z --force-remove --stdin
+fi
+tree=$(git write-tree)
+unset GIT_INDEX_FILE
+
+for entry in $modules; do
+    path=${entry#* }
+    if [ -e "$path/.git" ]; then
+        state=$(enter "$path" && git rev-parse HEAD --branches --glob='refs/stas[h]' &&
+            git --no-optional-locks status --porcelain -unormal --ignore-submodules=none) || state=
+        [ "$state" = "${entry%% *}" ] || report module "$path"
+    elif [ -d "$path" ] && [ -n "$(ls -A "./$path")" ]; then
+        report hollow "$path"
+    fi
+done
+if [ -z "$module" ] && [ -d "$GIT_DIR/worktrees" ]; then
+    for line in $(git worktree list --porcelain | tail -n +2); do
+        path=${line#worktree }
+        [ "$path" = "$line" ] || [ ! -e "$path/.git" ] ||
+            [ -z "$(unset GIT_DIR GIT_WORK_TREE && git -C "$path" status --porcelain)" ] ||
+            report unsaved "the worktree $path has uncommitted changes"
+    done
+fi
+
+tips=$(
+    git for-each-ref --format='%(objectname)' refs/heads
+    [ ! -e "$GIT_DIR/logs/refs/stash" ] || git rev-list --walk-reflogs refs/stash -- || :
+    [ ! -f "$GIT_DIR/MERGE_HEAD" ] || cat "$GIT_DIR/MERGE_HEAD"
+)
+new=$(printf '%s\n' $tips "^$head" $known | git rev-list --ignore-missing --stdin)
+set -- -p "$head"
+if [ -n "$new" ]; then
+    for tip in $({ printf '%s\n' $tips | sort -u && echo "$new"; } | sort | uniq -d); do
+        set -- "$@" -p "$tip"
+    done
+fi
+export GIT_AUTHOR_NAME=Sandreel GIT_AUTHOR_EMAIL=sandreel@localhost
+export GIT_COMMITTER_NAME=Sandreel GIT_COMMITTER_EMAIL=sandreel@localhost
+snapshot=$(git commit-tree --no-gpg-sign "$@" -m "Snapshot of the workspace" "$tree")
+report snapshot "$snapshot"
+echo
+
+# The user may have pruned a commit that the clone was once told of.
+printf '%s\n' $known $sent | cut -c2- | git cat-file --batch-check='^%(objectname)' | {
+    echo "$snapshot"
+    while IFS= read -r line; do
+        case $line in ^*) echo "$line" ;; esac
+    done
+} | git pack-objects --quiet --revs --stdout --delta-base-offset

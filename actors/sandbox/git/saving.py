@@ -1,0 +1,193 @@
+"""Save a workspace: the sandbox sends a snapshot, and the host works out what it means."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sandreel.actors.errors import GitError
+from sandreel.actors.sandbox.git.cloning import within
+from sandreel.actors.sandbox.git.record import Clone, Record
+from sandreel.actors.sandbox.git.repository import Change, Repository, lines, printable
+from sandreel.actors.sandbox.git.scripts import Scripts
+from sandreel.actors.sandbox.git.transfer import Report, receive, receive_lfs, spooled
+from sandreel.events.values import SavedWork
+
+GITLINK = "160000"
+
+
+@dataclass
+class _Snapshot:
+    id: str
+    tree: str
+    head: str
+    extras: list[str]
+    report: Report
+    uncommitted: list[Change]
+    """What differs from `head` and is the agent's doing."""
+
+
+@dataclass
+class Saver:
+    """One save. It updates `record`, which the caller stores."""
+
+    scripts: Scripts
+    record: Record
+    folder: Path
+    ref: str
+    target: str | None
+    copied: Sequence[str]
+    baseline: bool
+    problems: list[str] = field(default_factory=list)
+
+    async def save(self, commit_leftovers: str | None) -> SavedWork:
+        main, *modules = self.record.clones
+        repo, last_head = main.repo, main.head
+        taken = await self._take(main)
+        if self.baseline:
+            self.record.filters = sorted(set(taken.report["filter"]))
+        changed = set(taken.report["module"])
+        extra = False
+        for module in modules:
+            if module.path in changed:
+                inner = await self._take(module)
+                await self._check_gitlinks(module, inner)
+                extra |= bool(inner.extras)
+                if any(change.mode != GITLINK for change in inner.uncommitted) or (
+                    inner.uncommitted and commit_leftovers is not None
+                ):
+                    self._problem(f"The submodule {module.path} has uncommitted changes")
+        for path in sorted(changed - {module.path for module in modules}):
+            self._problem(f"The submodule {path}, of which you have no copy, has changes")
+        await self._check_gitlinks(main, taken)
+        if taken.report["on"] != [f"refs/heads/{self.scripts.branch}"]:
+            await self._off_branch(main, taken, last_head)
+
+        if commit_leftovers is not None and taken.uncommitted and not self.problems:
+            tree = await self._apply(repo, taken.head, taken.uncommitted)
+            commit = await repo.commit_tree(tree, (taken.head,), commit_leftovers)
+            await self._rebuild(main, taken, commit, taken.tree)
+            await self.scripts.run("advance", "commit what was left", commit=commit)
+        args = ("rev-list", "--reverse", "--topo-order", taken.head, "--not", "--branches", "--")
+        return SavedWork(
+            ref=self.ref,
+            head=taken.head,
+            snapshot=taken.id,
+            files=taken.tree,
+            commits=tuple((await repo.git(*args)).split()),
+            dirty=bool(taken.uncommitted),
+            extra=extra or bool(taken.extras),
+            stranded=" ".join(list(dict.fromkeys(self.problems))[:5]) or None,
+        )
+
+    def _problem(self, sentence: str) -> None:
+        self.problems.append(f"{printable(sentence[:500])}.")
+
+    async def _take(self, clone: Clone) -> _Snapshot:
+        """Bring one repository's snapshot to the host, and pin it."""
+        repo = clone.repo
+        theirs = {clone.base, *(await repo.refs("refs/heads")).values()}
+        whole = [f"^{oid}" for oid in theirs]  # what refs hold now, so nothing under it is missing
+        # The workspace's own script looks at every submodule, the nested ones too.
+        modules = {} if clone.path else self._modules()
+        async with spooled(
+            *(self.scripts, self.folder, "save", clone),
+            *within(clone.path, self.copied),
+            known="\n".join(f"^{oid}" for oid in theirs.union(clone.given.values())),
+            sent=f"^{clone.snapshot}" if clone.snapshot else "",
+            fallback=clone.head or clone.base,
+            modules="\n".join(f"{commit} {path}" for path, commit in modules.items()),
+        ) as file:
+            report = await receive(repo, file, whole)
+        [snapshot] = report["snapshot"]
+        tree, *parents = (
+            await repo.git("rev-parse", f"{snapshot}^{{tree}}", f"{snapshot}^@")
+        ).split()
+        if not parents:
+            raise GitError("The sandbox sent a snapshot without the commit that it is of.")
+        head, *extras = parents
+        await repo.git("update-ref", "--create-reflog", self.ref, snapshot)
+        clone.head, clone.snapshot = head, snapshot
+
+        if self.baseline:
+            clone.baseline = (head, tree)
+        uncommitted = await repo.changes(head, tree)
+        if uncommitted and clone.baseline:
+            before = {(c.path, c.mode, c.id) for c in await repo.changes(*clone.baseline)}
+            uncommitted = [c for c in uncommitted if (c.path, c.mode, c.id) not in before]
+        if report["lfs"]:
+            for oid in await receive_lfs(self.scripts, self.folder, clone, snapshot, whole):
+                self._problem(f"The LFS object {oid} is missing or damaged")
+        if report["unfinished"]:
+            where = f" in {clone.path}" if clone.path else ""
+            self._problem(f"A merge, rebase or the like was left unfinished{where}")
+        for reason in report["unsaved"][:1]:
+            self._problem(f"Not everything could be saved: {reason}")
+        for path in report["hollow"][:5]:
+            listed = await repo.git("ls-tree", tree, "--", f":(literal){path}")
+            if not listed.startswith("040000"):
+                self._problem(f"There are files in {path}, a submodule that is not checked out")
+        return _Snapshot(snapshot, tree, head, extras, report, uncommitted)
+
+    def _modules(self) -> dict[str, str]:
+        found = {clone.path: clone.base for clone in self.record.clones[1:]}
+        for clone in self.record.clones:
+            found |= {os.path.join(clone.path, path): oid for path, oid in clone.absent.items()}
+        return found
+
+    async def _check_gitlinks(self, clone: Clone, taken: _Snapshot) -> None:
+        """A gitlink is only an id. The commit behind it has to have come back too."""
+        modules = {module.path: module.repo for module in self.record.clones}
+        for change in (*await clone.repo.changes(clone.base, taken.head), *taken.uncommitted):
+            if change.mode != GITLINK:
+                continue
+            path = os.path.join(clone.path, change.path)
+            if path in modules and await modules[path].resolve(change.id):
+                continue
+            if not clone.path and self.target:
+                args = ("rev-parse", "--quiet", "--verify", f"refs/heads/{self.target}:{path}")
+                if (await clone.repo.run(*args, accept=(1,))).text == change.id:
+                    continue
+            self._problem(f"{path} is a git repository of its own, whose commits cannot come back")
+
+    async def _off_branch(self, clone: Clone, taken: _Snapshot, last_head: str | None) -> None:
+        """HEAD is the agent's work wherever it is, unless the agent only went to have a look."""
+        repo, on, own = clone.repo, "".join(taken.report["on"]), "".join(taken.report["own"])
+        if own.isalnum() and own != taken.head != last_head and not taken.uncommitted:
+            revisions = [taken.head, *(f"^{oid}" for oid in (own, *clone.given.values()))]
+            args = ("rev-list", "--max-count=1", "--ignore-missing", "--stdin")
+            held = own in taken.extras or await repo.resolve(own) == own
+            if (
+                held
+                and not self.problems
+                and not (await repo.run(*args, stdin=lines(revisions))).text
+            ):
+                taken.extras = [oid for oid in taken.extras if not await repo.is_ancestor(oid, own)]
+                await repo.git("rev-list", "--objects", "--quiet", own, "--not", "--branches", "--")
+                await self._rebuild(
+                    clone, taken, own, await repo.git("rev-parse", f"{own}^{{tree}}")
+                )
+                return
+        if on in clone.given and on != f"refs/heads/{self.target}":
+            wanted = (clone.base, clone.given.get(f"refs/heads/{self.target}", clone.base))
+            if await repo.git("rev-list", "--max-count=1", clone.given[on], "--not", *wanted, "--"):
+                name = on.removeprefix("refs/heads/")
+                self._problem(f"The agent worked on your branch {name}, which would land with it")
+
+    async def _rebuild(self, clone: Clone, taken: _Snapshot, head: str, tree: str) -> None:
+        repo = clone.repo
+        taken.id = await repo.commit_tree(tree, (head, *taken.extras), "Snapshot of the workspace")
+        taken.head, taken.tree, taken.uncommitted = head, tree, []
+        await repo.git("update-ref", self.ref, taken.id)
+        clone.head, clone.snapshot = head, taken.id
+
+    async def _apply(self, repo: Repository, commit: str, changes: list[Change]) -> str:
+        """The tree of `commit` with `changes` made."""
+        entries = os.fsencode("".join(f"{c.mode} {c.id}\t{c.path}\0" for c in changes))
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+            env = {"GIT_INDEX_FILE": f"{scratch}/index"}
+            plain = ("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false")
+            await repo.run(*plain, "read-tree", commit, env=env)
+            await repo.run(*plain, "update-index", "-z", "--index-info", stdin=entries, env=env)
+            return (await repo.run(*plain, "write-tree", env=env)).text

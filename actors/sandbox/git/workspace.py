@@ -1,0 +1,202 @@
+"""A run's private clone.
+
+- The host runs git in the clone only in `create`, and writes to it last in the first `plan`.
+  From then on its config, hooks and paths are the agent's, and all is done through a sandbox.
+- All state is in `folder`, so an equal object in another process can save the work of this one.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+
+import trio
+
+from sandreel.actors.errors import GitError
+from sandreel.actors.sandbox.git import mounts
+from sandreel.actors.sandbox.git.cloning import Cloner, ignore_pattern, shared_refs
+from sandreel.actors.sandbox.git.pins import drop_pins, pin, saved_ref
+from sandreel.actors.sandbox.git.record import Record, file_errors
+from sandreel.actors.sandbox.git.repository import Repository, config_variables
+from sandreel.actors.sandbox.git.saving import Saver
+from sandreel.actors.sandbox.git.scripts import Scripts
+from sandreel.actors.sandbox.protocol import Box, Mount
+from sandreel.events.values import Checkpoint, SavedWork
+
+# Neither command follows a symlink. Only folders are made writable: a file may be a hard link.
+_DELETE = """rm -rf -- "$1" 2>/dev/null && exit
+find "$1" -type d ! -perm -700 -exec chmod u+rwx {} ';'
+rm -rf -- "$1"
+"""
+
+
+@dataclass(frozen=True)
+class Workspace:
+    repo: Repository
+    _: KW_ONLY
+    run_id: str
+    folder: Path
+    base: str
+    branch: str
+    """The agent's branch in the clone."""
+    target: str | None
+    in_place: bool
+    isolated: bool
+    copied: tuple[str, ...] = ()
+    """Untracked paths that are copied in. They are never saved, and never restored."""
+
+    @property
+    def path(self) -> Path:
+        """The working tree."""
+        return self.repo.root if self.in_place else self.folder / "tree"
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        """Variables for every command in the sandbox."""
+        if self.isolated:
+            # An engine may show the files as another user's, and a set-up hook may run as root.
+            return config_variables({"safe.directory": "*"})
+        if self.in_place:
+            return {"GIT_DIR": str(self._git_dir), "GIT_WORK_TREE": str(self.path)}
+        return {"GIT_CEILING_DIRECTORIES": str(self.folder)}
+
+    @property
+    def _git_dir(self) -> Path:
+        return self.folder / ("git" if self.in_place else "tree/.git")
+
+    @property
+    def _copied(self) -> list[str]:
+        return [os.path.normpath(path) for path in self.copied]
+
+    async def create(self) -> None:
+        """Make the clone, unless it has been made."""
+        if (self.folder / "git.json").exists():
+            return
+        for half_made in (self.folder / "git", self.folder / "tree"):
+            await _delete(half_made)
+        identity = await self.repo.identity()
+        cloner = Cloner(self.run_id, self.path, self.branch, identity, self.in_place, self._copied)
+        with file_errors(f"make a workspace in {self.folder}"):
+            await self._store(Record(await cloner.clone(self.repo, self.base, self._git_dir, "")))
+
+    async def plan(self) -> tuple[tuple[Mount, ...], tuple[str, ...]]:
+        """The mounts and the hidden folders for a sandbox. Host git is done with the clone."""
+        record = await self._load()
+        if not self.isolated:
+            return (), ()
+        with file_errors(f"prepare the workspace in {self.folder}"):
+            if not record.handed_over:
+                await trio.to_thread.run_sync(mounts.hand_over, record, self.folder)
+                record.handed_over = True
+                await self._store(record)
+            own, hidden = (
+                mounts.covers(record, self.folder, self.path) if self.in_place else ([], [])
+            )
+            return (*mounts.borrowed(record, self.folder), *own), tuple(hidden)
+
+    async def refresh(self, box: Box) -> None:
+        """Update the user's refs in the clone. But for the target, those the agent moved stay."""
+        record = await self._load()
+        clone = record.clones[0]
+        old, new = clone.given, await shared_refs(self.repo, self.branch)
+        target = f"refs/heads/{self.target}" if self.target else ""
+        updates = [f"delete {ref} {oid}" for ref, oid in old.items() if ref not in new]
+        updates += (
+            f"update {ref} {oid} {old.get(ref, '0' * len(oid))}"
+            for ref, oid in new.items()
+            if old.get(ref) != oid and ref != target
+        )
+        done = await self._scripts(box, record).run(
+            "refresh",
+            "update the branches",
+            updates="\n".join(updates),
+            target=target if target in new else "",
+            tip=new.get(target, ""),
+        )
+        if (waiting := os.fsdecode(done.stdout).strip()) in old:
+            new[waiting] = old[waiting]
+        if new != old:
+            clone.given = new
+            await self._store(record)
+
+    async def save(
+        self, box: Box, label: str, *, commit_leftovers: str | None = None, baseline: bool = False
+    ) -> SavedWork:
+        """Pin the workspace's commits and files in the user's repository.
+
+        With a message in `commit_leftovers`, what is uncommitted becomes a commit, unless something
+        is stranded. `baseline` says that what is uncommitted now is not the agent's work.
+        """
+        record = await self._load()
+        scripts = self._scripts(box, record, trust_filters=baseline)
+        ref = saved_ref(self.run_id, label)
+        saver = Saver(scripts, record, self.folder, ref, self.target, self._copied, baseline)
+        with file_errors(f"save the work in {self.path}"):
+            saved = await saver.save(commit_leftovers)
+        await self._store(record)
+        return saved
+
+    async def restore(self, box: Box, checkpoint: Checkpoint) -> None:
+        """Put the agent's branch and, unless they are the user's own, the files at a checkpoint."""
+        record = await self._load()
+        files = checkpoint.snapshot or checkpoint.head
+        await pin(self.repo, self.run_id, checkpoint.head)
+        await self._scripts(box, record).run(
+            "restore",
+            "restore the workspace",
+            *self._copied,
+            head=checkpoint.head,
+            files="" if self.in_place else files,
+            modules="\n".join(await _module_commits(record, files)),
+            spared="\n".join(map(ignore_pattern, self._copied)),
+        )
+        record.clones[0].head = checkpoint.head
+        await self._store(record)
+
+    async def remove(self) -> None:
+        """Delete the clone and its pins. Saved work stays."""
+        try:
+            modules = [clone.repo for clone in (await self._load()).clones[1:]]
+        except GitError:  # never made, or half removed
+            modules = []
+        await _delete(self.folder)
+        for repo in (self.repo, *modules):
+            if repo.root.is_dir():
+                await drop_pins(repo, self.run_id)
+
+    def _scripts(self, box: Box, record: Record, trust_filters: bool = False) -> Scripts:
+        return Scripts(box, self.env, self.branch, ["*"] if trust_filters else record.filters)
+
+    async def _load(self) -> Record:
+        return await trio.to_thread.run_sync(Record.load, self.folder)
+
+    async def _store(self, record: Record) -> None:
+        with file_errors(f"write to {self.folder}"):
+            await trio.to_thread.run_sync(record.store, self.folder)
+
+
+async def _module_commits(record: Record, commit: str) -> list[str]:
+    """A line "ID PATH" for each submodule that `commit` has, outer ones first."""
+    found = {"": (record.clones[0].repo, commit)}
+    for clone in record.clones[1:]:
+        outer = max((path for path in found if clone.path.startswith(f"{path}/")), default="")
+        repo, at = found[outer]
+        name = f"{at}:{os.path.relpath(clone.path, outer or '.')}"
+        oid = (await repo.run("rev-parse", "--quiet", "--verify", name, accept=(1, 128))).text
+        if oid:
+            found[clone.path] = (clone.repo, oid)
+    return [f"{oid} {path}" for path, (_, oid) in found.items() if path]
+
+
+async def _delete(path: Path) -> None:
+    if not os.path.lexists(path):
+        return
+    done = await trio.run_process(
+        ["sh", "-c", _DELETE, "sh", path.absolute()],
+        capture_stderr=True,
+        check=False,
+        start_new_session=True,
+    )
+    if done.returncode != 0:
+        reason = done.stderr[-500:].decode(errors="replace").strip()
+        raise GitError(f"{path} could not be deleted: {reason}")
