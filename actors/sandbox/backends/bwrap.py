@@ -60,8 +60,8 @@ def _look(plan: Plan, user: owners.Owner) -> tuple[View, list[Mount]]:
             view.add_program(program)
     mounts = [Mount(path, path) for path in view.shown] + [Mount(str(LAUNCHER), INIT)]
     accounts = {
-        "passwd": f"root:x:0:0::/root:/bin/sh\nagent:x:{user[0]}:{user[1]}::{options.HOME}:/bin/sh\n"
-        "nobody:x:65534:65534::/:/bin/false\n",
+        "passwd": "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"
+        f"agent:x:{user[0]}:{user[1]}::{options.HOME}:/bin/sh\n",
         "group": f"root:x:0:\nagent:x:{user[1]}:\nnogroup:x:65534:\n",
     }
     try:

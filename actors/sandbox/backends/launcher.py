@@ -157,10 +157,11 @@ def keep(line: socket.socket, tag: str) -> None:
             os.close(descriptor)
         deadline, status, reported = None, None, False
         while True:
-            ready = select.select([line, wakeup], [], [], None if deadline is None else 0.05)[0]
+            pause = None if deadline is None else 0.05
+            ready = select.select([line.fileno(), wakeup], [], [], pause)[0]
             if wakeup in ready:
                 os.read(wakeup, 4096)
-            if line in ready:
+            if line.fileno() in ready:
                 if not line.recv(1):
                     return
                 tree.send(signal.SIGTERM)
@@ -190,7 +191,7 @@ def serve(control: socket.socket) -> None:
     try:
         control.sendall(b"+")
         while True:
-            ready = select.select([control, wakeup], [], [])[0]
+            ready = select.select([control.fileno(), wakeup], [], [])[0]
             if wakeup in ready:
                 os.read(wakeup, 4096)
             everything.reap()
@@ -203,7 +204,7 @@ def serve(control: socket.socket) -> None:
                         orphans.kill()
                         everything.ended |= orphans.ended
                     line.close()
-            if control not in ready:
+            if control.fileno() not in ready:
                 continue
             descriptors = socket.recv_fds(control, 1, 1)[1]
             if not descriptors:

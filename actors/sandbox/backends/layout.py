@@ -64,19 +64,19 @@ class Layout:
     @asynccontextmanager
     async def ready(self) -> AsyncIterator[None]:
         try:
-            await self._on_disk(self._prepare)
+            await self.on_disk(self._prepare)
             yield
         finally:
             with trio.CancelScope(shield=True):
-                await self._on_disk(self._tidy)
+                await self.on_disk(self._tidy)
 
     async def refresh(self) -> None:
         """Call before each command."""
         for host, copy in self._mirrors.items():
             async with self._refreshing:
-                await self._on_disk(mirror.refresh, host, copy)
+                await self.on_disk(mirror.refresh, host, copy)
 
-    async def _on_disk(self, function: Callable[..., None], *args: str) -> None:
+    async def on_disk(self, function: Callable[..., None], *args: str) -> None:
         try:
             await in_thread(function, *args)
         except UsageError as error:

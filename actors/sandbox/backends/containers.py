@@ -1,0 +1,202 @@
+"""Docker and Podman: one container for as long as the sandbox is open."""
+
+import os
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import Generic, Literal, TypeVar
+
+import msgspec
+
+from sandreel.actors.errors import SandboxError, UsageError
+from sandreel.actors.sandbox.backends import container_config, images, options, owners, probe
+from sandreel.actors.sandbox.backends.container import remove, running
+from sandreel.actors.sandbox.backends.container_box import ContainerBox, TidyBox
+from sandreel.actors.sandbox.backends.container_config import Settings, config, identity
+from sandreel.actors.sandbox.backends.engine import Engine, Refused, connect
+from sandreel.actors.sandbox.backends.layout import Layout
+from sandreel.actors.sandbox.backends.tasks import once
+from sandreel.actors.sandbox.protocol import Box, Plan
+
+OWNER_LABEL, REPOSITORY_LABEL = "sandreel.owner", "sandreel.repository"
+
+
+def _labels(owner: str, repository: Path) -> dict[str, str]:
+    return {OWNER_LABEL: owner, REPOSITORY_LABEL: repository.resolve().as_uri()}
+
+
+class ContainerSandbox(Settings, frozen=True):
+    @property
+    def name(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    @property
+    def isolated(self) -> bool:
+        return True
+
+    def image_for(self, repository: Path) -> str:
+        return self.image or images.default_image(repository)
+
+    async def check_image(self, repository: Path) -> None:
+        """Raise `UsageError` unless the engine answers and has the image."""
+        image = self.image_for(repository)
+        try:
+            engine = await connect(self.name, self.host)
+            await once((engine.endpoint, image), lambda: self._inspect(engine, image))
+        except SandboxError as error:
+            raise UsageError(*error.args) from error
+
+    async def _inspect(self, engine: Engine, image: str) -> None:
+        try:
+            await engine.call("find the image", partial(engine.client.inspect_image, image))
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+            pull = f", or fetch it with `{self.name} pull {image}`" if self.image else ""
+            raise UsageError(
+                f"{engine.title} has no image {image}: build it with `sandreel build-image`{pull}."
+            ) from None
+
+    async def check(self, repository: Path, programs: tuple[str, ...]) -> None:
+        mounts = options.located(self.mounts, repository)
+        await self.check_image(repository)
+        image = self.image_for(repository)
+
+        async def try_out() -> None:
+            engine = await connect(self.name, self.host)
+            user = identity(self, self.name, engine.features, owners.stand_in(repository))
+            labels = _labels(f"check@{int(time.time())}", repository)
+            body = config(self, self.name, engine.features, image, user, mounts, labels, True)
+            async with running(engine, body) as container:
+                lacking = await probe.missing(ContainerBox(container, user), programs, self.env)
+            if lacking:
+                raise UsageError(
+                    f"The image {image} lacks {', '.join(lacking)}: install it in the Dockerfile, "
+                    "on the PATH and for all users, and run `sandreel build-image`."
+                )
+
+        try:
+            await once((msgspec.json.encode(self), repository, programs), try_out)
+        except SandboxError as error:
+            raise UsageError(*error.args) from error
+
+    @asynccontextmanager
+    async def open(self, plan: Plan) -> AsyncIterator[Box]:
+        engine = await connect(self.name, self.host)
+        stand_in = owners.stand_in(plan.workspace.resolve())
+        user = identity(self, self.name, engine.features, stand_in)
+        # On macOS the engine's file sharing maps the owners.
+        lending = sys.platform == "linux" and not os.geteuid() and user[0] != 0
+        folders = Layout(plan, self.mounts, user if lending else None)
+        image, labels = self.image_for(plan.repository), _labels(plan.owner, plan.repository)
+        async with folders.ready():
+            body = config(
+                self, self.name, engine.features, image, user, folders.mounts, labels, plan.offline
+            )
+            async with running(engine, body) as container:
+                host_uid = user[0] if lending else os.geteuid()
+                async with TidyBox(
+                    ContainerBox(container, user), folders, host_uid
+                ).opened() as box:
+                    yield box
+
+    async def build_image(
+        self,
+        repository: Path,
+        dockerfile: Path,
+        build_args: Mapping[str, str],
+        progress: Callable[[str], None],
+    ) -> str:
+        """Build from the Dockerfile's folder, less `.env` and `runs/`. Returns the image's name."""
+        image = self.image_for(repository)
+        engine = await connect(self.name, self.host)
+        await images.build(engine, image, repository / dockerfile, build_args, progress)
+        return image
+
+    async def remove_leftovers(self, repository: Path, is_dead: Callable[[str], bool]) -> list[str]:
+        """Remove this repository's containers whose owner is dead, and return their names.
+
+        A container ends with its owner, unless that was killed between creating and starting it.
+        """
+        engine = await connect(self.name, self.host)
+        label = f"{REPOSITORY_LABEL}={_labels('', repository)[REPOSITORY_LABEL]}"
+        found = await engine.call(
+            "list its containers",
+            lambda: engine.client.containers(all=True, filters={"label": label}),
+        )
+        removed = []
+        for each in found:
+            owner, name = each["Labels"].get(OWNER_LABEL, ""), each["Names"][0].lstrip("/")
+            if _check_has_died(owner) if owner.startswith("check@") else is_dead(owner):
+                if not await remove(engine, name):
+                    raise SandboxError(f"{engine.title} did not remove the container {name}.")
+                removed.append(name)
+        return removed
+
+
+def _check_has_died(owner: str) -> bool:
+    """A check belongs to no run, and lasts moments."""
+    return time.time() - int(owner.removeprefix("check@")) > 600
+
+
+class Docker(ContainerSandbox, frozen=True, tag="docker"):
+    pass
+
+
+class Podman(ContainerSandbox, frozen=True, tag="podman"):
+    pass
+
+
+S = TypeVar("S", Docker, Podman)
+
+
+class Factory(Generic[S]):
+    """`docker(...)` and `podman(...)`, which take the same settings."""
+
+    def __init__(self, kind: type[S]) -> None:
+        self._kind: type[S] = kind
+
+    def __call__(
+        self,
+        image: str | None = None,
+        *,
+        mounts: Sequence[options.MountLike] = (),
+        env: Mapping[str, str] | None = None,
+        network: bool | str = True,
+        user: int | str | None = None,
+        groups: Sequence[int | str] = (),
+        devices: Sequence[str] = (),
+        ports: Sequence[int | str] = (),
+        cpus: float | None = None,
+        memory: int | str | None = None,
+        pids_limit: int = 4096,
+        selinux_label: Literal["z", "Z", False] | None = None,
+        host: str | None = None,
+    ) -> S:
+        """Run in a container of `image`, by default the one built for the repository."""
+        if ports and network in (False, "none"):
+            raise UsageError("Ports cannot be published with no network: drop one of the two.")
+        return options.checked(
+            self._kind,
+            self._kind().name,
+            image=image,
+            mounts=[options.mount(each) for each in options.listed("mounts", mounts)],
+            env=options.environment(env),
+            network=network,
+            user=container_config.read_user(user),
+            groups=[str(each) for each in options.listed("groups", groups)],
+            devices=[container_config.read_device(d) for d in options.listed("devices", devices)],
+            ports=[container_config.read_port(each) for each in options.listed("ports", ports)],
+            cpus=cpus,
+            memory=container_config.read_memory(memory),
+            pids_limit=pids_limit,
+            selinux_label=selinux_label or None,
+            host=host,
+        )
+
+
+docker = Factory(Docker)
+podman = Factory(Podman)
