@@ -26,6 +26,11 @@ class _Line:
     data: bytes
     pieces: list["_Piece"]
 
+    @property
+    def weight(self) -> int:
+        """About what it takes in memory, so that many empty lines count too."""
+        return len(self.data) + 128
+
 
 @dataclass(slots=True)
 class _Piece:
@@ -135,7 +140,7 @@ class DeltaMasker:
             elif len(text.tail) < self._substantial:
                 text.stop_waiting()
         self._held.append(_Line(data, pieces))
-        self._held_bytes += len(data)
+        self._held_bytes += self._held[-1].weight
         self._release(out)
         if self._held_bytes > HOLD_LIMIT:
             self._release_all(out)
@@ -148,7 +153,7 @@ class DeltaMasker:
     def _release(self, out: list[bytes]) -> None:
         while self._held and not any(piece.waiting for piece in self._held[0].pieces):
             line = self._held.popleft()
-            self._held_bytes -= len(line.data)
+            self._held_bytes -= line.weight
             out.append(_rewrite(line) if any(p.edits for p in line.pieces) else line.data)
 
 

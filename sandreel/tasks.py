@@ -52,6 +52,7 @@ def _match(headers: Sequence[str], keys: Collection[str]) -> list[str]:
 
 
 def _columns(headers: Sequence[str], keys: Collection[str], line: int, noun: str) -> list[str]:
+    where = "add it to the header, which must be the first row" if noun == "column" else "add it"
     names = _match(headers, keys)
     seen: set[str] = set()
     for name in filter(None, names):
@@ -63,7 +64,7 @@ def _columns(headers: Sequence[str], keys: Collection[str], line: int, noun: str
         raise _Fault(
             line,
             f"has no {noun} for the prompt's {', '.join(missing)} (it has {found}): "
-            "add it, or give the value with --arg",
+            f"{where}, or give the value with --arg",
         )
     return names
 
@@ -113,8 +114,11 @@ def _json_rows(text: str) -> Iterator[tuple[int, object]]:
             if listed and text[at] == ",":
                 at = _skip_space(text, at + 1)
     except json.JSONDecodeError as error:
-        cause = f"is not valid JSON at column {error.colno} ({error.msg}): correct it"
-        raise _Fault(error.lineno, cause) from None
+        raise _Fault(
+            error.lineno,
+            f"is not valid JSON at column {error.colno} ({error.msg}): correct it, and leave out "
+            "comments, trailing commas and code fences",
+        ) from None
     except RecursionError:
         raise _Fault(line, "has nested values: give strings, numbers or booleans") from None
 
@@ -137,6 +141,10 @@ def _table_tasks(text: str, keys: Collection[str]) -> Iterator[dict[str, str]]:
     if len(header) == 1:
         rows = _table_rows(text, _NO_DELIMITER)
         next(rows)
+    elif all(name.startswith(" ") for name in header[1:]):
+        # Typed as "a, b": the space belongs to the delimiter, and a quote after it opens a cell.
+        rows = _table_rows(text, delimiter, spaced=True)
+        _, header = next(rows)
     names = _columns(header, keys, line, "column")
     for line, cells in rows:
         if len(cells) != len(names):
@@ -166,9 +174,13 @@ def _delimiter(text: str, keys: Collection[str]) -> str:
     return max(_DELIMITERS, key=fit)
 
 
-def _table_rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _table_rows(
+    text: str, delimiter: str, *, spaced: bool = False
+) -> Iterator[tuple[int, list[str]]]:
     """The rows that hold something, each with the line where it starts."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
+    reader = csv.reader(
+        io.StringIO(text), delimiter=delimiter, skipinitialspace=spaced, strict=True
+    )
     line = 1
     try:
         for cells in reader:

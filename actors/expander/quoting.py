@@ -86,6 +86,7 @@ class _Writer:
         self._variables = variables
         self._at = 0
         self._holes = 0
+        self._documents = 0
 
     def commands(self, *, nested: bool) -> None:
         state = _List()
@@ -231,12 +232,15 @@ class _Writer:
         head = _PARAMETER.match(self._code, self._at)
         hole = self._holes
         # The pattern after # or % is read as if there were no double quotes around it.
-        quoted = quoted and not (head and head[1] in "#%")
+        is_pattern = head is not None and head[1] in "#%"
         while self._inside("${", "}"):
             if self._peek() == '"':
                 self._double_quotes()
             else:
-                self._part(quoted=quoted)
+                self._part(quoted=quoted and not is_pattern)
+        # In a here-document, dash ignores the quotes in such a pattern.
+        if is_pattern and self._documents and self._holes > hole:
+            raise QuotingError(hole, _not_portable("a pattern inside a here-document"))
         if not head and self._holes > hole:
             raise QuotingError(hole, _not_portable("the name, offset or replacement of ${...}"))
 
@@ -258,8 +262,10 @@ class _Writer:
                 self._copy(len(line) + 1)
                 return
             if delimiter == word:
+                self._documents += 1
                 while self._peek() not in ("\n", ""):
                     self._part(quoted=True)
+                self._documents -= 1
             elif HOLE in line:
                 raise QuotingError(self._holes, _QUOTED_DOCUMENT)
             else:

@@ -163,13 +163,14 @@ def _expression(part: _Part, values: Mapping[str, str], shell_args: Collection[s
 
     def substitute(match: re.Match[str]) -> str:
         key = match[1]
-        _check_passable(values[key], f"The value of {{{{{key}}}}} in the expression", part.line)
         if whole or key in shell_args:
             return values[key]
         keys.append(key)
         return HOLE
 
     _check_passable(part.text, "The expression", part.line)
+    for key in dict.fromkeys(_PLACEHOLDER.findall(part.text)):
+        _check_passable(values[key], f"The value of {{{{{key}}}}} in the expression", part.line)
     code = _PLACEHOLDER.sub(substitute, part.text)
     try:
         script = fill(code, [_variable(key) for key in keys])
