@@ -15,13 +15,7 @@ import trio
 
 from sandreel.actors.errors import GitError
 from sandreel.actors.sandbox.git.locks import Queue
-from sandreel.actors.sandbox.git.repository import (
-    Change,
-    Repository,
-    git_dir_of,
-    host_environment,
-    run_git,
-)
+from sandreel.actors.sandbox.git.repository import Change, Repository, host_environment
 from sandreel.actors.sandbox.git.scripts import source
 
 Outcome = Literal["moved", "busy", "edits", "failed"]
@@ -39,7 +33,7 @@ async def move_ref(
 ) -> Attempt:
     """Move a branch that is not checked out."""
     argv = ["git", "update-ref", "-m", "sandreel: land", f"refs/heads/{branch}", commit, tip or ""]
-    attempt = await _run_to_the_end(argv, repo.root, queue)
+    attempt = await _run_to_the_end(argv, repo, queue)
     return Attempt("busy", attempt.detail) if "File exists" in attempt.detail else attempt
 
 
@@ -50,14 +44,16 @@ async def fast_forward(
     changes = await repo.changes(tip, commit)
     if await trio.to_thread.run_sync(_occupied, checkout, changes):
         return Attempt("edits", "files that are not committed are in the way.")
-    args = [str(git_dir_of(checkout)), f"refs/heads/{branch}", tip, commit]
-    return await _run_to_the_end(["sh", "-c", source("fast_forward"), "sh", *args], checkout, queue)
+    argv = ["sh", "-c", source("fast_forward"), "sh", f"refs/heads/{branch}", tip, commit]
+    return await _run_to_the_end(argv, repo.worktree(checkout), queue)
 
 
 async def in_the_way(repo: Repository, checkout: Path, tip: str, commit: str) -> list[str]:
     """The user's edited, untracked and ignored files that the move would overwrite."""
     changes = await repo.changes(tip, commit)
-    status = await run_git(checkout, "status", "--porcelain", "-z", "--no-renames", "-uno")
+    status = await repo.worktree(checkout).run(
+        "status", "--porcelain", "-z", "--no-renames", "-uno"
+    )
     edited = {line[3:] for line in status.fields} & {change.path for change in changes}
     return sorted(edited | await trio.to_thread.run_sync(_occupied, checkout, changes))
 
@@ -92,14 +88,14 @@ def _occupied(checkout: Path, changes: list[Change]) -> set[str]:
     return {str(path.relative_to(checkout)) for path in found if stays(path)}
 
 
-async def _run_to_the_end(argv: list[str], cwd: Path, queue: Queue) -> Attempt:
+async def _run_to_the_end(argv: list[str], repo: Repository, queue: Queue) -> Attempt:
     """The child holds the queue's lock and has no pipe to us, so it finishes even if we die."""
     try:
         with tempfile.TemporaryFile() as output:
             child = await trio.lowlevel.open_process(
                 argv,
-                cwd=cwd,
-                env=host_environment(),
+                cwd=repo.root,
+                env=host_environment() | repo.variables,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -114,5 +110,5 @@ async def _run_to_the_end(argv: list[str], cwd: Path, queue: Queue) -> Attempt:
             output.seek(0)
             detail = output.read(2000).decode(errors="replace").strip()
     except OSError as error:
-        raise GitError(f"git could not be run in {cwd}: {error}.") from error
+        raise GitError(f"git could not be run in {repo.root}: {error}.") from error
     return Attempt(_EXIT_CODES.get(code, "failed"), detail)

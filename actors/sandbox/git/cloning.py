@@ -15,7 +15,7 @@ import trio
 
 from sandreel.actors.sandbox.git.pins import pin, saved_ref
 from sandreel.actors.sandbox.git.record import Clone
-from sandreel.actors.sandbox.git.repository import Repository, git_dir_of, nested, run_git
+from sandreel.actors.sandbox.git.repository import Repository, nested, run_git
 from sandreel.actors.sandbox.git.scripts import source
 
 # How files are laid out and compared. No other setting of the user's is passed on.
@@ -28,6 +28,11 @@ async def shared_refs(repo: Repository, branch: str) -> dict[str, str]:
     own = f"refs/heads/{branch}"
     refs = await repo.refs("refs/heads", "refs/tags", "refs/remotes/origin")
     return {ref: oid for ref, oid in refs.items() if ref != own and not nested(ref, own)}
+
+
+async def fetch_files(repo: Repository, old: str, new: str) -> None:
+    """Have a partial clone fetch what `new` adds: a sandbox lacks the credentials to."""
+    await repo.git("diff-tree", "-r", "--shortstat", old, new, "--")  # a diff fetches in one go
 
 
 def ignore_pattern(path: str) -> str:
@@ -64,10 +69,16 @@ class Cloner:
             path=path,
             git_dir=str(git_dir),
             base=base,
-            origin=(str(repo.root), str(repo.git_dir), str(repo.common_dir)),
+            # Later on a submodule's working tree may be gone, and only its objects are needed.
+            origin=(
+                str(repo.git_dir if path else repo.root),
+                str(repo.git_dir),
+                str(repo.common_dir),
+            ),
             objects=_object_folders(repo.common_dir / "objects"),
             lfs=str((repo.common_dir / config.get("lfs.storage", "lfs") / "objects").resolve()),
             given=given,
+            partial=any(key.endswith((".promisor", ".partialclone")) for key in config),
         )
         submodules = await _submodules(repo, base)
         copies = {sub: await _local_copy(repo, sub) for sub in submodules}
@@ -77,10 +88,8 @@ class Cloner:
                 url = config.get(f"submodule.{sub.name}.url", sub.url)
                 settings[f"submodule.{sub.name}.url"] = without_credentials(url)
         await trio.to_thread.run_sync(self._write, clone, config, settings)
-        if _is_partial(config):
-            # git fetches, in one go and with the user's credentials, the blobs that a diff needs.
-            empty = (await repo.run("hash-object", "-t", "tree", "--stdin")).text
-            await repo.git("diff-tree", "-r", "--shortstat", empty, base)
+        if clone.partial:
+            await fetch_files(repo, await repo.git("hash-object", "-t", "tree", "--stdin"), base)
         if self.in_place:
             await self._adopt(clone)
         else:
@@ -88,7 +97,7 @@ class Cloner:
 
         clones = [clone]
         for sub, copy in copies.items():
-            if copy is None:
+            if copy is None or (self.in_place and copy.root == copy.git_dir):
                 clone.absent[sub.path] = sub.commit
                 continue
             start = (await copy.resolve("HEAD") if self.in_place else None) or sub.commit
@@ -116,7 +125,7 @@ class Cloner:
             url = without_credentials(url) if ":" in url else str(clone.repo.root / url)
             settings["remote.origin.url"] = url
             settings["remote.origin.fetch"] = "+refs/heads/*:refs/remotes/origin/*"
-        if _is_partial(config):
+        if clone.partial:
             settings["remote.origin.promisor"] = "true"
         if os.path.isdir(clone.lfs):
             settings["filter.lfs.clean"] = f"{_LFS_FILTER} clean"
@@ -239,10 +248,11 @@ async def _submodules(repo: Repository, commit: str) -> list[_Submodule]:
 async def _local_copy(repo: Repository, sub: _Submodule) -> Repository | None:
     """The user's own repository of a submodule, if it has the commit."""
     tree = repo.root / sub.path
-    places = [(tree, git_dir_of(tree))] if tree.resolve() == tree else []
+    places = [_git_dir_of(tree)] if tree.resolve() == tree else []
     if sub.name:
-        places += [(d / "modules" / sub.name,) * 2 for d in (repo.git_dir, repo.common_dir)]
-    for root, git_dir in places:
+        places += (folder / "modules" / sub.name for folder in (repo.git_dir, repo.common_dir))
+    for git_dir in places:
+        root = tree if git_dir == _git_dir_of(tree) else git_dir
         common = (git_dir / _read(git_dir / "commondir").rstrip("\n")).resolve()
         copy = Repository(root, git_dir, common)
         if (git_dir / "HEAD").is_file() and await copy.resolve(sub.commit):
@@ -250,14 +260,19 @@ async def _local_copy(repo: Repository, sub: _Submodule) -> Repository | None:
     return None
 
 
+def _git_dir_of(worktree: Path) -> Path:
+    """The git folder of one of the user's working trees."""
+    entry = worktree / ".git"
+    if not entry.is_file():
+        return entry
+    named = os.fsdecode(entry.read_bytes()).removeprefix("gitdir: ").rstrip("\r\n")
+    return (worktree / named).resolve()
+
+
 async def _read_config(repo: Repository, *args: str, accept: Sequence[int] = ()) -> dict[str, str]:
     entries = (await repo.run("config", "-z", *args, accept=accept)).fields
     parts = (entry.partition("\n") for entry in entries)
     return {key: value if has_value else "true" for key, has_value, value in parts}
-
-
-def _is_partial(config: Mapping[str, str]) -> bool:
-    return any(key.endswith((".promisor", ".partialclone")) for key in config)
 
 
 def _config_entry(key: str, value: str) -> str:

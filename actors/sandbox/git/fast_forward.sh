@@ -1,7 +1,7 @@
 # Runs on the host, in the user's checkout. Exits with 75 to be tried again, and with 76 if the
 # user's edits are in the way.
 set -u
-dir=$1 ref=$2 old=$3 new=$4
+dir=$GIT_DIR ref=$1 old=$2 new=$3
 
 busy() {
     echo "$1" >&2

@@ -49,7 +49,10 @@ def covers(record: Record, folder: Path, root: Path) -> tuple[list[Mount], list[
     mounts, hidden = [], [".sandreel"]
     for number, clone in enumerate(record.clones):
         entry, shown = root / clone.path / ".git", os.path.join(WORKDIR, clone.path, ".git")
-        if entry.is_dir():
+        if clone.repo.git_dir == entry:
+            # A mount point cannot be renamed, so nothing else can take this git folder's path.
+            for above in reversed(Path(clone.path, ".git").parents[:-1]):
+                mounts.append(Mount(str(root / above), f"{WORKDIR}/{above}", readonly=False))
             mounts.append(Mount(clone.git_dir, shown, readonly=False))
         else:
             mounts.append(Mount(clone.git_dir, f"{BORROWED}/{number}.git", readonly=False))
@@ -57,4 +60,4 @@ def covers(record: Record, folder: Path, root: Path) -> tuple[list[Mount], list[
         theirs = clone.repo.common_dir
         if theirs.is_relative_to(root) and ".git" not in theirs.relative_to(root).parts:
             hidden.append(str(theirs.relative_to(root)))
-    return mounts, hidden
+    return list(dict.fromkeys(mounts)), hidden

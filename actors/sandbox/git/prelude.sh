@@ -16,7 +16,8 @@ fail() {
 
 # Naming the git folder keeps git from finding some other repository above this one.
 enter() {
-    cd "./$1" && export GIT_DIR="$PWD/.git" GIT_WORK_TREE="$PWD"
+    cd "./$1" || exit
+    export GIT_DIR="$PWD/.git" GIT_WORK_TREE="$PWD"
 }
 
 setting() {

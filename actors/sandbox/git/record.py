@@ -27,11 +27,15 @@ class Clone(msgspec.Struct):
     """The origin's folder of LFS objects, which need not exist."""
     given: dict[str, str]
     """The user's refs, as the clone was last told them."""
+    partial: bool = False
     absent: dict[str, str] = {}
     """Its submodules of which the user has no copy, and their commits."""
     baseline: tuple[str, str] | None = None
     """HEAD and the files' tree before the agent began. What differs is not the agent's work."""
+    restored: str | None = None
+    """The commit at which a restore last put this submodule."""
     head: str | None = None
+    """With `snapshot`, what was last saved."""
     snapshot: str | None = None
 
     @property

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -111,15 +112,6 @@ def nested(one: str, other: str) -> bool:
     return one.startswith(f"{other}/") or other.startswith(f"{one}/")
 
 
-def git_dir_of(worktree: Path) -> Path:
-    """The git folder of one of the user's working trees."""
-    entry = worktree / ".git"
-    if not entry.is_file():
-        return entry
-    named = os.fsdecode(entry.read_bytes()).removeprefix("gitdir: ").rstrip("\r\n")
-    return (worktree / named).resolve()
-
-
 @dataclass(frozen=True)
 class Change:
     """One path's entry in the second of two trees. A deleted path has a mode of zeros."""
@@ -167,7 +159,25 @@ class Repository:
         env: Mapping[str, str] | None = None,
         accept: Iterable[int] = (),
     ) -> Answer:
+        env = {**self.variables, **(env or {})}
         return await run_git(self.root, *args, stdin=stdin, env=env, accept=accept)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """With these git does not search. An agent that works in place could mislead a search."""
+        return {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(self.root)}
+
+    def worktree(self, root: Path) -> "Repository":
+        """The same repository, seen from one of its working trees."""
+        if root == self.root:
+            return self
+        # Not by its .git file, which lies open to an agent that works in a folder above it.
+        for note in self.common_dir.glob("worktrees/*/gitdir"):
+            with suppress(FileNotFoundError):
+                named = note.parent / os.fsdecode(note.read_bytes()).rstrip("\r\n")
+                if named.parent.resolve() == root:
+                    return Repository(root, note.parent, self.common_dir)
+        return Repository(root, self.common_dir, self.common_dir)
 
     async def git(self, *args: str) -> str:
         """What git prints, without the last newline."""
@@ -243,8 +253,10 @@ class Repository:
             # git names the main working tree wrongly when its git folder is elsewhere.
             ours = number == 0 and self.git_dir == self.common_dir
             path = self.root if ours else Path(facts["worktree"]).resolve()
-            if "prunable" not in facts and (
-                facts.get("branch") == ref or ("detached" in facts and _returns_to(path, branch))
+            if "prunable" in facts:
+                continue
+            if facts.get("branch") == ref or (
+                "detached" in facts and _returns_to(self.worktree(path).git_dir, branch)
             ):
                 return path
         return None
@@ -271,8 +283,7 @@ class Repository:
         return answer.text
 
 
-def _returns_to(worktree: Path, branch: str) -> bool:
-    git_dir = git_dir_of(worktree)
+def _returns_to(git_dir: Path, branch: str) -> bool:
     notes = ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
     for note in (*notes, "rebase-merge/update-refs"):
         try:

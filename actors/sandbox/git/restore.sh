@@ -1,6 +1,6 @@
 # Puts the agent's branch at `head`. It is given:
 #   files     the commit whose files to lay out, or nothing to leave them alone
-#   modules   "ID PATH" for each submodule, with the commit to put it at
+#   modules   "ID PATH//LINK" for each submodule: its commit, and the way to its git folder
 #   spared    ignore patterns for the paths that were copied in
 #   $@        those paths
 
@@ -38,9 +38,10 @@ if [ -n "$files" ]; then
     git update-index -q --unmerged --refresh >/dev/null || :
     lay_out "$files" "$@"
     for entry in $modules; do
-        [ -e "${entry#* }/.git" ] || continue
+        path=${entry#* }
         (
-            enter "${entry#* }"
+            enter "${path%%//*}"
+            [ -e .git ] || printf 'gitdir: %s\n' "${path#*//}" >.git
             GIT_DIR=$(git rev-parse --absolute-git-dir)
             abandon
             lay_out "${entry%% *}" "$@"

@@ -32,24 +32,19 @@ case $flags in
 esac
 case $flags in *[hSs]*)
     # Marked entries hide edits. A file that is marked and absent was left out, not deleted.
-    git ls-files -z | git update-index -z --no-assume-unchanged --stdin 2>/dev/null || :
-    git ls-files -t | while IFS= read -r line; do
-        case $line in
-        'S "'*) path=$(printf "$(printf '%s' "${line#S \"}" | tr % '\001')" | tr '\001' %) ;;
-        S*) path=${line#S }\" ;;
-        *) continue ;;
-        esac
-        [ ! -e "${path%\"}" ] || printf '%s\n' "${line#S }"
-    done | git update-index --no-skip-worktree --stdin
+    git ls-files -v | while IFS= read -r line; do
+        case $line in [hSs]*) printf '%s\n' "$line" ;; esac
+    done | cut -c3- >"$tmp/marked"
+    git update-index --no-assume-unchanged --stdin <"$tmp/marked"
+    git update-index --no-skip-worktree --stdin <"$tmp/marked"
+    git ls-files --deleted | sort -u | sort - "$tmp/marked" | uniq -d |
+        git update-index --skip-worktree --stdin
     ;;
 esac
 
 if ! git add --all --ignore-errors 2>"$tmp/errors" >/dev/null; then
     while IFS= read -r line; do
-        case $line in
-        fatal:*) fail "$(cat "$tmp/errors")" ;;
-        error:*) report unsaved "${line#error: }" ;;
-        esac
+        case $line in error:* | fatal:*) report unsaved "${line#*: }" ;; esac
     done <"$tmp/errors"
     report unsaved "git add failed"
 fi
@@ -57,7 +52,8 @@ if [ $# -gt 0 ]; then
     git diff-index --cached -z --name-only --no-renames --diff-filter=A "$head" -- "$@" |
         git update-index -z --force-remove --stdin
 fi
-tree=$(git write-tree)
+# The commits are worth having even when the files cannot be had.
+tree=$(git write-tree) || { tree="$head^{tree}" && report unsaved "git write-tree failed"; }
 unset GIT_INDEX_FILE
 
 for entry in $modules; do

@@ -49,14 +49,12 @@ class Saver:
             self.record.filters = sorted(set(taken.report["filter"]))
         changed = set(taken.report["module"])
         extra = False
-        for module in modules:
+        for module in reversed(modules):  # inner ones first: outer ones point to their commits
             if module.path in changed:
                 inner = await self._take(module)
                 await self._check_gitlinks(module, inner)
                 extra |= bool(inner.extras)
-                if any(change.mode != GITLINK for change in inner.uncommitted) or (
-                    inner.uncommitted and commit_leftovers is not None
-                ):
+                if inner.uncommitted:
                     self._problem(f"The submodule {module.path} has uncommitted changes")
         for path in sorted(changed - {module.path for module in modules}):
             self._problem(f"The submodule {path}, of which you have no copy, has changes")
@@ -116,6 +114,11 @@ class Saver:
         if uncommitted and clone.baseline:
             before = {(c.path, c.mode, c.id) for c in await repo.changes(*clone.baseline)}
             uncommitted = [c for c in uncommitted if (c.path, c.mode, c.id) not in before]
+        # A merge moves a gitlink but not the submodule. To commit that would undo the merge.
+        unmoved = {(m.path, oid) for m in self.record.clones for oid in (m.base, m.restored)}
+        uncommitted = [
+            c for c in uncommitted if (os.path.join(clone.path, c.path), c.id) not in unmoved
+        ]
         if report["lfs"]:
             for oid in await receive_lfs(self.scripts, self.folder, clone, snapshot, whole):
                 self._problem(f"The LFS object {oid} is missing or damaged")

@@ -9,6 +9,7 @@ from importlib.resources import files
 
 from sandreel.actors.errors import GitError
 from sandreel.actors.sandbox.capture import Captured, capture
+from sandreel.actors.sandbox.git.repository import printable
 from sandreel.actors.sandbox.protocol import Box, Command, Sink
 
 
@@ -47,6 +48,6 @@ class Scripts:
         command = Command(("sh", "-c", 'eval "$(cat)"'), self.env, os.fsencode("\n".join(program)))
         done = await capture(self.box, command, into=into)
         if done.code != 0:
-            reason = done.stderr or f"exit code {done.code}"
+            reason = " ".join(map(printable, done.stderr.splitlines())) or f"exit code {done.code}"
             raise GitError(f"git could not {purpose} in the sandbox: {reason}")
         return done

@@ -7,6 +7,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
@@ -14,9 +15,9 @@ import trio
 
 from sandreel.actors.errors import GitError
 from sandreel.actors.sandbox.git import mounts
-from sandreel.actors.sandbox.git.cloning import Cloner, ignore_pattern, shared_refs
+from sandreel.actors.sandbox.git.cloning import Cloner, fetch_files, ignore_pattern, shared_refs
 from sandreel.actors.sandbox.git.pins import drop_pins, pin, saved_ref
-from sandreel.actors.sandbox.git.record import Record, file_errors
+from sandreel.actors.sandbox.git.record import Clone, Record, file_errors
 from sandreel.actors.sandbox.git.repository import Repository, config_variables
 from sandreel.actors.sandbox.git.saving import Saver
 from sandreel.actors.sandbox.git.scripts import Scripts
@@ -106,6 +107,9 @@ class Workspace:
             for ref, oid in new.items()
             if old.get(ref) != oid and ref != target
         )
+        if clone.partial and target in new:
+            with suppress(GitError):  # the agent may never look at these files
+                await fetch_files(self.repo, clone.base, new[target])
         done = await self._scripts(box, record).run(
             "refresh",
             "update the branches",
@@ -141,13 +145,20 @@ class Workspace:
         record = await self._load()
         files = checkpoint.snapshot or checkpoint.head
         await pin(self.repo, self.run_id, checkpoint.head)
+        if record.clones[0].partial:
+            await fetch_files(self.repo, self.base, files)
+        modules = []
+        for clone, commit in [] if self.in_place else await _submodules_at(record, files):
+            link = os.path.relpath(clone.git_dir, self.path / clone.path)
+            modules.append(f"{commit} {clone.path}//{link}")
+            clone.restored = commit
         await self._scripts(box, record).run(
             "restore",
             "restore the workspace",
             *self._copied,
             head=checkpoint.head,
             files="" if self.in_place else files,
-            modules="\n".join(await _module_commits(record, files)),
+            modules="\n".join(modules),
             spared="\n".join(map(ignore_pattern, self._copied)),
         )
         record.clones[0].head = checkpoint.head
@@ -175,17 +186,17 @@ class Workspace:
             await trio.to_thread.run_sync(record.store, self.folder)
 
 
-async def _module_commits(record: Record, commit: str) -> list[str]:
-    """A line "ID PATH" for each submodule that `commit` has, outer ones first."""
-    found = {"": (record.clones[0].repo, commit)}
+async def _submodules_at(record: Record, commit: str) -> list[tuple[Clone, str]]:
+    """Each submodule that `commit` has, with its commit there. Outer ones come first."""
+    found = {"": (record.clones[0], commit)}
     for clone in record.clones[1:]:
-        outer = max((path for path in found if clone.path.startswith(f"{path}/")), default="")
-        repo, at = found[outer]
-        name = f"{at}:{os.path.relpath(clone.path, outer or '.')}"
-        oid = (await repo.run("rev-parse", "--quiet", "--verify", name, accept=(1, 128))).text
-        if oid:
-            found[clone.path] = (clone.repo, oid)
-    return [f"{oid} {path}" for path, (_, oid) in found.items() if path]
+        above = max((path for path in found if clone.path.startswith(f"{path}/")), default="")
+        outer, at = found[above]
+        name = f"{at}:{os.path.relpath(clone.path, above or '.')}"
+        answer = await outer.repo.run("rev-parse", "--quiet", "--verify", name, accept=(1, 128))
+        if answer.text and await clone.repo.resolve(answer.text) == answer.text:
+            found[clone.path] = (clone, answer.text)
+    return list(found.values())[1:]
 
 
 async def _delete(path: Path) -> None:
