@@ -53,4 +53,6 @@ def real_agent(name, url, *, key=KEY, env=None, **settings):
     """An agent that talks to the scripted model at `url`, with a dummy key unless that is None."""
     model, suffix, variable, quiet = _CLIS[name]
     env = {**quiet, **({variable: key} if key else {}), **(env or {})}
-    return FACTORIES[name](model=model, base_url=url + suffix, env=env, **settings)
+    if name == "codex":  # Else it waits 5 s at exit to send them.
+        settings["args"] = ("--config", "analytics.enabled=false", *settings.get("args", ()))
+    return FACTORIES[name](**{"model": model, "base_url": url + suffix, "env": env, **settings})

@@ -9,6 +9,7 @@
 
 import itertools
 import json
+import sys
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -78,6 +79,10 @@ class Model(ThreadingHTTPServer):
         self.script = script
         self.requests = []
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
+
+    def handle_error(self, request, address):
+        if not isinstance(sys.exception(), ConnectionError):  # A CLI may be killed at any time.
+            super().handle_error(request, address)
 
     def heard(self, text):
         """Whether the conversation in the latest request holds this text."""

@@ -23,15 +23,17 @@ PermissionMode: TypeAlias = Literal[
     "acceptEdits", "auto", "bypassPermissions", "manual", "dontAsk", "plan"
 ]
 
-_HOME = "home=${CLAUDE_CONFIG_DIR:-$HOME/.claude}"
-_SAVE = script(_HOME, newest('"$home"/projects/*/"$1".jsonl'), 'cp "$file" "$2/session.jsonl"')
-_LOAD = script(
-    _HOME,
-    """project="$home/projects/$(pwd -P | sed 's/[^A-Za-z0-9]/-/g' | cut -c 1-200)"
-mkdir -p "$project"
-cp "$2/session.jsonl" "$project/$1.jsonl"
-""",
+_SAVE = script(
+    'projects="${CLAUDE_CONFIG_DIR:-$HOME/.claude}/projects"',
+    newest('"$SANDREEL_SCRATCH/$1.jsonl" "$projects"/*/"$1.jsonl"'),
+    'cp "$file" "$2/session.jsonl"',
 )
+# A loaded session is resumed by its path, since Claude Code files its own by the workspace's path.
+_LOAD = 'cp "$2/session.jsonl" "$SANDREEL_SCRATCH/$1.jsonl"'
+_GO_ON = """session="$SANDREEL_SCRATCH/$SANDREEL_CONVERSATION.jsonl"
+[ -e "$session" ] || session=$SANDREEL_CONVERSATION
+set -- "$@" --resume "$session"
+"""
 # In a HOME where Claude Code was never set up, a config folder of our own answers its questions.
 _FIRST_RUN = rf"""
 if [ -z "$CLAUDE_CONFIG_DIR" ] && ! grep -qs hasCompletedOnboarding "$HOME/.claude.json"; then
@@ -68,19 +70,23 @@ class ClaudeCode(Cli, frozen=True, kw_only=True, tag="claude-code"):
 
     def launch(self, turn: Turn) -> Launch:
         env = {"DISABLE_AUTOUPDATER": "1", **variable("ANTHROPIC_BASE_URL", self.base_url)}
+        env |= variable("SANDREEL_CONVERSATION", turn.conversation)
+        go_on = _GO_ON if turn.conversation else ""
         options = (
             *option("--model", self.model),
             *option("--effort", self.effort),
             *option("--permission-mode", self.permission_mode),
-            *option("--resume", turn.conversation),
             *(("--fork-session",) if turn.conversation and turn.fork else ()),
             *self.args,
         )
         if turn.interactive:
-            return Launch(wrap(("claude", *options), _FIRST_RUN, first_message("-- ")), env)
-        budget = () if turn.budget_usd is None else ("--max-budget-usd", f"{turn.budget_usd:.6f}")
+            return Launch(wrap(("claude", *options), _FIRST_RUN, go_on, first_message("-- ")), env)
+        # The flag refuses zero.
+        left = None if turn.budget_usd is None else f"{max(turn.budget_usd, 1e-6):.6f}"
+        budget = option("--max-budget-usd", left)
         stream = ("--print", "--verbose", "--output-format", "stream-json")
-        return Launch(("claude", *stream, *budget, *options), env)
+        argv = ("claude", *stream, *budget, *options)
+        return Launch(wrap(argv, go_on) if go_on else argv, env)
 
     def parser(self, turn: Turn) -> ClaudeStream:
         return ClaudeStream(turn)

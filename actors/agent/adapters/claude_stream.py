@@ -76,7 +76,7 @@ class ClaudeStream(Stream):
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
         self._last_words = ""
-        self._api_error = ""
+        self._api_error: Any = None
         self._resets_at: float | None = None
         self._settled = Usage()
         # Each block of a message repeats its usage, and subagents' messages interleave.
@@ -94,7 +94,10 @@ class ClaudeStream(Stream):
         if (kind != "assistant" and kind != "user") or type(message) is not _Message:
             return super().parse(line)
         if event.error or event.is_api_error_message:
-            return () if event.parent_tool_use_id else self._error_message(decode(line))
+            # An API error, dressed as a message.
+            if not event.parent_tool_use_id:
+                self._api_error = decode(line)
+            return ()
         items = [] if message.usage is None else self._count(message)
         if event.parent_tool_use_id or type(message.content) is not list:
             return items
@@ -104,18 +107,19 @@ class ClaudeStream(Stream):
             if block.type == "text":
                 if kind == "assistant" and type(block.text) is str:
                     self._last_words = block.text
-                    self._api_error = ""
+                    self._api_error = None
                     items.append(Words(block.text))
             elif block.type == "tool_result":
                 items.append(ToolResult(text(block.tool_use_id), block.is_error is True))
             elif block.type == "tool_use":
-                self._last_words = self._api_error = ""
+                self._last_words, self._api_error = "", None
                 items.append(tool_call(text(block.id), text(block.name), block.input))
         return items
 
     def read(self, kind: str, event: Any) -> Sequence[Item]:
         if kind == "result":
-            return self._result(event)
+            items, self._api_error = self._result(event), None
+            return items
         if kind == "rate_limit_event":
             limit = at(event, "rate_limit_info")
             spent = text(limit, "status") == "rejected"
@@ -131,6 +135,13 @@ class ClaudeStream(Stream):
                     return self.notice(f"Claude Code denied the tool {text(event, 'tool_name')}.")
         return ()
 
+    def close(self, exit_code: int | None, stderr: str) -> Sequence[Item]:
+        if self._api_error is None:
+            return ()
+        blocks = each(self._api_error, "message", "content")
+        reason = " ".join(text(block, "text") for block in blocks)
+        return [Finished(self._failure(self._api_error, reason))]
+
     def _count(self, message: _Message) -> list[Item]:
         if id := text(message.id):
             if id in self._counted:
@@ -139,14 +150,6 @@ class ClaudeStream(Stream):
             if len(self._counted) > _OPEN_MESSAGES:
                 del self._counted[next(iter(self._counted))]
         return self.spent(self.usage + tokens(message.usage, _TOKENS))
-
-    def _error_message(self, event: Any) -> Sequence[Item]:
-        """The CLI dresses an API error as a message. A result normally follows, and overrules."""
-        self._api_error = text(event, "error")
-        said = " ".join(text(block, "text") for block in each(event, "message", "content"))
-        if self._api_error == "max_output_tokens":
-            return self.notice(said)
-        return [Finished(self._failure(event, said))]
 
     def _result(self, event: Any) -> Sequence[Item]:
         items = self._settle(event)
@@ -179,5 +182,5 @@ class ClaudeStream(Stream):
         status = count(event, "api_error_status")
         kind = kind_of(status)
         if kind == "agent":
-            kind = _KINDS.get(self._api_error, kind)
+            kind = _KINDS.get(text(self._api_error, "error"), kind)
         return failure(kind, reason, status, self._resets_at if kind == "rate_limit" else None)

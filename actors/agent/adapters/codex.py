@@ -6,7 +6,9 @@ from typing import Any
 import msgspec
 
 from sandreel.actors.agent.adapters.scripts import (
+    HERE,
     first_message,
+    install,
     log_in,
     newest,
     option,
@@ -38,23 +40,35 @@ from sandreel.actors.agent.protocol import (
 _HOME = log_in("CODEX_AUTH_JSON", "CODEX_HOME", "auth.json")
 _SESSIONS = 'sessions="${CODEX_HOME:-$HOME/.codex}/sessions"'
 # `codex exec` reads only its own name for the key. A log-in that was given goes before the key.
-_KEY = """if [ -n "$OPENAI_API_KEY" ] && [ -z "$CODEX_API_KEY$CODEX_ACCESS_TOKEN$CODEX_AUTH_JSON" ]; then
+_KEY = """
+if [ -n "$OPENAI_API_KEY" ] && [ -z "$CODEX_API_KEY$CODEX_ACCESS_TOKEN$CODEX_AUTH_JSON" ]; then
   export CODEX_API_KEY="$OPENAI_API_KEY"
 fi"""
+# The interface takes a key from the environment only for a provider that names the variable.
+_FIRST_RUN = f"""{HERE}
+set -- "$@" --config "projects={{$here={{trust_level='trusted'}}}}"
+[ -z "$CODEX_API_KEY" ] || set -- "$@" --config model_provider=gateway \\
+  --config model_providers.gateway.name=gateway \\
+  --config model_providers.gateway.env_key=CODEX_API_KEY \\
+  --config model_providers.gateway.requires_openai_auth=false"""
+# A fork's file holds only what is new, so its ancestors' files are needed too.
 _SAVE = script(
     _HOME,
     _SESSIONS,
-    newest('"$sessions"/*/*/*/rollout-*"$1"*.jsonl'),
-    'cp "$file" "$2"',
+    'id=$1; while [ -n "$id" ]; do',
+    newest('"$sessions"/*/*/*/rollout-*"$id"*.jsonl'),
+    r"""[ ! -e "$2/${file##*/}" ] || break
+  cp "$file" "$2"
+  id=$(head -n 1 "$file" | sed -n 's/.*"forked_from_id":"\([0-9a-f-]*\)".*/\1/p')
+done""",
 )
 _LOAD = script(
     _HOME,
     _SESSIONS,
-    """for file in "$2"/rollout-*.jsonl; do
-  day=$(printf %s "${file##*/rollout-}" | cut -c 1-10 | tr - /)
-  mkdir -p "$sessions/$day"
-  cp "$file" "$sessions/$day"
-done""",
+    'for file in "$2"/rollout-*.jsonl; do',
+    'day=$(printf %s "${file##*/rollout-}" | cut -c 1-10 | tr - /)',
+    install('"$file"', '"$sessions/$day/${file##*/}"'),
+    "done",
 )
 _TRAITS = Traits(
     name="codex",
@@ -83,6 +97,8 @@ class Codex(Cli, frozen=True, kw_only=True, tag="codex"):
     def launch(self, turn: Turn) -> Launch:
         options = (
             "--dangerously-bypass-approvals-and-sandbox",
+            # Else a resumed conversation goes on in the folder where it began.
+            *option("--cd", "."),
             *option("--model", self.model),
             *_config("check_for_update_on_startup", False),
             *_config("model_reasoning_effort", self.effort),
@@ -92,7 +108,7 @@ class Codex(Cli, frozen=True, kw_only=True, tag="codex"):
         go_on = option("fork" if turn.fork else "resume", turn.conversation)
         if turn.interactive:
             argv = ("codex", *go_on, "--no-daemon", *options)
-            return Launch(wrap(argv, _KEY, _HOME, first_message("-- ")))
+            return Launch(wrap(argv, _KEY, _HOME, _FIRST_RUN, first_message("-- ")))
         return Launch(wrap(("codex", "exec", "--json", *options, *go_on, "-"), _KEY, _HOME))
 
     def parser(self, turn: Turn) -> "CodexStream":
@@ -157,7 +173,7 @@ class CodexStream(Stream):
             return ()
         if self._error:
             return [Finished(failure(kind_in(self._error), self._error))]
-        return self.refusal(stderr, "Not logged in")
+        return self.refusal(stderr, "Error: Not logged in")
 
     def _item(self, item: Any, done: bool) -> Sequence[Item]:
         kind, id = text(item, "type"), text(item, "id")

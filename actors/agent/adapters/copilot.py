@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 from sandreel.actors.agent.adapters.scripts import (
-    HERE,
     first_message,
+    install,
     option,
-    relocate,
     script,
     variable,
     wrap,
@@ -40,12 +39,7 @@ Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh",
 
 _SESSIONS = 'sessions="${COPILOT_HOME:-$HOME/.copilot}/session-state"'
 _SAVE = script(_SESSIONS, 'cp "$sessions/$1/events.jsonl" "$2"')
-_LOAD = script(
-    _SESSIONS,
-    HERE,
-    'mkdir -p "$sessions/$1"',
-    f'{relocate("cwd")} <"$2/events.jsonl" >"$sessions/$1/events.jsonl"',
-)
+_LOAD = script(_SESSIONS, install('"$2/events.jsonl"', '"$sessions/$1/events.jsonl"'))
 # Copilot has no flag that forks, so its session is copied under a new id.
 _FORK = rf"""{_SESSIONS}
 id=$(od -An -N15 -tx1 /dev/urandom | tr -d ' \n' |
@@ -88,6 +82,8 @@ class Copilot(Cli, frozen=True, kw_only=True, tag="copilot"):
             "--allow-all",
             "--no-auto-update",
             *(() if turn.interactive else ("--output-format", "json", "--no-ask-user")),
+            # Else a resumed conversation goes on in the folder where it began.
+            *option("-C", "."),
             *option("--model", self.model),
             *option("--reasoning-effort", self.effort),
             *self.args,

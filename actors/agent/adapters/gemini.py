@@ -1,5 +1,6 @@
 """Gemini CLI: `gemini --output-format stream-json`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -16,6 +17,7 @@ from sandreel.actors.agent.adapters.settings import Cli, build
 from sandreel.actors.agent.adapters.stream import (
     Stream,
     at,
+    count,
     failure,
     kind_in,
     kind_of,
@@ -33,7 +35,7 @@ from sandreel.actors.agent.protocol import (
     Turn,
     Words,
 )
-from sandreel.events.values import Failure
+from sandreel.events.values import Failure, Usage
 
 ApprovalMode: TypeAlias = Literal["default", "auto_edit", "yolo", "plan"]
 
@@ -122,6 +124,13 @@ _TOKENS = ("input_tokens", "cached", "cache_written", "output_tokens")
 # After an API error the exit code is the HTTP status, cut to a byte.
 _STATUSES = {status % 256: status for status in (401, 403, 408, 429, 500, 502, 503, 504, 529)}
 _NOT_LOGGED_IN = 41
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def _usage(stats: Any) -> Usage:
+    usage, total = without_cached(tokens(stats, _TOKENS)), count(stats, "total_tokens") or 0
+    # Thinking is paid for as output, but shows only in the total.
+    return usage + Usage(output_tokens=total - usage.tokens) if total > usage.tokens else usage
 
 
 class GeminiStream(Stream):
@@ -152,16 +161,16 @@ class GeminiStream(Stream):
                 if text(event, "status") == "error" or self._error:
                     reason = text(event, "error", "message") or self._error
                     self._failure = failure(kind_in(reason), reason)
-                usage = without_cached(tokens(at(event, "stats"), _TOKENS))
+                usage = _usage(at(event, "stats"))
                 return [*self._pause(), *self.spent(usage), Finished(self._failure)]
         return ()
 
     def close(self, exit_code: int | None, stderr: str) -> Sequence[Item]:
         items = self._pause()
         if exit_code == _NOT_LOGGED_IN:
-            items.append(
-                Finished(failure("auth", self._failure.message if self._failure else stderr))
-            )
+            last_line = _COLOUR.sub("", stderr.strip().rpartition("\n")[2])
+            reason = self._failure.message if self._failure else last_line
+            items.append(Finished(failure("auth", reason)))
         elif self._failure and (status := _STATUSES.get(exit_code or 0)):
             items.append(Finished(failure(kind_of(status), self._failure.message, status)))
         return items

@@ -10,7 +10,6 @@ from sandreel.actors.agent.adapters.scripts import (
     log_in,
     newest,
     option,
-    relocate,
     script,
     variable,
     wrap,
@@ -47,12 +46,15 @@ echo 'export default (pi) => pi.registerProvider(
 set -- "$@" --extension "$extension"
 """
 _SAVE = script(_SESSIONS, newest('"$PI_CODING_AGENT_SESSION_DIR"/*_"$1".jsonl'), 'cp "$file" "$2"')
+# Pi goes on in the folder that the first line names, so that must become this workspace.
 _LOAD = script(
     _SESSIONS,
     HERE,
-    f"""mkdir -p "$PI_CODING_AGENT_SESSION_DIR"
+    r"""mkdir -p "$PI_CODING_AGENT_SESSION_DIR"
 for file in "$2"/*.jsonl; do
-  {relocate("cwd")} <"$file" >"$PI_CODING_AGENT_SESSION_DIR/${{file##*/}}"
+  here=$here awk 'NR == 1 && match($0, /"cwd":"([^"\\]|\\.)*"/) {
+    $0 = substr($0, 1, RSTART + 5) ENVIRON["here"] substr($0, RSTART + RLENGTH)
+  } 1' "$file" >"$PI_CODING_AGENT_SESSION_DIR/${file##*/}"
 done""",
 )
 
@@ -116,7 +118,14 @@ _TOKENS = ("input", "cacheRead", "cacheWrite", "output")
 
 
 class PiStream(Stream):
-    """Pi exits with 0 whatever happened, so the last message's stop reason is the verdict."""
+    """Pi exits with 0 whatever happened, so the last message's stop reason is the verdict.
+
+    It stands only once Pi has settled, since a failed request may be tried again.
+    """
+
+    def __init__(self, turn: Turn) -> None:
+        super().__init__(turn)
+        self._verdict: list[Item] = []
 
     def read(self, kind: str, event: Any) -> Sequence[Item]:
         match kind:
@@ -129,6 +138,9 @@ class PiStream(Stream):
                 return [tool_call(id, name, at(event, "args"))]
             case "tool_execution_end":
                 return [ToolResult(text(event, "toolCallId"), at(event, "isError") is True)]
+            case "agent_settled":
+                verdict, self._verdict = self._verdict, []
+                return verdict
             case "compaction_end":
                 return self._count(at(event, "result", "usage"))
             case "auto_retry_start":
@@ -138,7 +150,7 @@ class PiStream(Stream):
         return ()
 
     def close(self, exit_code: int | None, stderr: str) -> Sequence[Item]:
-        return self.refusal(stderr, "No API key") if exit_code == 1 else ()
+        return self._verdict or (self.refusal(stderr, "No API key") if exit_code == 1 else ())
 
     def _count(self, usage: Any) -> list[Item]:
         return self.spent(self.usage + tokens(usage, _TOKENS, amount(usage, "cost", "total")))
@@ -148,8 +160,10 @@ class PiStream(Stream):
         stop = text(message, "stopReason")
         if stop in ("error", "aborted"):
             reason = text(message, "errorMessage")
-            return [*items, Finished(failure(kind_in(reason), reason))]
+            self._verdict = [Finished(failure(kind_in(reason), reason))]
+            return items
+        self._verdict = [] if stop == "toolUse" else [Finished()]
         for block in each(message, "content"):
             if text(block, "type") == "text":
                 items += self.words(text(block, "text"))
-        return items if stop == "toolUse" else [*items, Finished()]
+        return items

@@ -47,13 +47,14 @@ def newest(pattern: str) -> str:
 [ -n "$file" ] || {{ echo "The agent has no file for this conversation." >&2; exit 1; }}"""
 
 
+def install(source: str, target: str) -> str:
+    """Copies a file in one step: without a sandbox, another run may be reading the target."""
+    return f"""target={target}
+mkdir -p "${{target%/*}}"
+cp {source} "$target.$$"
+mv -f "$target.$$" "$target"
+"""
+
+
 HERE = r"""here=\"$(pwd -P | sed 's/[\\"]/\\&/g')\""""
 """Sets `here` to the workspace's path as a JSON string."""
-
-
-def relocate(key: str) -> str:
-    """A filter for JSON that points the first `key` at this workspace."""
-    return rf"""here=$here awk '!done && match($0, /"{key}": ?"([^"\\]|\\.)*"/) {{
-  $0 = substr($0, 1, RSTART - 1) "\"{key}\":" ENVIRON["here"] substr($0, RSTART + RLENGTH)
-  done = 1
-}} 1'"""

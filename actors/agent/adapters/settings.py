@@ -55,8 +55,8 @@ def _problem(kind: type[Settings], key: str, value: Any) -> str | None:
         return "must be a string that is not empty"
     elif key == "base_url" and not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", value):
         return "must be an http:// or https:// address with no user or password in it"
-    elif (choices := _choices(kind, key)) and value not in choices:
-        return f"cannot be {value!r}. Use one of: {', '.join(choices)}"
+    elif (allowed := choices(kind, key)) and value not in allowed:
+        return f"cannot be {value!r}. Use one of: {', '.join(allowed)}"
     return None
 
 
@@ -64,7 +64,7 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str) and "\0" not in value
 
 
-def _choices(kind: type[Settings], key: str) -> list[str]:
+def choices(kind: type[Settings], key: str) -> list[str]:
     field = next(field for field in msgspec.structs.fields(kind) if field.name == key)
     found = msgspec.inspect.type_info(field.type)
     options = found.types if isinstance(found, msgspec.inspect.UnionType) else (found,)

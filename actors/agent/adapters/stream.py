@@ -179,7 +179,7 @@ class Stream:
     def words(self, said: str) -> list[Item]:
         return [Words(said)] if said else []
 
-    def refusal(self, stderr: str, *openings: str) -> list[Item]:
+    def refusal(self, stderr: str, *openings: str) -> Sequence[Item]:
         """A CLI with no log-in may say so on stderr only, before its stream starts."""
         lines = (line for line in stderr.splitlines() if line.startswith(openings))
         return [Finished(failure("auth", line)) for line in lines][:1]

@@ -1,0 +1,71 @@
+"""Runs each test here again in a network namespace with no way out, and an empty environment.
+
+The real CLIs then reach only the scripted model, and see no key or setting of this machine's.
+A test marked `in_engine` joins the test engine's namespace, which its containers can share.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support import clis, engines
+from tests.support.model import scripted_model
+
+SEALED = "SANDREEL_TEST_SEALED"
+SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "in_engine: runs in the Docker engine's network namespace")
+
+
+def way_in(item):
+    if sys.platform != "linux" or os.getuid() != 0:
+        clis.unavailable("The real CLIs run in a network namespace, which needs root on Linux.")
+    if item.get_closest_marker("in_engine"):
+        engines.require("docker")
+        return ["nsenter", "--net", "--target", os.environ["SANDREEL_TEST_NETNS_PID"]]
+    return ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    if SEALED in os.environ:
+        assert not has_default_route()
+        return None
+    agents = clis.installation()
+    kept = ("SANDREEL_TEST_", "SANDREEL_REQUIRE_", "DOCKER_HOST")
+    env = {name: value for name, value in os.environ.items() if name.startswith(kept)}
+    env |= {SEALED: "1", "SANDREEL_TEST_AGENTS": str(agents), "LANG": "C.UTF-8"}
+    env["PATH"] = f"{agents}/bin:{Path(sys.executable).parent}:{SYSTEM_PATH}"
+    again = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", pyfuncitem.nodeid]
+    with tempfile.TemporaryDirectory() as home:
+        done = subprocess.run(
+            [*way_in(pyfuncitem), *again],
+            cwd=pyfuncitem.config.rootpath,
+            env={**env, "HOME": home},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+    summary = done.stdout.strip().rpartition("\n")[2]
+    if done.returncode == 0 and summary.startswith("1 skipped"):
+        pytest.skip(done.stdout)
+    if done.returncode or not summary.startswith("1 passed"):
+        pytest.fail(done.stdout + done.stderr, pytrace=False)
+    return True
+
+
+def has_default_route():
+    routes = Path("/proc/net/route").read_text().splitlines()[1:]
+    return any(route.split()[1] == "00000000" for route in routes)
+
+
+@pytest.fixture
+def model():
+    with scripted_model() as model:
+        yield model
