@@ -138,6 +138,7 @@ def keep(line: socket.socket, tag: str) -> None:
     """Run one command, and end with all that it started."""
     prctl(PR_SET_CHILD_SUBREAPER, 1)
     wakeup = watch_children()
+    line.setblocking(True)
     with line.makefile("rb") as file:
         request = file.read(int(file.readline()))
     argv, env, folder, size, keep_children, kill_after = marshal.loads(request)
@@ -148,14 +149,19 @@ def keep(line: socket.socket, tag: str) -> None:
     else:
         stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
         theirs, stdio = [stdin[1], stdout[0], stderr[0]], [stdin[0], stdout[1], stderr[1]]
+    started, starting = os.pipe()
     if (pid := os.fork()) == 0:
         become(argv, {**env, b"SANDREEL_TAG": tag.encode()}, folder, stdio)
     tree = Tree(tag, group=pid)
     try:
+        os.close(starting)
+        os.read(started, 1)  # Until its exec closes this, the child still ignores TERM.
         socket.send_fds(line, [b"+"], theirs)
         for descriptor in {*theirs, *stdio}:
             os.close(descriptor)
-        deadline, status, reported = None, None, False
+        deadline: float | None = None
+        status: int | None = None
+        reported = False
         while True:
             pause = None if deadline is None else 0.05
             ready = select.select([line.fileno(), wakeup], [], [], pause)[0]
