@@ -16,6 +16,7 @@ fi
 export GIT_INDEX_FILE="$dir/index.sandreel"
 trap 'rm -f "$GIT_INDEX_FILE" "$GIT_INDEX_FILE.lock" "$dir/index.lock"' EXIT
 trap '' HUP INT TERM
+rm -f "$GIT_INDEX_FILE.lock" # from a power cut
 
 for sign in MERGE_HEAD CHERRY_PICK_HEAD REVERT_HEAD BISECT_START rebase-merge rebase-apply sequencer; do
     [ ! -e "$dir/$sign" ] || busy "a merge, rebase or the like is under way at $PWD."

@@ -99,6 +99,10 @@ async def move_branch(
         ):
             paths = tuple(map(printable, await in_the_way(repo, checkout, tip or commit, commit)))
             reason = f"The work would overwrite what is not committed at {checkout}{_in(paths)}."
+            if not paths:
+                reason = (
+                    f"The checkout at {checkout} cannot be updated: {printable(attempt.detail)}"
+                )
             return Refusal("conflict", paths, reason)
         if trio.current_time() >= give_up:
             return Refusal("conflict", (), f"{branch} cannot be moved now: {attempt.detail}")

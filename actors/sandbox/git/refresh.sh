@@ -15,15 +15,12 @@ if [ -n "$target" ] && [ "$on" = "$target" ] && ! unfinished; then
     on=
 fi
 
-batch=
-for line in $updates; do
-    case $line in
-    *" $on "*) printf '%s\n' "$on" ;;
-    *) batch=$batch$line$NL ;;
-    esac
-done
+case $updates in *" $on "*) printf '%s\n' "$on" ;; esac
+batch=$(for line in $updates; do
+    case $line in (*" $on "*) ;; (*) printf '%s\n' "$line" ;; esac
+done)
 # A batch fails as a whole if the agent has made one of the names its own.
-if [ -n "$batch" ] && ! printf %s "$batch" | git update-ref --no-deref --stdin 2>/dev/null; then
+if [ -n "$batch" ] && ! printf '%s\n' "$batch" | git update-ref --no-deref --stdin 2>/dev/null; then
     for line in $batch; do
         printf '%s\n' "$line" | git update-ref --no-deref --stdin 2>/dev/null || :
     done

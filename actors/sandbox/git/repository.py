@@ -94,7 +94,8 @@ async def run_git(
     answer = Answer(done.returncode, done.stdout, done.stderr.decode(errors="replace").strip())
     if answer.code != 0 and answer.code not in accept:
         reason = answer.stderr[-2000:] or f"exit code {answer.code}"
-        raise GitError(f"git {args[0]} failed in {cwd}: {reason}")
+        verb = next(arg for arg in args if arg != "-c" and "=" not in arg)
+        raise GitError(f"git {verb} failed in {cwd}: {reason}")
     return answer
 
 

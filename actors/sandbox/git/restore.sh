@@ -18,10 +18,12 @@ lay_out() {
     shift
     git read-tree --reset -u "$commit"
     # Again if anything went: it may have been a .gitignore.
-    while [ -n "$(git clean -fd "$@")" ] && [ $((passes += 1)) -lt 5 ]; do :; done
+    for _ in 1 2 3 4 5; do
+        gone=$(git clean -fd "$@")
+        [ -n "$gone" ] || break
+    done
 }
 
-passes=0
 abandon
 if [ -n "$files" ]; then
     # Marked entries would keep their edits, and a damaged index would stop git.

@@ -42,12 +42,17 @@ case $flags in *[hSs]*)
     ;;
 esac
 
-if ! git add --all --ignore-errors 2>"$tmp/errors" >/dev/null; then
-    while IFS= read -r line; do
-        case $line in error:* | fatal:*) report unsaved "${line#*: }" ;; esac
-    done <"$tmp/errors"
-    report unsaved "git add failed"
-fi
+failed=
+git add --all --ignore-errors 2>"$tmp/errors" >/dev/null || failed=yes
+while IFS= read -r line; do
+    # Of a folder that it cannot read, git only warns.
+    case $failed$line in yeserror:* | yesfatal:* | *"warning: could not open directory"*)
+        report unsaved "${line#*: }"
+        break
+        ;;
+    esac
+done <"$tmp/errors"
+[ -z "$failed" ] || report unsaved "git add failed"
 if [ $# -gt 0 ]; then
     git diff-index --cached -z --name-only --no-renames --diff-filter=A "$head" -- "$@" |
         git update-index -z --force-remove --stdin

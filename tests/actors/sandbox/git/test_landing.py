@@ -213,18 +213,30 @@ async def test_a_move_that_fails_half_way_is_undone(root, work, obstacle):
     assert (git(root, "rev-parse", "main"), git(root, "status", "-s")) == (tip, "M .gitignore")
 
 
-async def test_a_move_outlives_kill_9_and_keeps_the_turn_until_it_is_done(tmp_path, root, work):
+@pytest.mark.parametrize("how", ["kill -9", *slow("cancel")])
+async def test_a_move_outlives_us_and_keeps_the_turn_until_it_is_done(tmp_path, root, work, how):
     head = work({"one": "1", "slow": "2", "z": "3"})
     began, go = tmp_path / "began", tmp_path / "go"
     write(root, {".git/info/attributes": "slow filter=slow"})
     wait = f"touch {began}; until [ -e {go} ]; do sleep 0.02; done; echo noise >&2; cat"
     git(root, "config", "filter.slow.smudge", wait)
     repo = await Repository.discover(root)
-    try:
-        with subprocess.Popen([sys.executable, "-c", LANDER, root, head]) as lander:
-            while not began.exists() and lander.poll() is None:
+
+    async def half_way():
+        with trio.fail_after(60):
+            while not began.exists():
                 await trio.sleep(0.02)
-            lander.kill()
+
+    try:
+        if how == "cancel":
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(land, root, head)
+                await half_way()
+                nursery.cancel_scope.cancel()
+        else:
+            with subprocess.Popen([sys.executable, "-c", LANDER, root, head]) as lander:
+                await half_way()
+                lander.kill()
         with trio.move_on_after(0.2):
             async with merge_queue(repo, "main"):
                 pytest.fail("the turn was given up in the middle of a move")

@@ -5,6 +5,7 @@ import pytest
 from sandreel.actors.errors import GitError
 from sandreel.events.values import Checkpoint
 from tests.actors.sandbox.git.harness import files_of, land, opened, session, slow, workspace_for
+from tests.support.engines import sandbox_named
 from tests.support.repos import commit, git, write
 
 CONFLICT = "git checkout -qb side; work a.txt side; git checkout -q -; work a.txt mine"
@@ -326,3 +327,17 @@ async def test_a_pack_that_lacks_an_object_is_refused(root):
         with pytest.raises(GitError, match=blob):
             await run.save("2")
     assert git(root, "for-each-ref", "refs/sandreel/r1") == ""
+
+
+async def test_a_file_that_cannot_be_read_is_stranded(root):
+    async with session(root, sandbox_named("bubblewrap")) as run:  # where we are never root
+        await run.sh("echo x >new; echo x >locked; chmod 0 locked")
+        saved = await run.finish()
+    assert "locked" in saved.stranded
+    assert "new" in files_of(root, saved.snapshot)
+
+
+async def test_a_folder_that_cannot_be_read_is_stranded(root):
+    async with session(root, sandbox_named("bubblewrap")) as run:
+        await run.sh("mkdir locked; echo x >locked/x; chmod 0 locked")
+        assert "locked" in (await run.finish()).stranded

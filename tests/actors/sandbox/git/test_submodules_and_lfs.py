@@ -33,6 +33,8 @@ async def test_submodule_commits_come_back(outer, sandbox, in_place):
         git(outer / module, "config", "user.email", "ada@example.com")
     async with session(outer, sandbox, in_place=in_place) as run:
         assert await run.sh("git status -s; cat vendor/lib/f vendor/lib/deep/f") == "libdeep"
+        if not in_place:  # as set-up hooks do
+            await run.sh("git submodule update -q --init --recursive vendor/lib")
         idle = await run.finish("idle")
         assert (idle.commits, idle.dirty, idle.extra, idle.stranded) == ((), False, False, None)
         lib = await run.sh(
@@ -96,16 +98,20 @@ def large(root):
     return root
 
 
-@pytest.mark.parametrize(
-    "set_up",
-    ["git config filter.lfs.process 'git-lfs filter-process'", ""],
-    ids=["with git-lfs", "without"],
-)
-async def test_lfs_files_go_in_and_come_back(large, sandbox, set_up):
+@pytest.mark.parametrize("kind", ["none", *slow("bubblewrap")])
+async def test_lfs_with_git_lfs_in_the_sandbox(large, kind):
+    await lfs_round_trip(
+        large, sandbox_named(kind), "git config filter.lfs.process 'git-lfs filter-process'"
+    )
+
+
+async def test_lfs_without_git_lfs_in_the_sandbox(large, sandbox):
+    await lfs_round_trip(large, sandbox, "")
+
+
+async def lfs_round_trip(large, sandbox, set_up):
     config = (large / ".git/config").read_bytes()
     async with session(large, sandbox) as run:
-        if set_up and not await run.sh("command -v git-lfs || :"):
-            pytest.skip("this sandbox has no git-lfs")
         await run.sh(set_up)
         assert await run.sh("touch old.bin; git status -s; wc -c <old.bin") == "4000"
         theirs = commit(large, {"theirs.bin": "theirs"})
@@ -165,3 +171,13 @@ async def test_in_place_a_submodules_own_git_folder_is_out_of_reach(root):
         assert (await run.finish()).stranded is None
     assert (lib / ".git/config").read_bytes() == config
     assert git(lib, "rev-parse", "refs/sandreel/r1/end^") == commit_id
+
+
+@pytest.mark.slow
+async def test_in_place_the_users_edit_of_an_lfs_file_is_saved_first(large, sandbox):
+    (large / "old.bin").write_text("the user's")
+    async with session(large, sandbox, in_place=True) as run:
+        await run.sh("git checkout -q old.bin")
+    await run.workspace.remove()
+    assert (large / "old.bin").stat().st_size == 4000
+    assert git(large, "cat-file", "--filters", "refs/sandreel/r1/before:old.bin") == "the user's"
