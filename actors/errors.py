@@ -1,5 +1,9 @@
 """The errors that back ends raise. Each message is a sentence that gives cause and remedy."""
 
+import errno
+
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 class SandreelError(Exception):
     """The base of all of Sandreel's errors."""
@@ -15,3 +19,9 @@ class SandboxError(SandreelError):
 
 class GitError(SandreelError):
     """git failed where it was expected to work."""
+
+
+def describe_os_error(error: OSError) -> str:
+    where = f" ({error.filename})" if error.filename else ""
+    remedy = "make room on that disk" if error.errno in _FULL else "put that right"
+    return f"{error.strerror or error}{where}; {remedy} and try again."

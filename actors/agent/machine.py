@@ -1,0 +1,210 @@
+"""The Agent machine: start the CLI, time its silence and its grace, and give the verdict.
+
+    idle ──AgentRequested──▶ working ◀──withdrawn── grace
+                               │  └────signal──────▶  │
+                    idle kill or abort            expired or abort
+                               └──────▶ killed ◀──────┘
+
+`CommandExited` leads from any state back to idle, with exactly one `AgentFinished`.
+"""
+
+from collections.abc import Sequence
+from typing import TypeAlias, assert_never, get_args
+
+from sandreel.actors.agent.protocol import Agent, Turn
+from sandreel.actors.agent.stream import Stream
+from sandreel.actors.budget import priced
+from sandreel.actors.machine import Machine
+from sandreel.actors.watch import Watch, describe_exit
+from sandreel.events.agent import (
+    AgentFinished,
+    AgentRequested,
+    GraceExpired,
+    GraceStarted,
+    IdleKilled,
+    UsageReported,
+)
+from sandreel.events.base import Event, Record, TimerFired
+from sandreel.events.commands import (
+    CommandExited,
+    CommandOutput,
+    CommandRequested,
+    CommandStarted,
+    Invocation,
+    KillRequested,
+)
+from sandreel.events.life import AbortRequested, WarningRaised
+from sandreel.events.outcome import ConversationState
+from sandreel.events.spec import RunSpec
+from sandreel.events.values import Failure, Usage
+
+AgentInput: TypeAlias = (
+    AgentRequested | CommandStarted | CommandOutput | CommandExited | AbortRequested | TimerFired
+)
+GRACE_CAP = 5
+
+
+class _Process:
+    def __init__(self, command: str, request: AgentRequested, stream: Stream) -> None:
+        self.command, self.request, self.stream = command, request, stream
+        self.stderr = Watch(command, stdout=False)
+        self.stdout = Watch(command, keep=500)
+        self.heard = 0.0
+        self.grace_since: float | None = None
+        self.out_of_budget = False
+        self.killed = False
+        self.killed_for: Failure | None = None
+        self.usage = Usage()
+
+
+class AgentMachine(Machine[AgentInput]):
+    actor = "agent"
+    takes = get_args(AgentInput)
+
+    def __init__(self, spec: RunSpec, agents: Sequence[Agent]) -> None:
+        self._spec, self._rules, self._agents = spec, spec.rules, agents
+        self._interactive = spec.mode == "interactive"
+        self._process: _Process | None = None
+        self._starts = 0
+        self._spent = spec.progress.usage
+
+    def step(self, record: Record[AgentInput]) -> Sequence[Event]:
+        event, process, now = record.event, self._process, record.clock
+        if isinstance(event, AgentRequested):
+            return [self._start(event)]
+        if process is None or getattr(event, "command", process.command) != process.command:
+            return []
+        found: list[Event] = []
+        match event:
+            case CommandStarted():
+                process.heard = now
+            case CommandOutput():
+                process.heard = now
+                process.stderr.see(event)
+                if event.stream == "stdout" and not self._interactive:
+                    process.stdout.see(event)
+                    found = process.stream.read(event) + self._account(process)
+            case TimerFired():
+                found = self._time_out(process, now)
+            case AbortRequested() if event.gentle and process.stream.finished:
+                # It is paid for, and about to exit.
+                process.out_of_budget = True
+            case AbortRequested():
+                found = self._kill(process, event.failure.kind, event.failure)
+            case CommandExited():
+                self._process = self.deadline = None
+                return self._finish(process, event)
+            case _:
+                assert_never(event)
+        return found + self._arm(process, now)
+
+    def _start(self, request: AgentRequested) -> CommandRequested:
+        if self._process:
+            raise RuntimeError("AgentRequested came while an agent runs")
+        agent, conversation = self._agents[request.agent], request.conversation
+        turn = Turn(
+            conversation=conversation.id if conversation else None,
+            fork=request.fork,
+            spent_before=conversation.usage if conversation else Usage(),
+            budget_usd=request.budget_usd,
+            interactive=self._interactive,
+        )
+        self._starts += 1
+        command, launch = f"agent-{self._starts}", agent.launch(turn)
+        parser = None if self._interactive else agent.parser(turn)
+        self._process = _Process(command, request, Stream(self._spec, parser))
+        invocation = Invocation(
+            argv=tuple(launch.argv),
+            env=dict(launch.env),
+            agent=request.agent,
+            terminal=self._interactive,
+        )
+        return CommandRequested(command, invocation)
+
+    def _account(self, process: _Process) -> list[Event]:
+        usage = priced(process.stream.usage, self._rules.prices)
+        if usage == process.usage:
+            return []
+        process.usage = usage
+        return [UsageReported(self._spent + usage)]
+
+    def _arm(self, process: _Process, now: float) -> list[Event]:
+        rules, found = self._rules, list[Event]()
+        if process.killed or self._interactive:
+            self.deadline = None
+        elif process.stream.signals.current or process.out_of_budget:
+            if process.grace_since is None:
+                process.grace_since = process.heard = now
+                found.append(GraceStarted(rules.grace))
+            self.deadline = min(
+                process.heard + rules.grace, process.grace_since + GRACE_CAP * rules.grace
+            )
+        else:
+            process.grace_since = None
+            self.deadline = process.heard + self._patience(process)
+        return found
+
+    def _patience(self, process: _Process) -> float:
+        return self._rules.tool_timeout if process.stream.open_tools else self._rules.idle_timeout
+
+    def _time_out(self, process: _Process, now: float) -> list[Event]:
+        if process.grace_since is not None:
+            waited = round(now - process.grace_since, 3)
+            warning = f"The agent still ran {waited:.1f} s after it was done, and was killed."
+            return [GraceExpired(waited), WarningRaised(warning), *self._kill(process, "grace")]
+        seconds, stream = self._patience(process), process.stream
+        tool = next(reversed(stream.open_tools.values()), None)
+        during, setting = (f" while its {tool} call was open", "tool") if tool else ("", "idle")
+        message = (
+            f"The agent printed nothing for {seconds:g} s{during}, and was killed; "
+            f"raise `{setting}_timeout` if it needs longer."
+        )
+        if stream.last_notice:
+            message += f" Its last notice: {stream.last_notice}"
+        # An agent that reports an error and then hangs has failed for that error.
+        failure = (stream.finished and stream.finished.failure) or Failure("idle_timeout", message)
+        return [IdleKilled(seconds, tool), *self._kill(process, "idle_timeout", failure)]
+
+    def _kill(self, process: _Process, reason: str, failure: Failure | None = None) -> list[Event]:
+        if process.killed:
+            return []
+        process.killed, process.killed_for = True, failure
+        return [KillRequested(process.command, reason)]
+
+    def _finish(self, process: _Process, exited: CommandExited) -> list[Event]:
+        stream, request = process.stream, process.request
+        found = stream.close(exited.exit_code, process.stderr.tail) + self._account(process)
+        self._spent += process.usage
+        failure = self._verdict(process, exited)
+        conversation = None
+        if stream.conversation:
+            before = request.conversation.usage if request.conversation else Usage()
+            conversation = ConversationState(
+                stream.conversation, request.agent, before + stream.usage
+            )
+        finished = AgentFinished(
+            signal=None if failure else stream.signals.current,
+            failure=failure,
+            usage=process.usage,
+            text=stream.text,
+            tagged=stream.tag.last if stream.tag else None,
+            conversation=conversation,
+        )
+        return [*found, finished]
+
+    def _verdict(self, process: _Process, exited: CommandExited) -> Failure | None:
+        stream = process.stream
+        if process.killed_for:
+            return process.killed_for
+        if exited.lost:
+            return Failure("sandbox", exited.lost)
+        if stream.finished and stream.finished.failure:
+            return stream.finished.failure
+        if stream.signals.current in self._rules.failure_signals:
+            return Failure("failure_signal", f"The agent gave up, with {stream.signals.current}.")
+        if exited.exit_code == 0 or process.killed:
+            return None
+        last = process.stderr.tail.strip() or (stream.text or process.stdout.tail)[-500:].strip()
+        return Failure(
+            "agent", f"The agent {describe_exit(exited)}" + (f":\n{last}" if last else ".")
+        )

@@ -1,0 +1,150 @@
+"""What one agent process has said so far: its words, tool calls, signal, usage and own verdict."""
+
+from collections.abc import Iterable
+from typing import assert_never
+
+from sandreel.actors.agent.lines import LineSplitter
+from sandreel.actors.agent.protocol import (
+    Conversation,
+    Finished,
+    Item,
+    Notice,
+    Parser,
+    Spent,
+    ToolCall,
+    ToolResult,
+    Words,
+)
+from sandreel.actors.agent.signals import Change, Ignored, Seen, SignalWatcher, Withdrawn
+from sandreel.actors.agent.tags import TagWatcher
+from sandreel.actors.watch import brief
+from sandreel.events.agent import (
+    AgentSpoke,
+    SignalIgnored,
+    SignalSeen,
+    SignalWithdrawn,
+    ToolCalled,
+    ToolFinished,
+)
+from sandreel.events.base import Event
+from sandreel.events.commands import CommandOutput
+from sandreel.events.life import WarningRaised
+from sandreel.events.outcome import TEXT_TAIL
+from sandreel.events.spec import RunSpec
+from sandreel.events.values import Usage
+
+# These keep memory and the log bounded when an agent repeats itself for ever.
+MOST_OPEN_TOOLS = 1000
+MOST_MENTIONS = 100
+MOST_WARNINGS = 20
+
+
+class Stream:
+    def __init__(self, spec: RunSpec, parser: Parser | None) -> None:
+        rules = spec.rules
+        self.signals = SignalWatcher(
+            rules.completion_signals + rules.failure_signals,
+            anywhere=rules.signal_match == "anywhere",
+        )
+        self.tag = TagWatcher(spec.output.tag) if spec.output else None
+        self.open_tools: dict[str, str] = {}
+        self.text = ""
+        self.usage = Usage()
+        self.conversation: str | None = None
+        self.finished: Finished | None = None
+        self.last_notice: str | None = None
+        self._parser = parser
+        self._line_limit = rules.limits.stream_line
+        self._lines = LineSplitter(self._line_limit)
+        self._mentions = 0
+        self._warned: set[str] = set()
+        self._found: list[Event] = []
+
+    def read(self, output: CommandOutput) -> list[Event]:
+        """The decisions that this stdout leads to, with the agent's words in between."""
+        if self._parser is None:
+            self._speak(output.readable)
+        else:
+            self._take(self._parse(self._parser, self._lines.feed(output.data)))
+            if self._lines.dropped:
+                self._warn(f"A line of over {self._line_limit} bytes was logged but not read.")
+        found, self._found = self._found, []
+        return found
+
+    def close(self, exit_code: int | None, stderr: str) -> list[Event]:
+        if self._parser:
+            self._take(self._parse(self._parser, self._lines.close()))
+            self._take(self._parser.close(exit_code, stderr))
+        if self.text and not self.text.endswith("\n"):
+            self._speak("\n")
+        return self._found
+
+    @staticmethod
+    def _parse(parser: Parser, lines: list[bytes]) -> list[Item]:
+        parse = parser.parse
+        return [item for line in lines for item in parse(line)]
+
+    def _take(self, items: Iterable[Item]) -> None:
+        # Words are nearly all of a flood, so they are gathered and watched in one piece.
+        words: list[str] = []
+        for item in items:
+            if isinstance(item, Words):
+                words.append(item.text)
+                if item.ends and item.text[-1:] != "\n":
+                    words.append("\n")
+                continue
+            if words:
+                self._speak("".join(words))
+                words = []
+            self._note(item)
+        self._speak("".join(words))
+
+    def _note(self, item: ToolCall | ToolResult | Conversation | Spent | Notice | Finished) -> None:
+        match item:
+            case ToolResult():
+                if self.open_tools.pop(item.id, None) is not None:
+                    self._found.append(ToolFinished(item.id, item.is_error))
+            case ToolCall():
+                if self.text and not self.text.endswith("\n"):
+                    self._speak("\n")
+                self._found.append(ToolCalled(item.id, item.name, brief(item.summary)))
+                self._report(self.signals.tool_called())
+                self.open_tools[item.id] = item.name
+                if len(self.open_tools) > MOST_OPEN_TOOLS:
+                    del self.open_tools[next(iter(self.open_tools))]
+            case Conversation():
+                self.conversation = item.id
+            case Spent():
+                self.usage = item.usage
+            case Notice():
+                self.last_notice = brief(item.message, 500)
+                self._warn(self.last_notice)
+            case Finished():
+                self.finished = item
+            case _:
+                assert_never(item)
+
+    def _speak(self, text: str) -> None:
+        if not text:
+            return
+        self._found.append(AgentSpoke(text))
+        self.text = (self.text + text[-TEXT_TAIL:])[-TEXT_TAIL:]
+        if self.tag:
+            self.tag.words(text)
+        self._report(self.signals.words(text))
+
+    def _report(self, changes: Iterable[Change]) -> None:
+        for change in changes:
+            match change:
+                case Seen():
+                    self._found.append(SignalSeen(change.signal))
+                case Withdrawn():
+                    self._found.append(SignalWithdrawn(change.signal, change.reason))
+                case Ignored() if self._mentions < MOST_MENTIONS:
+                    self._mentions += 1
+                    self._found.append(SignalIgnored(change.signal, change.reason))
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warned and len(self._warned) < MOST_WARNINGS:
+            self._warned.add(message)
+            self._found.append(WarningRaised(message))

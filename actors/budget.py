@@ -1,0 +1,38 @@
+"""What usage costs, and whether a budget still allows more."""
+
+import msgspec
+
+from sandreel.events.spec import Budget, Prices
+from sandreel.events.values import Failure, Usage
+
+
+def priced(usage: Usage, prices: Prices | None) -> Usage:
+    """The user's prices replace the CLI's figure, which is wrong behind many gateways."""
+    if prices is None or (usage.input_tokens is None and usage.output_tokens is None):
+        return usage
+    cost = sum(
+        (tokens or 0) * (prices.input if price is None else price)
+        for tokens, price in (
+            (usage.input_tokens, prices.input),
+            (usage.cache_read_tokens, prices.cache_read),
+            (usage.cache_write_tokens, prices.cache_write),
+            (usage.output_tokens, prices.output),
+        )
+    )
+    return msgspec.structs.replace(usage, cost_usd=round(cost / 1e6, 9))
+
+
+def overspent(budget: Budget, usage: Usage, whose: str) -> Failure | None:
+    if budget.usd is not None and (usage.cost_usd or 0) >= budget.usd:
+        return Failure(
+            "budget", f"The {whose} has spent ${usage.cost_usd:g} of its budget of ${budget.usd:g}."
+        )
+    if budget.tokens is not None and usage.tokens >= budget.tokens:
+        return Failure(
+            "budget", f"The {whose} has used {usage.tokens} tokens of its {budget.tokens}."
+        )
+    return None
+
+
+def out_of_time(budget: Budget, whose: str) -> Failure:
+    return Failure("budget", f"The {whose} has used up its budget of {budget.seconds:g} s.")

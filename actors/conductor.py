@@ -1,0 +1,102 @@
+"""Start a run's log and its four actors, and see them through to the last line."""
+
+import traceback
+from collections.abc import Iterable
+from contextlib import suppress
+
+import trio
+from msgspec.structs import replace
+
+from sandreel.actors.cast import cast_for
+from sandreel.actors.diagnostics import diagnostics
+from sandreel.actors.effects import first_cause
+from sandreel.actors.job import Job
+from sandreel.actors.runtime import Observer, open_bus
+from sandreel.actors.sandbox.rescue import rescue
+from sandreel.actors.sandbox.shell import SandboxShell
+from sandreel.actors.sandbox.site import Site
+from sandreel.actors.supervisor.shell import SupervisorShell
+from sandreel.events.base import FORMAT, VERSION
+from sandreel.events.life import RunEnded, RunStarted
+from sandreel.events.outcome import Outcome
+from sandreel.events.tally import Tally
+from sandreel.events.values import Failure
+
+
+class Conductor:
+    def __init__(self, job: Job, observers: Iterable[Observer], site: Site | None = None) -> None:
+        """Create the log. `site` is the warm sandbox's, for a run that borrows it."""
+        self.job, self.site = job, site
+        spec = job.secrets.mask_value(job.spec)
+        own = [
+            agent
+            for agent, as_logged in zip(job.agents, spec.agents, strict=True)
+            if not as_logged.settings
+        ]
+        self._cast, self._tally = cast_for(spec, own), Tally(spec)
+        started = RunStarted(FORMAT, VERSION, spec)
+        self.bus = open_bus(job.repository.root, job.spec.run_id, started, job.secrets)
+        self.bus.observers += [self._tally.see, *observers]
+        self.bus.begin(filter(None, self._cast))
+
+    @property
+    def outcome(self) -> Outcome:
+        assert self._tally.outcome
+        return self._tally.outcome
+
+    async def conduct(self) -> None:
+        """Cancelling this stops the run in order: its work is saved and its log is ended."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._conduct_shielded)
+            try:
+                await self.bus.ended.wait()
+            except BaseException:
+                self.bus.stop("The task that awaited the run was cancelled.")
+                raise
+
+    async def _conduct_shielded(self) -> None:
+        with trio.CancelScope(shield=True):
+            try:
+                await self._run_actors()
+            except Exception as error:
+                await self._end_after_bug(error)
+            finally:
+                await self.bus.close()
+
+    async def _run_actors(self) -> None:
+        job, bus, cast = self.job, self.bus, self._cast
+        assert cast.agent
+        async with trio.open_nursery() as nursery:
+            self.site = site = self.site or Site(
+                nursery, job.repository, job.spec, job.sandbox, job.programs
+            )
+            supervisor, sandbox = (
+                SupervisorShell(nursery, bus, job),
+                SandboxShell(nursery, bus, job, site),
+            )
+            nursery.start_soon(bus.drive, cast.supervisor, supervisor.carry_out)
+            nursery.start_soon(bus.drive, cast.sandbox, sandbox.carry_out)
+            nursery.start_soon(bus.drive, cast.expander)
+            nursery.start_soon(bus.drive, cast.agent)
+            nursery.start_soon(bus.tend)
+            await bus.ended.wait()
+            nursery.cancel_scope.cancel()
+
+    async def _end_after_bug(self, error: Exception) -> None:
+        """A bug, ours or a user's adapter's, ends this run only. Its commands are dead by now."""
+        job, bus = self.job, self.bus
+        trace = job.secrets.mask("".join(traceback.format_exception(error)))
+        diagnostics(bus.path, "runtime").debug("bug", traceback=trace)
+        message = (
+            f"Sandreel or an adapter has a bug: {first_cause(error)!r}. "
+            "Set SANDREEL_DEBUG=1 to see where."
+        )
+        outcome = self._tally.outcome_so_far(Failure("internal", message))
+        if self.site and not bus.ended.is_set():
+            outcome = replace(outcome, workspace=str(self.site.workspace.path))
+            if not job.spec.borrowed:
+                with suppress(Exception):
+                    saved = await rescue(job.repository, self._tally, job.sandbox, job.secrets)
+                    kept = outcome.workspace if saved.problem else None
+                    outcome = replace(outcome, saved_ref=saved.ref, workspace=kept)
+        bus.post("runtime", RunEnded(outcome))

@@ -1,0 +1,34 @@
+"""Carry out a request in the world, and post exactly one fact in reply."""
+
+from collections.abc import Awaitable, Callable
+
+from sandreel.actors.errors import SandboxError, SandreelError, describe_os_error
+from sandreel.actors.runtime import Bus
+from sandreel.events.base import Fact
+from sandreel.events.life import StepFailed
+from sandreel.events.values import Failure
+
+
+def first_cause(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
+def failure_of(error: Exception) -> Failure:
+    """The world's faults become failures. Anything else is a bug, and is raised again."""
+    cause = first_cause(error)
+    if isinstance(cause, SandreelError):
+        return Failure("sandbox" if isinstance(cause, SandboxError) else "workspace", str(cause))
+    if isinstance(cause, OSError):
+        return Failure("workspace", describe_os_error(cause))
+    raise error
+
+
+async def answer(bus: Bus, actor: str, work: Callable[[], Awaitable[Fact]]) -> None:
+    await bus.durable()
+    try:
+        fact = await work()
+    except Exception as error:
+        fact = StepFailed(failure_of(error))
+    bus.post(actor, fact)

@@ -1,0 +1,81 @@
+"""The Fleet's shell: it hands the machine's decisions to the calls that wait for them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import trio
+
+from sandreel.actors.runtime import Bus
+from sandreel.events.base import Event, Record
+from sandreel.events.fleet import CallAdmitted, CallRefused, FleetHalted, ResultReleased
+from sandreel.events.life import StopRequested
+from sandreel.events.values import Failure
+
+Answer = CallAdmitted | CallRefused | ResultReleased
+
+
+class Ticket:
+    """One call's line to the machine."""
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self.send, self.answers = trio.open_memory_channel[Answer](math.inf)
+        self.over = trio.Event()
+        self.run: Bus | None = None
+
+
+class FleetShell:
+    def __init__(self, bus: Bus) -> None:
+        self.bus = bus
+        self.halt: Failure | None = None
+        self.body = trio.CancelScope()
+        """The script's block, cancelled when the fleet is stopped."""
+        self._tickets: dict[str, Ticket] = {}
+        self._names: Counter[str] = Counter()
+        self._to_hand, self._handed = trio.open_memory_channel[Answer](math.inf)
+
+    def key_for(self, name: str) -> str:
+        self._names[name] += 1
+        count = self._names[name]
+        return name if count == 1 else self.key_for(f"{name}#{count}")
+
+    @contextmanager
+    def ticket(self, key: str) -> Iterator[Ticket]:
+        ticket = self._tickets[key] = Ticket(key)
+        try:
+            yield ticket
+        finally:
+            del self._tickets[key]
+            ticket.over.set()
+
+    def follow(self, ticket: Ticket, run: Bus) -> None:
+        ticket.run = run
+        if self.halt:
+            run.post("fleet", StopRequested(self.halt))
+
+    def carry_out(self, record: Record[Event]) -> None:
+        event = record.event
+        if isinstance(event, Answer):
+            self._to_hand.send_nowait(self.bus.secrets.unmask_value(event))
+        elif isinstance(event, FleetHalted):
+            self.halt = event.failure
+            for ticket in self._tickets.values():
+                if ticket.run:
+                    ticket.run.post("fleet", StopRequested(event.failure))
+            if event.failure.kind != "budget":
+                self.body.cancel()
+
+    async def hand_over(self) -> None:
+        async for answer in self._handed:
+            await self.bus.durable()
+            if ticket := self._tickets.get(answer.key):
+                ticket.send.send_nowait(answer)
+                if isinstance(answer, ResultReleased):
+                    # trio shuffles the tasks that wake together, so they are woken one by one.
+                    await ticket.over.wait()
+
+    async def idle(self) -> None:
+        while self._tickets:
+            await next(iter(self._tickets.values())).over.wait()

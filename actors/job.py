@@ -1,0 +1,38 @@
+"""A run as its shells know it: the spec, and the real things that the log only describes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sandreel.actors.agent.protocol import Agent
+from sandreel.actors.folders import runs_folder
+from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.actors.sandbox.protocol import Sandbox
+from sandreel.events.secrets import Secrets
+from sandreel.events.spec import RunSpec
+
+
+@dataclass(frozen=True)
+class Job:
+    spec: RunSpec
+    repository: Repository
+    agents: tuple[Agent, ...]
+    sandbox: Sandbox
+    programs: tuple[str, ...]
+    secrets: Secrets = field(repr=False)
+    secret_values: Mapping[str, str] = field(repr=False)
+    env: Mapping[str, str] = field(repr=False)
+    """For every command."""
+    agent_env: tuple[Mapping[str, str], ...] = field(repr=False)
+    """For each agent's own commands, on top of `env`."""
+    validate: Callable[[str], Any]
+    """Turns tagged text into JSON values, or raises why it cannot."""
+
+    @property
+    def folder(self) -> Path:
+        return runs_folder(self.repository.root) / self.spec.run_id
+
+
+def programs_of(agents: tuple[Agent, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, (agent.traits.program for agent in agents))))

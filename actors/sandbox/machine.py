@@ -1,0 +1,168 @@
+"""The Sandbox machine: the order of set-up, and starting, timing out and killing commands."""
+
+from collections.abc import Sequence
+from typing import TypeAlias, get_args
+
+from sandreel.actors.machine import Await, Machine, Player, Script
+from sandreel.actors.watch import Watch, brief
+from sandreel.events.agent import PromptExpanded
+from sandreel.events.base import Decision, Record, TimerFired
+from sandreel.events.commands import (
+    CommandExited,
+    CommandKilled,
+    CommandOutput,
+    CommandRequested,
+    CommandStarted,
+    CommandTimedOut,
+    Invocation,
+    KillRequested,
+    LimitReached,
+)
+from sandreel.events.life import AbortRequested, StepFailed
+from sandreel.events.spec import RunSpec
+from sandreel.events.values import Failure
+from sandreel.events.workspace import (
+    RescueRequested,
+    SandboxRequested,
+    SandboxStarted,
+    SetupFinished,
+    SetupRequested,
+    WorkRescued,
+    WorkspaceCreated,
+    WorkspaceJob,
+    WorkspaceRequested,
+)
+
+SandboxInput: TypeAlias = (
+    SetupRequested
+    | WorkRescued
+    | WorkspaceCreated
+    | SandboxStarted
+    | StepFailed
+    | AbortRequested
+    | CommandRequested
+    | KillRequested
+    | CommandOutput
+    | CommandExited
+    | PromptExpanded
+    | WorkspaceJob
+    | TimerFired
+)
+
+
+class SandboxMachine(Machine[SandboxInput]):
+    actor = "sandbox"
+    takes = get_args(SandboxInput)
+
+    def __init__(self, spec: RunSpec) -> None:
+        self._spec = spec
+        self._player = Player()
+        self._now = 0.0
+        # Commands that run and have not been killed, each with its timeout and deadline.
+        self._running: dict[str, tuple[float, float] | None] = {}
+        self._printed = 0
+        self._hook: Watch | None = None
+        self._hooks_run = 0
+        self._abort: Failure | None = None
+
+    def step(self, record: Record[SandboxInput]) -> Sequence[Decision]:
+        self._now = record.clock
+        if self._hook:
+            self._hook.see(record.event)
+        decisions = self._decide(record.event)
+        self.deadline = min((timer[1] for timer in self._running.values() if timer), default=None)
+        return decisions
+
+    def _decide(self, event: SandboxInput) -> list[Decision]:
+        match event:
+            case SetupRequested():
+                return self._player.start(self._set_up(event.again))
+            case CommandRequested():
+                return [self._start(event.command, event.invocation)]
+            case KillRequested():
+                return self._kill(event.command, event.reason)
+            case AbortRequested():
+                self._abort = event.failure
+                return self._kill(self._hook.command, event.failure.kind) if self._hook else []
+            case CommandOutput():
+                return self._count(event)
+            case TimerFired():
+                return self._time_out(event.deadline)
+            case CommandExited():
+                self._running.pop(event.command, None)
+        return self._player.offer(event)
+
+    def _start(self, command: str, invocation: Invocation) -> CommandStarted:
+        timeout = invocation.timeout
+        self._running[command] = None if timeout is None else (timeout, self._now + timeout)
+        return CommandStarted(command, invocation)
+
+    def _kill(self, command: str, reason: str) -> list[Decision]:
+        if command not in self._running:
+            return []
+        del self._running[command]
+        return [CommandKilled(command, reason)]
+
+    def _time_out(self, now: float) -> list[Decision]:
+        decisions: list[Decision] = []
+        for command, timer in list(self._running.items()):
+            if timer and timer[1] <= now:
+                del self._running[command]
+                decisions.append(CommandTimedOut(command, timer[0]))
+                if self._hook:
+                    self._hook.see(decisions[-1])
+        return decisions
+
+    def _count(self, output: CommandOutput) -> list[Decision]:
+        limit, before = self._spec.rules.limits.run_output, self._printed
+        self._printed += output.size
+        if not before <= limit < self._printed:
+            return []
+        message = f"The run printed more than {limit} bytes; raise `limits.run_output` to allow it."
+        return [LimitReached(Failure("limit", message))]
+
+    def _set_up(self, again: bool) -> Script[None]:
+        failure = None
+        if not again and not self._spec.borrowed:
+            failure = yield from self._make_workspace()
+        if not failure and (again or not self._spec.borrowed):
+            yield SandboxRequested()
+            reply = yield Await(SandboxStarted, StepFailed)
+            if isinstance(reply, StepFailed):
+                failure = reply.failure
+            elif not (again and self._abort):  # An aborted run needs it only to save its work.
+                failure = yield from self._run_hooks("sandbox")
+        yield SetupFinished(failure)
+
+    def _make_workspace(self) -> Script[Failure | None]:
+        for crashed in self._spec.parent.workspaces if self._spec.parent else ():
+            yield RescueRequested(crashed)
+            yield Await(WorkRescued)
+        yield WorkspaceRequested()
+        reply = yield Await(WorkspaceCreated, StepFailed)
+        if isinstance(reply, StepFailed):
+            return reply.failure
+        return (yield from self._run_hooks("host"))
+
+    def _run_hooks(self, where: str) -> Script[Failure | None]:
+        for hook in self._spec.hooks:
+            if hook.where != where or self._abort:
+                continue
+            self._hooks_run += 1
+            watch = self._hook = Watch(f"hook-{self._hooks_run}")
+            invocation = Invocation(
+                argv=("sh", "-c", hook.command),
+                timeout=hook.timeout,
+                on_host=where == "host",
+                root=hook.root,
+                keep_children=True,
+            )
+            yield self._start(watch.command, invocation)
+            while not watch.exited:
+                yield Await(CommandExited)
+            self._hook = None
+            if watch.exited.lost:
+                return Failure("sandbox", watch.exited.lost)
+            if watch.problem and not self._abort:
+                return Failure("hook", f"The hook `{brief(hook.command)}` {watch.problem}")
+        return self._abort

@@ -1,0 +1,35 @@
+"""Save the workspace of a run that died, from a fresh sandbox with no network or secrets."""
+
+import trio
+
+from sandreel.actors.effects import failure_of
+from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.actors.sandbox.protocol import Sandbox
+from sandreel.actors.sandbox.site import Site
+from sandreel.events.secrets import Secrets
+from sandreel.events.tally import Tally
+from sandreel.events.workspace import WorkRescued
+
+
+async def rescue(
+    repository: Repository, tally: Tally, sandbox: Sandbox, secrets: Secrets
+) -> WorkRescued:
+    """The workspace is removed once all of its work is safe."""
+    spec = secrets.unmask_value(tally.spec)
+    ref = problem = None
+    async with trio.open_nursery() as nursery:
+        site = Site(nursery, repository, spec, sandbox)
+        try:
+            if tally.workspace_matters:
+                try:
+                    await site.open(offline=True)
+                    work = await site.workspace.save(site.box, "rescued")
+                finally:
+                    await site.close()
+                ref = work.ref if work.commits or work.dirty or work.extra else None
+                problem = work.stranded
+            if not problem:
+                await site.workspace.remove()
+        except Exception as error:
+            problem = failure_of(error).message
+    return WorkRescued(spec.run_id, ref, problem and f"{problem} It is in {site.folder}.")

@@ -1,0 +1,195 @@
+"""The Sandbox's shell: it does in the world what the machine decided, and posts what happened."""
+
+import os
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Literal, assert_never
+
+import trio
+
+from sandreel.actors.agent.protocol import Turn
+from sandreel.actors.effects import answer, failure_of
+from sandreel.actors.folders import log_path, runs_folder
+from sandreel.actors.job import Job
+from sandreel.actors.runtime import Bus
+from sandreel.actors.sandbox import console, transfer
+from sandreel.actors.sandbox.git.landing import carry
+from sandreel.actors.sandbox.protocol import Command
+from sandreel.actors.sandbox.rescue import rescue
+from sandreel.actors.sandbox.site import Site
+from sandreel.events import workspace as events
+from sandreel.events.agent import PromptExpanded
+from sandreel.events.base import Event, Fact, Record
+from sandreel.events.commands import (
+    CommandExited,
+    CommandKilled,
+    CommandOutput,
+    CommandStarted,
+    CommandTimedOut,
+    Invocation,
+)
+from sandreel.events.reader import LogReader
+from sandreel.events.tally import Tally
+
+ACTOR = "sandbox"
+CONVERSATION = "conversation"
+SetupJob = events.RescueRequested | events.WorkspaceRequested | events.SandboxRequested
+
+
+class _Reader:
+    """One pipe of a command: masked, logged, and held up until the actors have caught up."""
+
+    def __init__(
+        self,
+        bus: Bus,
+        command: str,
+        stream: Literal["stdout", "stderr"],
+        deltas: tuple[tuple[str, ...], ...] = (),
+        echo: bool = False,
+    ) -> None:
+        self._bus, self._echo = bus, echo
+        self._masked = bus.secrets.stream(deltas)
+        self._output = partial(CommandOutput.of, command, stream)
+
+    async def __call__(self, data: bytes) -> None:
+        if self._echo:
+            console.show(data)
+        self._bus.post_masked(ACTOR, self._output(self._masked.feed(data)))
+        await self._bus.settled()
+
+    def flush(self) -> None:
+        if rest := self._masked.flush():
+            self._bus.post_masked(ACTOR, self._output(rest))
+
+
+class SandboxShell:
+    def __init__(self, nursery: trio.Nursery, bus: Bus, job: Job, site: Site) -> None:
+        self._nursery, self._bus, self._job, self._site = nursery, bus, job, site
+        self._stops: dict[str, trio.Event] = {}
+        self._prompt = ""
+
+    def carry_out(self, record: Record[Event]) -> None:
+        event, unmask = record.event, self._bus.secrets.unmask_value
+        if isinstance(event, PromptExpanded):
+            self._prompt = unmask(event.text)
+        elif isinstance(event, CommandStarted):
+            self._stops[event.command] = trio.Event()
+            self._nursery.start_soon(self._run, event.command, unmask(event.invocation))
+        elif isinstance(event, CommandKilled | CommandTimedOut):
+            if stop := self._stops.get(event.command):
+                stop.set()
+        elif isinstance(event, SetupJob):
+            self._nursery.start_soon(answer, self._bus, ACTOR, partial(self._set_up, event))
+        elif isinstance(event, events.WorkspaceJob):
+            self._nursery.start_soon(answer, self._bus, ACTOR, partial(self._do, unmask(event)))
+
+    async def _run(self, name: str, invocation: Invocation) -> None:
+        bus, job, site, agent = self._bus, self._job, self._site, invocation.agent
+        env = {**(os.environ if invocation.on_host else site.env), **job.env}
+        stdin, deltas = b"", tuple[tuple[str, ...], ...]()
+        if agent is not None:
+            env |= self._agent_env(agent, invocation.env)
+            if invocation.terminal:
+                env["SANDREEL_PROMPT"] = self._prompt
+                env |= {key: os.environ[key] for key in ("TERM", "COLORTERM") if key in os.environ}
+            else:
+                stdin, deltas = self._prompt.encode(), job.agents[agent].traits.deltas
+        else:
+            env |= invocation.env
+        stdout = _Reader(bus, name, "stdout", deltas, echo=invocation.terminal)
+        stderr = _Reader(bus, name, "stderr")
+        await bus.durable()
+        try:
+            async with AsyncExitStack() as stack:
+                command = Command(
+                    invocation.argv,
+                    env,
+                    stdin,
+                    invocation.root,
+                    invocation.keep_children,
+                    await stack.enter_async_context(console.open_console())
+                    if invocation.terminal
+                    else None,
+                )
+                box = await site.host_box() if invocation.on_host else site.box
+                ended = await box.run(command, stdout, stderr, self._stops[name])
+            exited = CommandExited(name, ended.code, ended.out_of_memory)
+        except Exception as error:
+            exited = CommandExited(name, None, lost=failure_of(error).message)
+        del self._stops[name]
+        stdout.flush()
+        stderr.flush()
+        bus.post(ACTOR, exited)
+
+    def _agent_env(self, agent: int, launch_env: dict[str, str]) -> dict[str, str]:
+        return {**self._site.env, **self._job.env, **launch_env, **self._job.agent_env[agent]}
+
+    async def _set_up(self, request: SetupJob) -> Fact:
+        job, site = self._job, self._site
+        root = job.repository.root
+        match request:
+            case events.RescueRequested():
+                reader = LogReader(log_path(root, request.run_id))
+                tally = await trio.to_thread.run_sync(Tally.read, reader)
+                return await rescue(job.repository, tally, job.sandbox, job.secrets)
+            case events.WorkspaceRequested():
+                await site.workspace.create()
+                if job.spec.copy:
+                    path = site.workspace.path
+                    await trio.to_thread.run_sync(transfer.copy_in, root, path, job.spec.copy)
+                return events.WorkspaceCreated(str(site.workspace.path))
+            case events.SandboxRequested():
+                await site.open()
+                return events.SandboxStarted(job.sandbox.name)
+            case _:
+                assert_never(request)
+
+    async def _do(self, request: events.WorkspaceJob) -> Fact:
+        job, site, workspace = self._job, self._site, self._site.workspace
+        match request:
+            case events.RefreshRequested():
+                await workspace.refresh(site.box)
+                return events.WorkspaceRefreshed()
+            case events.SaveRequested(label, leftovers, baseline):
+                return events.WorkSaved(
+                    await workspace.save(
+                        site.box, label, commit_leftovers=leftovers, baseline=baseline
+                    )
+                )
+            case events.RestoreRequested(checkpoint, onto):
+                if onto:
+                    checkpoint = await carry(job.repository, checkpoint, onto) or checkpoint
+                await workspace.restore(site.box, checkpoint)
+                return events.WorkspaceRestored(checkpoint)
+            case events.ConversationLoadRequested() | events.ConversationKeepRequested():
+                await self._copy_conversation(request)
+                return events.ConversationCopied()
+            case events.CollectRequested():
+                into = job.folder / "collected"
+                return events.FilesCollected(
+                    *await transfer.collect(site.box, job.spec.collect, into)
+                )
+            case events.TeardownRequested(keep):
+                if not job.spec.borrowed:
+                    await site.close()
+                    if not keep:
+                        await workspace.remove()
+                return events.SandboxClosed(str(workspace.path) if keep else None)
+            case _:
+                assert_never(request)
+
+    async def _copy_conversation(
+        self, request: events.ConversationLoadRequested | events.ConversationKeepRequested
+    ) -> None:
+        job = self._job
+        if isinstance(request, events.ConversationKeepRequested):
+            state, folder, copy = request.conversation, job.folder, transfer.keep_conversation
+            script = job.agents[state.agent].traits.save_conversation
+        else:
+            assert job.spec.continues
+            state, copy = job.spec.continues.conversation, transfer.load_conversation
+            folder = runs_folder(job.repository.root) / job.spec.continues.run_id
+            script = job.agents[state.agent].traits.load_conversation
+        assert script
+        env = self._agent_env(state.agent, job.agents[state.agent].launch(Turn()).env)
+        await copy(self._site.box, script, state.id, env, folder / CONVERSATION, job.secrets)

@@ -1,0 +1,123 @@
+"""A workspace with the sandbox around it. It may outlive a run: a warm sandbox lends its own."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import trio
+
+from sandreel.actors.errors import SandboxError
+from sandreel.actors.folders import work_folder
+from sandreel.actors.sandbox.backends import no_sandbox
+from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.actors.sandbox.git.workspace import Workspace
+from sandreel.actors.sandbox.protocol import Box, Plan, Sandbox
+from sandreel.events.spec import RunSpec
+
+
+def workspace_of(repository: Repository, spec: RunSpec, isolated: bool) -> Workspace:
+    return Workspace(
+        repository,
+        run_id=spec.run_id,
+        folder=work_folder(repository.root, spec.run_id),
+        base=spec.git.base,
+        branch=spec.git.source_branch,
+        target=spec.git.target_branch,
+        in_place=spec.git.strategy == "in_place",
+        isolated=isolated,
+        copied=spec.copy,
+    )
+
+
+class _Held:
+    """An open sandbox, kept by a task of its own so that any task may use or close it."""
+
+    box: Box
+
+    def __init__(self) -> None:
+        self._leave, self._left = trio.Event(), trio.Event()
+        self._error: Exception | None = None
+
+    @classmethod
+    async def open(cls, nursery: trio.Nursery, sandbox: Sandbox, plan: Plan) -> "_Held":
+        held = cls()
+        await nursery.start(held._keep, sandbox, plan)
+        return held
+
+    async def _keep(self, sandbox: Sandbox, plan: Plan, task_status: trio.TaskStatus) -> None:
+        started = False
+        try:
+            async with sandbox.open(plan) as self.box:
+                task_status.started()
+                started = True
+                await self._leave.wait()
+        except Exception as error:
+            if not started:
+                raise
+            self._error = error
+        finally:
+            self._left.set()
+
+    async def close(self) -> Exception | None:
+        self._leave.set()
+        await self._left.wait()
+        return self._error
+
+
+class Site:
+    def __init__(
+        self,
+        nursery: trio.Nursery,
+        repository: Repository,
+        spec: RunSpec,
+        sandbox: Sandbox,
+        programs: tuple[str, ...] = (),
+    ) -> None:
+        self.workspace = workspace_of(repository, spec, sandbox.isolated)
+        self.folder = self.workspace.folder
+        self._nursery, self._sandbox = nursery, sandbox
+        self._plan = Plan(
+            owner=spec.run_id,
+            repository=repository.root,
+            workspace=self.workspace.path,
+            state=self.folder / "state",
+            programs=programs,
+        )
+        self._held: _Held | None = None
+        self._host: _Held | None = None
+
+    @property
+    def box(self) -> Box:
+        if self._held is None:
+            raise SandboxError("The sandbox is gone.")
+        return self._held.box
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        return self.workspace.env
+
+    async def open(self, *, offline: bool = False) -> None:
+        """Start a sandbox, in place of any that was lost."""
+        lost, self._held = self._held, None
+        if lost:
+            await lost.close()
+        mounts, hidden = await self.workspace.plan()
+        plan = replace(self._plan, mounts=mounts, hidden=hidden, offline=offline)
+        self._held = await _Held.open(self._nursery, self._sandbox, _with_state(plan, plan.state))
+
+    async def host_box(self) -> Box:
+        if self._host is None:
+            plan = _with_state(replace(self._plan, programs=()), self.folder / "host-state")
+            self._host = await _Held.open(self._nursery, no_sandbox(), plan)
+        return self._host.box
+
+    async def close(self) -> None:
+        held, self._held, self._host = (self._held, self._host), None, None
+        for error in [await one.close() for one in held if one]:
+            if error:
+                raise error
+
+
+def _with_state(plan: Plan, state: Path) -> Plan:
+    state.mkdir(parents=True, exist_ok=True)
+    return replace(plan, state=state)

@@ -1,0 +1,147 @@
+"""Files other than commits, going into a workspace and coming out of a sandbox.
+
+What comes out is a tar stream made inside the sandbox, of which only plain files are written. So
+no link that an agent plants makes the host read or write anything else.
+"""
+
+import io
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+import trio
+
+from sandreel.actors.errors import SandreelError, UsageError
+from sandreel.actors.sandbox.capture import capture
+from sandreel.actors.sandbox.protocol import Box, Command
+from sandreel.events.secrets import Secrets
+
+MOST_BYTES = 4 << 30
+
+_COLLECT = """
+root=$(pwd -P); IFS=; count=$#
+for pattern do
+  found=
+  for path in ./$pattern; do
+    [ -e "$path" ] || [ -L "$path" ] || continue
+    found=1
+    case $(cd -P "${path%/*}" && pwd -P)/ in
+      "$root"/*) set -- "$@" "$path" ;;
+      *) printf 'skipped: %s lies behind a symlink\\n' "${path#./}" >&2 ;;
+    esac
+  done
+  [ -n "$found" ] || printf 'skipped: nothing matches %s\\n' "$pattern" >&2
+done
+shift "$count"
+[ $# -eq 0 ] || exec tar -cf - "$@"
+"""
+_IN_FOLDER = 'd=$(mktemp -d "$SANDREEL_SCRATCH/conversation.XXXXXX") && '
+_SAVE = _IN_FOLDER + 'sh -c "$1" sh "$2" "$d" >&2 && tar -cf - -C "$d" .'
+_LOAD = _IN_FOLDER + 'tar -xmf - -C "$d" && sh -c "$1" sh "$2" "$d"'
+
+
+def copy_in(root: Path, workspace: Path, paths: Sequence[str]) -> None:
+    """Runs before any agent has touched the workspace. Links inside a folder stay links."""
+    for path in paths:
+        source, target = root / path, workspace / path
+        if target.resolve() != workspace.resolve() / path:
+            raise UsageError(f"`copy` names {path}, which is a symlink in git or lies behind one.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_dir():
+            shutil.copytree(source, target, symlinks=True)
+        else:
+            shutil.copy2(source, target)
+
+
+async def collect(
+    box: Box, patterns: Sequence[str], into: Path
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The paths of the copies, and what was left out."""
+    command = Command(("sh", "-c", _COLLECT, "sh", *patterns))
+    paths, skipped, stderr = await _fetch(box, command, into, shutil.copyfileobj, "`collect` files")
+    marked = [line.partition("skipped: ")[2] for line in stderr.splitlines()]
+    return tuple(paths), (*filter(None, marked), *skipped)
+
+
+async def keep_conversation(
+    box: Box, script: str, conversation: str, env: Mapping[str, str], kept: Path, secrets: Secrets
+) -> None:
+    def write_masked(source: IO[bytes], target: IO[bytes]) -> None:
+        stream = secrets.stream()
+        while chunk := source.read(1 << 20):
+            target.write(stream.feed(chunk))
+        target.write(stream.flush())
+
+    command = Command(("sh", "-c", _SAVE, "sh", script, conversation), env)
+    await _fetch(box, command, kept, write_masked, "agent's conversation")
+
+
+async def load_conversation(
+    box: Box, script: str, conversation: str, env: Mapping[str, str], kept: Path, secrets: Secrets
+) -> None:
+    def pack() -> bytes:
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w") as tar:
+            for path in sorted(filter(Path.is_file, kept.rglob("*"))):
+                data = secrets.unmask_bytes(path.read_bytes())
+                member = tarfile.TarInfo(path.relative_to(kept).as_posix())
+                member.size = len(data)
+                tar.addfile(member, io.BytesIO(data))
+        return archive.getvalue()
+
+    argv = ("sh", "-c", _LOAD, "sh", script, conversation)
+    done = await capture(box, Command(argv, env, await trio.to_thread.run_sync(pack)), seconds=300)
+    if done.code != 0:
+        raise SandreelError(f"The agent's conversation could not be put back: {done.stderr}")
+
+
+async def _fetch(
+    box: Box, command: Command, into: Path, copy: Callable[[IO[bytes], IO[bytes]], None], what: str
+) -> tuple[list[str], list[str], str]:
+    with tempfile.TemporaryFile(dir=into.parent) as archive:
+
+        async def spool(data: bytes) -> None:
+            if archive.tell() > MOST_BYTES:
+                raise SandreelError(f"The {what} could not be kept: over {MOST_BYTES} bytes.")
+            archive.write(data)
+
+        done = await capture(box, command, into=spool, seconds=600)
+        # GNU tar's 1 means only that a file changed while it was read.
+        if done.code != 0 and not (done.code == 1 and archive.tell()):
+            raise SandreelError(f"The {what} could not be kept: {done.stderr}")
+        if not archive.tell():
+            return [], [], done.stderr
+        archive.seek(0)
+        try:
+            paths, skipped = await trio.to_thread.run_sync(_unpack, archive, into, copy)
+        except (tarfile.TarError, KeyError) as error:
+            raise SandreelError(f"The {what} could not be kept: {error}") from None
+    return paths, skipped, done.stderr
+
+
+def _unpack(
+    archive: IO[bytes], into: Path, copy: Callable[[IO[bytes], IO[bytes]], None]
+) -> tuple[list[str], list[str]]:
+    paths: dict[str, None] = {}
+    skipped = []
+    with tarfile.open(fileobj=archive, mode="r:") as tar:
+        for member in tar:
+            name = PurePosixPath(member.name)
+            if member.isdir() or str(into / name) in paths:
+                continue
+            plain = (member.isreg() or member.islnk()) and member.size <= MOST_BYTES
+            if not plain or name.is_absolute() or ".." in name.parts or not _is_text(member.name):
+                skipped.append(f"{str(name)!a} is not a plain file with a plain name")
+            elif source := tar.extractfile(member):
+                (into / name).parent.mkdir(parents=True, exist_ok=True)
+                with (into / name).open("wb") as target:
+                    copy(source, target)
+                paths[str(into / name)] = None
+    return list(paths), skipped
+
+
+def _is_text(name: str) -> bool:
+    return name == name.encode(errors="replace").decode()

@@ -1,0 +1,96 @@
+"""One attempt at an iteration: expand the prompt, run the agent, and get valid output from it."""
+
+from sandreel.actors.agent.tags import unfence
+from sandreel.actors.machine import Await, Script
+from sandreel.actors.supervisor.context import Context, Failed
+from sandreel.actors.supervisor.restarts import Restarts
+from sandreel.actors.supervisor.work import Work
+from sandreel.events.agent import (
+    AgentFinished,
+    AgentRequested,
+    ExpansionFailed,
+    ExpansionRequested,
+    PromptExpanded,
+)
+from sandreel.events.life import OutputValidated, ValidationRequested
+from sandreel.events.outcome import TEXT_TAIL, ConversationState
+from sandreel.events.spec import OutputSpec
+from sandreel.events.values import Failure, Usage
+from sandreel.events.workspace import RefreshRequested, WorkspaceRefreshed
+
+
+class Attempts:
+    def __init__(self, context: Context, work: Work, restarts: Restarts) -> None:
+        self._context, self._work, self._restarts = context, work, restarts
+        progress, continues = context.spec.progress, context.spec.continues
+        self.text, self.output = progress.text, progress.output
+        self.usage = Usage()
+        """Of all attempts at the current iteration."""
+        self.conversation: ConversationState | None = None
+        self._continued = continues.conversation if continues else None
+        self._fork = bool(continues and continues.fork)
+
+    def attempt(self, number: int, feedback: str | None) -> Script[str | None]:
+        """Return the completion signal, if one came. A fault is raised."""
+        context, restarts = self._context, self._restarts
+        yield from context.ask(RefreshRequested(), WorkspaceRefreshed)
+        restarts.raise_if_quota_spent()
+        continued = self._continued if number == 1 and restarts.agent == 0 else None
+        finished = yield from self._turn(ExpansionRequested(feedback), continued)
+        wanted = context.spec.output
+        if wanted and (finished.signal or number == context.rules.max_iterations):
+            yield from self._get_output(wanted, finished)
+        return finished.signal
+
+    def _turn(
+        self, prompt: ExpansionRequested, conversation: ConversationState | None
+    ) -> Script[AgentFinished]:
+        context = self._context
+        context.raise_if_halted()
+        self._work.unsaved = True
+        yield prompt
+        expanded = yield Await(PromptExpanded, ExpansionFailed)
+        if isinstance(expanded, ExpansionFailed):
+            raise Failed(expanded.failure)
+        context.raise_if_halted()
+
+        # The CLI counts in its own prices, so it can only help where the user gave none.
+        usd = None if context.rules.prices else context.rules.budget.usd
+        left = None if usd is None else round(usd - (context.usage.cost_usd or 0), 9)
+        fork = self._fork and conversation is not None and conversation is self._continued
+        yield AgentRequested(self._restarts.agent, conversation, fork, left)
+        finished: AgentFinished = yield Await(AgentFinished)
+
+        self.text = (self.text + finished.text)[-TEXT_TAIL:]
+        self.usage += finished.usage
+        self.conversation = finished.conversation or self.conversation
+        if conversation is self._continued and conversation and finished.conversation:
+            # A restart goes on from here, so that running totals are not counted twice.
+            self._continued, self._fork = finished.conversation, False
+        if finished.failure:
+            raise Failed(finished.failure)
+        return finished
+
+    def _get_output(self, wanted: OutputSpec, finished: AgentFinished) -> Script[None]:
+        tags = f"<{wanted.tag}>...</{wanted.tag}>"
+        for retries_left in range(wanted.max_retries, -1, -1):
+            problem = f"There was no {tags} in the answer."
+            if finished.tagged is not None:
+                text = unfence(finished.tagged) if wanted.type_name else finished.tagged.strip()
+                checked = yield from self._context.ask(ValidationRequested(text), OutputValidated)
+                if checked.error is None:
+                    self.output = checked.value
+                    return
+                problem = (
+                    f"The content of {tags} is not a valid {wanted.type_name}: {checked.error}"
+                )
+            if not retries_left:
+                raise Failed(Failure("output", problem))
+            yield self._context.warn(f"The agent was asked again. {problem}")
+            conversation = finished.conversation if self._restarts.agent_spec.resumes else None
+            feedback = (
+                f"Your last answer could not be used. {problem}\n"
+                f"Keep the work that you have done, and give the answer again inside {tags}."
+            )
+            prompt = ExpansionRequested(feedback, alone=conversation is not None)
+            finished = yield from self._turn(prompt, conversation)

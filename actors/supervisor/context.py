@@ -1,0 +1,85 @@
+"""What all of the Supervisor's scripts share: the time, the usage, and the reason to halt."""
+
+from typing import TypeVar
+
+from sandreel.actors.machine import Await, Script
+from sandreel.actors.watch import Watch
+from sandreel.events.base import Decision, Event, TimerFired
+from sandreel.events.commands import (
+    CommandExited,
+    CommandOutput,
+    CommandRequested,
+    CommandTimedOut,
+    Invocation,
+    KillRequested,
+    LimitReached,
+)
+from sandreel.events.life import ExecCancelled, StepFailed, StopRequested, WarningRaised
+from sandreel.events.spec import RunSpec
+from sandreel.events.values import Failure
+
+Reply = TypeVar("Reply", bound=Event)
+MOST_WARNINGS = 200
+HALTING = (StopRequested, LimitReached, TimerFired)
+
+
+class Failed(Exception):
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class Context:
+    def __init__(self, spec: RunSpec) -> None:
+        self.spec, self.rules = spec, spec.rules
+        self.clock = 0.0
+        self.unix_time = 0.0
+        self.usage = spec.progress.usage
+        self.warnings = dict.fromkeys(spec.warnings)
+        self.quotas: dict[str, float] = {}
+        self.wake_at: float | None = None
+        self.halt: Failure | None = None
+
+    @property
+    def hard_halt(self) -> Failure | None:
+        """Any halt but a spent budget, which still lets what was paid for land."""
+        return self.halt if self.halt and self.halt.kind != "budget" else None
+
+    def raise_if_halted(self) -> None:
+        if self.halt:
+            raise Failed(self.halt)
+
+    def note(self, warning: str) -> None:
+        if len(self.warnings) < MOST_WARNINGS:
+            self.warnings[warning] = None
+
+    def warn(self, message: str) -> WarningRaised:
+        self.note(message)
+        return WarningRaised(message)
+
+    def ask(self, request: Decision, *replies: type[Reply]) -> Script[Reply]:
+        """Every request gets exactly one reply, also after an abort."""
+        yield request
+        reply: Reply | StepFailed = yield Await(StepFailed, *replies)
+        if isinstance(reply, StepFailed):
+            raise Failed(reply.failure)
+        return reply
+
+    def sleep(self, seconds: float) -> Script[None]:
+        self.wake_at = self.clock + seconds
+        while self.wake_at is not None and not self.halt:
+            yield Await(*HALTING)
+        self.wake_at = None
+        self.raise_if_halted()
+
+    def run_command(self, watch: Watch, invocation: Invocation) -> Script[CommandExited]:
+        yield CommandRequested(watch.command, invocation)
+        killed = False
+        while not watch.exited:
+            event = yield Await(
+                CommandOutput, CommandTimedOut, CommandExited, ExecCancelled, *HALTING
+            )
+            watch.see(event)
+            if not killed and (self.hard_halt or event == ExecCancelled(watch.command)):
+                killed = True
+                yield KillRequested(watch.command, "cancelled")
+        return watch.exited

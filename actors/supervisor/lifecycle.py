@@ -1,0 +1,275 @@
+"""The one life cycle, from set-up to outcome. Every kind of run goes through `Lifecycle.live`."""
+
+from collections.abc import Callable
+from itertools import count
+
+from msgspec.structs import replace
+
+from sandreel.actors.machine import Await, Script
+from sandreel.actors.supervisor.attempt import Attempts
+from sandreel.actors.supervisor.context import Context, Failed
+from sandreel.actors.supervisor.landing import BLOCKED, Landing
+from sandreel.actors.supervisor.restarts import Restarts
+from sandreel.actors.supervisor.work import Work
+from sandreel.actors.watch import Watch
+from sandreel.events.commands import Invocation
+from sandreel.events.life import (
+    CloseRequested,
+    ExecRequested,
+    IterationEnded,
+    IterationStarted,
+    RunEnded,
+    SandboxHeld,
+    WorkAccepted,
+)
+from sandreel.events.outcome import Accepted, ConversationState, Iteration, Outcome
+from sandreel.events.values import Checkpoint, Failure, Status, Usage
+from sandreel.events.workspace import (
+    CollectRequested,
+    ConversationCopied,
+    ConversationKeepRequested,
+    ConversationLoadRequested,
+    FilesCollected,
+    SandboxClosed,
+    TeardownRequested,
+)
+
+INTERRUPTIONS = ("cancelled", "log")
+"""These end a run without ending its iteration, which a resume takes up again."""
+
+
+class Lifecycle:
+    def __init__(self, context: Context) -> None:
+        self._context, self._spec, self._rules = context, context.spec, context.rules
+        self._work = Work(context)
+        self._restarts = Restarts(context)
+        self._attempts = Attempts(context, self._work, self._restarts)
+        self._landing = Landing(context, self._work)
+        self._iterations = list(self._spec.progress.iterations)
+        self._clean: Checkpoint | None = None
+        """The last state with nothing unlanded of this run's. None until the sandbox is ready."""
+        self._conversation: ConversationState | None = None
+        self._collected: tuple[str, ...] = ()
+
+    def live(self) -> Script[None]:
+        failure = None
+        try:
+            yield from self._set_up()
+            if self._spec.mode == "hold":
+                yield from self._hold()
+            else:
+                if self._spec.progress.pending:
+                    yield from self._conclude(self._spec.progress.pending)
+                while not self._is_over():
+                    yield from self._iterate()
+        except Failed as failed:
+            failure = failed.failure
+        yield from self._wind_up(failure)
+
+    def _set_up(self) -> Script[None]:
+        spec, work, progress = self._spec, self._work, self._spec.progress
+        self._context.raise_if_halted()
+        yield from work.set_up()
+        if spec.hooks or spec.borrowed or spec.git.strategy == "in_place":
+            work.mark_good((yield from work.save("start", baseline=not spec.borrowed)))
+        self._clean = work.good
+        start = progress.checkpoint or spec.start
+        if progress.pending:
+            start = Checkpoint(progress.pending.work.head, progress.pending.work.snapshot)
+        if start:
+            work.good = yield from work.restore(start)
+        if spec.continues and not self._iterations:
+            yield from self._context.ask(ConversationLoadRequested(), ConversationCopied)
+
+    def _is_over(self) -> bool:
+        """Whether the iterations so far end the run well. Raises if they end it badly."""
+        done, rules = self._iterations, self._rules
+        if not done:
+            return False
+        last, used_up = done[-1], len(done) >= rules.max_iterations
+        if last.error and (last.error.kind != "check" or used_up):
+            raise Failed(last.error)
+        if last.signal or used_up:
+            return True
+        stalled = done[-rules.max_stalled :] if rules.max_stalled else []
+        if len(stalled) == rules.max_stalled > 0 and not any(one.changed for one in stalled):
+            message = (
+                f"{len(stalled)} iterations in a row changed no file and made no commit; "
+                "raise `max_stalled` if that is expected."
+            )
+            raise Failed(Failure("no_progress", message))
+        return False
+
+    def _iterate(self) -> Script[None]:
+        context, work, attempts = self._context, self._work, self._attempts
+        number = len(self._iterations) + 1
+        attempts.usage = Usage()
+        for attempt in count(1):
+            context.raise_if_halted()
+            yield IterationStarted(number, attempt)
+            label = f"iteration-{number}" + (f"-attempt-{attempt}" if attempt > 1 else "")
+            try:
+                signal = yield from attempts.attempt(number, self._feedback())
+            except Failed as fault:
+                yield from self._recover(fault.failure, number, label)
+                continue
+            final = signal is not None or number == self._rules.max_iterations
+            message = f"Commit what the agent left uncommitted\n\nSandreel-Run: {self._spec.run_id}"
+            leftovers = message if final and self._rules.commit_leftovers else None
+            saved = yield from work.save(label, leftovers=leftovers)
+            iteration = replace(self._iteration(number), signal=signal, changed=work.differs(saved))
+            yield WorkAccepted(Accepted(iteration, saved))
+            yield from self._conclude(Accepted(iteration, saved))
+            return
+
+    def _iteration(self, number: int) -> Iteration:
+        agent = self._restarts.agent_spec.name
+        return Iteration(number=number, agent=agent, usage=self._attempts.usage)
+
+    def _feedback(self) -> str | None:
+        error = self._iterations[-1].error if self._iterations else None
+        if error is None:
+            return None
+        return (
+            "The work so far has not landed, because it does not pass the check. "
+            f"Fix that first, and commit the fix.\n\n{error.message}"
+        )
+
+    def _recover(self, failure: Failure, number: int, label: str) -> Script[None]:
+        """Save a failed attempt, and get ready for the next or raise why there is none."""
+        context, work = self._context, self._work
+        try:
+            work.unsaved = True
+            try:
+                saved = yield from work.save(label)
+            except Failed as failed:
+                yield context.warn(f"The work could not all be saved. {failed.failure.message}")
+                raise Failed(failure) from None
+            yield from self._restarts.recover(failure)
+            if work.differs(saved) or saved.extra:
+                work.earlier_ref = saved.ref
+                yield context.warn(f"The work of a failed attempt is saved under {saved.ref}.")
+                yield from work.restore(work.good)
+        except Failed as failed:
+            if failed.failure.kind not in INTERRUPTIONS:
+                yield self._end(replace(self._iteration(number), error=failed.failure))
+            raise
+
+    def _conclude(self, accepted: Accepted) -> Script[None]:
+        iteration, saved, work = accepted.iteration, accepted.work, self._work
+        work.latest = saved
+        work.mark_good(saved)
+        final = iteration.signal is not None or iteration.number == self._rules.max_iterations
+        while True:
+            try:
+                error = yield from self._landing.land(saved, final=final)
+                break
+            except Failed as failed:
+                error = failed.failure
+            if error.kind in INTERRUPTIONS:
+                raise Failed(error)
+            if error.kind != "sandbox":
+                break
+            # Only the check needs the sandbox, so the agent's work is not done again.
+            yield from self._restarts.recover(error)
+            yield from work.set_up(again=True)
+        known = {commit for done in self._iterations for commit in done.commits}
+        commits = tuple(commit for commit in saved.commits if commit not in known)
+        if error:
+            commits = commits if error.kind in BLOCKED else ()
+            iteration = replace(iteration, signal=None, error=error)
+        try:
+            yield from self._landing.return_from_check()
+        except Failed as failed:
+            if not final:
+                raise
+            # What has landed stands, whatever became of the workspace since.
+            yield self._context.warn(failed.failure.message)
+        if not error:
+            self._clean = work.good
+        yield self._end(replace(iteration, commits=commits))
+
+    def _end(self, iteration: Iteration) -> IterationEnded:
+        self._iterations.append(iteration)
+        return IterationEnded(iteration, self._work.good)
+
+    def _hold(self) -> Script[None]:
+        context, work = self._context, self._work
+        work.unsaved = True
+        yield SandboxHeld()
+        while isinstance(event := (yield Await(ExecRequested, CloseRequested)), ExecRequested):
+            argv = ("sh", "-c", event.script)
+            invocation = Invocation(argv=argv, timeout=event.timeout, root=event.root)
+            yield from context.run_command(Watch(event.command), invocation)
+        saved = yield from work.save("close")
+        context.raise_if_halted()
+        if event.land and saved.commits:
+            error = yield from self._landing.land(saved, final=False)
+            if error:
+                raise Failed(error)
+
+    def _wind_up(self, failure: Failure | None) -> Script[None]:
+        context, work = self._context, self._work
+        steps: list[Callable[[], Script[object]]] = [self._keep_conversation, self._collect]
+        for step in steps if self._clean else ():
+            try:
+                yield from step()
+            except Failed as failed:
+                yield context.warn(failed.failure.message)
+        if failure and self._spec.borrowed and self._clean and not work.unsaved:
+            # The next run in this sandbox must not land what this one failed with.
+            try:
+                yield from work.restore(self._clean)
+            except Failed:
+                work.unsaved = True
+        workspace = None
+        try:
+            closed = yield from context.ask(TeardownRequested(work.unsaved), SandboxClosed)
+            workspace = closed.workspace
+        except Failed as failed:
+            yield context.warn(failed.failure.message)
+        if not failure and context.halt and not context.hard_halt:
+            yield context.warn(context.halt.message)
+        yield RunEnded(self._outcome(failure, workspace))
+
+    def _keep_conversation(self) -> Script[None]:
+        conversation = self._attempts.conversation
+        if conversation and self._spec.agents[conversation.agent].resumes:
+            yield from self._context.ask(
+                ConversationKeepRequested(conversation), ConversationCopied
+            )
+            self._conversation = conversation
+
+    def _collect(self) -> Script[None]:
+        if self._spec.collect:
+            collected = yield from self._context.ask(CollectRequested(), FilesCollected)
+            self._collected = collected.paths
+            for skipped in collected.skipped:
+                yield self._context.warn(f"Not collected: {skipped}.")
+
+    def _outcome(self, failure: Failure | None, workspace: str | None) -> Outcome:
+        spec, work, done = self._spec, self._work, self._iterations
+        signal = done[-1].signal if done and not failure else None
+        status: Status = "completed" if signal else "finished"
+        if failure:
+            status = "cancelled" if failure.kind == "cancelled" else "failed"
+        unlanded = work.latest if spec.git.branch is None else work.unlanded
+        return Outcome(
+            run_id=spec.run_id,
+            name=spec.name,
+            status=status,
+            completion_signal=signal,
+            iterations=tuple(done),
+            commits=tuple(commit for iteration in done for commit in iteration.commits),
+            branch=self._landing.kept_branch or spec.git.branch,
+            saved_ref=unlanded.ref if unlanded else work.earlier_ref if failure else None,
+            text=self._attempts.text,
+            output=None if failure else self._attempts.output,
+            usage=self._context.usage,
+            warnings=tuple(self._context.warnings),
+            error=failure,
+            unlanded=Checkpoint(unlanded.head, unlanded.snapshot) if unlanded else None,
+            workspace=workspace,
+            conversation=self._conversation,
+            collected=self._collected,
+        )

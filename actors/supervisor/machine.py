@@ -1,0 +1,106 @@
+"""The Supervisor machine: it keeps watch for reasons to halt, and steps the life cycle."""
+
+from collections.abc import Sequence
+from typing import TypeAlias, get_args
+
+from sandreel.actors.budget import out_of_time, overspent
+from sandreel.actors.machine import Machine, Player
+from sandreel.actors.supervisor.context import Context
+from sandreel.actors.supervisor.lifecycle import Lifecycle
+from sandreel.events import agent, commands, landing, life, workspace
+from sandreel.events.base import Decision, Record, TimerFired
+from sandreel.events.spec import RunSpec
+from sandreel.events.values import Failure
+
+SupervisorInput: TypeAlias = (
+    life.RunStarted
+    | life.StopRequested
+    | life.StepFailed
+    | life.WarningRaised
+    | life.OutputValidated
+    | life.QuotaNoticed
+    | life.ExecRequested
+    | life.ExecCancelled
+    | life.CloseRequested
+    | workspace.WorkRescued
+    | workspace.SetupFinished
+    | workspace.WorkspaceRefreshed
+    | workspace.WorkSaved
+    | workspace.WorkspaceRestored
+    | workspace.ConversationCopied
+    | workspace.FilesCollected
+    | workspace.SandboxClosed
+    | agent.PromptExpanded
+    | agent.ExpansionFailed
+    | agent.UsageReported
+    | agent.AgentFinished
+    | commands.CommandOutput
+    | commands.CommandTimedOut
+    | commands.CommandExited
+    | commands.LimitReached
+    | landing.CandidateBuilt
+    | landing.BranchMoved
+    | landing.BranchRaced
+    | landing.WorkKept
+    | TimerFired
+)
+
+
+class SupervisorMachine(Machine[SupervisorInput]):
+    actor = "supervisor"
+    takes = get_args(SupervisorInput)
+
+    def __init__(self, spec: RunSpec) -> None:
+        self._context = Context(spec)
+        self._player = Player()
+        self._budget = spec.rules.budget
+        seconds = self._budget.seconds
+        self._out_of_time_at = None if seconds is None else seconds - spec.progress.seconds
+        self._ended = False
+
+    def step(self, record: Record[SupervisorInput]) -> Sequence[Decision]:
+        if self._ended:
+            return []
+        event, context = record.event, self._context
+        context.clock, context.unix_time = record.clock, record.time.timestamp()
+        decisions = self._observe(event)
+        if isinstance(event, life.RunStarted):
+            decisions += self._player.start(Lifecycle(context).live())
+        else:
+            decisions += self._player.offer(event)
+        self._ended = any(isinstance(decision, life.RunEnded) for decision in decisions)
+        timers = [time for time in (context.wake_at, self._out_of_time_at) if time is not None]
+        self.deadline = None if self._ended else min(timers, default=None)
+        return decisions
+
+    def _observe(self, event: SupervisorInput) -> list[Decision]:
+        context = self._context
+        match event:
+            case life.StopRequested() | commands.LimitReached():
+                return self._halt(event.failure)
+            case life.RunStarted():
+                return self._halt(overspent(self._budget, context.usage, "run"))
+            case agent.UsageReported():
+                context.usage = event.total
+                return self._halt(overspent(self._budget, context.usage, "run"))
+            case TimerFired() if event.deadline == self._out_of_time_at:
+                self._out_of_time_at = None
+                return self._halt(out_of_time(self._budget, "run"))
+            case TimerFired():
+                context.wake_at = None
+            case life.WarningRaised():
+                context.note(event.message)
+            case life.QuotaNoticed():
+                context.quotas[event.account] = event.until
+            case workspace.WorkRescued(problem=str(problem)):
+                return [context.warn(f"The workspace of {event.run_id} was kept. {problem}")]
+            case workspace.WorkRescued(ref=str(ref)):
+                return [context.warn(f"The interrupted iteration's work is saved under {ref}.")]
+        return []
+
+    def _halt(self, failure: Failure | None) -> list[Decision]:
+        context = self._context
+        if not failure or context.hard_halt or (context.halt and failure.kind == "budget"):
+            return []
+        context.halt = failure
+        return [life.AbortRequested(failure, gentle=not context.hard_halt)]

@@ -1,0 +1,78 @@
+"""The run's work: saving it, going back to a good state, and knowing what has not landed.
+
+The workspace is reset or removed only while `unsaved` is false.
+"""
+
+from sandreel.actors.machine import Await, Script
+from sandreel.actors.supervisor.context import Context, Failed
+from sandreel.events.values import Checkpoint, Failure, SavedWork
+from sandreel.events.workspace import (
+    RestoreRequested,
+    SaveRequested,
+    SetupFinished,
+    SetupRequested,
+    WorkSaved,
+    WorkspaceRestored,
+)
+
+
+class Work:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        spec = context.spec
+        self.good = Checkpoint(spec.git.base)
+        """The end of the last good iteration."""
+        self.landed = None if spec.git.ahead or spec.borrowed else spec.git.base
+        """The last head that is known to be in the branch."""
+        self.latest: SavedWork | None = None
+        self.earlier_ref = spec.progress.saved_ref
+        self.unsaved = False
+        self._good_files: str | None = None
+
+    def set_up(self, again: bool = False) -> Script[None]:
+        yield SetupRequested(again)
+        finished = yield Await(SetupFinished)
+        if finished.failure:
+            raise Failed(finished.failure)
+
+    def save(
+        self, label: str, *, leftovers: str | None = None, baseline: bool = False
+    ) -> Script[SavedWork]:
+        spec = self._context.spec
+        request = SaveRequested(
+            f"{spec.run_id}/{label}" if spec.borrowed else label, leftovers, baseline
+        )
+        try:
+            saved = yield from self._context.ask(request, WorkSaved)
+        except Failed as failed:
+            if failed.failure.kind != "sandbox":
+                raise
+            # The workspace outlives its sandbox.
+            yield from self.set_up(again=True)
+            saved = yield from self._context.ask(request, WorkSaved)
+        self.latest = saved.work
+        # What set-up made can be made again, so it is no loss if it cannot come back.
+        self.unsaved = saved.work.stranded is not None and not baseline
+        if self.unsaved:
+            raise Failed(Failure("unsaved", f"Nothing has landed. {saved.work.stranded}"))
+        return saved.work
+
+    def restore(self, checkpoint: Checkpoint, onto: str | None = None) -> Script[Checkpoint]:
+        assert not self.unsaved
+        request = RestoreRequested(checkpoint, onto)
+        return (yield from self._context.ask(request, WorkspaceRestored)).checkpoint
+
+    def mark_good(self, work: SavedWork) -> None:
+        self.good, self._good_files = Checkpoint(work.head, work.snapshot), work.files
+
+    def differs(self, work: SavedWork) -> bool:
+        """Whether this is anything other than the last good state."""
+        files = work.files != self._good_files if self._good_files else work.dirty
+        return files or work.head != self.good.head
+
+    @property
+    def unlanded(self) -> SavedWork | None:
+        work = self.latest
+        if work and (work.dirty or work.extra or (work.commits and work.head != self.landed)):
+            return work
+        return None

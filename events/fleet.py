@@ -1,0 +1,146 @@
+"""A fleet. Each thing that its script asks for is a call, known by its `key`."""
+
+from typing import Any, Literal
+
+from sandreel.events.base import Decision, Fact
+from sandreel.events.spec import Budget
+from sandreel.events.values import Failure, Status, Usage, Value
+
+CallKind = Literal["run", "sandbox", "step"]
+
+
+class Call(Value, frozen=True, kw_only=True):
+    """What is known of a call. `request` is a hash of what was asked for.
+
+    A run has `run_id`, and once it has ended `status` and the `hash` of its log's last line.
+    A step that has ended has `status` and `value`. A call that never started has only `error`.
+    """
+
+    key: str
+    kind: CallKind
+    request: str
+    run_id: str | None = None
+    status: Status | None = None
+    hash: str | None = None
+    usage: Usage = Usage()
+    value: Any = None
+    error: Failure | None = None
+
+    @property
+    def settled(self) -> bool:
+        """Whether a resumed script gets the record in place of a new attempt."""
+        return self.kind != "sandbox" and self.status not in (None, "cancelled")
+
+
+class FleetParent(Value, frozen=True, kw_only=True):
+    """The log that this one goes on from. Ended `calls` are in the order of their release."""
+
+    fleet_id: str
+    hash: str
+    calls: tuple[Call, ...]
+    seconds: float
+
+
+class Origin(Value, frozen=True, kw_only=True):
+    """How to start the fleet again: its `script` with `argv`, or the `table` of a task file.
+
+    `earlier` are the fleets that the script opened before this one.
+    """
+
+    cwd: str
+    script: str | None = None
+    argv: tuple[str, ...] = ()
+    earlier: tuple[str, ...] = ()
+    table: dict[str, Any] | None = None
+
+
+class FleetSpec(Value, frozen=True, kw_only=True):
+    """A fleet. `branch` was checked out when it began. `secrets` names the masked variables."""
+
+    fleet_id: str
+    name: str
+    repository: str
+    branch: str | None
+    max_parallel: int
+    budget: Budget
+    origin: Origin
+    secrets: tuple[str, ...] = ()
+    nonce: str
+    parent: FleetParent | None = None
+
+
+class FleetStarted(Fact, frozen=True):
+    """The first line of a fleet's log."""
+
+    format: int
+    version: str
+    spec: FleetSpec
+
+
+class CallMade(Fact, frozen=True):
+    """The script asks for something. `slot`: it counts against `max_parallel`.
+
+    `run_id` is the id that a new run would get.
+    """
+
+    key: str
+    kind: CallKind
+    request: str
+    slot: bool
+    run_id: str | None
+
+
+class CallAdmitted(Decision, frozen=True):
+    """The call may start. If a log of `run_id` exists, the run goes on from it."""
+
+    key: str
+    run_id: str | None
+
+
+class CallRefused(Decision, frozen=True):
+    """The call does not start: the fleet has stopped, or the call no longer fits its record."""
+
+    key: str
+    failure: Failure
+
+
+class CallSpent(Fact, frozen=True):
+    """All that the call's run has used so far."""
+
+    key: str
+    usage: Usage
+
+
+class CallEnded(Fact, frozen=True):
+    """The call is over. With a null `status` it gave no result, and a resume tries it again."""
+
+    call: Call
+
+
+class ResultReleased(Decision, frozen=True):
+    """The script gets the result. Recorded ones (`recalled`) come first, in their old order."""
+
+    key: str
+    recalled: bool
+
+
+class FleetHalted(Decision, frozen=True):
+    """Every run is to stop, and no other starts."""
+
+    failure: Failure
+
+
+class ScriptEnded(Fact, frozen=True):
+    """The script left the fleet's block, by an exception if there is a `failure`."""
+
+    failure: Failure | None
+
+
+class FleetEnded(Decision, frozen=True, kw_only=True):
+    """The last line of a finished fleet log. `runs` names its runs and their final hashes."""
+
+    status: Status
+    usage: Usage
+    runs: tuple[Call, ...]
+    warnings: tuple[str, ...]
+    error: Failure | None

@@ -1,0 +1,63 @@
+"""Landing commits on a branch."""
+
+from sandreel.events.base import Decision, Fact
+from sandreel.events.values import Failure
+
+
+class CandidateRequested(Decision, frozen=True):
+    """The run joins the branch's merge queue, then has `head` merged away from the checkout."""
+
+    branch: str
+    head: str
+
+
+class CandidateBuilt(Fact, frozen=True):
+    """The commit that the branch would move to, from `tip`."""
+
+    tip: str | None
+    commit: str
+
+
+class CheckFinished(Decision, frozen=True):
+    """The check ran on that commit."""
+
+    commit: str
+    failure: Failure | None
+
+
+class MoveRequested(Decision, frozen=True):
+    """The branch is to move to `commit`, if it still stands at `tip`."""
+
+    branch: str
+    tip: str | None
+    commit: str
+
+
+class BranchMoved(Fact, frozen=True):
+    """The work has landed."""
+
+    branch: str
+    commit: str
+
+
+class BranchRaced(Fact, frozen=True):
+    """Someone else moved the branch first, so the candidate is built again."""
+
+    branch: str
+
+
+class QueueLeft(Decision, frozen=True):
+    """The run gives up its place in the merge queue."""
+
+
+class KeepRequested(Decision, frozen=True):
+    """Work that cannot land is to get a branch."""
+
+    branch: str
+    head: str
+
+
+class WorkKept(Fact, frozen=True):
+    """The branch that holds it."""
+
+    branch: str

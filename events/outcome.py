@@ -1,0 +1,75 @@
+"""How far a run has come, and how it ended."""
+
+from typing import Any
+
+from sandreel.events.values import Checkpoint, Failure, SavedWork, Status, Usage, Value
+
+TEXT_TAIL = 32768
+"""How many characters of the agent's words a result keeps."""
+
+
+class ConversationState(Value, frozen=True):
+    """A CLI's conversation, whose it is (an index into the run's agents), and its usage so far."""
+
+    id: str
+    agent: int
+    usage: Usage
+
+
+class Iteration(Value, frozen=True, kw_only=True):
+    """One finished iteration. `signal` is the completion signal, if one came and counted."""
+
+    number: int
+    agent: str
+    signal: str | None = None
+    commits: tuple[str, ...] = ()
+    usage: Usage = Usage()
+    changed: bool = False
+    error: Failure | None = None
+
+
+class Accepted(Value, frozen=True):
+    """An iteration that ended well, with its work, which has yet to land."""
+
+    iteration: Iteration
+    work: SavedWork
+
+
+class Progress(Value, frozen=True, kw_only=True):
+    """What a resumed run takes over. `checkpoint` is the end of the last good iteration."""
+
+    iterations: tuple[Iteration, ...] = ()
+    usage: Usage = Usage()
+    seconds: float = 0
+    checkpoint: Checkpoint | None = None
+    pending: Accepted | None = None
+    text: str = ""
+    output: Any = None
+    saved_ref: str | None = None
+    kept_branch: str | None = None
+
+
+class Outcome(Value, frozen=True, kw_only=True):
+    """A run's result.
+
+    `commits` are the run's own, on `branch`. `saved_ref` holds work that did not land, and
+    `unlanded` is that work's state. `workspace` is set if the folder had to be kept.
+    """
+
+    run_id: str
+    name: str | None = None
+    status: Status
+    completion_signal: str | None = None
+    iterations: tuple[Iteration, ...] = ()
+    commits: tuple[str, ...] = ()
+    branch: str | None = None
+    saved_ref: str | None = None
+    text: str = ""
+    output: Any = None
+    usage: Usage = Usage()
+    warnings: tuple[str, ...] = ()
+    error: Failure | None = None
+    unlanded: Checkpoint | None = None
+    workspace: str | None = None
+    conversation: ConversationState | None = None
+    collected: tuple[str, ...] = ()

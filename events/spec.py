@@ -1,0 +1,192 @@
+"""All that the machines need to know of a run, as the first line of its log states it."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from sandreel.events.outcome import ConversationState, Progress
+from sandreel.events.values import Checkpoint, Value
+
+DEFAULT_SIGNAL = "<promise>COMPLETE</promise>"
+TRANSIENT = ("rate_limit", "overloaded", "sandbox")
+
+
+class Hook(Value, frozen=True):
+    """A set-up command for `sh -c`, run in the workspace's root before any agent starts."""
+
+    command: str
+    where: Literal["sandbox", "host"] = "sandbox"
+    root: bool = False
+    timeout: float = 600
+
+
+class Budget(Value, frozen=True, kw_only=True):
+    """Caps on dollars, tokens (cached ones included) and seconds of wall time."""
+
+    usd: float | None = None
+    tokens: int | None = None
+    seconds: float | None = None
+
+
+class Prices(Value, frozen=True, kw_only=True):
+    """Dollars per million tokens. Cached tokens cost as much as input unless priced."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+
+class Limits(Value, frozen=True, kw_only=True):
+    """Sizes in bytes."""
+
+    prompt_file: int = 16 << 20
+    expression_output: int = 16 << 20
+    run_output: int = 4 << 30
+    stream_line: int = 128 << 20
+
+
+class RestartPolicy(Value, frozen=True, kw_only=True):
+    """Which faults restart an iteration, how often, and after what wait."""
+
+    restart_on: tuple[str, ...] = TRANSIENT
+    max_restarts: int = 3
+    within: float | None = None
+    # 5, 15 and 45 s together outlast a limit that is counted by the minute.
+    backoff: float = 5
+    backoff_factor: float = 3
+    max_backoff: float = 300
+    max_quota_wait: float = 6 * 3600
+
+
+class Rules(Value, frozen=True, kw_only=True):
+    """When an iteration ends, and when the run does. Times are seconds."""
+
+    max_iterations: int = 1
+    completion_signals: tuple[str, ...] = (DEFAULT_SIGNAL,)
+    failure_signals: tuple[str, ...] = ()
+    signal_match: Literal["line", "anywhere"] = "line"
+    idle_timeout: float = 600
+    tool_timeout: float = 600
+    grace: float = 60
+    expansion_timeout: float = 30
+    check: str | None = None
+    check_timeout: float = 1800
+    max_stalled: int = 5
+    commit_leftovers: bool = True
+    allow_protected: bool = False
+    restarts: RestartPolicy = RestartPolicy()
+    budget: Budget = Budget()
+    prices: Prices | None = None
+    limits: Limits = Limits()
+
+
+class AgentSpec(Value, frozen=True, kw_only=True):
+    """An agent. `settings` rebuild a built-in one, and are null for a user's own.
+
+    Agents with the same `account` share a quota.
+    """
+
+    name: str
+    settings: dict[str, Any] | None
+    account: str
+    resumes: bool
+
+
+class SandboxSpec(Value, frozen=True, kw_only=True):
+    """A sandbox. `settings` rebuild a built-in one, and are null for a user's own."""
+
+    name: str
+    settings: dict[str, Any] | None
+
+
+class PromptSpec(Value, frozen=True, kw_only=True):
+    """The prompt. It is a template if it came from a `file`, and verbatim if not."""
+
+    text: str
+    file: str | None = None
+    args: dict[str, str | None] = msgspec.field(default_factory=dict)
+    shell_args: tuple[str, ...] = ()
+
+
+class GitSpec(Value, frozen=True, kw_only=True):
+    """Where the work starts (`base`) and where it lands (`branch`, null in place).
+
+    `ahead`: the branch lacks `base`, so there is something to land even if the agent adds nothing.
+    """
+
+    strategy: Literal["merge", "branch", "in_place"]
+    base: str
+    branch: str | None
+    ahead: bool
+    source_branch: str
+    target_branch: str | None
+
+
+class OutputSpec(Value, frozen=True, kw_only=True):
+    """The structured output wanted. `type_name` is null for a string."""
+
+    tag: str
+    type_name: str | None
+    max_retries: int
+
+
+class Parent(Value, frozen=True, kw_only=True):
+    """The log that this one goes on from, the hash of its last line, and how far it had come.
+
+    `workspaces` names the earlier runs of the chain whose workspaces are still on disk.
+    """
+
+    run_id: str
+    hash: str
+    progress: Progress
+    workspaces: tuple[str, ...] = ()
+
+
+class Continuation(Value, frozen=True, kw_only=True):
+    """An earlier run's conversation, which the first iteration goes on with."""
+
+    run_id: str
+    conversation: ConversationState
+    fork: bool
+
+
+class RunSpec(Value, frozen=True, kw_only=True):
+    """A run. Mode `hold` is a warm sandbox: it is set up, then kept for the runs that borrow it.
+
+    `owner` is the fleet or warm sandbox that the run belongs to. `secrets` are the names of the
+    masked variables. `nonce` is in their masks, and seeds the backoff's jitter.
+    """
+
+    run_id: str
+    name: str | None = None
+    owner: str | None = None
+    mode: Literal["run", "interactive", "hold"] = "run"
+    borrowed: bool = False
+    repository: str
+    agents: tuple[AgentSpec, ...]
+    sandbox: SandboxSpec
+    git: GitSpec
+    prompt: PromptSpec
+    rules: Rules = Rules()
+    output: OutputSpec | None = None
+    hooks: tuple[Hook, ...] = ()
+    copy: tuple[str, ...] = ()
+    collect: tuple[str, ...] = ()
+    env: dict[str, str] = msgspec.field(default_factory=dict)
+    plain_env: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    nonce: str
+    warnings: tuple[str, ...] = ()
+    start: Checkpoint | None = None
+    continues: Continuation | None = None
+    parent: Parent | None = None
+
+    @property
+    def progress(self) -> Progress:
+        return self.parent.progress if self.parent else Progress()
+
+
+def chain_of(run_id: str) -> str:
+    """The id that a run or fleet shares with its resumptions, which are ID.2, ID.3 and so on."""
+    return run_id.partition(".")[0]

@@ -1,0 +1,84 @@
+"""Add up a run's events into how far it has come."""
+
+from msgspec.structs import replace
+
+from sandreel.events.agent import AgentFinished, UsageReported
+from sandreel.events.base import Event, Record
+from sandreel.events.landing import WorkKept
+from sandreel.events.life import IterationEnded, OutputValidated, RunEnded, RunStarted, WorkAccepted
+from sandreel.events.outcome import TEXT_TAIL, Outcome, Progress
+from sandreel.events.reader import LogError, LogReader
+from sandreel.events.spec import RunSpec
+from sandreel.events.values import Failure
+from sandreel.events.workspace import SandboxStarted, TeardownRequested, WorkRescued, WorkSaved
+
+
+class Tally:
+    def __init__(self, spec: RunSpec) -> None:
+        self.spec = spec
+        self._progress = spec.progress
+        self._clock = 0.0
+        self.outcome: Outcome | None = None
+        self.workspace_matters = False
+        """Whether the workspace may hold work that is nowhere else."""
+
+    @classmethod
+    def read(cls, reader: LogReader) -> "Tally":
+        records = iter(reader)
+        first = next(records).event
+        if not isinstance(first, RunStarted):
+            raise LogError(reader.path, 1, "this is not the log of a run")
+        tally = cls(first.spec)
+        for record in records:
+            tally.see(record)
+        return tally
+
+    def see(self, record: Record[Event]) -> None:
+        event, so_far = record.event, self._progress
+        self._clock = record.clock
+        match event:
+            case UsageReported():
+                so_far = replace(so_far, usage=event.total)
+            case AgentFinished():
+                so_far = replace(so_far, text=(so_far.text + event.text)[-TEXT_TAIL:])
+            case OutputValidated(error=None):
+                so_far = replace(so_far, output=event.value)
+            case WorkSaved() if event.work.commits or event.work.dirty or event.work.extra:
+                so_far = replace(so_far, saved_ref=event.work.ref)
+            case WorkRescued(ref=str(ref)):
+                so_far = replace(so_far, saved_ref=ref)
+            case WorkAccepted():
+                so_far = replace(so_far, pending=event.accepted)
+            case WorkKept():
+                so_far = replace(so_far, kept_branch=event.branch)
+            case IterationEnded():
+                done = (*so_far.iterations, event.iteration)
+                so_far = replace(so_far, iterations=done, checkpoint=event.checkpoint, pending=None)
+            case SandboxStarted():
+                self.workspace_matters = True
+            case TeardownRequested():
+                self.workspace_matters = event.keep_workspace
+            case RunEnded():
+                self.outcome = event.outcome
+        self._progress = so_far
+
+    @property
+    def progress(self) -> Progress:
+        return replace(self._progress, seconds=self.spec.progress.seconds + self._clock)
+
+    def outcome_so_far(self, failure: Failure | None) -> Outcome:
+        """For a run whose Supervisor gave none."""
+        so_far = self._progress
+        return Outcome(
+            run_id=self.spec.run_id,
+            name=self.spec.name,
+            status="failed",
+            iterations=so_far.iterations,
+            commits=tuple(commit for done in so_far.iterations for commit in done.commits),
+            branch=so_far.kept_branch or self.spec.git.branch,
+            saved_ref=so_far.saved_ref,
+            text=so_far.text,
+            usage=so_far.usage,
+            warnings=self.spec.warnings,
+            error=failure,
+        )

@@ -1,0 +1,137 @@
+"""The workspace and its sandbox."""
+
+from typing import TypeAlias
+
+from sandreel.events.base import Decision, Fact
+from sandreel.events.outcome import ConversationState
+from sandreel.events.values import Checkpoint, Failure, SavedWork
+
+
+class SetupRequested(Decision, frozen=True):
+    """The run needs a sandbox: its first, or (`again`) one in place of a lost one."""
+
+    again: bool = False
+
+
+class RescueRequested(Decision, frozen=True):
+    """A crashed run's workspace is to be saved, from a sandbox with no network or secrets."""
+
+    run_id: str
+
+
+class WorkRescued(Fact, frozen=True):
+    """The crashed run's work is under `ref`, null if there was none, or `problem` kept it back."""
+
+    run_id: str
+    ref: str | None
+    problem: str | None
+
+
+class WorkspaceRequested(Decision, frozen=True):
+    """The private clone is to be made, and the `copy` files put in."""
+
+
+class WorkspaceCreated(Fact, frozen=True):
+    """The private clone is ready."""
+
+    path: str
+
+
+class SandboxRequested(Decision, frozen=True):
+    """A sandbox is to be started around the workspace."""
+
+
+class SandboxStarted(Fact, frozen=True):
+    """The sandbox runs."""
+
+    name: str
+
+
+class SetupFinished(Decision, frozen=True):
+    """Workspace, sandbox and hooks are done, or one of them failed."""
+
+    failure: Failure | None
+
+
+class RefreshRequested(Decision, frozen=True):
+    """The user's branches are to be brought up to date in the clone."""
+
+
+class WorkspaceRefreshed(Fact, frozen=True):
+    """They are."""
+
+
+class SaveRequested(Decision, frozen=True):
+    """The work is to be pinned under a ref. `leftovers` is the message for uncommitted changes."""
+
+    label: str
+    leftovers: str | None = None
+    baseline: bool = False
+
+
+class WorkSaved(Fact, frozen=True):
+    """The work is in the user's repository."""
+
+    work: SavedWork
+
+
+class RestoreRequested(Decision, frozen=True):
+    """The workspace is to be put in this state. With `onto`, its changes move onto that commit."""
+
+    checkpoint: Checkpoint
+    onto: str | None = None
+
+
+class WorkspaceRestored(Fact, frozen=True):
+    """The state that the workspace is now in."""
+
+    checkpoint: Checkpoint
+
+
+class ConversationLoadRequested(Decision, frozen=True):
+    """An earlier run's conversation files are to be put in the sandbox."""
+
+
+class ConversationKeepRequested(Decision, frozen=True):
+    """The agent's conversation files are to be kept with the run."""
+
+    conversation: ConversationState
+
+
+class ConversationCopied(Fact, frozen=True):
+    """The conversation files went in, or came out."""
+
+
+class CollectRequested(Decision, frozen=True):
+    """The `collect` files are to be copied out."""
+
+
+class FilesCollected(Fact, frozen=True):
+    """The copies, and what was left out."""
+
+    paths: tuple[str, ...]
+    skipped: tuple[str, ...]
+
+
+class TeardownRequested(Decision, frozen=True):
+    """The sandbox is to be closed, and the workspace removed unless it holds unsaved work."""
+
+    keep_workspace: bool
+
+
+class SandboxClosed(Fact, frozen=True):
+    """The sandbox is gone. `workspace` is the folder, if it was kept."""
+
+    workspace: str | None
+
+
+WorkspaceJob: TypeAlias = (
+    RefreshRequested
+    | SaveRequested
+    | RestoreRequested
+    | ConversationLoadRequested
+    | ConversationKeepRequested
+    | CollectRequested
+    | TeardownRequested
+)
+"""Requests that leave the Sandbox machine nothing to decide: its shell carries them out."""

@@ -1,0 +1,3 @@
+from sandreel.cli import main
+
+main()

@@ -1,0 +1,222 @@
+"""A fleet's calls: each is announced, waits its turn, and has its end recorded or recalled."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import trio
+from msgspec.structs import replace
+
+from sandreel.actors.conductor import Conductor
+from sandreel.actors.errors import SandreelError, UsageError
+from sandreel.actors.fleet.shell import FleetShell, Ticket
+from sandreel.actors.folders import new_id, runs_folder
+from sandreel.events.agent import UsageReported
+from sandreel.events.base import Event, Record
+from sandreel.events.fleet import (
+    Call,
+    CallAdmitted,
+    CallEnded,
+    CallKind,
+    CallMade,
+    CallRefused,
+    CallSpent,
+    FleetSpec,
+)
+from sandreel.events.outcome import Outcome
+from sandreel.events.reader import LogError
+from sandreel.events.values import Failure
+from sandreel.launch import Ended
+from sandreel.prepare import Place, settings_of
+from sandreel.replay.catalog import chain
+from sandreel.request import Request
+from sandreel.resuming import take_up
+from sandreel.warm import Execute
+
+ACTOR = "script"
+
+
+class ScriptChanged(UsageError):
+    """A resumed script makes a call that does not fit the record of that name."""
+
+
+def fingerprint(*parts: object) -> str:
+    return sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:16]
+
+
+def fingerprint_of(request: Request) -> str:
+    """Of what is asked for, and not how: timeouts, keys or a file's text may be put right."""
+    prompt, agent, continues = request.prompt, request.agents[0], request.continues
+    settings = settings_of(agent) or {}
+    return fingerprint(
+        (prompt.file, prompt.args) if prompt.file else prompt.text,
+        (agent.traits.name, settings.get("model"), settings.get("shell_command")),
+        # A fork's branch gets a new name each time.
+        None if continues and continues.fork else repr(request.strategy),
+        request.output.spec.tag if request.output else None,
+        (continues.run_id, continues.fork) if continues else None,
+    )
+
+
+class OpenCall:
+    """A call from its announcement to its end."""
+
+    def __init__(self, calls: "Calls", ticket: Ticket, call: Call, slot: bool) -> None:
+        self.ticket, self.call = ticket, call
+        self._bus, self._slot = calls.shell.bus, slot
+        record = calls.recorded.get(call.key)
+        self.record = record if record and record.request == call.request else None
+        self._needs_end = False
+
+    @property
+    def recalled(self) -> Call | None:
+        return self.record if self.record and self.record.settled else None
+
+    async def admission(self) -> Failure | None:
+        """Wait for the call's turn or, if it is recalled, its release. Returns why not."""
+        call = self.call
+        self._bus.post(ACTOR, CallMade(call.key, call.kind, call.request, self._slot, call.run_id))
+        self._needs_end = not self.recalled and call.request == (self.record or call).request
+        if self.record:
+            self.call = replace(call, run_id=self.record.run_id, usage=self.record.usage)
+        answer = await self.ticket.answers.receive()
+        self._needs_end = isinstance(answer, CallAdmitted)
+        if not isinstance(answer, CallRefused):
+            return None
+        if answer.failure.kind == "script_changed":
+            raise ScriptChanged(answer.failure.message)
+        return answer.failure
+
+    def spend(self, record: Record[Event]) -> None:
+        if isinstance(record.event, UsageReported):
+            self.call = replace(self.call, usage=record.event.total)
+            self._bus.post(ACTOR, CallSpent(self.call.key, record.event.total))
+
+    def note(self, outcome: Outcome, hash: str | None) -> None:
+        self.call = replace(
+            self.call, run_id=outcome.run_id, status=outcome.status, hash=hash, usage=outcome.usage
+        )
+
+    def end(self) -> None:
+        if self._needs_end:
+            self._needs_end = False
+            self._bus.post(ACTOR, CallEnded(self.call))
+
+    async def release(self) -> None:
+        self.end()
+        if self.call.settled:
+            await self.ticket.answers.receive()
+        else:
+            await trio.lowlevel.checkpoint()
+
+
+class Calls:
+    def __init__(self, root: Path, spec: FleetSpec, shell: FleetShell) -> None:
+        self.shell, self._root, self._spec = shell, root, spec
+        calls = shell.bus.secrets.unmask_value(spec.parent.calls) if spec.parent else ()
+        self.recorded = {call.key: call for call in calls}
+
+    @contextmanager
+    def open(self, kind: CallKind, name: str, request: str, slot: bool) -> Iterator[OpenCall]:
+        if self.shell.bus.ended.is_set():
+            raise UsageError("This fleet has ended; use it inside its `async with` block.")
+        key = self.shell.key_for(name)
+        call = Call(
+            key=key, kind=kind, request=request, run_id=None if kind == "step" else new_id()
+        )
+        with self.shell.ticket(key) as ticket:
+            opened = OpenCall(self, ticket, call, slot)
+            try:
+                yield opened
+            finally:
+                opened.end()
+
+    async def place_of(self, opened: OpenCall) -> Place | Ended:
+        """A run that ended just before a crash is found here, though the fleet never heard."""
+        spec, run_id = self._spec, (opened.record or opened.call).run_id
+        assert run_id
+        place = Place(
+            run_id=run_id,
+            owner=spec.fleet_id,
+            target=spec.branch,
+            fleet_budget=spec.budget,
+            observers=(opened.spend,),
+        )
+        logs = chain(runs_folder(self._root), run_id)
+        return await take_up(self._root, logs, place) if logs else place
+
+    async def run(self, request: Request, execute: Execute, within: str | None = None) -> Ended:
+        """`within` is the key of a warm sandbox, whose slot the run shares."""
+        asked = fingerprint_of(request)
+        name = "/".join(filter(None, (within, request.name or f"run-{asked[:8]}")))
+        with self.open("run", name, asked, slot=within is None) as opened:
+            if opened.recalled:
+                # Read first: nothing may come between the release and the script.
+                ended = await self.place_of(opened)
+                if not isinstance(ended, Ended) or ended.hash != opened.recalled.hash:
+                    raise UsageError(
+                        f"The log of run {opened.recalled.run_id} is gone or changed, so its "
+                        "result cannot be recalled; bring the log back, or start a new fleet."
+                    )
+                await opened.admission()
+                return ended
+            if refusal := await opened.admission():
+                return self.never_started(opened, request, refusal)
+            try:
+                ended = await self._execute(opened, execute)
+            except (SandreelError, LogError) as error:
+                failure = Failure("usage", self.shell.bus.secrets.mask(str(error)))
+                opened.call = replace(opened.call, error=failure)
+                return self.never_started(opened, request, failure)
+            opened.note(ended.outcome, ended.hash)
+            await opened.release()
+            return ended
+
+    async def _execute(self, opened: OpenCall, execute: Execute) -> Ended:
+        place = await self.place_of(opened)
+        if isinstance(place, Ended):
+            return place
+        conductors = []
+
+        def started(conductor: Conductor) -> None:
+            conductors.append(conductor)
+            self.shell.follow(opened.ticket, conductor.bus)
+
+        try:
+            return await execute(place, started)
+        finally:
+            for conductor in conductors:
+                opened.note(conductor.outcome, conductor.bus.hash)
+
+    def never_started(self, opened: OpenCall, request: Request, failure: Failure) -> Ended:
+        outcome = Outcome(
+            run_id=opened.call.run_id or "",
+            name=request.name,
+            status="cancelled" if failure.kind == "cancelled" else "failed",
+            usage=opened.call.usage,
+            error=failure,
+        )
+        return Ended(outcome, self.shell.bus.path, None, None)
+
+    async def step(self, name: str, request: str, do: Callable[[], Awaitable[Any]]) -> Any:
+        with self.open("step", name, request, slot=False) as opened:
+            if refusal := await opened.admission():
+                await trio.lowlevel.checkpoint()  # A stopped fleet has cancelled its script.
+                raise UsageError(f"The step {name} did not run: {refusal.message}")
+            if opened.recalled:
+                return opened.recalled.value
+            returned = await do()
+            try:
+                value = msgspec.json.decode(msgspec.json.encode(returned))
+            except (TypeError, ValueError):
+                # It has had its effect, so it is recorded as done all the same.
+                opened.call = replace(opened.call, status="completed")
+                raise UsageError(
+                    f"The step {name} returned a {type(returned).__name__}; return JSON values."
+                ) from None
+            opened.call = replace(opened.call, status="completed", value=value)
+            await opened.release()
+            return value

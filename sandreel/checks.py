@@ -1,0 +1,105 @@
+"""Refuse bad settings, each with a sentence that names it."""
+
+import difflib
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import Any, TypeVar
+
+import msgspec
+
+from sandreel.actors.agent.signals import check_signals
+from sandreel.actors.errors import UsageError
+from sandreel.events.spec import TRANSIENT, Budget, Hook, Rules
+
+T = TypeVar("T")
+NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+RESTARTABLE = (*TRANSIENT, "idle_timeout", "agent")
+
+
+def known_names(given: Iterable[str], known: Collection[str], what: str) -> None:
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            remedy = f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(known)}."
+            raise UsageError(f"There is no {what} {name!r}; {remedy}")
+
+
+def typed(value: Any, kind: type[T], what: str) -> T:
+    """`value` as the log will give it back, with lists as tuples and whole numbers as floats."""
+    try:
+        return msgspec.convert(msgspec.to_builtins(value), kind)
+    except (msgspec.ValidationError, TypeError) as error:
+        problem, _, where = str(error).partition(" - at `$.")
+        subject = f"`{where}" if where else what
+        raise UsageError(f"Bad value for {subject}: {problem}.") from None
+
+
+def at_least(name: str, value: float | None, least: float) -> None:
+    if value is not None and not (least <= value < math.inf):
+        raise UsageError(f"`{name}` is {value:g}; give a finite number of {least:g} or more.")
+
+
+def positive(name: str, value: float | None) -> None:
+    if value is not None and not (0 < value < math.inf):
+        raise UsageError(f"`{name}` is {value:g}; give a finite number above 0.")
+
+
+def shell_text(name: str, text: str) -> None:
+    if not isinstance(text, str) or not text.strip() or "\0" in text:
+        raise UsageError(f"`{name}` must be a shell command that is not empty.")
+
+
+def check_budget(budget: Budget) -> None:
+    for name, value in msgspec.structs.asdict(budget).items():
+        positive(f"budget.{name}", value)
+
+
+def check_rules(rules: Rules) -> None:
+    at_least("max_iterations", rules.max_iterations, 1)
+    for name in ("idle_timeout", "tool_timeout", "expansion_timeout", "check_timeout"):
+        positive(name, getattr(rules, name))
+    for name in ("grace", "max_stalled"):
+        at_least(name, getattr(rules, name), 0)
+    policy = rules.restarts
+    for name in ("max_restarts", "backoff", "max_backoff", "max_quota_wait"):
+        at_least(name, getattr(policy, name), 0)
+    at_least("backoff_factor", policy.backoff_factor, 1)
+    positive("within", policy.within)
+    known_names(policy.restart_on, RESTARTABLE, "restartable fault")
+    check_budget(rules.budget)
+    for name, value in msgspec.structs.asdict(rules.limits).items():
+        positive(f"limits.{name}", value)
+    for name, value in msgspec.structs.asdict(rules.prices).items() if rules.prices else ():
+        at_least(f"prices.{name}", value, 0)
+    check_signals(rules.completion_signals + rules.failure_signals)
+    if both := set(rules.completion_signals) & set(rules.failure_signals):
+        raise UsageError(f"{min(both)!r} is both a completion and a failure signal; choose one.")
+    if rules.check is not None:
+        shell_text("check", rules.check)
+
+
+def check_hooks(hooks: Sequence[Hook]) -> None:
+    for before, hook in zip((None, *hooks), hooks, strict=False):
+        shell_text("hooks", hook.command)
+        positive("a hook's timeout", hook.timeout)
+        if hook.where == "host" and hook.root:
+            raise UsageError("A hook on the host cannot run as root; move it to the sandbox.")
+        if hook.where == "host" and before and before.where == "sandbox":
+            raise UsageError("Hooks on the host run before the sandbox starts; list them first.")
+
+
+def check_env(env: Mapping[str, str]) -> None:
+    for name, value in env.items():
+        if not isinstance(name, str) or not NAME.fullmatch(name):
+            raise UsageError(f"{name!r} cannot name a variable; use letters, digits and _.")
+        if not isinstance(value, str) or "\0" in value:
+            raise UsageError(f"The variable {name} must be a string, with no NUL in it.")
+
+
+def inner_path(option: str, path: str) -> str:
+    parts = PurePosixPath(path).parts
+    if not parts or path.startswith("/") or ".." in parts or ".git" in parts or "\0" in path:
+        raise UsageError(f"`{option}` names {path!r}; give a path inside the repository.")
+    return "/".join(parts)

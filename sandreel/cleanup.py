@@ -1,0 +1,118 @@
+"""Remove what dead runs left behind. A live run's things are never touched."""
+
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import trio
+
+from sandreel.actors.errors import SandreelError
+from sandreel.actors.folders import log_path, runs_folder, work_folder
+from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.actors.sandbox.rescue import rescue
+from sandreel.actors.sandbox.site import workspace_of
+from sandreel.environment import read_secrets_again
+from sandreel.events.reader import LogError, LogReader
+from sandreel.events.secrets import Secrets
+from sandreel.events.spec import RunSpec, chain_of
+from sandreel.events.tally import Tally
+from sandreel.events.writer import has_writer
+from sandreel.replay.catalog import all_chains, opening_of, with_members
+from sandreel.resuming import builtin_sandbox
+
+DAY = 86400
+
+
+class Cleaned(msgspec.Struct):
+    containers: list[str] = []
+    workspaces: list[str] = []
+    logs: list[str] = []
+    saved: dict[str, str] = {}
+    kept: dict[str, str] = {}
+
+
+async def clean_up(
+    repository: Repository, discard_work: bool, log_days: float | None, dry_run: bool
+) -> Cleaned:
+    root, done = repository.root, Cleaned()
+    chains = all_chains(runs_folder(root))
+    dead = {name: logs for name, logs in chains.items() if not any(map(has_writer, logs))}
+    for log in (log for logs in dead.values() for log in logs):
+        run_id = log.parent.name
+        if not work_folder(root, run_id).exists():
+            continue
+        try:
+            await _clear(repository, log, done, discard_work, dry_run)
+        except (LogError, SandreelError) as error:
+            done.kept[run_id] = str(error)
+    if log_days is not None:
+        for logs in _old_families(root, dead, time.time() - log_days * DAY):
+            for log in logs:
+                done.logs.append(log.parent.name)
+                if not dry_run:
+                    await _forget(repository, log, discard_work)
+    return done
+
+
+async def _clear(
+    repository: Repository, log: Path, done: Cleaned, discard_work: bool, dry_run: bool
+) -> None:
+    root, run_id = repository.root, log.parent.name
+    tally = await trio.to_thread.run_sync(Tally.read, LogReader(log))
+    values = read_secrets_again(root, tally.spec.secrets, {}, required=False)
+    secrets = Secrets(values, tally.spec.nonce)
+    spec = secrets.unmask_value(tally.spec)
+    sandbox = builtin_sandbox(spec)
+    if dry_run:
+        done.workspaces.append(run_id)
+        return
+    if remove := getattr(sandbox, "remove_leftovers", None):
+        with suppress(SandreelError):  # With its engine down, a container does not run either.
+            done.containers += await remove(root, lambda owner: owner == run_id)
+    problem: str | None = "It used a sandbox of your own, so only a resume can save its work."
+    if sandbox:
+        rescued = await rescue(repository, tally, sandbox, secrets)
+        problem = rescued.problem
+        if rescued.ref:
+            done.saved[run_id] = rescued.ref
+    if problem and not discard_work:
+        done.kept[run_id] = f"{problem} To remove it all the same, add --discard-work."
+        return
+    if problem:
+        await workspace_of(repository, spec, isolated=True).remove()
+    done.workspaces.append(run_id)
+
+
+def _old_families(root: Path, dead: dict[str, list[Path]], before: float) -> list[list[Path]]:
+    """A fleet goes with its runs or not at all: it could not be resumed without them."""
+    families = []
+    for logs in dead.values():
+        with suppress(LogError):
+            spec = opening_of(logs[0]).spec
+            if isinstance(spec, RunSpec) and spec.owner and log_path(root, spec.owner).exists():
+                continue
+            family = with_members(logs)
+            if all(
+                chain_of(log.parent.name) in dead
+                and log.stat().st_mtime < before
+                and not work_folder(root, log.parent.name).exists()
+                for log in family
+            ):
+                families.append(family)
+    return families
+
+
+async def _forget(repository: Repository, log: Path, discard_work: bool) -> None:
+    """A saved ref goes with its log if a branch has all of its files and commits."""
+    refs = await repository.refs(f"refs/sandreel/{log.parent.name}/")
+    spent = [ref for ref, oid in refs.items() if discard_work or await _has_landed(repository, oid)]
+    deletions = "".join(f"delete {ref}\n" for ref in spent)
+    await repository.run("update-ref", "--stdin", stdin=deletions.encode())
+    shutil.rmtree(log.parent)
+
+
+async def _has_landed(repository: Repository, snapshot: str) -> bool:
+    unlanded = await repository.git("rev-list", "-1", f"{snapshot}^@", "--not", "--branches")
+    return not unlanded and not await repository.changes(f"{snapshot}^", snapshot)

@@ -1,0 +1,179 @@
+"""Progress on stderr: plain lines, and on a terminal a live table of the runs under them."""
+
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sandreel.actors.runtime import Observer
+from sandreel.cli.narration import Narrator
+from sandreel.cli.terminal import dollars, duration, inert, one_line, say, tokens
+from sandreel.events import agent, commands, fleet, landing, life
+from sandreel.events.base import Event, Record
+from sandreel.events.outcome import Outcome
+from sandreel.events.values import Usage
+from sandreel.watchers import watching
+
+if TYPE_CHECKING:
+    from rich.live import Live
+    from rich.table import Table
+
+_STATES: dict[type[Event], str] = {
+    life.SandboxHeld: "open",
+    life.IterationStarted: "expanding",
+    agent.AgentRequested: "working",
+    agent.GraceStarted: "finishing",
+    agent.SignalWithdrawn: "working",
+    agent.AgentFinished: "saving",
+    landing.CandidateRequested: "landing",
+    life.RestartScheduled: "restarting",
+    life.QuotaParked: "parked",
+    life.AbortRequested: "stopping",
+}
+
+
+class Row:
+    """How one run stands."""
+
+    def __init__(self, started: life.RunStarted) -> None:
+        spec = self.spec = started.spec
+        self.name = one_line(spec.name or spec.run_id)
+        self.state, self.iteration = "setting up", len(spec.progress.iterations)
+        self.tools: dict[str, str] = {}
+        self.usage = spec.progress.usage
+        self.began = self.heard = time.monotonic()
+        self.outcome: Outcome | None = None
+
+    def see(self, event: Event) -> None:
+        self.state = _STATES.get(type(event), self.state)
+        match event:
+            case commands.CommandOutput() | agent.AgentRequested():
+                self.heard = time.monotonic()
+            case commands.CommandStarted(name) if name.startswith("check"):
+                self.state = "checking"
+            case life.IterationStarted(number):
+                self.iteration = number
+            case agent.ToolCalled():
+                self.tools = {event.id: one_line(f"{event.name}: {event.summary}")}
+            case agent.ToolFinished():
+                self.tools.pop(event.id, None)
+            case agent.AgentFinished():
+                self.tools = {}
+            case agent.UsageReported():
+                self.usage = event.total
+            case life.RunEnded():
+                self.outcome = event.outcome
+
+    def cells(self) -> list[str]:
+        now = time.monotonic()
+        return [
+            self.name,
+            self.state,
+            f"{self.iteration}/{self.spec.rules.max_iterations}" if self.iteration else "",
+            "".join(list(self.tools.values())),
+            duration(now - self.heard) if self.state in ("working", "finishing") else "",
+            duration(now - self.began),
+            tokens(self.usage),
+            dollars(self.usage),
+        ]
+
+
+class Display:
+    def __init__(self) -> None:
+        self.rows: dict[Path, Row] = {}
+        self.fleets: list[Path] = []
+        self._waiting: set[str] = set()
+        self._crowded = False
+        self._live: Live | None = None
+
+    def watch(self, log: Path) -> Observer:
+        # The words of runs side by side would only be noise. Their logs have them.
+        narrator = Narrator(words=not self._crowded)
+
+        def see(record: Record[Event]) -> None:
+            event = record.event
+            self._note(log, event)
+            row = self.rows.get(log)
+            label = f"{row.name}: " if row and row.spec.owner else ""
+            if (text := narrator.lines(event, record.clock, label)) is not None:
+                self._print(text)
+
+        return see
+
+    def _note(self, log: Path, event: Event) -> None:
+        match event:
+            case life.RunStarted():
+                self.rows[log] = Row(event)
+                self._show_table(event.spec.mode != "interactive")
+            case fleet.FleetStarted():
+                self.fleets.append(log)
+                self._crowded = event.spec.max_parallel > 1
+            case fleet.CallMade(slot=True):
+                self._waiting.add(event.key)
+            case fleet.CallAdmitted() | fleet.CallRefused() | fleet.ResultReleased():
+                self._waiting.discard(event.key)
+            case fleet.FleetEnded():
+                self._crowded, self._waiting = False, set()
+            case _ if row := self.rows.get(log):
+                row.see(event)
+                if row.outcome and all(other.outcome for other in self.rows.values()):
+                    self._show_table(False)  # The script may want the terminal between runs.
+
+    def _print(self, text: str) -> None:
+        if self._live:
+            self._live.console.out(inert(text), highlight=False)
+        else:
+            say(text)
+
+    def _show_table(self, wanted: bool) -> None:
+        if self._live and not wanted:
+            self._live.stop()
+            self._live = None
+        elif wanted and not self._live and sys.stderr.isatty():
+            from rich.console import Console
+            from rich.live import Live
+
+            self._live = Live(
+                console=Console(file=sys.stderr),
+                get_renderable=self._table,
+                transient=True,
+                redirect_stdout=sys.stdout.isatty(),
+            )
+            self._live.start()
+
+    def _table(self) -> "Table":
+        from rich.table import Table
+        from rich.text import Text
+
+        rows = list(self.rows.values())
+        table = Table(box=None, pad_edge=False, expand=True, header_style="dim")
+        for title in ("run", "state", "iteration", "tool", "idle", "time", "tokens", "cost"):
+            ratio, widest = (1, None) if title == "tool" else (None, 20)
+            table.add_column(title, no_wrap=True, ratio=ratio, max_width=widest)
+        alive = [row for row in rows if not row.outcome]
+        room = max(1, shutil.get_terminal_size().lines - 4)
+        for row in alive[:room]:
+            table.add_row(*map(Text, row.cells()))
+        if self.fleets:
+            ended = [row.outcome for row in rows if row.outcome and row.spec.mode != "hold"]
+            usage = sum((row.usage for row in rows), Usage())
+            table.caption_justify = "left"
+            table.caption = (
+                f"{len(alive)} running, {len(self._waiting)} waiting, {len(ended)} ended "
+                f"({sum(bool(outcome.error) for outcome in ended)} badly); "
+                f"tokens {tokens(usage)}, cost {dollars(usage)}"
+            )
+        return table
+
+
+@contextmanager
+def displaying() -> Iterator[Display]:
+    display = Display()
+    try:
+        with watching(display.watch):
+            yield display
+    finally:
+        display._show_table(False)

@@ -1,0 +1,222 @@
+"""`sandreel fleet`, `sandreel start` and `sandreel resume`."""
+
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import nullcontext, redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import trio
+
+from sandreel.actors.effects import first_cause
+from sandreel.actors.errors import SandreelError, UsageError
+from sandreel.actors.expander.template import BUILT_IN, keys_needed
+from sandreel.actors.folders import runs_folder
+from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.cli.display import Display, displaying
+from sandreel.cli.flags import RunFlags, Texts, variables
+from sandreel.cli.report import exit_status, report
+from sandreel.cli.terminal import FAILED, INTERRUPTED, print_json, say
+from sandreel.config import Config, read_config
+from sandreel.environment import read_secrets_again
+from sandreel.events.fleet import FleetSpec
+from sandreel.events.reader import LogError
+from sandreel.events.secrets import Secrets
+from sandreel.events.spec import Limits, chain_of
+from sandreel.fleet_result import FleetResult, fleet_result
+from sandreel.fleets import FleetStopped
+from sandreel.replay.catalog import all_chains, chain, opening_of, resolve
+from sandreel.request import find_repository, read_prompt
+from sandreel.result import Result, RunError
+from sandreel.resuming import refuse_if_running, resume_run
+from sandreel.scripts import run_script
+from sandreel.table import PLACEHOLDER, Table, run_table
+from sandreel.tasks import read_tasks
+
+DEFAULT_SCRIPT = Path(".sandreel/main.py")
+
+
+def fleet(
+    prompt_file: Path,
+    /,
+    *,
+    tasks: Path,
+    max_parallel: int | None = None,
+    fleet_budget_usd: float | None = None,
+    fleet_budget_tokens: int | None = None,
+    fleet_budget_seconds: float | None = None,
+    flags: RunFlags | None = None,
+) -> int:
+    """Start one run for each row of a task file.
+
+    `--name` and `--branch` may hold placeholders, as in `--branch 'agent/{{ID}}'`.
+
+    Parameters
+    ----------
+    prompt_file
+        The prompt's template.
+    tasks
+        A JSON, JSON Lines or CSV file whose columns are the prompt's arguments.
+    max_parallel
+        Runs at a time (default 4).
+    fleet_budget_usd
+        Dollars for all runs together.
+    fleet_budget_tokens
+        Tokens for all runs together.
+    fleet_budget_seconds
+        Wall time for the whole fleet.
+    """
+    flags = flags or RunFlags()
+    repository = trio.run(find_repository, {})
+    config = flags.config(
+        read_config(repository.root),
+        max_parallel=max_parallel,
+        fleet_budget_usd=fleet_budget_usd,
+        fleet_budget_tokens=fleet_budget_tokens,
+        fleet_budget_seconds=fleet_budget_seconds,
+    )
+    given = {"prompt": flags.prompt, "prompt_file": prompt_file, "prompt_args": flags.prompt_args()}
+    prompt = read_prompt(given, (config.limits or Limits()).prompt_file)
+    keys = [*keys_needed(prompt.text), *PLACEHOLDER.findall(f"{flags.name} {config.branch}")]
+    rows = read_tasks(tasks, [k for k in dict.fromkeys(keys) if k not in (*BUILT_IN, *prompt.args)])
+    table = Table(title=tasks.stem, name=flags.name, prompt=prompt, rows=rows, config=config)
+    return _supervise(partial(trio.run, run_table, repository, table), flags.json)
+
+
+def start(script: Path | None = None, /, *arguments: str, json: bool = False) -> int:
+    """Run a script that uses Sandreel, with progress, so that its fleets can be resumed.
+
+    Parameters
+    ----------
+    script
+        By default .sandreel/main.py, which runs in the repository's root.
+    arguments
+        The script's own. Put `--` before any that begin with a dash.
+    json
+        Print the result as JSON.
+    """
+    cwd = Path.cwd() if script else trio.run(find_repository, {}).root
+    path = cwd / (script or DEFAULT_SCRIPT)
+    if not path.is_file():
+        raise UsageError(f"There is no script {path}; name one, or run `sandreel init`.")
+    return _supervise(partial(run_script, path, arguments, cwd), json, script=path)
+
+
+def resume(run: str = "last", /, *, env: Texts = None, json: bool = False) -> int:
+    """Go on with a run or fleet that was stopped or crashed.
+
+    Parameters
+    ----------
+    run
+        An id, the start of one, or `last`.
+    env
+        KEY=VALUE for a secret that was first given with --env.
+    json
+        Print the result as JSON.
+    """
+    repository = trio.run(find_repository, {})
+    runs = runs_folder(repository.root)
+    named = resolve(run, Path.cwd())[-1]
+    logs = chain(runs, named.parent.name)
+    if not any(named.samefile(log) for log in logs):
+        raise UsageError(f"{named} is not in {runs}; resume it in its own repository.")
+    refuse_if_running(logs[-1])
+    spec = opening_of(logs[-1]).spec
+    if isinstance(spec, FleetSpec):
+        return _resume_fleet(repository, spec, variables(env), json)
+    with displaying():
+        ended = trio.run(resume_run, repository, logs, variables(env))
+    if ended.log == logs[-1]:
+        say("That run has already ended, so nothing was started.")
+    return report(Result.of(ended.outcome, ended.log), json)
+
+
+def _resume_fleet(repository: Repository, spec: FleetSpec, env: dict[str, str], json: bool) -> int:
+    values = read_secrets_again(repository.root, spec.secrets, env)
+    origin = Secrets(values, spec.nonce).unmask_value(spec.origin)
+    if origin.table:
+        table = msgspec.convert(origin.table, Table)
+        table = msgspec.structs.replace(table, config=table.config.under(Config(env=env)))
+        return _supervise(partial(trio.run, run_table, repository, table, spec.fleet_id), json)
+    if origin.script is None or not Path(origin.script).is_file():
+        raise UsageError(
+            f"The fleet's script{f' {origin.script}' if origin.script else ''} cannot be found; "
+            f"open the fleet from Python with resume={chain_of(spec.fleet_id)!r}."
+        )
+    script, fleets = Path(origin.script), _fleets_of_script(repository.root, spec)
+    os.environ.update(env)
+    work = partial(run_script, script, origin.argv, Path(origin.cwd), fleets)
+    return _supervise(work, json, script=script)
+
+
+def _fleets_of_script(root: Path, spec: FleetSpec) -> list[FleetSpec]:
+    """All that one start of the script opened. It runs from its top, so all are taken up."""
+    first = (*spec.origin.earlier, chain_of(spec.fleet_id))[0]
+    found = []
+    for name, logs in all_chains(runs_folder(root)).items():
+        try:
+            other = opening_of(logs[-1]).spec
+        except LogError:
+            continue
+        if isinstance(other, FleetSpec) and first in (name, *other.origin.earlier):
+            refuse_if_running(logs[-1])
+            found.append(other)
+    return sorted(found, key=lambda other: len(other.origin.earlier))
+
+
+def _supervise(work: Callable[[], object], json: bool, script: Path | None = None) -> int:
+    """Report every fleet that `work` opened, and every run outside one, however it ends."""
+    status, refusal = 0, None
+    with redirect_stdout(sys.stderr) if json else nullcontext(), displaying() as display:
+        try:
+            work()
+        except SystemExit as exit:
+            if exit.code and not isinstance(exit.code, int):
+                say(str(exit.code))
+            status = exit.code if isinstance(exit.code, int) else int(bool(exit.code))
+        except BaseException as error:
+            cause = first_cause(error)
+            if isinstance(cause, KeyboardInterrupt):
+                status = INTERRUPTED
+            elif isinstance(cause, RunError | FleetStopped):
+                status = exit_status(cause.result.status)
+            elif isinstance(cause, SandreelError | LogError) or script is None:
+                refusal = error
+            else:
+                say(_script_traceback(cause, script))
+                status = FAILED
+    if refusal:
+        raise refusal
+    results: list[Result[Any] | FleetResult] = [fleet_result(log) for log in display.fleets]
+    results += (
+        Result.of(row.outcome, log)
+        for log, row in display.rows.items()
+        if row.outcome
+        and not _in_fleet(log, display)
+        and (row.spec.mode != "hold" or row.outcome.error)
+    )
+    statuses = [report(result, as_json=False, to_stderr=json) for result in results]
+    if json:
+        documents = [result.as_dict() for result in results]
+        print_json(documents[0] if len(documents) == 1 else documents)
+    return status or max(statuses, default=0)
+
+
+def _in_fleet(log: Path, display: Display) -> bool:
+    owner = display.rows[log].spec.owner
+    if owner is None:
+        return False
+    owners_log = log.parent.with_name(owner) / log.name
+    return owners_log not in display.rows or _in_fleet(owners_log, display)
+
+
+def _script_traceback(error: BaseException, script: Path) -> str:
+    """A mistake in the user's script, from the script's own first frame on."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename != str(script):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()

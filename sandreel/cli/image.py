@@ -1,0 +1,2 @@
+def build_image() -> int:
+    return 0

@@ -1,0 +1,110 @@
+"""How a run or fleet ended, for a person: the cause, where the work is, and what to type next."""
+
+from typing import Any
+
+from sandreel.actors.watch import brief
+from sandreel.cli.terminal import (
+    FAILED,
+    INTERRUPTED,
+    columns,
+    count,
+    dollars,
+    out,
+    print_json,
+    say,
+    tokens,
+)
+from sandreel.events.spec import chain_of
+from sandreel.events.values import Usage
+from sandreel.fleet_result import FleetResult
+from sandreel.result import Result
+
+RESUMABLE = ("cancelled", "crashed")
+
+
+def exit_status(status: str) -> int:
+    return {"completed": 0, "finished": 0, "cancelled": INTERRUPTED}.get(status, FAILED)
+
+
+def report(result: Result[Any] | FleetResult, as_json: bool, to_stderr: bool = False) -> int:
+    """A failure goes to stderr with the progress, so that it is seen when stdout is captured."""
+    if as_json:
+        print_json(result.as_dict())
+    (out if result.ok and not (as_json or to_stderr) else say)(describe(result))
+    return exit_status(result.status)
+
+
+def describe(result: Result[Any] | FleetResult) -> str:
+    return _fleet(result) if isinstance(result, FleetResult) else _run(result)
+
+
+def _block(title: str, fields: list[tuple[str, object]]) -> str:
+    indent = "\n" + " " * 11
+    lines = [f"  {name:<9}{str(value).replace(chr(10), indent)}" for name, value in fields if value]
+    return "\n".join([title, *lines])
+
+
+def _usage(usage: Usage) -> str:
+    parts = [f"{tokens(usage)} tokens", dollars(usage)]
+    return ", ".join(part for part in parts if not part.startswith("-"))
+
+
+def _run(result: Result[Any]) -> str:
+    name, error, work = chain_of(result.run_id), result.error, []
+    if result.commits or result.ok:
+        where = f" on {result.branch}" if result.branch else ""
+        work.append(count(len(result.commits), "commit") + where)
+    if result.saved_ref:
+        work.append(
+            f"saved under {result.saved_ref} (see it with `git diff HEAD {result.saved_ref}`)"
+        )
+    if result.workspace:
+        work.append(f"still in the workspace {result.workspace}")
+    if not work:
+        work.append(
+            "none saved yet" if result.status in ("running", "crashed") else "none was made"
+        )
+    title = f"Run {name}{f' ({result.name})' if result.name else ''}: {result.status}"
+    title += f", {count(len(result.iterations), 'iteration')}"
+    if result.status == "finished":
+        title += ", no completion signal"
+    resumable = result.status in RESUMABLE or (error and error.kind == "log")
+    return _block(
+        title,
+        [
+            ("cause", error and f"{error.kind}: {error.message}"),
+            ("work", "\n".join(work)),
+            ("files", "\n".join(map(str, result.collected))),
+            ("usage", _usage(result.usage)),
+            *(("warning", warning) for warning in result.warnings),
+            ("log", result.log),
+            ("replay", f"sandreel replay {name}"),
+            ("resume", resumable and f"sandreel resume {name}"),
+        ],
+    )
+
+
+def _fleet(result: FleetResult) -> str:
+    name, error = chain_of(result.fleet_id), result.error
+    rows = [["RUN", "NAME", "STATUS", "COMMITS", "COST", "CAUSE"]]
+    for run in result.runs:
+        cause = f"{run.error.kind}: {brief(run.error.message, 120)}" if run.error else ""
+        commits = str(len(run.commits))
+        rows.append(
+            [chain_of(run.run_id), run.name or "", run.status, commits, dollars(run.usage), cause]
+        )
+    well = sum(run.ok for run in result.runs)
+    resumable = result.status in RESUMABLE or (error and error.kind in ("script", "log"))
+    score = f"{well} of {count(len(result.runs), 'run')}"
+    summary = _block(
+        f"Fleet {name} ({result.name}): {result.status}, {score} ended well",
+        [
+            ("cause", error and f"{error.kind}: {error.message}"),
+            ("usage", _usage(result.usage)),
+            *(("warning", warning) for warning in result.warnings),
+            ("log", result.log),
+            ("details", well < len(result.runs) and "sandreel show RUN; sandreel replay RUN"),
+            ("resume", resumable and f"sandreel resume {name}"),
+        ],
+    )
+    return f"{columns(rows)}\n{summary}" if result.runs else summary

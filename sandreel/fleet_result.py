@@ -1,0 +1,83 @@
+"""A fleet's result, put together from its log and those of its runs."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, cast
+
+import msgspec
+
+from sandreel.events.fleet import Call
+from sandreel.events.outcome import Outcome
+from sandreel.events.reader import LogReader
+from sandreel.events.values import Failure, Status, Usage
+from sandreel.events.writer import has_writer
+from sandreel.replay.catalog import chain
+from sandreel.replay.fleets import FleetTally
+from sandreel.replay.summary import standing
+from sandreel.result import Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class FleetResult:
+    fleet_id: str
+    name: str
+    status: Status
+    usage: Usage
+    log: Path
+    runs: list[Result[Any]]
+    warnings: list[str]
+    error: Failure | None
+
+    @property
+    def ok(self) -> bool:
+        return self.status in ("completed", "finished")
+
+    def as_dict(self) -> dict[str, Any]:
+        """As `--json` prints it."""
+        own = msgspec.to_builtins(replace(self, runs=[]), enc_hook=str)
+        return {**own, "runs": [run.as_dict() for run in self.runs]}
+
+
+def run_result(log: Path) -> Result[Any]:
+    """The status of a run that has not ended is `running` or `crashed`."""
+    state, outcome = standing(log)
+    return replace(Result.of(outcome, log), status=cast(Status, state))
+
+
+def fleet_result(log: Path) -> FleetResult:
+    state = "running" if has_writer(log) else "crashed"
+    tally = FleetTally.read(LogReader(log))
+    ended = tally.ended
+    runs = []
+    for call in ended.runs if ended else tally.calls.values():
+        result = None if call.kind == "step" else _result_of(call, log)
+        # A warm sandbox is no run, but its failure belongs in the list.
+        if result and (call.kind == "run" or result.status == "failed"):
+            runs.append(result)
+    return FleetResult(
+        fleet_id=tally.spec.fleet_id,
+        name=tally.spec.name,
+        status=ended.status if ended else cast(Status, state),
+        usage=tally.usage,
+        log=log,
+        runs=runs,
+        warnings=list(ended.warnings) if ended else [],
+        error=ended.error if ended else None,
+    )
+
+
+def _result_of(call: Call, fleet_log: Path) -> Result[Any]:
+    logs = chain(fleet_log.parent.parent, call.run_id or "")
+    if logs and not call.error:
+        return run_result(logs[-1])
+    status = call.status or "waiting"
+    if call.error:
+        status = "cancelled" if call.error.kind == "cancelled" else "failed"
+    outcome = Outcome(
+        run_id=call.run_id or "",
+        name=call.key,
+        status=cast(Status, status),
+        usage=call.usage,
+        error=call.error,
+    )
+    return Result.of(outcome, fleet_log)

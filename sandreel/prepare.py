@@ -1,0 +1,256 @@
+"""Turn a request into a job. Whatever can be refused is refused here, before there is a log."""
+
+import secrets as random
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any, get_args
+
+import msgspec
+
+from sandreel.actors.agent.adapters import BuiltinAgent
+from sandreel.actors.agent.protocol import Agent
+from sandreel.actors.errors import UsageError
+from sandreel.actors.expander.machine import template_of
+from sandreel.actors.folders import new_id
+from sandreel.actors.job import Job, programs_of
+from sandreel.actors.runtime import Observer
+from sandreel.actors.sandbox import backends
+from sandreel.actors.sandbox.git.locks import claim
+from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.choices import Branch, InPlace, Merge
+from sandreel.environment import gather, require_credentials
+from sandreel.events.secrets import Secrets
+from sandreel.events.spec import (
+    AgentSpec,
+    Budget,
+    GitSpec,
+    Parent,
+    RunSpec,
+    SandboxSpec,
+    chain_of,
+)
+from sandreel.request import Request
+
+MOST_EXPRESSIONS = 200
+UNCOMMITTED = "Your uncommitted changes are not in the workspace; commit those the agent needs."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    """Where a run stands among others."""
+
+    run_id: str = field(default_factory=new_id)
+    owner: str | None = None
+    target: str | None = None
+    """The branch that was checked out when its fleet began."""
+    fleet_budget: Budget = field(default_factory=Budget)
+    lender: Job | None = None
+    """The warm sandbox that it borrows."""
+    parent: Parent | None = None
+    earlier: RunSpec | None = None
+    """The parent's spec, masked."""
+    observers: tuple[Observer, ...] = ()
+
+
+@asynccontextmanager
+async def prepared(request: Request, place: Place) -> AsyncIterator[Job]:
+    """The job, with its claim on a branch or on the checkout."""
+    repository, strategy = request.repository, request.strategy
+    with ExitStack() as claims:
+        if isinstance(strategy, Branch) and not place.lender:
+            await repository.check_branch_name(strategy.name)
+            what = f"the branch {strategy.name}"
+            claims.enter_context(claim(repository, f"branch:{strategy.name}", what))
+            if checkout := await repository.checked_out_at(strategy.name):
+                raise UsageError(
+                    f"The branch {strategy.name} is checked out in {checkout}; "
+                    "name another, or leave the branch out to land on the checked-out one."
+                )
+        elif isinstance(strategy, InPlace) and not place.lender:
+            claims.enter_context(claim(repository, f"in-place:{repository.root}", "this checkout"))
+        yield await make_job(request, place)
+
+
+async def make_job(request: Request, place: Place) -> Job:
+    repository, agents, lender = request.repository, request.agents, place.lender
+    warnings: list[str] = []
+    if lender:
+        git = lender.spec.git
+    else:
+        await repository.require_identity()
+        git = await _git_spec(request, place)
+        await _check_copies(repository, request.copy)
+        if git.branch and not place.parent and await repository.has_uncommitted():
+            warnings.append(UNCOMMITTED)
+    if request.prompt.file:
+        template = template_of(request.prompt, git)
+        if len(template.expressions) > MOST_EXPRESSIONS:
+            raise UsageError(
+                f"The prompt has {len(template.expressions)} expressions, which would all run at "
+                f"once; join them into at most {MOST_EXPRESSIONS}."
+            )
+        warnings += (f"The prompt does not use the argument {key}." for key in template.unused)
+        warnings += template.warnings
+    for budget in (request.rules.budget, place.fleet_budget):
+        _check_measurable(request, budget)
+
+    sandbox = lender.sandbox if lender else request.sandbox
+    if sandbox:
+        await sandbox.check(repository.root, programs_of(agents))
+    else:
+        sandbox = await backends.choose_sandbox(repository.root, programs_of(agents))
+    environment = gather(repository.root, agents, sandbox, request.env, request.plain_env)
+    if sandbox.isolated:
+        require_credentials(agents, environment)
+    nonce = place.earlier.nonce if place.earlier else request.nonce or random.token_hex(4)
+    # What a warm sandbox's hooks were given may still be in it.
+    inherited = lender.secret_values if lender else {}
+    values = {
+        f"{k}.sandbox": v for k, v in inherited.items() if v not in environment.secrets.values()
+    }
+    secrets = Secrets(values | environment.secrets, nonce)
+    if place.earlier and not lender and request.mode != "hold":
+        git = secrets.unmask_value(place.earlier.git)
+
+    spec = RunSpec(
+        run_id=place.run_id,
+        name=request.name,
+        owner=place.owner,
+        mode=request.mode,
+        borrowed=lender is not None,
+        repository=str(repository.root),
+        agents=tuple(
+            _agent_spec(agent, {**environment.common, **own})
+            for agent, own in zip(agents, environment.per_agent, strict=True)
+        ),
+        sandbox=SandboxSpec(name=sandbox.name, settings=settings_of(sandbox)),
+        git=git,
+        prompt=request.prompt,
+        rules=request.rules,
+        output=request.output.spec if request.output else None,
+        hooks=request.hooks,
+        copy=request.copy,
+        collect=request.collect,
+        env=request.env,
+        plain_env=request.plain_env,
+        secrets=secrets.names,
+        nonce=nonce,
+        warnings=tuple(warnings),
+        start=request.start,
+        continues=request.continues,
+        parent=place.parent,
+    )
+    return Job(
+        spec=spec,
+        repository=repository,
+        agents=agents,
+        sandbox=sandbox,
+        programs=programs_of(agents),
+        secrets=secrets,
+        secret_values=environment.secrets,
+        env=environment.common,
+        agent_env=environment.per_agent,
+        validate=request.output.validate if request.output else str,
+    )
+
+
+def settings_of(part: object) -> dict[str, Any] | None:
+    """What rebuilds a built-in agent or sandbox. A subclass is the user's own."""
+    if type(part) not in get_args(BuiltinAgent) + get_args(backends.BuiltinSandbox):
+        return None
+    settings: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(part))
+    return settings
+
+
+def _agent_spec(agent: Agent, env: dict[str, str]) -> AgentSpec:
+    traits, settings = agent.traits, settings_of(agent)
+    identity = [env.get(name) for name in traits.credentials], traits.name
+    # Some quotas are a model's own, and a command may log in as anyone.
+    kind = [(settings or {}).get(key) for key in ("model", "base_url", "shell_command")]
+    return AgentSpec(
+        name=traits.name,
+        settings=settings,
+        account=sha256(ascii((identity, kind)).encode()).hexdigest()[:8],
+        resumes=bool(traits.save_conversation and traits.load_conversation),
+    )
+
+
+async def _git_spec(request: Request, place: Place) -> GitSpec:
+    if place.earlier and request.mode != "hold":
+        return place.earlier.git
+    repository, strategy = request.repository, request.strategy
+    target = await repository.current_branch()
+    if not isinstance(strategy, InPlace):
+        target = place.target or target
+    here = await _commit(repository, f"refs/heads/{target}" if target else "HEAD")
+    source = f"sandreel/{chain_of(place.run_id)}"
+    match strategy:
+        case Branch(name):
+            tip = await repository.tip(name)
+            base = tip or (await _commit(repository, strategy.base) if strategy.base else here)
+            return GitSpec(
+                strategy="branch",
+                base=base,
+                branch=name,
+                ahead=tip is None,
+                source_branch=name,
+                target_branch=target,
+            )
+        case Merge() if target is None:
+            raise UsageError(
+                "HEAD is detached, so there is no branch to land on; "
+                "check one out, or name one with `--branch`."
+            )
+        case Merge():
+            base = await _commit(repository, strategy.base) if strategy.base else here
+            return GitSpec(
+                strategy="merge",
+                base=base,
+                branch=target,
+                ahead=base != here and not await repository.is_ancestor(base, here),
+                source_branch=source,
+                target_branch=target,
+            )
+    return GitSpec(
+        strategy="in_place",
+        base=here,
+        branch=None,
+        ahead=False,
+        source_branch=source,
+        target_branch=target,
+    )
+
+
+async def _commit(repository: Repository, rev: str) -> str:
+    if commit := await repository.resolve(rev):
+        return commit
+    raise UsageError(f"There is no branch or commit {rev!r} to start from; name one that exists.")
+
+
+async def _check_copies(repository: Repository, paths: tuple[str, ...]) -> None:
+    for path in paths:
+        source = repository.root / path
+        if not source.exists():
+            raise UsageError(f"`copy` names {path}, which does not exist in {repository.root}.")
+        real = source.resolve()
+        runs = repository.root / ".sandreel" / "runs"
+        if not real.is_relative_to(repository.root) or real.is_relative_to(repository.git_dir):
+            raise UsageError(f"`copy` names {path}, a symlink to {real}; put a real copy there.")
+        if real.is_relative_to(runs) or runs.is_relative_to(real):
+            raise UsageError(f"`copy` names {path}, which holds Sandreel's logs; name less.")
+        if await repository.git("--literal-pathspecs", "ls-files", "--", path):
+            raise UsageError(f"`copy` names {path}, where git tracks files; name untracked ones.")
+
+
+def _check_measurable(request: Request, budget: Budget) -> None:
+    for agent in request.agents if request.mode != "hold" else ():
+        name = agent.traits.name
+        measures = agent.traits.measures if request.mode == "run" else ()
+        if (budget.tokens or budget.usd) and not measures:
+            raise UsageError(f"{name} reports no usage here, so give a budget in seconds only.")
+        if budget.tokens and "tokens" not in measures:
+            raise UsageError(f"{name} reports no tokens, so give a budget in dollars or seconds.")
+        if budget.usd and "cost" not in measures and not request.rules.prices:
+            raise UsageError(f"{name} reports no cost; give `prices`, or a budget in tokens.")

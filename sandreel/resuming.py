@@ -1,0 +1,107 @@
+"""Go on with a run from its log, in a new log that names the old one."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import trio
+
+from sandreel.actors.agent.protocol import Agent
+from sandreel.actors.cast import builtin_agent
+from sandreel.actors.errors import UsageError
+from sandreel.actors.folders import work_folder
+from sandreel.actors.sandbox.backends import BuiltinSandbox
+from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.actors.sandbox.protocol import Sandbox
+from sandreel.choices import Branch, InPlace, Merge, Output, Strategy
+from sandreel.environment import read_secrets_again
+from sandreel.events.outcome import Progress
+from sandreel.events.reader import LogReader
+from sandreel.events.secrets import Secrets
+from sandreel.events.spec import Parent, RunSpec, chain_of
+from sandreel.events.tally import Tally
+from sandreel.events.writer import has_writer
+from sandreel.launch import Ended, execute
+from sandreel.prepare import Place
+from sandreel.replay.catalog import next_id
+from sandreel.request import Request
+
+
+def refuse_if_running(log: Path) -> None:
+    if has_writer(log):
+        name = chain_of(log.parent.name)
+        raise UsageError(f"{name} is still running; wait for it, or run `sandreel stop {name}`.")
+
+
+async def take_up(root: Path, logs: list[Path], place: Place) -> Ended | Place:
+    """The recorded end of a finished run, or else the place of the run that goes on with it."""
+    refuse_if_running(logs[-1])
+    reader = LogReader(logs[-1])
+    tally = await trio.to_thread.run_sync(Tally.read, reader)
+    held = tally.spec.mode == "hold"
+    if tally.outcome and tally.outcome.status != "cancelled" and not held:
+        return Ended(tally.outcome, logs[-1], reader.hash, tally.spec.nonce)
+    names = [log.parent.name for log in logs]
+    parent = Parent(
+        run_id=names[-1],
+        hash=reader.hash,
+        progress=Progress() if held else tally.progress,
+        workspaces=tuple(name for name in names if work_folder(root, name).exists()),
+    )
+    return replace(place, run_id=next_id(logs), parent=parent, earlier=tally.spec)
+
+
+async def resume_run(repository: Repository, logs: list[Path], env: Mapping[str, str]) -> Ended:
+    place = await take_up(repository.root, logs, Place())
+    if isinstance(place, Ended):
+        return place
+    spec = place.earlier
+    assert spec
+    if spec.owner or spec.mode == "hold":
+        raise UsageError(
+            f"{chain_of(spec.run_id)} was part of a script: resume its fleet, if it had one. "
+            "`sandreel gc` saves the work of a crashed sandbox under a ref."
+        )
+    secrets = Secrets(read_secrets_again(repository.root, spec.secrets, env), spec.nonce)
+    request = _request_of(repository, secrets.unmask_value(spec))
+    return await execute(replace(request, env={**request.env, **env}), place)
+
+
+def builtin_sandbox(spec: RunSpec) -> Sandbox | None:
+    sandbox: Sandbox | None = msgspec.convert(spec.sandbox.settings, BuiltinSandbox | None)
+    return sandbox
+
+
+def _request_of(repository: Repository, spec: RunSpec) -> Request:
+    agents: list[Agent] = list(filter(None, map(builtin_agent, spec.agents)))
+    sandbox, wanted = builtin_sandbox(spec), spec.output
+    if len(agents) < len(spec.agents) or not sandbox or (wanted and wanted.type_name):
+        raise UsageError(
+            "This run uses an agent, sandbox or output type of your own, which a log cannot bring "
+            "back. Start such runs in a fleet, whose script is run again on resume."
+        )
+    if spec.mode == "interactive":
+        raise UsageError("An interactive run cannot be resumed; `sandreel gc` saves its work.")
+    strategies: dict[str, Strategy] = {
+        "merge": Merge(),
+        "branch": Branch(spec.git.source_branch),
+        "in_place": InPlace(),
+    }
+    return Request(
+        repository=repository,
+        name=spec.name,
+        agents=tuple(agents),
+        sandbox=sandbox,
+        strategy=strategies[spec.git.strategy],
+        prompt=spec.prompt,
+        rules=spec.rules,
+        output=Output.string(wanted.tag, max_retries=wanted.max_retries) if wanted else None,
+        hooks=spec.hooks,
+        copy=spec.copy,
+        collect=spec.collect,
+        env=spec.env,
+        plain_env=spec.plain_env,
+        continues=spec.continues,
+        start=spec.start,
+    )

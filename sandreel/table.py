@@ -1,0 +1,83 @@
+"""A fleet with one run for each row of a task file. Its log holds all that a resume needs."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+
+import msgspec
+
+from sandreel.actors.errors import UsageError
+from sandreel.actors.expander.template import parse
+from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.choices import Branch, InPlace
+from sandreel.config import Config
+from sandreel.events.spec import PromptSpec
+from sandreel.fleets import open_fleet
+from sandreel.prepare import Place, make_job
+from sandreel.request import Request, make_request, with_arguments
+
+PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+
+
+class Table(msgspec.Struct, frozen=True, kw_only=True):
+    """`name`, and the branch in `config`, may hold placeholders for a row's values."""
+
+    title: str
+    name: str | None
+    prompt: PromptSpec
+    rows: list[dict[str, str]]
+    config: Config
+
+
+def _requests(repository: Repository, table: Table) -> list[Request]:
+    shared = make_request(repository, {}, config=table.config, prompt=table.prompt)
+    if isinstance(shared.strategy, InPlace):
+        raise UsageError("A fleet's runs cannot share the checkout; leave --in-place out.")
+    used = set(PLACEHOLDER.findall(table.prompt.text))
+    own_names = PLACEHOLDER.search(table.name or "")
+    requests = []
+    for number, row in enumerate(table.rows, 1):
+
+        def filled(text: str, row: dict[str, str] = row) -> str:
+            values = {**table.prompt.args, **row}
+            return PLACEHOLDER.sub(lambda match: values.get(match[1]) or "", text)
+
+        try:
+            # A row's value is always data, also where it takes the place of a --shell-arg.
+            code = tuple(key for key in table.prompt.shell_args if key not in row)
+            prompt = with_arguments(
+                msgspec.structs.replace(table.prompt, shell_args=code),
+                {key: value for key, value in row.items() if key in used},
+            )
+            built_in = {"SOURCE_BRANCH": "", "TARGET_BRANCH": ""}
+            parse(prompt.text, prompt.args | built_in, prompt.shell_args)
+        except UsageError as error:
+            raise UsageError(f"Task {number}: {error}") from None
+        name = filled(table.name or "") if own_names else f"{table.name or 'task'}-{number}"
+        strategy = Branch(filled(table.config.branch)) if table.config.branch else shared.strategy
+        requests.append(replace(shared, name=name, prompt=prompt, strategy=strategy))
+    return requests
+
+
+async def _check(requests: list[Request], config: Config) -> None:
+    branches = Counter(r.strategy.name for r in requests if isinstance(r.strategy, Branch))
+    for branch, times in branches.items():
+        if times > 1:
+            raise UsageError(
+                f"{times} tasks would share the branch {branch}; "
+                "give each its own, as in --branch 'agent/{{ID}}'."
+            )
+        await requests[0].repository.check_branch_name(branch)
+    await make_job(requests[0], Place(fleet_budget=config.fleet_budget))
+
+
+async def run_table(repository: Repository, table: Table, resume: str | None = None) -> None:
+    """Every row is checked before any starts."""
+    requests = _requests(repository, table)
+    if not resume:
+        await _check(requests, table.config)
+    recorded = msgspec.to_builtins(table)
+    async with open_fleet(
+        repository, table.config, table.title, resume=resume, table=recorded
+    ) as fleet:
+        await fleet.map(fleet._start, requests)

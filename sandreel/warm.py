@@ -1,0 +1,265 @@
+"""A warm sandbox: several runs and commands, one after another, in one workspace.
+
+It is a run in mode `hold`, with a log of its own. Each run in it borrows its site.
+"""
+
+import shutil
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar, Unpack, overload
+
+import msgspec
+import trio
+
+from sandreel import checks
+from sandreel.actors.agent.adapters import FACTORIES
+from sandreel.actors.conductor import Conductor
+from sandreel.actors.errors import SandboxError, UsageError
+from sandreel.actors.job import programs_of
+from sandreel.blocks import plain_nursery
+from sandreel.choices import Output
+from sandreel.events.base import Event, Record
+from sandreel.events.commands import CommandExited, CommandOutput, CommandTimedOut
+from sandreel.events.life import (
+    AbortRequested,
+    CloseRequested,
+    ExecCancelled,
+    ExecRequested,
+    RunEnded,
+    RunJoined,
+    RunLeft,
+    SandboxHeld,
+)
+from sandreel.events.spec import Budget
+from sandreel.interrupts import on_interrupt
+from sandreel.launch import Ended, ended_of, execute, observers_of, start_alone, start_for_result
+from sandreel.options import RunOptions, SiteOptions, TaskOptions
+from sandreel.prepare import Place, prepared
+from sandreel.request import Options, Request, find_repository, make_request
+from sandreel.result import Result, checked
+
+T = TypeVar("T")
+EXEC_TAIL = 16 << 20
+
+
+class ExecResult(msgspec.Struct, frozen=True):
+    """`exit_code` is None after a timeout. Each text is at most the last 16 MiB, masked."""
+
+    exit_code: int | None
+    stdout: str
+    stderr: str
+    timed_out: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+
+Execute = Callable[[Place, Callable[[Conductor], None]], Awaitable[Ended]]
+
+
+class Keeper:
+    """Starts what a warm sandbox is asked for. A fleet's also records it, for a resume."""
+
+    async def run(self, request: Request, execute: Execute) -> Ended:
+        return await execute(Place(), lambda _: None)
+
+    async def run_outside(self, request: Request, closed: bool) -> Ended:
+        return await start_alone(request)
+
+    async def exec(self, script: str, do: Callable[[], Awaitable[ExecResult]]) -> ExecResult:
+        return await do()
+
+
+class _Exec:
+    def __init__(self, command: str) -> None:
+        self.command, self.done = command, trio.Event()
+        self.output = {"stdout": bytearray(), "stderr": bytearray()}
+        self.timed_out = False
+        self.exited: CommandExited | None = None
+
+    def see(self, record: Record[Event]) -> None:
+        match record.event:
+            case CommandOutput(self.command, stream) as output:
+                self.output[stream] += output.data
+                del self.output[stream][:-EXEC_TAIL]
+            case CommandTimedOut(self.command):
+                self.timed_out = True
+            case CommandExited(self.command) as exited:
+                self.exited = exited
+                self.done.set()
+            case RunEnded():
+                self.done.set()
+
+
+class WarmSandbox:
+    def __init__(self, holder: Conductor, request: Request, options: Options, keeper: Keeper):
+        self._holder, self._request, self._keeper = holder, request, keeper
+        self._options = {key: value for key, value in options.items() if key != "name"}
+        self._turn = trio.StrictFIFOLock()
+        self._execs = 0
+        self._closed = False
+        self._spoiled: str | None = None
+
+    @property
+    def id(self) -> str:
+        return self._holder.job.spec.run_id
+
+    @property
+    def log(self) -> Path:
+        return self._holder.bus.path
+
+    @property
+    def branch(self) -> str | None:
+        return self._holder.job.spec.git.branch
+
+    @property
+    def result(self) -> Result[None]:
+        """The sandbox's own result, once it has closed."""
+        if not self._holder.bus.ended.is_set():
+            raise UsageError("The sandbox is still open; read `result` after its block.")
+        return Result.of(ended_of(self._holder).outcome, self.log)
+
+    @overload
+    async def run(self, *, output: Output[T], **options: Unpack[TaskOptions]) -> Result[T]: ...
+    @overload
+    async def run(self, **options: Unpack[TaskOptions]) -> Result[None]: ...
+    async def run(self, *, output: Output[Any] | None = None, **options: Any) -> Result[Any]:
+        """Like `sandreel.run`. The options of `open_sandbox` are its defaults."""
+        for name in options.keys() & SiteOptions.__annotations__.keys():
+            raise UsageError(f"`{name}` is fixed while a sandbox is open; give it to open_sandbox.")
+        self._require_open()
+        merged = self._options | {key: value for key, value in options.items() if value is not None}
+        merged["env"] = {**(self._options.get("env") or {}), **(options.get("env") or {})}
+        request = make_request(self._request.repository, merged, output)
+        return checked(await start_for_result(self._start, request, merged))
+
+    async def exec(self, command: str, *, timeout: float = 600, root: bool = False) -> ExecResult:
+        """Run a shell command in the workspace's root. A non-zero exit is a result, no error."""
+        checks.shell_text("command", command)
+        checks.positive("timeout", timeout)
+        return await self._keeper.exec(command, lambda: self._exec(command, float(timeout), root))
+
+    def _require_open(self) -> None:
+        if self._closed or self._holder.bus.ended.is_set():
+            raise UsageError("This sandbox is closed; use it inside its `async with` block.")
+        if self._spoiled:
+            raise UsageError(f"This sandbox holds unsaved work of {self._spoiled}; open another.")
+
+    async def _start(self, request: Request) -> Ended:
+        # A conversation may go on after the sandbox has closed, or on another branch.
+        if self._closed or request.strategy != self._request.strategy:
+            return await self._keeper.run_outside(request, self._closed)
+
+        async def borrow(place: Place, started: Callable[[Conductor], None]) -> Ended:
+            bus, conductors = self._holder.bus, []
+
+            def join(conductor: Conductor) -> None:
+                conductors.append(conductor)
+                bus.post("user", RunJoined(place.run_id))
+                started(conductor)
+
+            async with self._turn:
+                self._require_open()
+                place = replace(place, owner=self.id, lender=self._holder.job)
+                try:
+                    return await execute(request, place, self._holder.site, join)
+                finally:
+                    for conductor in conductors:
+                        outcome = conductor.outcome
+                        bus.post("user", RunLeft(place.run_id, outcome.status, conductor.bus.hash))
+                        self._spoiled = place.run_id if outcome.workspace else None
+
+        ended = await self._keeper.run(request, borrow)
+        if ended.interrupted:
+            await trio.lowlevel.checkpoint()  # Ctrl-C has cancelled the block as well.
+        return ended
+
+    async def _exec(self, script: str, timeout: float, root: bool) -> ExecResult:
+        bus = self._holder.bus
+        async with self._turn:
+            self._require_open()
+            self._execs += 1
+            running = _Exec(f"exec-{self._execs}")
+            bus.observers.append(running.see)
+            bus.post("user", ExecRequested(running.command, script, timeout, root))
+            try:
+                await running.done.wait()
+            finally:
+                if not running.done.is_set():
+                    bus.post("user", ExecCancelled(running.command))
+                    with trio.CancelScope(shield=True):
+                        await running.done.wait()
+                bus.observers.remove(running.see)
+        await trio.lowlevel.checkpoint()
+        if running.exited is None or running.exited.lost:
+            raise SandboxError(running.exited.lost if running.exited else "The sandbox is gone.")
+        stdout, stderr = (data.decode(errors="replace") for data in running.output.values())
+        code = None if running.timed_out else running.exited.exit_code
+        return ExecResult(code, stdout, stderr, running.timed_out)
+
+    async def _close(self, land: bool) -> None:
+        with trio.CancelScope(shield=True):
+            async with self._turn:
+                self._closed = True
+            self._holder.bus.post("user", CloseRequested(land and not self._spoiled))
+
+
+@asynccontextmanager
+async def hold(
+    request: Request,
+    options: Options,
+    place: Place,
+    keeper: Keeper,
+    started: Callable[[Conductor], None] = lambda _: None,
+) -> AsyncIterator[WarmSandbox]:
+    # Budgets and `collect` are the runs'. No agent is needed until a run names one.
+    own = replace(
+        request,
+        agents=request.agents if options.get("agent") else (),
+        rules=msgspec.structs.replace(request.rules, budget=Budget()),
+        collect=(),
+    )
+    async with prepared(own, place) as job:
+        installed = filter(shutil.which, programs_of(tuple(make() for make in FACTORIES.values())))
+        job = replace(job, programs=tuple(dict.fromkeys((*job.programs, *installed))))
+        body, ready = trio.CancelScope(), trio.Event()
+
+        def follow(record: Record[Event]) -> None:
+            if isinstance(record.event, SandboxHeld | RunEnded):
+                ready.set()
+            if isinstance(record.event, AbortRequested):
+                body.cancel()
+
+        holder = Conductor(job, [follow, *observers_of(own, place)])
+        started(holder)
+        box, well = WarmSandbox(holder, request, options, keeper), False
+        with on_interrupt(holder.bus.stop) as interruption:
+            async with plain_nursery() as nursery:
+                nursery.start_soon(holder.conduct)
+                try:
+                    with trio.CancelScope(shield=True):
+                        await ready.wait()
+                    if not holder.bus.ended.is_set():
+                        with body:
+                            yield box
+                            well = True
+                finally:
+                    await box._close(land=well)
+    if interruption.happened and not place.owner:
+        raise KeyboardInterrupt
+    checked(box.result)
+
+
+def open_sandbox(**options: Unpack[RunOptions]) -> AbstractAsyncContextManager[WarmSandbox]:
+    """Open a sandbox and run its hooks once, for several runs and commands on one branch."""
+    return _open_sandbox(options)
+
+
+@asynccontextmanager
+async def _open_sandbox(options: Options) -> AsyncIterator[WarmSandbox]:
+    request = make_request(await find_repository(options), options, mode="hold")
+    async with hold(request, options, Place(), Keeper()) as box:
+        yield box

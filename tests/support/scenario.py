@@ -1,0 +1,114 @@
+"""Scripted agents, and ways to look at what a run of one left behind."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import sandreel
+
+DONE = "<promise>COMPLETE</promise>"
+
+# `say` prints a message, `tool` a tool call, `out` its result, `fin` the final result, `fail` an
+# API error, `spend` tokens and `work F` commits file F, all as Claude Code would.
+PRELUDE = r"""
+DONE='<promise>COMPLETE</promise>'
+say() { printf '{"type":"assistant","message":{"content":[{"type":"text","text":"%s"}]}}\n' "$*"; }
+tool() { printf '{"type":"assistant","message":{"content":[{"type":"tool_use","id":"t",'
+  printf '"name":"Bash","input":{"command":"%s"}}]}}\n' "$*"; }
+out() { printf '{"type":"user","message":{"content":[{"type":"tool_result","tool_use_id":"t",'
+  printf '"content":"%s"}]}}\n' "$*"; }
+fin() { printf '{"type":"result","subtype":"success","is_error":false,"result":"%s"%s}\n' "$1" \
+  "${2:+,\"total_cost_usd\":$2,\"usage\":{\"input_tokens\":100,\"output_tokens\":10\}}"; }
+fail() { printf '{"type":"result","subtype":"success","is_error":true,"api_error_status":%s,' "$1"
+  printf '"result":"API Error: %s"}\n' "$1"; }
+spend() { printf '{"type":"assistant","message":{"id":"m%s","content":[],' "$1"
+  printf '"usage":{"input_tokens":%s,"output_tokens":0}}}\n' "$2"; }
+work() { echo "${2:-$1}" >> "$1"; git add "$1"; git commit -q -m "Work on $1"; }
+start() { echo >> "$SANDREEL_SCRATCH/starts"; wc -l < "$SANDREEL_SCRATCH/starts" | tr -d ' '; }
+"""
+
+
+def scripted(script, **options):
+    return sandreel.command(PRELUDE + script, format="claude-code", **options)
+
+
+def agent_flags(script, sandbox="none"):
+    return [
+        "--agent-command",
+        PRELUDE + script,
+        "--agent-format",
+        "claude-code",
+        "--sandbox",
+        sandbox,
+    ]
+
+
+async def run(repo, script, **options):
+    defaults = {"agent": scripted(script), "sandbox": sandreel.no_sandbox(), "cwd": repo}
+    if "prompt_file" not in options:
+        defaults["prompt"] = "Go."
+    return await sandreel.run(**defaults | options)
+
+
+async def failed(repo, script, kind, **options):
+    with pytest.raises(sandreel.RunError) as caught:
+        await run(repo, script, **options)
+    result = caught.value.result
+    assert (result.status, result.error.kind) == ("failed", kind), result.error
+    return result
+
+
+def events(log, *types):
+    lines = [json.loads(line) for line in Path(log).read_bytes().split(b"\n")[:-1]]
+    return [line for line in lines if not types or line["type"] in types]
+
+
+def logs(repo):
+    return sorted(Path(repo).glob(".sandreel/runs/*/events.jsonl"))
+
+
+def spawn(cwd, *args, env=None, **options):
+    """Start the `sandreel` command."""
+    options = {
+        "stdin": subprocess.DEVNULL,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE,
+    } | options
+    argv = [sys.executable, "-m", "sandreel", *map(str, args)]
+    return subprocess.Popen(argv, cwd=cwd, env={**os.environ, **(env or {})}, text=True, **options)
+
+
+def finish(process, status=0):
+    stdout, stderr = process.communicate(timeout=150)
+    assert "Traceback" not in stderr and process.returncode == status, f"{stdout}\n{stderr}"
+    return subprocess.CompletedProcess(process.args, status, stdout, stderr)
+
+
+def cli(cwd, *args, status=0, **options):
+    """Run the `sandreel` command, which must exit with `status` and show no traceback."""
+    return finish(spawn(cwd, *args, **options), status)
+
+
+def cli_json(cwd, *args, **options):
+    return json.loads(cli(cwd, *args, "--json", **options).stdout)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never came about"
+        time.sleep(0.02)
+    return found
+
+
+def alive(marker):
+    """The command lines that hold `marker`, such as a `sleep` of a length no one else uses."""
+    listed = subprocess.check_output(
+        ["ps", "-A", "-ww", "-o", "stat=,args="], text=True, errors="replace"
+    )
+    return [line for line in listed.splitlines() if marker in line and not line.startswith("Z")]
