@@ -76,8 +76,8 @@ class SandboxShell:
             self._stops[event.command] = trio.Event()
             self._nursery.start_soon(self._run, event.command, unmask(event.invocation))
         elif isinstance(event, CommandKilled | CommandTimedOut):
-            if stop := self._stops.get(event.command):
-                stop.set()
+            if event.command in self._stops:
+                self._stops[event.command].set()
         elif isinstance(event, SetupJob):
             self._nursery.start_soon(answer, self._bus, ACTOR, partial(self._set_up, event))
         elif isinstance(event, events.WorkspaceJob):
