@@ -25,14 +25,16 @@ ANSWER_SECONDS = 20.0
 REMOVE_SECONDS = 10.0
 LOST = "The sandbox was lost: its container has stopped, or the engine does not answer."
 
+# The account goes first, so that it wins over one of the image's with the same uid.
 MAIN = """
 exec 2>/dev/null
-listed() {
-    while IFS=: read -r _ _ id _; do [ "$id" = "$2" ] && return; done <"$1"
-    return 1
-}
-listed /etc/passwd "$1" || echo "sandreel:x:$1:$2::$3:/bin/sh" >>/etc/passwd
-listed /etc/group "$2" || echo "sandreel:x:$2:" >>/etc/group
+if [ "$1" != 0 ]; then
+    others=$(while IFS= read -r line || [ "$line" ]; do printf '%s\\n' "$line"; done </etc/passwd)
+    printf '%s\\n' "sandreel:x:$1:$2::$3:/bin/sh" "$others" >/etc/passwd
+    echo "sandreel:x:$2:" >>/etc/group
+    while read -r what groups; do [ "$what" = Groups: ] && break; done </proc/$$/status
+    for id in $groups; do [ "$id" = 0 ] || echo "sandreel$id:x:$id:sandreel" >>/etc/group; done
+fi
 echo 0 0
 while read -r signal one other; do
     found=0 killed=0
@@ -108,6 +110,7 @@ async def running(engine: Engine, config: Mapping[str, Any]) -> AsyncIterator[Co
         finally:
             settled.set()
 
+    await trio.lowlevel.checkpoint_if_cancelled()  # From here, `create` is sure to be called.
     try:
         await engine.call("create the container", create)
         line = await engine.attach(f"/containers/{name}/attach?stream=1&stdin=1&stdout=1&stderr=1")

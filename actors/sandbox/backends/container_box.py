@@ -25,8 +25,10 @@ async def _discard(data: bytes) -> None:
 
 
 class ContainerBox:
-    def __init__(self, container: Container, user: owners.Owner) -> None:
-        self._container, self._user = container, f"{user[0]}:{user[1]}"
+    def __init__(self, container: Container, user: owners.Owner, groups: bool = False) -> None:
+        self._container, self._owner = container, f"{user[0]}:{user[1]}"
+        # Podman gives a command more groups only if it has to look its account up.
+        self._user = str(user[0]) if groups else self._owner
         self._drains = Drains()
         self._kept: list[Execution] = []
 
@@ -40,7 +42,7 @@ class ContainerBox:
 
     async def give_to_agent(self, paths: list[str]) -> None:
         lines = (
-            f"chown -h {self._user} {shlex.join(paths[start : start + PATHS_PER_CHOWN])}\n"
+            f"chown -h {self._owner} {shlex.join(paths[start : start + PATHS_PER_CHOWN])}\n"
             for start in range(0, len(paths), PATHS_PER_CHOWN)
         )
         script = Command(("/bin/sh",), stdin=os.fsencode("".join(lines)), root=True)

@@ -77,20 +77,22 @@ def identity(settings: Settings, name: str, features: frozenset[str], stand_in: 
     return (os.geteuid(), os.getegid()) if os.geteuid() else stand_in
 
 
-def _mounts(mounts: Sequence[Mount], label: str | None) -> dict[str, Any]:
-    if label is None:
+def _mounts(mounts: Sequence[Mount], label: str | None, name: str) -> dict[str, Any]:
+    paths = "".join(m.host + m.sandbox for m in mounts)
+    if label is None and not (name == "podman" and "," in paths):
         return {
             "Mounts": [
                 {"Type": "bind", "Source": m.host, "Target": m.sandbox, "ReadOnly": m.readonly}
                 for m in mounts
             ]
         }
-    # Only this older form can relabel. What is read-only may be shared with other sandboxes.
-    if any(":" in m.host + m.sandbox for m in mounts):
-        raise SandboxError("A path with a colon cannot be relabelled: drop selinux_label.")
-    return {
-        "Binds": [f"{m.host}:{m.sandbox}:{'ro,z' if m.readonly else 'rw,' + label}" for m in mounts]
-    }
+    # Only this older form can relabel, or take a comma under Podman.
+    if ":" in paths:
+        raise SandboxError("With these settings, no mounted path may hold a colon: rename it.")
+    modes = {True: "ro", False: "rw"}
+    if label:  # What is read-only may be shared with other sandboxes.
+        modes = {True: "ro,z", False: f"rw,{label}"}
+    return {"Binds": [f"{m.host}:{m.sandbox}:{modes[m.readonly]}" for m in mounts]}
 
 
 def config(
@@ -115,7 +117,7 @@ def config(
         "GroupAdd": list(settings.groups),
         "Devices": [],
         "PortBindings": {},
-        **_mounts(mounts, settings.selinux_label),
+        **_mounts(mounts, settings.selinux_label, name),
     }
     if settings.selinux_label is None:
         host["SecurityOpt"].append("label=disable")

@@ -98,9 +98,8 @@ class ContainerSandbox(Settings, frozen=True):
             )
             async with running(engine, body) as container:
                 host_uid = user[0] if lending else os.geteuid()
-                async with TidyBox(
-                    ContainerBox(container, user), folders, host_uid
-                ).opened() as box:
+                inner = ContainerBox(container, user, groups=bool(self.groups))
+                async with TidyBox(inner, folders, host_uid).opened() as box:
                     yield box
 
     async def build_image(

@@ -101,7 +101,7 @@ class View:
             self._show(Path(*real.parts[: real.parts.index("node_modules") + 1]))
         for each in (Path(file), real):
             prefix = each.parent.parent
-            if (prefix / "pyvenv.cfg").exists():
+            if os.path.exists(prefix / "pyvenv.cfg"):
                 self._show(prefix)
         prefix = real.parent.parent
         if real.parent.name == "bin" and prefix not in (self._home, self._home / ".local"):

@@ -1,0 +1,123 @@
+"""What the tests of the back ends share."""
+
+import os
+import pickle
+import random
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+import trio
+
+from sandreel.actors.sandbox.protocol import Command, Exit, Plan
+
+ISOLATED = ("bubblewrap", "docker", "podman")
+CONTAINERS = ("docker", "podman")
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can be someone else")
+
+
+def make_plan(folder, **changes) -> Plan:
+    """Laid out as a run's is: under a folder of the repository that only the user may enter."""
+    repository = Path(folder).resolve() / "repo"
+    work = repository / ".sandreel/runs/1/work"
+    (work / "workspace").mkdir(parents=True, exist_ok=True)
+    work.chmod(0o700)
+    fields = {"repository": repository, "workspace": work / "workspace", "state": work / "state"}
+    return Plan(**{"owner": "run-1", **fields, **changes})
+
+
+@dataclass
+class Run:
+    """A shell script in a box, and what it has printed so far."""
+
+    box: object
+    out: bytearray = field(default_factory=bytearray)
+    err: bytearray = field(default_factory=bytearray)
+    stop: trio.Event = field(default_factory=trio.Event)
+    exit: Exit | None = None
+
+    async def __call__(self, script, **settings):
+        async def stdout(data):
+            self.out += data
+
+        async def stderr(data):
+            self.err += data
+
+        argv = ("sh", "-c", script) if isinstance(script, str) else script
+        self.exit = await self.box.run(Command(argv, **settings), stdout, stderr, self.stop)
+        return self
+
+    async def printed(self, text):
+        await until(lambda: text.encode() in self.out)
+
+
+async def output(box, script, **settings) -> str:
+    run = await Run(box)(script, **settings)
+    assert run.exit == Exit(0), run.err
+    return run.out.decode().strip()
+
+
+async def succeeds(box, script) -> bool:
+    return (await Run(box)(script)).exit.code == 0
+
+
+async def until(condition, seconds=60):
+    with trio.fail_after(seconds):
+        while not condition():
+            await trio.sleep(0.02)
+
+
+def sleeper() -> str:
+    """A command that no other process on the machine has."""
+    return f"sleep {random.SystemRandom().randrange(10**8, 10**9)}"
+
+
+def command_lines() -> list[str]:
+    listing = subprocess.check_output(["ps", "-axww", "-o", "command="], errors="replace")
+    return [line.strip() for line in listing.splitlines()]
+
+
+def alive(command) -> int:
+    return command_lines().count(command)
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+OWNER = """
+import pickle, sys, trio
+from tests.actors.sandbox.boxes import Run
+
+async def main(sandbox, plan, script, settings):
+    async with sandbox.open(plan) as box:
+        await Run(box)(script, **settings)
+
+trio.run(main, *pickle.load(sys.stdin.buffer))
+"""
+
+
+def start_owner(sandbox, plan, script, *, env=None, **settings) -> subprocess.Popen:
+    """Another Sandreel process, which runs `script` in a sandbox."""
+    process = subprocess.Popen(
+        [sys.executable, "-c", OWNER],
+        stdin=subprocess.PIPE,
+        cwd=Path(__file__).parents[3],
+        env=env,
+        start_new_session=True,
+    )
+    with process.stdin:
+        pickle.dump((sandbox, plan, script, settings), process.stdin)
+    return process
+
+
+def owners(folder) -> dict[str, tuple[int, int]]:
+    paths = [Path(folder), *Path(folder).rglob("*")]
+    return {str(p.relative_to(folder)): (p.lstat().st_uid, p.lstat().st_gid) for p in paths}
