@@ -29,7 +29,6 @@ from sandreel.actors.agent.protocol import (
     Finished,
     Item,
     Launch,
-    Spent,
     ToolResult,
     Traits,
     Turn,
@@ -99,17 +98,10 @@ _TOKENS = ("input", "cache.read", "cache.write", "output")
 
 
 class OpenCodeStream(Stream):
-    def __init__(self, turn: Turn) -> None:
-        super().__init__(turn)
-        self._session = ""
+    """OpenCode itself keeps subagents out of its stream."""
 
     def read(self, kind: str, event: Any) -> Sequence[Item]:
-        session = text(event, "sessionID")
-        self._session = self._session or session
-        items = self._meaning(kind, event)
-        if session and session != self._session:  # A subagent's.
-            return [item for item in items if isinstance(item, Spent)]
-        return [*self.conversation(session), *items]
+        return [*self.conversation(text(event, "sessionID")), *self._meaning(kind, event)]
 
     def _meaning(self, kind: str, event: Any) -> Sequence[Item]:
         part = at(event, "part")

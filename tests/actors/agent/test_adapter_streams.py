@@ -153,9 +153,6 @@ def test_gemini_that_ends_on_an_error_has_failed_though_it_says_success():
     assert reading.failure.message == error["message"]
 
 
-def test_copilot_and_opencode_subagents_do_not_speak():
+def test_copilot_subagents_do_not_speak():
     subagent = {**say("copilot", "Sub"), "agentId": "a"}
     assert hear("copilot", subagent, say("copilot", "Top")).messages == ["Top"]
-    top, sub = ({**say("opencode", id), "sessionID": id} for id in ("Top", "Sub"))
-    reading = hear("opencode", top, sub)
-    assert (reading.messages, reading.conversation) == (["Top"], "Top")
