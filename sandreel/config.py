@@ -1,6 +1,5 @@
 """Settings by name, as `.sandreel/config.toml` and the command line give them."""
 
-import inspect
 import tomllib
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -111,9 +110,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             return None
         name = "docker" if self.sandbox is None else self.sandbox
         known_names([name], list(backends.FACTORIES), "sandbox")
-        factory = backends.FACTORIES[name]
-        known_names(options, list(inspect.signature(factory).parameters), f"{name} option")
-        return factory(**options)
+        return backends.FACTORIES[name](**options)
 
     @property
     def fleet_budget(self) -> Budget:
