@@ -49,4 +49,6 @@ def sandbox_named(name, **options):
     if name in HOST_VARIABLES:
         host = os.environ[HOST_VARIABLES[name]]
         options = {"image": os.environ["SANDREEL_TEST_IMAGE"], "host": host, **options}
+        if os.environ.get("SANDREEL_TEST_OFFLINE") == "1":
+            options.setdefault("network", False)
     return FACTORIES[name](**options)

@@ -169,6 +169,8 @@ class Engine:
         except h11.RemoteProtocolError as error:
             raise self._unreachable("the connection broke") from error
         reason = complaint.decode(errors="replace").strip()
+        with suppress(ValueError, KeyError, TypeError):
+            reason = json.loads(reason)["message"]
         raise Refused(f"{self.title} could not attach to the sandbox: {reason}.")
 
     def _unreachable(self, reason: str) -> SandboxError:
@@ -210,10 +212,12 @@ async def connect(name: str, host: str | None) -> Engine:
             said = await engine.call("answer", lambda: client.version(False), HELLO_SECONDS)
         ready = await in_thread(_client, endpoint, said["ApiVersion"], CALL_SECONDS)
         info = await engine.call("describe itself", ready.info, 3 * HELLO_SECONDS)
-        features = (
+        features = {
             each.partition(",")[0].removeprefix("name=")
             for each in info.get("SecurityOptions") or ()
-        )
+        }
+        if info.get("Rootless"):  # Podman's way to say it.
+            features.add("rootless")
         return Engine(engine.title, endpoint, ready, frozenset(features))
 
     return await once((name, endpoint), introduce)

@@ -149,14 +149,20 @@ def keep(line: socket.socket, tag: str) -> None:
     else:
         stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
         theirs, stdio = [stdin[1], stdout[0], stderr[0]], [stdin[0], stdout[1], stderr[1]]
+    socket.send_fds(line, [b"+"], theirs)
     started, starting = os.pipe()
-    if (pid := os.fork()) == 0:
+    try:
+        pid = os.fork()
+    except BlockingIOError:
+        os.write(stdio[2], b"%s: the limit on processes is reached\n" % argv[0])
+        line.sendall(bytes([126]))
+        return
+    if pid == 0:
         become(argv, {**env, b"SANDREEL_TAG": tag.encode()}, folder, stdio)
     tree = Tree(tag, group=pid)
     try:
         os.close(starting)
         os.read(started, 1)  # Until its exec closes this, the child still ignores TERM.
-        socket.send_fds(line, [b"+"], theirs)
         for descriptor in {*theirs, *stdio}:
             os.close(descriptor)
         deadline: float | None = None

@@ -14,7 +14,6 @@ import trio
 
 from sandreel.actors.sandbox.protocol import Command, Exit, Plan
 
-ISOLATED = ("bubblewrap", "docker", "podman")
 CONTAINERS = ("docker", "podman")
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can be someone else")

@@ -10,7 +10,7 @@ import trio
 from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.sandbox.protocol import Exit, Mount
 from tests.actors.sandbox.boxes import (
-    ISOLATED,
+    CONTAINERS,
     Run,
     alive,
     as_root,
@@ -26,7 +26,9 @@ from tests.support.engines import sandbox_named
 from tests.support.repos import git, make_repo, write
 
 
-@pytest.fixture(params=[*ISOLATED[:2], pytest.param("podman", marks=pytest.mark.slow)])
+@pytest.fixture(
+    params=["bubblewrap", *(pytest.param(k, marks=pytest.mark.slow) for k in CONTAINERS)]
+)
 def kind(request):
     return request.param
 
