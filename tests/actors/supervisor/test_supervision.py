@@ -1,0 +1,167 @@
+"""Restarts, quotas, budgets and lack of progress."""
+
+import pytest
+import trio
+
+import sandreel
+from sandreel import Budget, Prices, Supervision, UsageError
+from tests.support.engines import sandbox_named
+from tests.support.repos import git
+from tests.support.scenario import alive, events, failed, logs, run, scripted
+
+QUICK = Supervision(backoff=0.01)
+
+
+def quota(seconds):
+    return f"""printf '{{"type":"rate_limit_event","rate_limit_info":{{"status":"rejected",'
+    printf '"resetsAt":%s}}}}\\n' $(($(date +%s) + {seconds})); fail 429"""
+
+
+async def test_a_transient_fault_restarts_from_the_last_good_iteration(repo):
+    script = """case $(start) in
+        1) work good; echo x > draft ;;
+        2) work bad; echo x > litter; rm draft; fail 429 ;;
+        3) test ! -e bad -a ! -e litter -a -e draft && fin "$DONE" ;;
+    esac"""
+    result = await run(repo, script, max_iterations=2, supervision=QUICK)
+    assert (result.status, len(result.iterations)) == ("completed", 2)
+    assert git(repo, "ls-files").split() == ["README.md", "draft", "good"]
+    ref = result.warnings[0].removesuffix(".").split()[-1]
+    assert git(repo, "show", f"{ref}:bad", f"{ref}:litter") == "bad\nx"
+
+
+async def test_restarts_run_out_with_growing_waits(repo):
+    result = await failed(repo, "fail 529", "overloaded", supervision=QUICK)
+    delays = [event["delay"] for event in events(result.log, "RestartScheduled")]
+    assert [
+        least <= delay <= least * 1.3
+        for least, delay in zip((0.01, 0.03, 0.09), delays, strict=True)
+    ] == [True] * 3
+
+
+async def test_old_restarts_stop_counting(repo):
+    policy = Supervision(backoff=0.05, backoff_factor=1, max_restarts=1, within=0.01)
+    result = await run(repo, "[ $(start) = 4 ] || fail 429", supervision=policy)
+    assert len(events(result.log, "RestartScheduled")) == 3
+
+
+@pytest.mark.parametrize(("fault", "kind"), [("exit 1", "agent"), ("sleep 600", "idle_timeout")])
+async def test_crashes_and_idle_kills_restart_only_on_request(repo, fault, kind):
+    script = f"[ $(start) = 2 ] || {fault}"
+    await failed(repo, script, kind, supervision=QUICK, idle_timeout=1)
+    policy = Supervision(backoff=0, restart_on=(kind,))
+    assert (await run(repo, script, supervision=policy, idle_timeout=1)).ok
+
+
+async def test_auth_errors_never_restart(repo):
+    result = await failed(repo, "fail 401", "auth", supervision=Supervision(fallback=scripted(":")))
+    assert len(events(result.log, "AgentRequested")) == 1
+    with pytest.raises(UsageError, match="auth"):
+        await run(repo, ":", supervision=Supervision(restart_on=("auth",)))
+
+
+async def test_another_agent_takes_over(repo):
+    policy = Supervision(backoff=0, max_restarts=1, fallback=scripted('work a; fin "$DONE"'))
+    result = await run(repo, "fail 429", supervision=policy)
+    assert result.status == "completed" and (repo / "a").exists()
+    assert [event["agent"] for event in events(result.log, "AgentRequested")] == [0, 0, 1]
+
+
+async def test_a_lost_container_is_replaced_and_its_hooks_run_again(repo):
+    import docker
+
+    sandbox = sandbox_named("docker")
+
+    def remove_it(record):
+        if type(record.event).__name__ == "ToolCalled":
+            client = docker.DockerClient(sandbox.host)
+            for container in client.containers.list(ignore_removed=True):
+                if repo.as_uri() in container.labels.values():
+                    container.remove(force=True)
+            client.close()
+
+    script = 'if [ $(start) = 1 ]; then work lost; tool x; sleep 600; fi; work a; fin "$DONE"'
+    result = await run(
+        repo, script, sandbox=sandbox, hooks=["true"], on_event=remove_it, supervision=QUICK
+    )
+    assert events(result.log, "RestartScheduled")[0]["failure"]["kind"] == "sandbox"
+    assert git(repo, "ls-files").split() == ["README.md", "a"]
+    assert [e["command"] for e in events(result.log, "CommandStarted")].count("hook-2") == 1
+
+
+async def test_a_quota_parks_every_run_on_the_account_and_spends_nothing(repo, tmp_path):
+    script = f'if mkdir {tmp_path}/hit; then {quota(3)}; else work $(cat); fin "$DONE"; fi'
+    parked, results = trio.Event(), []
+
+    def notice(record):
+        if type(record.event).__name__ == "QuotaParked":
+            parked.set()
+
+    async def one(name):
+        policy = Supervision(max_restarts=0)
+        results.append(await run(repo, script, prompt=name, supervision=policy, on_event=notice))
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(one, "first")
+        await parked.wait()
+        for name in "abcd":
+            nursery.start_soon(one, name)
+    assert [(r.status, len(r.iterations)) for r in results] == [("completed", 1)] * 5
+    until = max(e["until"] for r in results for e in events(r.log, "QuotaParked"))
+    for result in results:
+        started = [
+            r for r in sandreel.LogReader(result.log) if type(r.event).__name__ == "AgentRequested"
+        ]
+        assert started[-1].time.timestamp() >= until
+    assert sum(len(events(result.log, "AgentRequested")) for result in results) == 6
+
+
+async def test_a_quota_past_the_cap_fails_or_falls_back_at_once(repo):
+    result = await failed(repo, quota(86400), "rate_limit")
+    assert "max_quota_wait" in result.error.message and result.error.resets_at
+    assert (await run(repo, quota(86400), supervision=Supervision(fallback=scripted(":")))).ok
+
+
+async def test_a_token_budget_kills_as_usage_arrives(repo):
+    script = "echo x > a; spend 1 600; spend 2 600; sleep 600.301"
+    result = await failed(repo, script, "budget", budget=Budget(tokens=1000))
+    assert result.usage.tokens == 1200 and not alive("sleep 600.301")
+    assert git(repo, "show", f"{result.saved_ref}:a") == "x"
+
+
+async def test_prices_turn_tokens_into_dollars(repo):
+    options = {"budget": Budget(usd=1), "prices": Prices(input=5, output=25)}
+    result = await failed(repo, "spend 1 300000; sleep 600", "budget", **options)
+    assert result.usage.cost_usd == 1.5
+
+
+async def test_what_was_paid_for_lands_and_nothing_more_starts(repo):
+    script = "work a; fin more 0.6; sleep 0.1"
+    result = await failed(repo, script, "budget", budget=Budget(usd=1), max_iterations=9)
+    assert (len(result.commits), result.usage.cost_usd) == (2, 1.2)
+    done = await run(repo, 'fin "$DONE" 2; sleep 0.1', budget=Budget(usd=1))
+    assert done.status == "completed" and "budget" in done.warnings[0]
+
+
+async def test_a_time_budget_covers_agents_and_waits(repo):
+    await failed(repo, "sleep 600", "budget", budget=Budget(seconds=0.5))
+    await failed(
+        repo, "fail 429", "budget", budget=Budget(seconds=1), supervision=Supervision(backoff=300)
+    )
+
+
+@pytest.mark.parametrize(
+    ("format", "budget"),
+    [("text", Budget(tokens=1)), ("text", Budget(usd=1)), ("codex", Budget(usd=1))],
+)
+async def test_a_budget_that_cannot_be_measured_is_refused(repo, format, budget):
+    with pytest.raises(UsageError, match="reports no"):
+        await run(repo, "", agent=sandreel.command(":", format=format), budget=budget)
+    assert logs(repo) == []
+
+
+async def test_a_loop_that_changes_nothing_is_stopped(repo):
+    script = "[ $(start) = 2 ] && echo x > draft; :"
+    result = await failed(repo, script, "no_progress", max_iterations=100)
+    assert [iteration.changed for iteration in result.iterations] == [False, True] + [False] * 5
+    assert git(repo, "show", f"{result.saved_ref}:draft") == "x"

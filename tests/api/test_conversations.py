@@ -1,0 +1,61 @@
+"""Going on with a conversation. The real CLIs are tried in tests/real."""
+
+import pytest
+
+from sandreel import UsageError
+from sandreel.actors.agent.protocol import Conversation, Launch, Traits, Words
+from tests.support.repos import git
+from tests.support.scenario import failed, logs, run
+
+
+class Diarist:
+    """Keeps each prompt in a file, and answers with all of them."""
+
+    env = {}  # noqa: RUF012
+    traits = Traits(
+        "diarist",
+        save_conversation='cp "$SANDREEL_SCRATCH/diary" "$2/"',
+        load_conversation='cp "$2/diary" "$SANDREEL_SCRATCH/"',
+    )
+
+    def launch(self, turn):
+        script = 'd=$SANDREEL_SCRATCH/diary; p=$(cat); echo "$p" >> $d; cat $d; eval "$p"'
+        return Launch(("sh", "-c", script))
+
+    def parser(self, turn):
+        return self
+
+    def parse(self, line):
+        return [Conversation("c1"), Words(line.decode())]
+
+    def close(self, exit_code, stderr):
+        return []
+
+
+async def test_kept_files_are_masked_and_come_back_whole(repo):
+    env = {"MY_TOKEN": "token-0123456789"}
+    first = await run(repo, "", agent=Diarist(), prompt=": token-0123456789", env=env)
+    assert "[secret:MY_TOKEN" in (first.log.parent / "conversation/diary").read_text()
+    second = await first.resume('grep -q "$MY_TOKEN" $d')
+    assert len(second.text.splitlines()) == 2 and second.run_id != first.run_id
+
+
+async def test_forks_share_a_past_and_get_branches_of_their_own(repo):
+    first = await run(repo, "", agent=Diarist(), prompt="touch a")
+    left, right = await first.fork("touch left"), await first.fork("touch right")
+    assert (left.text, right.text) == ("touch a\ntouch left\n", "touch a\ntouch right\n")
+    assert git(repo, "ls-tree", "--name-only", right.branch).split() == ["README.md", "a", "right"]
+    assert git(repo, "ls-files").split() == ["README.md", "a"]
+
+
+async def test_a_failed_runs_conversation_goes_on_with_its_saved_work(repo):
+    first = await failed(repo, "", "agent", agent=Diarist(), prompt="touch a; false")
+    await first.resume("test -e a")
+    assert (repo / "a").exists()
+
+
+async def test_an_agent_that_cannot_says_so_before_anything_starts(repo):
+    result = await run(repo, ":")
+    with pytest.raises(UsageError, match="keeps none"):
+        await result.resume("More.")
+    assert len(logs(repo)) == 1

@@ -1,0 +1,257 @@
+"""`run` itself: secrets, set-up, observers, cancelling, bad options."""
+
+import asyncio
+import dataclasses
+
+import pytest
+import trio
+
+import sandreel
+from sandreel import Branch, Hook, InPlace, UsageError
+from sandreel.actors.agent.protocol import Launch, Traits
+from tests.support.engines import KINDS, sandbox_named
+from tests.support.repos import commit, git, write
+from tests.support.scenario import DONE, alive, events, failed, logs, run, scripted
+
+SECRET = 'sk-very"secret/0123456789'
+
+
+def test_the_public_names_are_those_listed():
+    modules = type(sandreel)
+    found = {n for n, v in vars(sandreel).items() if n[0] != "_" and not isinstance(v, modules)}
+    assert found | {"__version__"} == set(sandreel.__all__)
+
+
+def test_run_sync_works_in_a_thread_of_an_asyncio_program(repo):
+    options = {"agent": scripted("work a"), "sandbox": sandreel.no_sandbox(), "prompt": "Go."}
+    result = asyncio.run(asyncio.to_thread(sandreel.run_sync, cwd=repo, **options))
+    assert result.commits == [git(repo, "rev-parse", "HEAD")]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_declared_secrets_are_masked_and_others_never_passed(repo, monkeypatch, kind):
+    monkeypatch.setenv("HOST_TOKEN", "undeclared-0123456789")
+    write(repo, {".sandreel/.env": f"\ufeffMINE='{SECRET}'\r\n", "p.md": '!`printf %s "$MINE"`'})
+    script = """test -z "$HOST_TOKEN" && test "$(cat)" = "$MINE" || exit 9
+        printf %s "$MINE" | head -c 12; sleep 0.1; printf '%s\\n' "$MINE" | tail -c +13
+        say "$(printf %s "$MINE" | sed 's/"/\\\\"/')"; echo "$MINE" >&2; exit 1"""
+    result = await failed(repo, script, "agent", prompt_file="p.md", sandbox=sandbox_named(kind))
+    assert "code 1:\n[secret:MINE:" in result.error.message and "[secret:MINE:" in result.text
+    assert "0123456789" not in result.log.read_text() + repr(result)
+
+
+async def test_masking_changes_no_prompt_command_or_branch(repo):
+    write(repo, {".sandreel/.env": "WORD=long-enough\n"})
+    result = await run(
+        repo, "cat > long-enough", prompt="a long-enough", strategy=Branch("long-enough")
+    )
+    assert result.branch == "long-enough"
+    assert git(repo, "show", "long-enough:long-enough") == "a long-enough"
+    assert "long-enough" not in result.log.read_text()
+
+
+async def test_a_value_listed_as_plain_is_not_masked(repo):
+    write(repo, {".sandreel/.env": "STAGE=production\n"})
+    assert (await run(repo, "say $STAGE", plain_env=["STAGE"])).text == "production\n"
+
+
+@dataclasses.dataclass
+class Own:
+    script: str = 'echo "${OWN_KEY:-none} ${OWN_LOGIN:-none}" | tr a-z A-Z'
+    env: dict = dataclasses.field(default_factory=dict)
+    traits = Traits("own", credentials=("OWN_KEY", "OWN_LOGIN"), needs_credentials=True)
+
+    def launch(self, turn):
+        return Launch(("sh", "-c", self.script))
+
+    def parser(self, turn):
+        return None
+
+
+async def test_credentials_come_from_the_host_only_if_none_is_declared(repo, monkeypatch):
+    monkeypatch.setenv("OWN_KEY", "host-key")
+    assert (
+        await run(repo, "", agent=Own(), hooks=['test -z "$OWN_KEY"'])
+    ).text == "HOST-KEY NONE\n"
+    write(repo, {".sandreel/.env": "OWN_LOGIN=declared\n"})
+    assert (await run(repo, "", agent=Own())).text == "NONE DECLARED\n"
+
+
+async def test_having_no_credentials_in_a_sandbox_is_refused(repo):
+    with pytest.raises(UsageError, match="OWN_KEY or OWN_LOGIN"):
+        await run(repo, "", agent=Own(), sandbox=sandbox_named("bubblewrap"))
+
+
+async def test_a_bug_in_an_adapter_ends_its_own_run_only_and_loses_nothing(repo):
+    class Broken(Own):
+        def parser(self, turn):
+            return self
+
+        def parse(self, line):
+            raise KeyError("oops")
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(run, repo, "sleep 0.5; work sibling")
+        result = await failed(repo, "", "internal", agent=Broken("echo x > a; echo; sleep 600.401"))
+    assert "oops" in result.error.message and not alive("sleep 600.401")
+    assert git(repo, "show", f"{result.saved_ref}:a") == "x" and (repo / "sibling").exists()
+
+
+async def test_an_observer_sees_every_event_and_cannot_end_the_run(repo, capsys):
+    seen = []
+
+    def observer(record):
+        seen.append(record.as_dict())
+        raise ValueError("observer's own")
+
+    result = await run(repo, 'say hello; fin "$DONE"', on_event=observer)
+    assert result.status == "completed" and "observer's own" in capsys.readouterr().err
+    logged = [{k: v for k, v in event.items() if k != "prev"} for event in events(result.log)]
+    assert [e["seq"] for e in seen if e["type"] != "AgentSpoke"] == [e["seq"] for e in logged]
+    assert "".join(e["text"] for e in seen if e["type"] == "AgentSpoke") == f"hello\n{DONE}\n"
+
+
+async def test_cancelling_saves_the_work_and_leaves_nothing_alive(repo):
+    script = "echo x > a; setsid sleep 600.402 & tool wait; sleep 600.402"
+    with trio.CancelScope() as scope:
+        await run(
+            repo,
+            script,
+            on_event=lambda r: type(r.event).__name__ == "ToolCalled" and scope.cancel(),
+        )
+    assert scope.cancelled_caught and not alive("sleep 600.402")
+    outcome = events(logs(repo)[0], "RunEnded")[0]["outcome"]
+    assert (
+        outcome["status"] == "cancelled" and git(repo, "show", f"{outcome['saved_ref']}:a") == "x"
+    )
+
+
+@pytest.mark.slow
+async def test_cancelling_at_any_event_ends_the_log_and_leaves_nothing(repo):
+    write(repo, {"p.md": "!`echo x`"})
+    options = {"prompt_file": "p.md", "hooks": ["true"], "check": "true"}
+    for at in range(1, len(events((await run(repo, "work a", **options)).log))):
+        with trio.CancelScope() as scope:
+            await run(
+                repo, "work a", on_event=lambda r, at=at: r.seq == at and scope.cancel(), **options
+            )
+    assert {sandreel.verify_log(log).state for log in logs(repo)} == {"finished"}
+    assert list(repo.glob(".sandreel/runs/*/work")) == []
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_hooks_run_in_order_and_what_they_make_is_not_committed(repo, kind):
+    hooks = [
+        Hook("git status && echo 1 > order", where="host"),
+        "echo 2 >> order",
+        Hook("echo 3 >> order"),
+    ]
+    result = await run(repo, "say $(cat order); work a", hooks=hooks, sandbox=sandbox_named(kind))
+    assert result.text == "1 2 3\n" and git(repo, "ls-files").split() == ["README.md", "a"]
+
+
+async def test_a_hook_may_be_root_in_a_container(repo):
+    hooks = [Hook("id -u > /etc/by", root=True)]
+    result = await run(
+        repo, "say $(cat /etc/by); test $(id -u) != 0", hooks=hooks, sandbox=sandbox_named("docker")
+    )
+    assert result.text == "0\n"
+
+
+async def test_what_a_hook_starts_lives_until_the_sandbox_closes(repo):
+    hook = "sleep 600.403 >/dev/null 2>&1 & echo $! > $SANDREEL_SCRATCH/pid"
+    await run(repo, "kill -0 $(cat $SANDREEL_SCRATCH/pid)", hooks=[hook], max_iterations=2)
+    assert not alive("sleep 600.403")
+
+
+@pytest.mark.parametrize(
+    ("hook", "cause"),
+    [
+        (Hook("echo why; exit 4"), "code 4:\nwhy"),
+        (Hook("sleep 600", timeout=0.2), "within 0.2 s"),
+        (Hook("sleep 600", where="host", timeout=0.2), "within 0.2 s"),
+    ],
+)
+async def test_after_a_failed_hook_nothing_starts(repo, hook, cause):
+    result = await failed(repo, ":", "hook", hooks=[hook, "true"])
+    assert cause in result.error.message and len(events(result.log, "CommandStarted")) == 1
+    assert not (result.log.parent / "work").exists()
+
+
+async def test_copied_files_go_in_and_are_never_committed(repo):
+    write(repo, {"local.cfg": "a", "deps/lib": "b"})
+    result = await run(
+        repo, "cat local.cfg deps/lib > got; git add -A", copy=["local.cfg", "deps/"]
+    )
+    assert git(repo, "ls-tree", "-r", "--name-only", result.commits[0]).split() == [
+        "README.md",
+        "got",
+    ]
+    assert (repo / "got").read_text() == "ab"
+
+
+@pytest.mark.parametrize(
+    "path", ["link", "link/file", "../outside", "absent", "README.md", ".git", "."]
+)
+async def test_copy_takes_only_untracked_files_of_the_repository(repo, tmp_path, path):
+    write(tmp_path, {"outside/file": "private"})
+    (repo / "link").symlink_to(tmp_path / "outside")
+    with pytest.raises(UsageError, match="`copy` names"):
+        await run(repo, ":", copy=[path])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_collect_brings_out_plain_files_only_even_after_a_failure(repo, tmp_path, kind):
+    write(tmp_path, {"outside/file": "private"})
+    commit(repo, {".gitignore": "out/\n*.xml\n"})
+    script = f"""mkdir out; echo 1 > 'out/a b'; echo 2 > r.xml; ln -s {tmp_path}/outside/file out/link
+        ln -s /etc etc; exit 1"""
+    patterns = ["out", "*.xml", "etc/passwd", "absent"]
+    result = await failed(repo, script, "agent", collect=patterns, sandbox=sandbox_named(kind))
+    assert {path.name: path.read_text() for path in result.collected} == {
+        "a b": "1\n",
+        "r.xml": "2\n",
+    }
+    assert len(result.warnings) == 3 and not any(
+        p.is_symlink() for p in result.log.parent.rglob("*")
+    )
+
+
+async def test_config_gives_the_defaults(repo):
+    write(
+        repo,
+        {".sandreel/config.toml": '\ufeffmax-iterations = 2\r\n[env]\r\nA = "1"\r\nB = "1"\r\n'},
+    )
+    assert (await run(repo, "say $A$B", env={"B": "2"})).text == "12\n12\n"
+    assert len((await run(repo, ":", max_iterations=1)).iterations) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_iteration": 2}, "did you mean 'max_iterations'"),
+        ({"max_iterations": 0}, "`max_iterations` is 0"),
+        ({"max_iterations": "2"}, "`max_iterations`: Expected `int`"),
+        ({"idle_timeout": float("nan")}, "`idle_timeout` is nan"),
+        ({"grace": -1}, "`grace` is -1"),
+        ({"completion_signal": ""}, "signal is empty"),
+        ({"failure_signal": DONE}, "both"),
+        ({"prompt_file": "README.md", "prompt": "Go."}, "exactly one"),
+        ({"prompt": None}, "exactly one"),
+        ({"prompt_args": {"A": 1}}, "use a file"),
+        ({"prompt": "\udcff"}, "UTF-8"),
+        ({"env": {"A=": "1"}}, "cannot name a variable"),
+        ({"agent": "claude"}, "not an agent"),
+        ({"sandbox": "docker"}, "not a sandbox"),
+        ({"strategy": "merge"}, "`strategy` is a str"),
+        ({"strategy": Branch("main")}, "checked out"),
+        ({"strategy": Branch("x", base="nowhere")}, "nowhere"),
+        ({"strategy": InPlace(), "check": "true"}, "`check`"),
+        ({"hooks": ["a", Hook("b", where="host")]}, "list them first"),
+        ({"collect": ["/etc/passwd"]}, "inside the repository"),
+    ],
+)
+async def test_bad_options_are_refused_and_leave_nothing(repo, options, message):
+    with pytest.raises(UsageError, match=message):
+        await run(repo, ":", **options)
+    assert not list(repo.glob(".sandreel/runs/[!.]*"))

@@ -1,0 +1,80 @@
+import pytest
+
+from benchmarks.crashes import soak
+from tests.support.engines import sandbox_named
+from tests.support.repos import git, write
+from tests.support.scenario import agent_flags, cli, cli_json, finish, logs, spawn
+
+WORK = 'work "$(cat)"; fin "$DONE" 0.5'
+
+
+def fleet_of(repo, names, *flags, sandbox="none"):
+    write(repo, {"p.md": "{{FILE}}", f"{names[0]}.csv": "\n".join(["FILE", *names])})
+    return spawn(
+        repo, "fleet", "p.md", "--tasks", f"{names[0]}.csv", *agent_flags(WORK, sandbox), *flags
+    )
+
+
+def test_a_run_for_each_row_of_a_file_as_a_spreadsheet_saves_it(repo):
+    write(repo, {"p.md": "{{FILE}}", "t.csv": "\ufeffId;File;Note\r\n7;a;x\r\n\r\n8;b;y\r\n"})
+    flags = ("--branch", "agent/{{ID}}", "--name", "fix {{ID}}", *agent_flags(WORK))
+    result = cli_json(repo, "fleet", "p.md", "--tasks", "t.csv", *flags)
+    assert (result["status"], result["usage"]["cost_usd"]) == ("completed", 1)
+    assert [(run["name"], run["branch"]) for run in result["runs"]] == [
+        ("fix 7", "agent/7"),
+        ("fix 8", "agent/8"),
+    ]
+    assert git(repo, "show", "agent/8:b") == "b" and cli_json(repo, "show", "last") == result
+    assert len(cli_json(repo, "replay", "last")["logs"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "message"),
+    [
+        ('[{"FILE": "a"}, {"OTHER": "b"}]', (), "FILE"),
+        ('[{"FILE": "a"}, {"FILE": "b"}]', ("--branch", "one"), "share the branch"),
+        ('[{"FILE": "a"}, {"FILE": "b c"}]', ("--branch", "x/{{FILE}}"), "cannot be a branch"),
+        ('[{"FILE": "a"}]', ("--max-parallel", "0"), "max_parallel"),
+    ],
+)
+def test_all_rows_are_checked_before_any_starts(repo, rows, flags, message):
+    write(repo, {"p.md": "{{FILE}}", "t.json": rows})
+    done = cli(repo, "fleet", "p.md", "--tasks", "t.json", *flags, *agent_flags(WORK), status=2)
+    assert message in done.stderr and logs(repo) == []
+
+
+def test_a_mistake_in_a_script_shows_the_scripts_own_line(repo):
+    write(repo, {".sandreel/main.py": "import sys\nprint(sys.argv[1:])\n1 / 0\n"})
+    stdout, stderr = (process := spawn(repo, "start", ".sandreel/main.py", "a")).communicate()
+    assert (process.returncode, stdout) == (1, "['a']\n")
+    assert 'main.py", line 3' in stderr and "runpy" not in stderr
+
+
+@pytest.mark.slow
+def test_twenty_runs_from_two_processes_all_land(repo):
+    halves = [[f"{side}{n}" for n in range(10)] for side in "ab"]
+    for process in [fleet_of(repo, names, "--max-parallel", 10) for names in halves]:
+        finish(process)
+    assert git(repo, "ls-files").split() == ["README.md", *halves[0], *halves[1]]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(("count", "sandbox"), [(200, "none"), (20, "docker"), (50, "bubblewrap")])
+def test_many_runs_all_land_on_one_branch(repo, count, sandbox):
+    flags = ["--image", sandbox_named(sandbox).image] if sandbox == "docker" else []
+    sandbox_named(sandbox)
+    names = [f"f{number:03}" for number in range(count)]
+    process = fleet_of(repo, names, "--max-parallel", 50, *flags, sandbox=sandbox)
+    assert f"{count} of {count} runs ended well" in finish(process, seconds=580).stdout
+    assert git(repo, "ls-files").split() == ["README.md", *names]
+    assert git(repo, "rev-list", "--count", "--no-merges", "HEAD") == str(count + 1)
+    assert git(repo, "status", "--porcelain", "--untracked-files=no") == ""
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize(("kills", "kind"), [(8, "none"), (4, "bubblewrap"), (4, "docker")])
+def test_a_fleet_that_is_killed_again_and_again_lands_every_task_once(tmp_path, kills, kind):
+    image = getattr(sandbox_named(kind), "image", None)
+    assert soak(tmp_path, kills, 1, kind, image).startswith(f"{kills} kills")

@@ -1,0 +1,189 @@
+"""Ctrl-C, `stop`, kill -9, `resume` and `gc`."""
+
+import json
+import signal
+import time
+
+import pytest
+
+from tests.support.engines import KINDS, sandbox_named
+from tests.support.repos import git, write
+from tests.support.scenario import (
+    PRELUDE,
+    agent_flags,
+    alive,
+    cli,
+    cli_json,
+    events,
+    finish,
+    logs,
+    spawn,
+    wait_until,
+)
+
+# The second iteration hangs, unless the user has made the branch `go` since.
+TWO_STEPS = """if [ ! -e one ]; then work one; fin x 0.25
+elif git rev-parse -q --verify go; then test ! -e half && work two && fin "$DONE" 0.25
+else echo x > half; setsid sleep {mark} & tool wait; sleep {mark}; fi"""
+
+
+def hanging(repo, script, *flags, sandbox="none", **options):
+    """A run whose agent has called a tool."""
+    before = set(logs(repo))
+    write(repo, {"agent.sh": PRELUDE + script})
+    git(repo, "add", "agent.sh")
+    git(repo, "commit", "-q", "--allow-empty", "-m", "Add the agent")
+    agent = (
+        "--agent-command",
+        "sh agent.sh",
+        "--agent-format",
+        "claude-code",
+        "--sandbox",
+        sandbox,
+    )
+    process = spawn(
+        repo, "run", "--prompt", "Go.", "--max-iterations", 2, *agent, *flags, "--json", **options
+    )
+    wait_until(lambda: any(events(log, "ToolCalled") for log in set(logs(repo)) - before))
+    return process
+
+
+def crash(process):
+    process.kill()
+    process.communicate()
+
+
+def check_resumes(repo, **options):
+    git(repo, "branch", "go")
+    result = cli_json(repo, "resume", **options)
+    assert (result["status"], len(result["iterations"])) == ("completed", 2)
+    assert result["commits"] == git(repo, "rev-list", "--reverse", "HEAD~2..").split()
+    assert result["usage"]["cost_usd"] == 0.5 and not (repo / "half").exists()
+    assert [entry["status"] for entry in cli_json(repo, "ls")] == ["completed"]
+    assert list(repo.glob(".sandreel/runs/*/work")) == []
+    return result
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, "stop"])
+def test_a_run_stops_in_order_and_resumes(repo, how):
+    process = hanging(repo, TWO_STEPS.format(mark=600.701))
+    cli(repo, "stop", "last") if how == "stop" else process.send_signal(how)
+    result = json.loads(finish(process, 130).stdout)
+    assert result["status"] == "cancelled" and not alive(f"{repo}/.sandreel")
+    assert git(repo, "show", f"{result['saved_ref']}:half") == "x"
+    assert result["saved_ref"] in check_resumes(repo)["warnings"][0]
+
+
+def test_a_second_ctrl_c_is_immediate(repo):
+    process = hanging(repo, "trap '' TERM; echo x > half; tool wait; sleep 600.702")
+    process.send_signal(signal.SIGINT)
+    wait_until(lambda: events(logs(repo)[0], "CommandKilled"))
+    time.sleep(0.1)
+    process.send_signal(signal.SIGINT)
+    finish(process, 130)
+    assert not events(logs(repo)[0], "CommandExited")
+    wait_until(lambda: not alive("sleep 600.702"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_after_kill_9_nothing_lives_and_a_resume_saves_the_work(repo, kind):
+    sandbox, mark = sandbox_named(kind), f"600.71{KINDS.index(kind)}"
+    if kind in ("docker", "podman"):
+        config = f'sandbox = "{kind}"\nimage = "{sandbox.image}"\n[sandbox_options]\nhost = "{sandbox.host}"'
+        write(repo, {".sandreel/config.toml": config})
+    process = hanging(repo, TWO_STEPS.format(mark=mark), sandbox=kind)
+    assert cli_json(repo, "ls")[0]["status"] == "running"
+    assert "still running" in cli(repo, "resume", status=2).stderr
+    crash(process)
+    wait_until(lambda: not alive(f"sleep {mark}"))
+    assert cli_json(repo, "ls")[0]["status"] == "crashed"
+    ref = check_resumes(repo)["warnings"][0].removesuffix(".").split()[-1]
+    assert git(repo, "show", f"{ref}:half") == "x"
+
+
+def test_a_resume_reads_secrets_again_and_names_a_missing_one(repo):
+    script = 'test "$MY_TOKEN" = token-0123456789 || exit 1\n' + TWO_STEPS.format(mark=600)
+    crash(hanging(repo, script, "--env", "MY_TOKEN=token-0123456789"))
+    assert "MY_TOKEN" in cli(repo, "resume", status=2).stderr
+    check_resumes(repo, env={"MY_TOKEN": "token-0123456789"})
+
+
+def test_resuming_a_finished_run_starts_nothing(repo):
+    first = cli_json(repo, "run", "--prompt", "Go.", *agent_flags("work a"))
+    assert cli_json(repo, "resume") == first and len(logs(repo)) == 1
+
+
+@pytest.mark.parametrize("last", ["WorkAccepted", "MoveRequested", "BranchMoved", "SandboxClosed"])
+def test_a_crash_around_the_merge_lands_nothing_twice(repo, last):
+    script = f'work a; git -C {repo} commit -q --allow-empty -m Meanwhile; fin "$DONE"'
+    first = cli_json(repo, "run", "--prompt", "Go.", *agent_flags(script))
+    [log] = logs(repo)
+    lines, count = log.read_bytes().splitlines(keepends=True), events(log, last)[0]["seq"]
+    log.write_bytes(b"".join(lines[:count]) + lines[count][:30])
+    if last == "WorkAccepted":
+        git(repo, "reset", "-q", "--hard", "HEAD^")
+    again = cli_json(repo, "resume")
+    assert (again["status"], again["commits"]) == ("completed", first["commits"])
+    assert not events(again["log"], "AgentRequested") and (repo / "a").read_text() == "a\n"
+    assert git(repo, "rev-list", "--count", "--merges", "HEAD") == "1"
+    cli(repo, "verify", "last")
+
+
+SCRIPT = """
+import os, trio
+from sandreel import command, fleet, no_sandbox
+
+async def main():
+    for name in ("first", "second"):
+        async with fleet(name, max_parallel=1) as f:
+            for n in range(3):
+                die = name == "second" and n == 1
+                crash = f"mkdir {os.getcwd()}/../once && kill -9 $(cat) && sleep 600; " * die
+                with open("../pid", "w") as file:
+                    file.write(str(os.getpid()))
+                agent = command(f"exec < {os.getcwd()}/../pid; {crash}echo x >> {name}{n}")
+                await f.run(agent=agent, sandbox=no_sandbox(), prompt="Go.")
+
+trio.run(main)
+"""
+
+
+def test_a_script_is_run_again_from_its_top_and_all_its_fleets_are_taken_up(repo):
+    write(repo, {".sandreel/main.py": SCRIPT})
+    finish(spawn(repo, "start"), -signal.SIGKILL)
+    oldest = cli_json(repo, "ls")[-1]
+    results = cli_json(repo, "resume", oldest["id"])
+    assert [(result["name"], result["status"]) for result in results] == [
+        ("first", "finished"),
+        ("second", "finished"),
+    ]
+    made = [f"{name}{n}" for name in ("first", "second") for n in range(3)]
+    assert [(repo / name).read_text() for name in made] == ["x\n"] * 6
+
+
+def test_events_follow_ends_with_the_run(repo):
+    process = hanging(repo, "tool wait; sleep 600")
+    follower = spawn(repo, "events", "last", "--follow")
+    while "ToolCalled" not in follower.stdout.readline():
+        assert follower.poll() is None
+    process.terminate()
+    assert "RunEnded" in follower.stdout.read() and follower.wait() == 0
+    finish(process, 130)
+
+
+def test_gc_saves_the_deads_work_and_spares_the_living(repo):
+    crash(hanging(repo, "echo x > half; tool wait; sleep 600"))
+    crash(hanging(repo, "git init -q inner; touch inner/f; tool wait; sleep 600"))
+    living = hanging(repo, "tool wait; sleep 600.703")
+    try:
+        assert len(cli_json(repo, "gc", "--dry-run")["workspaces"]) == 2
+        done = cli_json(repo, "gc")
+        [dead], [stuck] = done["workspaces"], done["kept"]
+        assert git(repo, "show", f"{done['saved'][dead]}:half") == "x" and len(logs(repo)) == 3
+        assert cli_json(repo, "gc", "--logs-older-than", 0)["logs"] == [dead]
+        assert git(repo, "show", f"{done['saved'][dead]}:half") == "x"
+        assert cli_json(repo, "gc", "--discard-work")["workspaces"] == [stuck]
+        assert alive("sleep 600.703") and len(list(repo.glob(".sandreel/runs/*/work"))) == 1
+    finally:
+        living.terminate()
+        finish(living, 130)
