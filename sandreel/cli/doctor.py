@@ -1,2 +1,183 @@
-def doctor() -> int:
-    return 0
+"""`sandreel doctor`: the checks that a run makes, all at once and before any money is spent."""
+
+import os
+import re
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import trio
+
+from sandreel.actors.agent.adapters.claude_code import ClaudeCode
+from sandreel.actors.errors import GitError, SandreelError, UsageError
+from sandreel.actors.job import programs_of
+from sandreel.actors.sandbox.backends import Docker, Podman, choose_sandbox
+from sandreel.actors.sandbox.backends.engine import connect
+from sandreel.actors.sandbox.git.repository import OLDEST_GIT, Repository, run_git
+from sandreel.actors.sandbox.protocol import Sandbox
+from sandreel.cli.terminal import FAILED, count, out, print_json
+from sandreel.config import CONFIG, read_config
+from sandreel.environment import DOTENV, declared_in_dotenv, gather, require_credentials
+from sandreel.files import read_dotenv
+from sandreel.request import Request, make_request
+
+CHECKS = ("git", "repository", "identity", "config", "env", "engine", "image", "agent", "keys")
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    status: Literal["ok", "problem", "skipped"]
+    message: str
+    """For a problem, the cause and the remedy."""
+
+
+def doctor(*, json: bool = False) -> int:
+    """Check git, the settings, the sandbox, the agent and its keys.
+
+    Parameters
+    ----------
+    json
+        Print the findings as JSON.
+    """
+    examination = _Examination()
+    trio.run(examination.examine)
+    skipped = "It depends on a problem above."
+    findings = [examination.found.get(name) or Finding(name, "skipped", skipped) for name in CHECKS]
+    problems = sum(finding.status == "problem" for finding in findings)
+    if json:
+        print_json({"ok": not problems, "checks": findings})
+    else:
+        for each in findings:
+            message = each.message.replace("\n", "\n" + " " * 21)
+            out(f"{each.status:<9}{each.name:<12}{message}")
+        out(f"\n{count(problems, 'problem')} to put right." if problems else "\nAll is ready.")
+    return FAILED if problems else 0
+
+
+class _Examination:
+    repository: Repository
+    request: Request
+    sandbox: Sandbox | None = None
+
+    def __init__(self) -> None:
+        self.found: dict[str, Finding] = {}
+
+    async def examine(self) -> None:
+        if not (await self._try("git", _git()) and await self._try("repository", self._find())):
+            return
+        await self._try("identity", self._identity())
+        configured = await self._try("config", self._config())
+        await self._try("env", self._env())
+        if not configured:
+            return
+        if await self._try("engine", self._engine()) and await self._try("image", self._image()):
+            await self._try("agent", self._agent())
+        await self._try("keys", self._keys())
+
+    async def _try(self, name: str, check: Awaitable[str]) -> bool:
+        try:
+            self.found[name] = Finding(name, "ok", await check)
+        except SandreelError as error:
+            self.found[name] = Finding(name, "problem", str(error))
+        return self.found[name].status == "ok"
+
+    async def _find(self) -> str:
+        self.repository = await Repository.discover(Path.cwd())
+        branch = await self.repository.current_branch()
+        return f"{self.repository.root}, on {branch or 'a detached HEAD'}"
+
+    async def _identity(self) -> str:
+        await self.repository.require_identity()
+        return "{} <{}>".format(*await self.repository.identity())
+
+    async def _config(self) -> str:
+        repository = self.repository
+        config = read_config(repository.root)
+        self.request = make_request(repository, {"prompt": "Any."}, config=config)
+        if not (config.branch or config.in_place or await repository.current_branch()):
+            self.found["repository"] = Finding(
+                "repository",
+                "problem",
+                "HEAD is detached, so there is no branch to land on; check one out.",
+            )
+        return str(CONFIG) if (repository.root / CONFIG).exists() else "none, so the defaults apply"
+
+    async def _env(self) -> str:
+        root, git = self.repository.root, self.repository.run
+        if (await git("ls-files", "--", str(DOTENV))).stdout:
+            raise UsageError(
+                f"git tracks {DOTENV}; run `git rm --cached {DOTENV}`, and if it was ever "
+                "committed, replace the keys in it."
+            )
+        example = read_dotenv(root / f"{DOTENV}.example")
+        for name in example.keys() & self._credentials():
+            if example[name]:
+                raise UsageError(f"{DOTENV}.example gets committed; move {name} to {DOTENV}.")
+        if not os.path.lexists(root / DOTENV):
+            return f"there is no {DOTENV}"
+        declared = declared_in_dotenv(root)
+        # 128 is for a path behind a symlink, which git cannot add either.
+        if (await git("check-ignore", "--quiet", "--", str(DOTENV), accept=(1, 128))).code == 1:
+            raise UsageError(f"git would commit {DOTENV}; add a line .env to .sandreel/.gitignore.")
+        return f"{DOTENV} sets {count(len(declared), 'variable')}, and git ignores it"
+
+    def _credentials(self) -> set[str]:
+        agents = self.request.agents if self.found["config"].status == "ok" else ()
+        return {name for agent in agents for name in agent.traits.credentials}
+
+    async def _engine(self) -> str:
+        root, named = self.repository.root, self.request.sandbox
+        self.sandbox = sandbox = named or await choose_sandbox(
+            root, programs_of(self.request.agents)
+        )
+        if isinstance(sandbox, Docker | Podman):
+            engine = await connect(sandbox.name, sandbox.host)
+            return f"{engine.title} answers at {engine.endpoint.url}"
+        await sandbox.check(root, ())
+        return f"{sandbox.name} works" if sandbox.isolated else "none: nothing confines the agent"
+
+    async def _image(self) -> str:
+        if not isinstance(self.sandbox, Docker | Podman):
+            return "none is needed"
+        await self.sandbox.check_image(self.repository.root)
+        return self.sandbox.image_for(self.repository.root)
+
+    async def _agent(self) -> str:
+        assert self.sandbox
+        agents, programs = self.request.agents, programs_of(self.request.agents)
+        await self.sandbox.check(self.repository.root, programs)
+        unasked = any(
+            isinstance(agent, ClaudeCode) and agent.permission_mode == "bypassPermissions"
+            for agent in agents
+        )
+        if unasked and not self.sandbox.isolated and os.geteuid() == 0:
+            raise UsageError("Claude Code will not work unattended as root; use a sandbox.")
+        return f"the sandbox has {', '.join(programs)}" if programs else "a command of your own"
+
+    async def _keys(self) -> str:
+        request, sandbox = self.request, self.sandbox or self.request.sandbox
+        environment = gather(self.repository.root, request.agents, sandbox, request.env, ())
+        if sandbox is None or sandbox.isolated:
+            require_credentials(request.agents, environment)
+        names = [
+            name
+            for agent, own in zip(request.agents, environment.per_agent, strict=True)
+            for name in agent.traits.credentials
+            if {**environment.common, **own}.get(name)
+        ]
+        if names:
+            return f"{', '.join(dict.fromkeys(names))}: set, but not tried"
+        return "none is set, and none is required"
+
+
+async def _git() -> str:
+    wanted = "install git {}.{} or later.".format(*OLDEST_GIT)
+    try:
+        version = (await run_git(Path.cwd(), "version")).text
+    except GitError:
+        raise UsageError(f"git cannot be run; {wanted}") from None
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
+        raise UsageError(f"{version} is too old; {wanted}")
+    return version

@@ -1,2 +1,203 @@
-def init() -> int:
+"""`sandreel init`."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import trio
+
+from sandreel.actors.agent.protocol import Agent
+from sandreel.actors.errors import UsageError
+from sandreel.checks import known_names, shell_text
+from sandreel.cli.flags import Text
+from sandreel.cli.terminal import columns, out, print_json, say
+from sandreel.config import CONFIG, DEFAULT_AGENT, Config, read_config
+from sandreel.environment import DOTENV, gather, require_credentials
+from sandreel.request import find_repository
+from sandreel.scaffold import machine
+from sandreel.scaffold.catalog import AGENT_PACKAGES, SANDBOXES, TEMPLATES, TRACKERS
+from sandreel.scaffold.render import Answers, render, write_new
+from sandreel.scaffold.toolchains import detect
+
+_OPTIONS: dict[str, Mapping[str, str]] = {
+    "template": {name: template.summary for name, template in TEMPLATES.items()},
+    "agent": AGENT_PACKAGES,
+    "sandbox": SANDBOXES,
+    "tracker": {name: tracker.summary for name, tracker in TRACKERS.items()},
+}
+
+
+def init(
+    *,
+    template: Text = None,
+    agent: Text = None,
+    model: Text = None,
+    sandbox: Text = None,
+    tracker: Text = None,
+    list_command: Text = None,
+    close_command: Text = None,
+    yes: bool = False,
+    json: bool = False,
+) -> int:
+    """Write .sandreel/ for this repository. No file is ever overwritten.
+
+    Parameters
+    ----------
+    template
+        blank, simple-loop (the default), sequential-reviewer, parallel-planner or
+        parallel-planner-with-review.
+    agent
+        claude-code (the default), codex, gemini, opencode, pi or copilot.
+    model
+        The agent's model, if not its own default.
+    sandbox
+        auto (the default), docker, podman, bubblewrap or none.
+    tracker
+        folder (the default), github, gitlab, beads or custom.
+    list_command
+        For a custom tracker: prints the open tasks as JSON.
+    close_command
+        For a custom tracker: closes the task whose id is in the variable TASK_ID.
+    yes
+        Ask nothing, and take the defaults.
+    json
+        Print the result as JSON.
+    """
+    repository = trio.run(find_repository, {})
+    root, existing = repository.root, read_config(repository.root)
+    given = {
+        "template": template,
+        "agent": agent and agent.replace("_", "-"),
+        "model": model,
+        "sandbox": sandbox,
+        "tracker": tracker or ("custom" if list_command or close_command else None),
+        "list_command": list_command,
+        "close_command": close_command,
+    }
+    asking = not yes and sys.stdin.isatty() and sys.stderr.isatty()
+    if not (asking or yes or any(given.values())):
+        raise UsageError("There is no terminal to ask on; give --yes to take the defaults.")
+    configured = (root / CONFIG).exists()
+    if configured:
+        given |= _already_chosen(existing, given)
+    answers = _complete(given, asking)
+    config = existing if configured else Config(agent=answers.agent, model=answers.model)
+    chosen = config.make_agent()
+    fit = trio.run(machine.fit, root, answers.sandbox, chosen)
+    toolchains = trio.run(detect, repository)
+    steps = [*_key_steps(root, config, chosen, fit), *fit.steps, *_last_steps(answers)]
+    files = render(answers, chosen, fit.setting, toolchains)
+    written = write_new(root / ".sandreel", files)
+
+    summary = {
+        "template": answers.template,
+        "agent": chosen.traits.name,
+        "model": answers.model,
+        "sandbox": fit.sandbox,
+        "tracker": None if answers.template == "blank" else answers.tracker,
+    }
+    kept, tools = [name for name in files if name not in written], [t.name for t in toolchains]
+    if json:
+        outcome = {"folder": root / ".sandreel", "written": written, "kept": kept, "next": steps}
+        print_json({**summary, "toolchains": tools, **outcome})
+        return 0
+    if "main.py" in kept:  # Whatever was asked for, it is the old script that runs.
+        summary |= {"template": None, "tracker": None}
+    summary |= {"toolchain": ", ".join(tools), "folder": str(root / ".sandreel")}
+    summary |= {"written": ", ".join(written), "kept": ", ".join(kept)}
+    out(columns([[name, value] for name, value in summary.items() if value]))
+    if kept:
+        out("\nFiles that exist are never overwritten. Delete one to have it written anew.")
+    out("\nNext, in the repository's root:")
+    out("\n".join(f"  {number}. {step}" for number, step in enumerate(steps, 1)))
     return 0
+
+
+def _already_chosen(config: Config, given: Mapping[str, str | None]) -> dict[str, str | None]:
+    """config.toml stays, so the other files must agree with it."""
+    chosen: dict[str, str | None] = {
+        "agent": (config.agent or DEFAULT_AGENT).replace("_", "-"),
+        "model": config.model or "",
+        "sandbox": config.sandbox or "auto",
+    }
+    for name, value in chosen.items():
+        if given[name] not in (None, value):
+            raise UsageError(f"{CONFIG} exists and is never overwritten; set `{name}` there.")
+    return chosen
+
+
+def _complete(given: Mapping[str, str | None], asking: bool) -> Answers:
+    for name, value in given.items():
+        if value is not None and name in _OPTIONS:
+            known_names([value], list(_OPTIONS[name]), name)
+
+    def choice(name: str, default: str, matters: bool = True) -> str:
+        return given[name] or (_choose(name, default) if asking and matters else default)
+
+    def text(name: str, question: str) -> str:
+        value = given[name]
+        return value if value is not None else _ask(question) if asking else ""
+
+    template, agent = choice("template", "simple-loop"), choice("agent", DEFAULT_AGENT)
+    model = text("model", "Model [the agent's default]")
+    if not model.isprintable():
+        raise UsageError("The model's name has a control character in it; type it again.")
+    sandbox, tracker = choice("sandbox", "auto"), choice("tracker", "folder", template != "blank")
+    listing, closing = TRACKERS[tracker].list_tasks, TRACKERS[tracker].close
+    if tracker == "custom":
+        listing = text("list_command", "A command that prints the open tasks as JSON")
+        shell_text("--list-command", listing)
+        closing = text("close_command", "A command that closes the task $TASK_ID")
+        shell_text("--close-command", closing)
+    elif given["list_command"] or given["close_command"]:
+        raise UsageError(f"The tracker {tracker} has its own commands; use --tracker custom.")
+    return Answers(
+        template=template,
+        agent=agent,
+        model=model or None,
+        sandbox=sandbox,
+        tracker=tracker,
+        list_command=listing,
+        close_command=closing,
+    )
+
+
+def _choose(what: str, default: str) -> str:
+    options = _OPTIONS[what]
+    numbered = {str(number): name for number, name in enumerate(options, 1)}
+    say("\n" + columns([[number, name, options[name]] for number, name in numbered.items()]))
+    while True:
+        answer = _ask(f"{what.title()} [{default}]").lower() or default
+        if (name := numbered.get(answer, answer)) in options:
+            return name
+        say(f"Type a number from 1 to {len(options)}, or a name.")
+
+
+def _ask(question: str) -> str:
+    print(f"{question}: ", end="", file=sys.stderr, flush=True)
+    if not (line := sys.stdin.readline()):
+        say("")
+        raise UsageError("The input ended, so nothing was written; --yes takes the defaults.")
+    return line.strip()
+
+
+def _key_steps(root: Path, config: Config, agent: Agent, fit: machine.Fit) -> list[str]:
+    if fit.sandbox == "none":  # The agent's own log-in will do.
+        return []
+    try:
+        require_credentials([agent], gather(root, [agent], None, config.env or {}, ()))
+    except UsageError:
+        keys = " or ".join(agent.traits.credentials)
+        if (root / DOTENV).exists():
+            return [f"Set {keys} in {DOTENV}."]
+        return [f"Copy {DOTENV}.example to {DOTENV}, and set {keys} in it."]
+    return []
+
+
+def _last_steps(answers: Answers) -> list[str]:
+    blank = answers.template == "blank"
+    return [
+        "Write the task in .sandreel/prompt.md." if blank else TRACKERS[answers.tracker].add_a_task,
+        "See that all is ready: sandreel doctor",
+        "Set the agent to work: sandreel start",
+    ]

@@ -1,0 +1,241 @@
+"""A tracker's tasks on their way through a fleet: a branch each, then the merge, then closing.
+
+All that is read from or done to the tracker and git is a step of the fleet, so a resumed script
+takes the same turns. A task is tried once in a fleet, so no loop over `waiting` is endless.
+"""
+
+import json
+import shlex
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from os import PathLike
+from typing import Any, Literal
+
+import msgspec
+import trio
+
+from sandreel.actors.agent.adapters import command
+from sandreel.actors.errors import SandreelError, UsageError
+from sandreel.actors.sandbox.git.repository import Repository, printable
+from sandreel.choices import Branch, Merge
+from sandreel.events.spec import chain_of
+from sandreel.fleets import Fleet
+from sandreel.result import CheckError, Result, RunError
+from sandreel.trackers import Task, Tracker, TrackerError
+
+__all__ = ["Backlog", "LeftOpen", "as_json", "open_backlog", "require_signal"]
+
+MOST_RESOLUTIONS = 2
+SHARED_FAULTS = ("auth", "hook", "rate_limit")
+"""Every further task would meet these too."""
+
+_READY = "No agent is needed for this merge."
+# In Claude Code's format, since a budget refuses an agent whose format has no usage.
+_NO_AGENT = command(
+    "echo " + shlex.quote(json.dumps({"type": "result", "subtype": "success", "result": _READY})),
+    format="claude-code",
+)
+
+
+class LeftOpen(SandreelError):
+    """Raise it inside `Backlog.attempt` to give up on the task, with the reason."""
+
+
+def require_signal(result: Result[Any]) -> None:
+    """Give up on the task unless the agent said that it was done."""
+    if result.status != "completed":
+        raise LeftOpen(f"The agent never said that it was done. {_more_on(result)}")
+
+
+def as_json(tasks: Iterable[Task]) -> str:
+    return msgspec.json.format(msgspec.json.encode(list(tasks)).decode())
+
+
+class Backlog:
+    def __init__(
+        self, fleet: Fleet, tracker: Tracker, repository: Repository, target: str, max_tasks: int
+    ) -> None:
+        self._fleet, self._tracker, self._repository = fleet, tracker, repository
+        self._target, self._max_tasks = target, max_tasks
+        self._listed: list[Task] = []
+        self._tried: dict[str, Task] = {}
+        self._closed: set[str] = set()
+        self._reasons: dict[str, str] = {}
+        self._stopped: str | None = None
+        # One merge at a time, or a branch that was found to merge cleanly might no longer.
+        self._merging = trio.StrictFIFOLock()
+
+    @property
+    def left_open(self) -> list[Task]:
+        """The tasks that were tried and not closed."""
+        return [task for task in self._tried.values() if task.id not in self._closed]
+
+    async def waiting(self) -> list[Task]:
+        """Read the tracker, and give the open tasks that this fleet has yet to try."""
+        root = self._repository.root
+        listed = await self._fleet.step("list tasks", self._tracker.open_tasks, root)
+        self._listed = list({t.id: t for t in msgspec.convert(listed, list[Task])}.values())
+        room = self._max_tasks - len(self._tried)
+        if room <= 0:
+            self.stop(f"`max_tasks` is {self._max_tasks}.")
+        return [] if self._stopped else self._untried()[:room]
+
+    def stop(self, reason: str) -> None:
+        """From now on no task is waiting. The report gives this reason for those not started."""
+        self._stopped = self._stopped or reason
+
+    @asynccontextmanager
+    async def attempt(self, task: Task) -> AsyncIterator[Branch]:
+        """Gives the task's branch. A failed run or `LeftOpen` ends the block, and only that."""
+        self._tried[task.id], self._reasons[task.id] = task, "The script did not merge it."
+        await self._fleet.step(f"prepare {task.id}", self._drop_if_merged, task.branch)
+        try:
+            yield Branch(task.branch)
+        except RunError as error:
+            self._reasons[task.id] = self._note(error)
+        except LeftOpen as error:
+            self._reasons[task.id] = str(error)
+        if await self._fleet.step(f"tidy {task.id}", self._drop_if_merged, task.branch):
+            self._reasons[task.id] += f" Its work is on the branch {task.branch}."
+
+    @asynccontextmanager
+    async def scratch_branch(self) -> AsyncIterator[Branch]:
+        """For a run that is only to look, such as a planner's: whatever it commits never lands."""
+        name = f"sandreel/scratch-{chain_of(self._fleet.id)}"
+        try:
+            yield Branch(name)
+        except RunError:
+            await self._fleet.step("drop scratch", self._drop, name)
+            raise
+        await self._fleet.step("drop scratch", self._drop, name)
+
+    async def merge_and_close(self, task: Task, *, conflict_prompt: str | PathLike[str]) -> None:
+        """Land the task's branch through the merge queue and the check, and then close the task.
+
+        An agent gets `conflict_prompt` only if the branch conflicts, in its text or in the check.
+        """
+        async with self._merging:
+            resolutions = 0
+            while not await self._merge(task):
+                if resolutions == MOST_RESOLUTIONS:
+                    raise LeftOpen(f"It still conflicts with {self._target}.")
+                resolutions += 1
+                resolved = await self._fleet.run(
+                    name=f"resolve {task.id}",
+                    prompt_file=conflict_prompt,
+                    prompt_args=task.args,
+                    strategy=Branch(task.branch),
+                    max_iterations=3,
+                    # The target may bring your own changes to .sandreel/. The merge still looks.
+                    allow_protected=True,
+                )
+                require_signal(resolved)
+        root = self._repository.root
+        try:
+            await self._fleet.step(f"close {task.id}", self._tracker.close_task, root, task)
+        except (TrackerError, UsageError) as error:
+            raise LeftOpen(f"It was merged, but could not be closed: {error}") from error
+        self._closed.add(task.id)
+
+    async def _merge(self, task: Task) -> bool:
+        outlook = await self._fleet.step(f"compare {task.id}", self._compare, task.branch)
+        if outlook == "same":
+            raise LeftOpen("The agent changed nothing. If nothing was needed, close it yourself.")
+        if outlook == "conflict":
+            return False
+        try:
+            await self._fleet.run(
+                name=f"merge {task.id}",
+                agent=_NO_AGENT,
+                prompt=f"Merge {task.branch}.",
+                strategy=Merge(base=f"refs/heads/{task.branch}"),
+                completion_signal=_READY,
+                max_iterations=1,
+            )
+        except CheckError:
+            return False
+        return True
+
+    async def _compare(self, branch: str) -> Literal["same", "clean", "conflict"]:
+        """A failed run fails the fleet, so a conflict is looked for and not run into."""
+        repository, target = self._repository, f"refs/heads/{self._target}"
+        tip = await repository.tip(branch)
+        if tip is None:
+            return "same"
+        merged = await repository.run("merge-tree", "--write-tree", target, tip, accept=(1,))
+        if merged.code:
+            return "conflict"
+        tree = await repository.git("rev-parse", f"{target}^{{tree}}")
+        return "same" if merged.text == tree else "clean"
+
+    async def _drop_if_merged(self, branch: str) -> bool:
+        """Says whether it holds unmerged work. An empty one would start a later try in the past."""
+        tip = await self._repository.tip(branch)
+        if tip and not await self._repository.is_ancestor(tip, f"refs/heads/{self._target}"):
+            return True
+        await self._drop(branch, tip)
+        return False
+
+    async def _drop(self, branch: str, tip: str | None = None) -> None:
+        tip = tip or await self._repository.tip(branch)
+        if tip and not await self._repository.checked_out_at(branch):
+            await self._repository.run("update-ref", "-d", f"refs/heads/{branch}", tip, accept=(1,))
+
+    def _untried(self) -> list[Task]:
+        return [task for task in self._listed if task.id not in self._tried]
+
+    def _note(self, error: RunError) -> str:
+        result = error.result
+        reason = f"{_brief(str(error))} {_more_on(result)}".strip()
+        if result.error and result.error.kind in SHARED_FAULTS:
+            self.stop(f"The fault of `{result.name}` would only come again.")
+        return reason
+
+    def _report(self) -> int:
+        """Returns how many tasks are undone."""
+        lines = []
+        for task in self._tried.values():
+            if task.id in self._closed:
+                lines.append(f"{task.id}: merged into {self._target}, and closed.")
+            else:
+                lines.append(f"{task.id}: left open. {self._reasons[task.id]}")
+        untried = self._untried()
+        if untried:
+            names = ", ".join(task.id for task in untried)
+            lines.append(f"{names}: not started. {self._stopped or ''}".strip())
+        print("\n".join(map(printable, lines)) or "There are no open tasks.", flush=True)
+        return len(self.left_open) + len(untried)
+
+
+@asynccontextmanager
+async def open_backlog(
+    fleet: Fleet, tracker: Tracker, *, max_tasks: int = 100
+) -> AsyncIterator[Backlog]:
+    """On leaving, print what became of each task, and exit with status 1 if any is undone."""
+    repository = await Repository.discover(fleet.log.parents[3])
+    target = await fleet.step("find the target", repository.current_branch)
+    if target is None:
+        raise UsageError("HEAD is detached, so there is no branch to merge into; check one out.")
+    backlog = Backlog(fleet, tracker, repository, target, max_tasks)
+    try:
+        yield backlog
+    except RunError as error:  # Of a run that is no task's, such as a planner's.
+        backlog._stopped = f"`{error.result.name}` failed: {backlog._note(error)}"
+    except Exception:
+        if backlog._tried:
+            backlog._report()
+        raise
+    if undone := backlog._report():
+        raise SystemExit(f"Tasks left undone: {undone} of {undone + len(backlog._closed)}.")
+
+
+def _brief(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= 400 else f"{line[:200]} … {line[-200:]}"
+
+
+def _more_on(result: Result[Any]) -> str:
+    if not result.iterations:
+        return ""
+    words = f'It said: "{_brief(result.text)}" ' if result.text.strip() not in ("", _READY) else ""
+    return f"{words}See `sandreel show {chain_of(result.run_id)}`."

@@ -1,0 +1,86 @@
+"""What there is to choose from."""
+
+from dataclasses import dataclass
+
+AGENT_PACKAGES = {
+    "claude-code": "@anthropic-ai/claude-code",
+    "codex": "@openai/codex",
+    "gemini": "@google/gemini-cli",
+    "opencode": "opencode-ai",
+    "pi": "@earendil-works/pi-coding-agent",
+    "copilot": "@github/copilot",
+}
+
+SANDBOXES = {
+    "auto": "whichever works on this machine",
+    "docker": "a container",
+    "podman": "a container",
+    "bubblewrap": "this machine's own tools, shut off from your files (Linux)",
+    "none": "no protection at all",
+}
+
+
+@dataclass(frozen=True)
+class Template:
+    summary: str
+    prompts: tuple[str, ...] = ()
+
+
+TEMPLATES = {
+    "blank": Template("one prompt, and a script to build on"),
+    "simple-loop": Template("does the tasks one after another", ("implement", "merge")),
+    "sequential-reviewer": Template(
+        "the same, and a second agent reviews each", ("implement", "review", "merge")
+    ),
+    "parallel-planner": Template(
+        "a planner picks tasks to do side by side", ("plan", "implement", "merge")
+    ),
+    "parallel-planner-with-review": Template(
+        "the same, and a second agent reviews each", ("plan", "implement", "review", "merge")
+    ),
+}
+
+
+@dataclass(frozen=True)
+class TrackerKind:
+    summary: str
+    add_a_task: str
+    """What the user has to do."""
+    list_tasks: str = ""
+    close: str = ""
+    debian: tuple[str, ...] = ()
+    npm: tuple[str, ...] = ()
+    token: str | None = None
+
+
+# Only labelled issues are taken: anyone may open an issue, but only a maintainer can label it.
+TRACKERS = {
+    "folder": TrackerKind(
+        "Markdown files in .sandreel/tasks/",
+        "Write a task in a file such as .sandreel/tasks/first.md.",
+    ),
+    "github": TrackerKind(
+        "GitHub issues with the label sandreel",
+        "Install gh, run `gh auth login`, and give an issue the label sandreel.",
+        "gh issue list --label sandreel --limit 100 --json number,title,body --jq reverse",
+        'gh issue close "$TASK_ID" --reason completed',
+        debian=("gh",),
+        token="GH_TOKEN",
+    ),
+    "gitlab": TrackerKind(
+        "GitLab issues with the label sandreel",
+        "Install glab, run `glab auth login`, and give an issue the label sandreel.",
+        "glab issue list --label sandreel -P 100 --order created_at --sort asc -O json",
+        'glab issue close "$TASK_ID"',
+        debian=("glab",),
+        token="GITLAB_TOKEN",
+    ),
+    "beads": TrackerKind(
+        "the issues that Beads says are ready",
+        "Install Beads, run `bd init`, and add a task with `bd create`.",
+        "bd ready --json --limit 100",
+        'bd close "$TASK_ID"',
+        npm=("@beads/bd",),
+    ),
+    "custom": TrackerKind("two commands of your own", "Add a task to your tracker."),
+}

@@ -1,0 +1,43 @@
+"""The Dockerfile for an agent, a tracker and a repository's toolchains."""
+
+from collections.abc import Iterable, Sequence
+
+from sandreel.scaffold.catalog import AGENT_PACKAGES, TRACKERS
+from sandreel.scaffold.toolchains import Toolchain
+
+BASE_IMAGE = "node:22-trixie-slim"
+_ALWAYS = ("ca-certificates", "curl", "git", "jq", "procps", "ripgrep")
+_OPENING = """\
+# The agent's sandbox. After a change, run `sandreel build-image`.
+# It runs under your uid, with a HOME of its own, so install everything system-wide.
+
+# Any Debian 13 image with Node 22 or later will do: --build-arg BASE_IMAGE=..."""
+
+
+def dockerfile(agents: Iterable[str], tracker: str, toolchains: Sequence[Toolchain]) -> str:
+    kind = TRACKERS[tracker]
+    stages = dict(toolchain.image for toolchain in toolchains if toolchain.image)
+    debian = sorted({*_ALWAYS, *kind.debian, *(p for each in toolchains for p in each.packages)})
+    npm = [*kind.npm, *dict.fromkeys(AGENT_PACKAGES[a] for a in agents if a in AGENT_PACKAGES)]
+    blocks: list[Sequence[str]] = [
+        [
+            _OPENING,
+            f"ARG BASE_IMAGE={BASE_IMAGE}",
+            *(f"ARG {name.upper()}_IMAGE={image}" for name, image in stages.items()),
+        ],
+        [
+            *(f"FROM ${{{name.upper()}_IMAGE}} AS {name}-tools" for name in stages),
+            "FROM ${BASE_IMAGE}",
+            "USER root",
+        ],
+        [
+            "RUN apt-get update \\",
+            "    && apt-get install --yes --no-install-recommends \\",
+            *(f"        {package} \\" for package in debian),
+            "    && rm -rf /var/lib/apt/lists/*",
+        ],
+        *([f"# {each.name}", *each.steps] for each in toolchains if each.steps),
+    ]
+    if npm:
+        blocks.append([f"RUN npm install --global {' '.join(npm)} && npm cache clean --force"])
+    return "\n\n".join("\n".join(block) for block in blocks) + "\n"

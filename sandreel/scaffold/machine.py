@@ -1,0 +1,56 @@
+"""Which sandbox works on this machine, and what it still needs."""
+
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandreel.actors.agent.protocol import Agent
+from sandreel.actors.errors import SandreelError
+from sandreel.actors.job import programs_of
+from sandreel.actors.sandbox.backends import bubblewrap, docker, no_sandbox
+from sandreel.actors.sandbox.backends.engine import connect
+from sandreel.scaffold.catalog import AGENT_PACKAGES
+
+_BUILD = "Build the sandbox's image: sandreel build-image"
+
+
+@dataclass(frozen=True)
+class Fit:
+    sandbox: str
+    """What runs will use."""
+    setting: str | None
+    """For config.toml. None where a run makes this same choice by itself."""
+    steps: tuple[str, ...] = ()
+
+
+async def fit(root: Path, wanted: str, agent: Agent) -> Fit:
+    programs, package = programs_of((agent,)), AGENT_PACKAGES.get(agent.traits.name)
+    install = f"Install the agent on this machine: npm install --global {package}"
+    if wanted in ("docker", "podman"):
+        return Fit(wanted, wanted, (_BUILD,))
+    if wanted == "none":
+        ready = await _works(no_sandbox().check(root, programs))
+        return Fit(wanted, wanted, () if ready else (install,))
+    if wanted == "auto" and await _works(docker().check_image(root)):
+        return Fit("docker", None, (_BUILD,))
+
+    setting = None if wanted == "auto" else wanted
+    if await _works(bubblewrap().check(root, programs)):
+        return Fit("bubblewrap", setting)
+    if wanted == "auto" and await _works(connect("docker", None)):
+        return Fit("docker", None, (_BUILD,))
+    if wanted == "auto" and await _works(connect("podman", None)):
+        return Fit("podman", "podman", (_BUILD,))
+    if await _works(bubblewrap().check(root, ())):
+        return Fit("bubblewrap", setting, (install,))
+    if wanted == "auto":
+        return Fit("docker", None, ("No sandbox works here yet. Install and start Docker.", _BUILD))
+    return Fit(wanted, wanted, ("Install bubblewrap, which needs Linux.", install))
+
+
+async def _works(attempt: Awaitable[object]) -> bool:
+    try:
+        await attempt
+    except SandreelError:
+        return False
+    return True

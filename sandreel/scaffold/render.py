@@ -1,0 +1,154 @@
+"""The files of `.sandreel/`, from the user's answers."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandreel.actors.agent.protocol import Agent
+from sandreel.scaffold.catalog import TEMPLATES, TRACKERS
+from sandreel.scaffold.dockerfile import dockerfile
+from sandreel.scaffold.toolchains import Toolchain
+
+HERE = Path(__file__).parent
+_FOLDER = 'trackers.Folder(".sandreel/tasks")'
+_IGNORED = ".env\n.env.*\n!.env.example\nruns/\n__pycache__/\n"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answers:
+    template: str
+    agent: str
+    model: str | None
+    sandbox: str
+    tracker: str
+    list_command: str
+    close_command: str
+
+
+def render(
+    answers: Answers, agent: Agent, sandbox: str | None, toolchains: Sequence[Toolchain]
+) -> dict[str, str]:
+    """By path inside `.sandreel/`. The ignore file comes first, so that no key is ever without."""
+    prompts = ("prompt", *TEMPLATES[answers.template].prompts)
+    files = {
+        ".gitignore": _IGNORED,
+        ".env.example": _env_example(agent, TRACKERS[answers.tracker].token),
+        "config.toml": _config(answers, sandbox, toolchains),
+        "Dockerfile": dockerfile([agent.traits.name], answers.tracker, toolchains),
+        "main.py": _script(answers),
+        **{f"{name}.md": _read(f"prompts/{name}.md") for name in prompts},
+    }
+    if answers.template != "blank" and answers.tracker == "folder":
+        files["tasks/README.md"] = _read("prompts/tasks.md")
+    return files
+
+
+def write_new(folder: Path, files: dict[str, str]) -> list[str]:
+    """Write those that do not exist, not even as a dangling link, and return their names."""
+    written = []
+    for name, text in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            file = path.open("x", encoding="utf-8")
+        except FileExistsError:
+            continue
+        try:
+            with file:
+                file.write(text)
+        except BaseException:
+            path.unlink()  # Half a file would be kept by the next `init`.
+            raise
+        written.append(name)
+    return written
+
+
+def _read(name: str) -> str:
+    return (HERE / name).read_text(encoding="utf-8")
+
+
+def _script(answers: Answers) -> str:
+    script = _read(f"scripts/{answers.template.replace('-', '_')}.py")
+    if answers.tracker == "folder":
+        return script
+    tracker = (
+        "trackers.Commands(\n"
+        f"    list_tasks={_python_string(answers.list_command)},\n"
+        f"    close={_python_string(answers.close_command)},\n"
+        ")"
+    )
+    return script.replace(_FOLDER, tracker)
+
+
+def _python_string(text: str) -> str:
+    """Quoted as a formatter would."""
+    return repr(text) if '"' in text or "'" in text else f'"{repr(text)[1:-1]}"'
+
+
+def _toml_string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _env_example(agent: Agent, token: str | None) -> str:
+    lines = [
+        "# Copy this file to .env, which git ignores. All that is in .env goes into the sandbox.",
+        "",
+        f"# {agent.traits.name} needs one of these. Remove the # before it, and add the value.",
+        *(f"# {name}=" for name in agent.traits.credentials),
+    ]
+    if token:
+        lines += ["", "# Only if the agent itself is to use the tracker.", f"# {token}="]
+    return "\n".join(lines) + "\n"
+
+
+def _config(answers: Answers, sandbox: str | None, toolchains: Sequence[Toolchain]) -> str:
+    check = " && ".join(toolchain.check for toolchain in toolchains) or "make test"
+    lines = [
+        "# Defaults for the sandreel command, and for the runs of main.py.",
+        "",
+        f"agent = {_toml_string(answers.agent)}",
+        f"model = {_toml_string(answers.model)}" if answers.model else '# model = "..."',
+        "",
+        "# docker, podman, bubblewrap or none. Unset: Docker if it has the image, else bubblewrap.",
+        f'sandbox = "{sandbox}"' if sandbox else '# sandbox = "docker"',
+        "",
+        "# The prompts tell the agent to say this when it cannot go on.",
+        'failure_signal = "<promise>BLOCKED</promise>"',
+        "",
+        "# Work lands only if this passes on the merged result. Turn it on once it passes today.",
+        f"# check = {_toml_string(check)}",
+        "",
+        "# Caps on one run, and on all the runs of one `sandreel start`.",
+        "# budget_seconds = 3600",
+        "# fleet_budget_tokens = 50_000_000",
+        "# max_parallel = 4",
+        "",
+        "# Set-up, in the sandbox, before the agent starts.",
+    ]
+    if not toolchains:
+        return "\n".join([*lines, '# hooks = ["make setup"]']) + "\n"
+    lines.append("hooks = [")
+    for toolchain in toolchains:
+        lines += _hooks(toolchain, timed=sandbox != "none")
+    return "\n".join([*lines, "]"]) + "\n"
+
+
+def _hooks(toolchain: Toolchain, timed: bool) -> list[str]:
+    # With no network an installer may retry until the hook times out. macOS has no `timeout`.
+    install = f"timeout 500 {toolchain.install}" if timed else toolchain.install
+    if toolchain.home:
+        install = f"test -e {toolchain.home} || {install}"
+    lines = []
+    if toolchain.made:
+        exclude = '"$(git rev-parse --git-path info/exclude)"'
+        lines += [
+            f"    # {toolchain.name}: keep what is installed out of the agent's commits.",
+            f"    '''printf '%s\\n' {shlex.join(('', *toolchain.made))} >> {exclude}''',",
+        ]
+    return [
+        *lines,
+        f"    # {toolchain.name}: install. Without `|| true`, a failure here ends the run.",
+        f"    '''{install} || true''',",
+    ]

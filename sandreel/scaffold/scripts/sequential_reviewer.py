@@ -1,0 +1,42 @@
+"""One task after another: implement it on a branch, have it reviewed, merge it, close it.
+
+Run this with `sandreel start`. The agent, the sandbox and the check are set in config.toml.
+"""
+
+import trio
+
+from sandreel import Fleet, fleet, trackers
+from sandreel.backlog import Backlog, open_backlog, require_signal
+from sandreel.trackers import Task
+
+TRACKER = trackers.Folder(".sandreel/tasks")
+
+
+async def do(f: Fleet, backlog: Backlog, task: Task) -> None:
+    async with backlog.attempt(task) as branch:
+        async with f.open_sandbox(name=f"task {task.id}", strategy=branch) as box:
+            work = await box.run(
+                name=f"implement {task.id}",
+                prompt_file=".sandreel/implement.md",
+                prompt_args=task.args,
+                max_iterations=5,
+            )
+            require_signal(work)
+            review = await box.run(
+                name=f"review {task.id}",
+                prompt_file=".sandreel/review.md",
+                prompt_args=task.args,
+                max_iterations=2,
+            )
+            require_signal(review)
+        await backlog.merge_and_close(task, conflict_prompt=".sandreel/merge.md")
+
+
+async def main() -> None:
+    async with fleet("sequential-reviewer") as f, open_backlog(f, TRACKER) as backlog:
+        while tasks := await backlog.waiting():
+            await do(f, backlog, tasks[0])
+
+
+if __name__ == "__main__":
+    trio.run(main)

@@ -1,0 +1,187 @@
+"""Where tasks come from. A tracker lists the open ones and closes one, always on the host."""
+
+import itertools
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+import trio
+
+from sandreel.actors.errors import SandreelError, describe_os_error
+from sandreel.files import read_text
+
+__all__ = ["Commands", "Folder", "Task", "Tracker", "TrackerError"]
+
+TASK_LIMIT = 1 << 20
+LIST_LIMIT = 64 << 20
+
+
+class TrackerError(SandreelError):
+    """The tasks could not be listed, or one could not be closed."""
+
+
+class Task(msgspec.Struct, frozen=True):
+    id: str
+    title: str
+    body: str = ""
+
+    @property
+    def branch(self) -> str:
+        """The same in every fleet, so that a later one goes on with unfinished work."""
+        slug = "-".join(re.findall(r"[a-z0-9]+", self.id.lower()))[:60]
+        if slug != self.id:
+            slug += f"-{sha256(os.fsencode(self.id)).hexdigest()[:6]}"
+        return f"sandreel/task-{slug}"
+
+    @property
+    def args(self) -> dict[str, str]:
+        """For `prompt_args`: the whole task, as `{{TASK}}`."""
+        return {"TASK": f"Task {self.id}: {self.title}\n\n{self.body}".strip()}
+
+
+class Tracker(Protocol):
+    """`root` is the repository's. Raise `TrackerError` for a failure."""
+
+    async def open_tasks(self, root: Path) -> list[Task]:
+        """In the order in which to do them."""
+
+    async def close_task(self, root: Path, task: Task) -> None:
+        """After a crash it may be called again for a task that it has closed."""
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A Markdown file for each task, committed or not. Closing moves it to `done/`."""
+
+    path: str = ".sandreel/tasks"
+
+    async def open_tasks(self, root: Path) -> list[Task]:
+        if not (root / self.path).is_dir():
+            raise TrackerError(f"There is no folder {root / self.path}; make it, and add tasks.")
+        return [_read(file) for file in self._files(root)]
+
+    async def close_task(self, root: Path, task: Task) -> None:
+        for file in self._files(root):
+            if file.stem != task.id:
+                continue
+            if _read(file) != task:
+                raise TrackerError(f"{file} was edited meanwhile; start again to have that done.")
+            endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+            names = (file.parent / "done" / f"{file.stem}{end}{file.suffix}" for end in endings)
+            free = next(name for name in names if not os.path.lexists(name))
+            try:
+                free.parent.mkdir(exist_ok=True)
+                file.rename(free)
+            except OSError as error:
+                raise TrackerError(describe_os_error(error)) from error
+
+    def _files(self, root: Path) -> list[Path]:
+        files = (file for file in (root / self.path).glob("[!.]*.[mM][dD]") if file.is_file())
+        return sorted((file for file in files if file.stem.lower() != "readme"), key=_by_number)
+
+
+def _by_number(file: Path) -> tuple[str, str]:
+    """So that 2-b comes before 10-a."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), file.stem.lower()), file.name
+
+
+def _read(file: Path) -> Task:
+    text = read_text(file, "task file", TASK_LIMIT).strip()
+    first, _, rest = text.partition("\n")
+    if heading := re.match(r"#+\s+(.+)", first):
+        return Task(file.stem, heading[1].strip(), rest.strip())
+    return Task(file.stem, file.stem, text)
+
+
+class _Listed(msgspec.Struct):
+    """As `gh`, `glab` and `bd` print a task. GitLab's `id` is not the one that people use."""
+
+    number: int | str | None = None
+    iid: int | str | None = None
+    id: int | str | None = None
+    title: str | None = None
+    body: str | None = None
+    description: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Commands:
+    """Two commands for `sh`, run in the repository's root with your own environment.
+
+    `list_tasks` prints a JSON list of objects with `id`, `title` and `body`.
+    `close` finds the id in `$TASK_ID`. Nothing of a task is ever pasted into a command.
+    """
+
+    list_tasks: str
+    close: str
+    timeout: float = 120
+
+    async def open_tasks(self, root: Path) -> list[Task]:
+        printed = await self._run(self.list_tasks, root, {})
+        try:
+            rows = msgspec.json.decode(printed.strip() or "[]", type=list[_Listed] | None)
+        except msgspec.DecodeError as error:
+            raise TrackerError(
+                f"`{self.list_tasks}` must print a JSON list of objects with id, title and body "
+                f"({error})."
+            ) from None
+        tasks = []
+        for row in rows or ():
+            name = next((str(n) for n in (row.number, row.iid, row.id) if n is not None), "")
+            # The closing command would take a leading dash for an option.
+            if not name or name.startswith("-") or not name.isprintable():
+                raise TrackerError(
+                    f"`{self.list_tasks}` gave a task the id {name!r}; give each a printable id "
+                    "that does not begin with a dash."
+                )
+            tasks.append(Task(name, row.title or name, row.body or row.description or ""))
+        return tasks
+
+    async def close_task(self, root: Path, task: Task) -> None:
+        await self._run(self.close, root, {"TASK_ID": task.id})
+
+    async def _run(self, command: str, root: Path, env: dict[str, str]) -> str:
+        # Files and not pipes, which a server that the command starts would hold open.
+        with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+            with trio.move_on_after(self.timeout) as waiting:
+                done = await trio.run_process(
+                    ["sh", "-c", command],
+                    cwd=root,
+                    env={**os.environ, **env},
+                    stdin=subprocess.DEVNULL,
+                    stdout=stdout,
+                    stderr=stderr,
+                    check=False,
+                    start_new_session=True,
+                    deliver_cancel=_kill_group,
+                )
+            if waiting.cancelled_caught:
+                raise TrackerError(
+                    f"`{command}` took over {self.timeout:g} s; try it in {root}, "
+                    "or raise the tracker's `timeout`."
+                )
+            stdout.seek(0)
+            stderr.seek(0)
+            printed = stdout.read(LIST_LIMIT + 1)
+            if done.returncode:
+                said = (stderr.read(1000).strip() or printed[:1000]).decode(errors="replace")
+                raise TrackerError(
+                    f"`{command}` exited with {done.returncode} ({' '.join(said.split())}); "
+                    f"make it work in {root}."
+                )
+        if len(printed) > LIST_LIMIT:
+            raise TrackerError(f"`{command}` printed over 64 MiB; have it list fewer tasks.")
+        return printed.decode("utf-8-sig", errors="replace")
+
+
+async def _kill_group(process: trio.Process) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)

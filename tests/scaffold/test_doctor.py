@@ -1,0 +1,88 @@
+import json
+import os
+from contextlib import chdir
+
+import pytest
+
+from sandreel.cli import invoke
+from tests.support.engines import require
+from tests.support.repos import git, write
+
+KEY = "dummy-key-that-is-never-shown"
+CONFIG, ENV = ".sandreel/config.toml", ".sandreel/.env"
+HEALTHY = {
+    CONFIG: 'agent_command = "true"\nsandbox = "none"\n',
+    ENV: f"GEMINI_API_KEY={KEY}\n",
+    ".sandreel/.gitignore": ".env\n",
+}
+
+
+@pytest.fixture
+def problems(capsys):
+    def examine(folder):
+        with chdir(folder):
+            status = invoke(["doctor", "--json"])
+            printed = capsys.readouterr()
+            assert invoke(["doctor"]) == status
+        assert KEY not in "".join([*printed, *capsys.readouterr()])
+        result = json.loads(printed.out)
+        found = {c["name"]: c["message"] for c in result["checks"] if c["status"] == "problem"}
+        assert (status, result["ok"]) == ((1, False) if found else (0, True))
+        return found
+
+    return examine
+
+
+def test_a_healthy_repository_has_no_problem(repo, problems):
+    write(repo, HEALTHY)
+    assert problems(repo) == {}
+
+
+@pytest.mark.parametrize(
+    ("files", "command", "name", "remedy"),
+    [
+        ({}, "config --unset user.email", "identity", "git config"),
+        ({}, "switch --detach", "repository", "check one out"),
+        ({}, "switch --orphan new", "repository", "git commit"),
+        ({}, f"add --force {ENV}", "env", "git rm --cached"),
+        ({".sandreel/.gitignore": ""}, "", "env", "add a line .env"),
+        ({CONFIG: "modle = 'x'"}, "", "config", "did you mean 'model'"),
+        ({CONFIG: "idle_timeout = -1"}, "", "config", "idle_timeout"),
+        ({ENV: f'KEY="{KEY}'}, "", "env", "Line 1"),
+        ({ENV: f"KEY={KEY}".encode("utf-16")}, "", "env", "UTF-8"),
+    ],
+)
+def test_each_problem_comes_with_its_remedy(repo, problems, files, command, name, remedy):
+    write(repo, HEALTHY | files)
+    if command:
+        git(repo, *command.split())
+    assert remedy in problems(repo)[name]
+
+
+def test_git_missing_or_old_and_no_repository(tmp_path, problems, monkeypatch):
+    assert "git init" in problems(tmp_path)["repository"]
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "install git" in problems(tmp_path)["git"]
+    write(tmp_path, {"git": "#!/bin/sh\necho git version 2.30.1\n"})
+    (tmp_path / "git").chmod(0o755)
+    assert "too old" in problems(tmp_path)["git"]
+
+
+def test_all_problems_are_found_at_once(repo, problems, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
+    files = {CONFIG: 'sandbox = "docker"', f"{ENV}.example": f"ANTHROPIC_API_KEY={KEY}"}
+    write(repo, files)
+    found = problems(repo)
+    assert found.keys() == {"env", "engine", "keys"}
+    assert "start it" in found["engine"] and "ANTHROPIC_API_KEY" in found["keys"]
+
+
+def test_an_image_that_is_missing_or_lacks_the_agent(repo, problems):
+    require("docker")
+    config = 'agent = "gemini"\nsandbox = "docker"\n'
+    write(repo, HEALTHY | {CONFIG: config})
+    [(name, message)] = problems(repo).items()
+    assert name == "image" and "sandreel build-image" in message
+    write(repo, {CONFIG: f'{config}image = "{os.environ["SANDREEL_TEST_IMAGE"]}"'})
+    [(name, message)] = problems(repo).items()
+    assert name == "agent" and "lacks gemini" in message

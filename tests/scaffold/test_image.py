@@ -1,0 +1,94 @@
+"""Against the real engines. They have no way out, so no step here downloads anything."""
+
+import os
+import secrets
+
+import docker
+import pytest
+
+from sandreel.actors.sandbox.backends import default_image
+from tests.scaffold.project import init
+from tests.support.engines import HOST_VARIABLES, require
+from tests.support.repos import commit, write
+from tests.support.scenario import cli, cli_json
+
+# Stands in for the images that cannot be pulled. Its installers only say what they were asked for.
+STAND_IN = r"""
+ARG FROM
+FROM ${FROM}
+RUN mkdir -p /usr/local/go/bin /usr/local/rustup /usr/local/cargo/bin \
+ && touch /usr/local/go/bin/go /usr/local/cargo/bin/cargo && cd /usr/local/bin \
+ && printf '#!/bin/sh\necho "asked: ${0##*/} $*"\n' > npm && chmod +x npm && cp npm apt-get
+"""
+
+
+@pytest.fixture
+def build(repo, monkeypatch):
+    """Runs `build-image`, and removes the images afterwards."""
+    made = []
+
+    def run(engine, *flags, status=0):
+        require(engine)
+        host = os.environ[HOST_VARIABLES[engine]]
+        if engine == "podman":
+            monkeypatch.setenv("CONTAINER_HOST", host)
+        named = flags[flags.index("--image") + 1] if "--image" in flags else default_image(repo)
+        flags += ("--build-arg", f"FROM={os.environ['SANDREEL_TEST_IMAGE']}")
+        done = cli(repo, "build-image", "--sandbox", engine, *flags, status=status)
+        made.extend([] if status else [(host, named)])
+        return done
+
+    yield run
+    for host, image in dict.fromkeys(reversed(made)):
+        with docker.APIClient(host, "1.41") as client:
+            client.remove_image(image, force=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["docker", "podman"])
+def test_runs_use_the_image_that_was_built(repo, build, engine):
+    init(repo, "--sandbox", engine)
+    mark = secrets.token_hex(4)
+    steps = f"ARG FROM\nFROM ${{FROM}}\nARG WORD\nRUN echo {mark}-$WORD | tee /word\n"
+    write(repo, {".sandreel/Dockerfile": steps})
+    assert f"{mark}-a=b" in build(engine, "--build-arg", "WORD=a=b").stderr
+    result = cli_json(repo, "run", "--agent-command", "cat /word")
+    assert result["text"].strip() == f"{mark}-a=b"
+
+
+@pytest.mark.slow
+def test_with_no_init_the_default_dockerfile_is_built(repo, tmp_path, build):
+    base = f"sandreel-stand-in-{secrets.token_hex(4)}"
+    write(tmp_path, {"base/Containerfile": f"{STAND_IN}LABEL name={base}\n"})
+    done = build("docker", "--dockerfile", tmp_path / "base/Containerfile", "--image", base)
+    assert f'image = "{base}"' in done.stdout
+    commit(repo, {"go.mod": "", "Cargo.toml": "", "package.json": "", "pnpm-lock.yaml": ""})
+    write(repo, {".sandreel/config.toml": 'agent = "codex"'})
+    flags = [f"--build-arg={name}_IMAGE={base}" for name in ("BASE", "GO", "RUST")]
+    progress = build("docker", *flags).stderr
+    assert "asked: npm install --global @openai/codex" in progress
+    assert "asked: apt-get install" in progress
+    assert os.listdir(repo / ".sandreel") == ["config.toml"]
+    tools = "ls -L /usr/local/bin/go /usr/local/bin/cargo && test -d $RUSTUP_HOME/"
+    cli(repo, "run", "--prompt", "Go.", "--agent-command", tools, "--sandbox", "docker")
+
+
+@pytest.mark.slow
+def test_a_step_that_fails_is_shown(repo, build):
+    write(repo, {".sandreel/Dockerfile": "ARG FROM\nFROM ${FROM}\nRUN echo no $((1+1)); exit 9\n"})
+    said = build("docker", status=2).stderr
+    assert "no 2" in said and "did not build" in said
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (("--sandbox", "bubblewrap"), "docker or podman"),
+        (("--dockerfile", "nowhere"), "no file nowhere"),
+        (("--build-arg", "BASE_IMAGE"), "KEY=VALUE"),
+        ((), "Docker does not answer"),
+    ],
+)
+def test_bad_input_is_explained(repo, flags, said):
+    env = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
+    assert said in cli(repo, "build-image", *flags, status=2, env=env).stderr

@@ -1,0 +1,259 @@
+"""Every template, as `init` writes it, run by `sandreel start`."""
+
+import json
+import signal
+
+import pytest
+
+from tests.scaffold.project import branches, closed, landed, scaffold
+from tests.support.engines import require
+from tests.support.repos import commit, git, write
+from tests.support.scenario import cli, cli_json, spawn, wait_until
+
+slow = pytest.mark.slow
+PLANNERS = ("parallel-planner", "parallel-planner-with-review")
+LOOPS = ("simple-loop", "sequential-reviewer", *PLANNERS)
+
+
+def each(templates, quick):
+    marked = [pytest.param(name, marks=() if name in quick else slow) for name in templates]
+    return pytest.mark.parametrize("template", marked)
+
+
+def names(result):
+    return sorted(run["name"] for run in result["runs"])
+
+
+def test_blank_runs_from_any_folder_and_its_script_is_short(repo):
+    scaffold(repo, "blank")
+    (repo / "deep").mkdir()
+    assert cli_json(repo / "deep", "start")["status"] == "completed"
+    assert landed(repo) == ["hello.txt"]
+    assert len([*filter(None, (repo / ".sandreel/main.py").read_text().splitlines())]) <= 12
+
+
+def test_run_with_no_argument_works_beside_a_task_loop(repo):
+    scaffold(repo, "parallel-planner")
+    assert cli_json(repo, "run")["status"] == "completed"
+    assert landed(repo) == ["hello.txt"]
+
+
+@each(LOOPS, quick=("simple-loop", "parallel-planner-with-review"))
+def test_uncommitted_tasks_get_done_and_the_users_changes_stay_theirs(repo, template):
+    tasks = {"a": "# Add a\n\nDO: work a\nREVIEW: work a-test", "Fix_B!": "DO: work b"}
+    scaffold(repo, template, tasks, fleet_budget_usd=5)
+    write(repo, {"staged": "mine", "README.md": "edited"})
+    git(repo, "add", "staged")
+    result = cli_json(repo, "start")
+    assert result["status"] == "completed"
+    assert landed(repo) == (["a", "a-test", "b"] if "review" in template else ["a", "b"])
+    assert (closed(repo), branches(repo)) == (["Fix_B!", "a"], ["main"])
+    assert git(repo, "status", "--short", "-uno") == "M README.md\nA  staged"
+    assert not any(name.startswith("resolve") for name in names(result))
+    assert "no open tasks" in cli(repo, "start").stdout
+
+
+@slow
+@pytest.mark.parametrize("template", LOOPS)
+def test_tasks_that_fail_stay_open_and_the_rest_go_on(repo, template):
+    tasks = {
+        "1-crash": "DO: work half; exit 3",
+        "2-idle": "DO: true",
+        "3-blocked": 'DO: work some; fin "No such API.\\\\n$BLOCKED"; exit',
+        "4-endless": "DO: work more; fin Later; exit",
+        "5-good": "DO: work good",
+    }
+    scaffold(repo, template, tasks)
+    done = cli(repo, "start", "--json", status=1)
+    assert (landed(repo), closed(repo)) == (["good"], ["5-good"])
+    assert json.loads(done.stdout)["status"] == "failed"
+    for said in (
+        "1-crash: left open",
+        "2-idle: left open. The agent changed nothing",
+        "No such API",
+        "Its work is on the branch sandreel/task-4-endless",
+        "5-good: merged into main",
+        "Tasks left undone: 4 of 5",
+    ):
+        assert said in done.stderr
+    assert branches(repo) == ["main", "sandreel/task-4-endless"]
+
+
+@each(LOOPS, quick=("parallel-planner",))
+def test_when_nothing_was_merged_nothing_says_so(repo, template):
+    scaffold(repo, template, {"a": "DO: true"})
+    before = git(repo, "rev-parse", "main")
+    done = cli(repo, "start", status=1)
+    assert "merged" not in (done.stdout + done.stderr).replace(str(repo), "")
+    assert (git(repo, "rev-parse", "main"), closed(repo), branches(repo)) == (before, [], ["main"])
+
+
+def clashing(tmp_path, resolve):
+    """Each waits until the other has begun, so both start from one commit."""
+    meet = f"until [ -e {tmp_path}/a -a -e {tmp_path}/b ]; do sleep 0.05; done"
+    return {
+        name: f"DO: touch {tmp_path}/{name}; {meet}; work same {name}\nRESOLVE: {resolve}"
+        for name in "ab"
+    }
+
+
+@each(PLANNERS, quick=("parallel-planner",))
+def test_an_agent_is_called_for_a_conflict(repo, tmp_path, template):
+    scaffold(repo, template, clashing(tmp_path, "unite same"))
+    result = cli_json(repo, "start")
+    assert result["status"] == "completed"
+    assert sum(name.startswith("resolve") for name in names(result)) == 1
+    assert ((repo / "same").read_text(), closed(repo)) == ("a\nb\n", ["a", "b"])
+
+
+@slow
+def test_a_conflict_that_is_not_resolved_leaves_its_task_open(repo, tmp_path):
+    scaffold(repo, "parallel-planner", clashing(tmp_path, "true"))
+    assert "It still conflicts with main" in cli(repo, "start", status=1).stdout
+    [winner] = closed(repo)
+    assert (repo / "same").read_text() == f"{winner}\n"
+    assert len(branches(repo)) == 2
+
+
+def earlier_work(repo, files):
+    git(repo, "switch", "-qc", "sandreel/task-a")
+    commit(repo, files)
+    git(repo, "switch", "-q", "main")
+
+
+@each(LOOPS, quick=("sequential-reviewer",))
+def test_a_branch_that_is_ahead_lands_though_the_agent_adds_nothing(repo, template):
+    earlier_work(repo, {"a": "done before"})
+    scaffold(repo, template, {"a": "DO: true"})
+    cli(repo, "start")
+    assert (landed(repo), closed(repo), branches(repo)) == (["a"], ["a"], ["main"])
+
+
+@slow
+@pytest.mark.parametrize("template", LOOPS[:2])
+def test_old_work_that_conflicts_is_resolved_after_the_user_commits_the_scaffold(repo, template):
+    earlier_work(repo, {"same": "a\n"})
+    scaffold(repo, template, {"a": "DO: true\nRESOLVE: unite same"})
+    git(repo, "add", ".sandreel")
+    git(repo, "commit", "-m", "Add Sandreel")
+    commit(repo, {"same": "b\n"})
+    cli(repo, "start")
+    assert ((repo / "same").read_text(), closed(repo)) == ("a\nb\n", ["a"])
+
+
+@slow
+def test_resolving_is_no_way_to_change_the_scripts(repo):
+    earlier_work(repo, {"same": "a\n"})
+    commit(repo, {"same": "b\n"})
+    resolve = "unite same; mkdir .sandreel; work .sandreel/new.py"
+    scaffold(repo, "simple-loop", {"a": f"DO: true\nRESOLVE: {resolve}"})
+    assert "changes .sandreel/" in cli(repo, "start", status=1).stdout
+    assert (landed(repo), closed(repo)) == (["same"], [])
+
+
+@slow
+def test_a_merge_that_fails_the_check_goes_to_an_agent(repo):
+    earlier_work(repo, {"a": "a"})
+    commit(repo, {"b": "b"})
+    tasks = {"a": "DO: true\nRESOLVE: git merge -q main >/dev/null; work glue"}
+    scaffold(repo, "simple-loop", tasks, check="test ! -e a || test ! -e b || test -e glue")
+    assert "a: merged into main" in cli(repo, "start", status=1).stdout  # One run did fail.
+    assert (landed(repo), closed(repo)) == (["a", "b", "glue"], ["a"])
+
+
+@slow
+def test_what_the_reviewer_refuses_does_not_land(repo):
+    scaffold(repo, "sequential-reviewer", {"a": 'DO: work a\nREVIEW: fin "$BLOCKED"; exit'})
+    cli(repo, "start", status=1)
+    assert (landed(repo), closed(repo)) == ([], [])
+    assert git(repo, "show", "sandreel/task-a:a") == "a"
+
+
+@slow
+@pytest.mark.parametrize(("planner", "said"), [("plan a ghost", "ghost"), ("plan", "chose none")])
+def test_a_plan_of_unknown_tasks_or_of_none_starts_nothing(repo, planner, said):
+    scaffold(repo, "parallel-planner", {"a": "DO: work a"}, planner=f"work stray; {planner}")
+    report = cli(repo, "start", status=1).stdout
+    assert "a: not started" in report and said in report
+    assert (landed(repo), branches(repo)) == ([], ["main"])
+
+
+@slow
+def test_a_later_round_builds_on_the_earlier(repo):
+    tasks = {"a": "DO: work a", "b": "DO: test -e a && work b"}
+    scaffold(repo, "parallel-planner", tasks, planner="plan $(waiting | head -1)")
+    cli(repo, "start")
+    assert landed(repo) == ["a", "b"]
+
+
+def test_a_bad_key_is_not_tried_on_every_task(repo):
+    scaffold(repo, "simple-loop", {"a": "DO: fail 401; exit 1", "b": "DO: work b"})
+    assert "b: not started" in cli(repo, "start", status=1).stdout
+    assert landed(repo) == []
+
+
+@slow
+@pytest.mark.parametrize("template", LOOPS)
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT], ids=["killed", "stopped"])
+def test_resume_repeats_no_finished_task(repo, tmp_path, template, how):
+    reached = tmp_path / "reached"
+    tasks = {
+        "a": f"DO: echo a >> {tmp_path}/paid; work a",
+        "b": f"DO: test -e {reached} || {{ touch {reached}; sleep 100; }}; work b",
+    }
+    scaffold(repo, template, tasks)
+    with spawn(repo, "start") as process:
+        try:
+            wait_until(lambda: reached.exists() and closed(repo))
+        finally:
+            process.send_signal(how)
+            process.communicate(timeout=60)
+    assert cli_json(repo, "resume")["status"] == "completed"
+    assert (tmp_path / "paid").read_text() == (repo / "a").read_text() == "a\n"
+    assert (landed(repo), closed(repo), branches(repo)) == (["a", "b"], ["a", "b"], ["main"])
+
+
+@slow
+def test_own_commands_close_a_task_only_after_its_merge_and_its_text_stays_data(repo, tmp_path):
+    name = f"x'; touch {tmp_path}/ran; \"$(touch {tmp_path}/ran)"
+    body = f"!`touch {tmp_path}/ran` {{{{MISSING}}}}\nDO: work a"
+    write(tmp_path, {"open.json": json.dumps([{"id": name, "title": name, "body": body}])})
+    close = f'test -e a && printf %s "$TASK_ID" > {tmp_path}/closed'
+    flags = ("--list-command", f"cat {tmp_path}/open.json", "--close-command", close)
+    scaffold(repo, "simple-loop", None, *flags)
+    cli(repo, "start")  # It ends, though the list still has the task.
+    assert (tmp_path / "closed").read_text() == name
+    assert not (tmp_path / "ran").exists()
+
+
+@slow
+def test_a_task_that_could_not_be_closed_is_closed_by_resume(repo, tmp_path):
+    write(tmp_path, {"open.json": '[{"id": 7, "body": "DO: work a"}]'})
+    flags = ("--list-command", f"cat {tmp_path}/open.json")
+    scaffold(repo, "simple-loop", None, *flags, "--close-command", f"touch {tmp_path}/up/closed")
+    assert "merged, but could not be closed" in cli(repo, "start", status=1).stdout
+    (tmp_path / "up").mkdir()
+    cli(repo, "resume")
+    assert (tmp_path / "up/closed").exists() and (repo / "a").read_text() == "a\n"
+
+
+@slow
+def test_what_a_hook_installs_is_not_committed_and_its_failure_ends_nothing(repo):
+    require("bubblewrap")
+    commit(repo, {"requirements.txt": "./not-there\n", "package.json": "not json"})
+    do = "test -d .venv && mkdir -p node_modules && touch node_modules/x && git add -A && work a"
+    scaffold(repo, "simple-loop", {"a": f"DO: {do}"}, sandbox="bubblewrap")
+    with (repo / ".sandreel/config.toml").open("a") as config:
+        config.write("[sandbox_options]\nnetwork = false\n")
+    cli(repo, "start")
+    assert landed(repo) == ["a", "package.json", "requirements.txt"]
+
+
+@slow
+def test_in_place_the_hooks_leave_the_users_packages_and_git_folder_alone(repo):
+    commit(repo, {"package.json": "{}", "package-lock.json": "{}"})
+    write(repo, {"node_modules/mine": "", ".git/info/exclude": "node_modules\n"})
+    scaffold(repo, "blank")
+    cli(repo, "run", "--in-place")
+    assert (repo / "node_modules/mine").exists()
+    assert (repo / ".git/info/exclude").read_text() == "node_modules\n"

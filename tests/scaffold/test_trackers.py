@@ -1,0 +1,76 @@
+import json
+import subprocess
+
+import pytest
+
+from sandreel.trackers import Commands, Folder, Task, TrackerError
+from tests.support.repos import write
+from tests.support.scenario import alive, wait_until
+
+
+async def test_a_folder_is_read_in_order_as_people_save_it(tmp_path):
+    files = {"10-c.md": "", "2-b.MD": "Plain", "1-a.md": b"\xef\xbb\xbf# Title\r\n\r\nBody\r\n"}
+    write(tmp_path, files | {"README.md": "", ".hidden.md": "", "x.txt": "", "done/old.md": ""})
+    assert await Folder(".").open_tasks(tmp_path) == [
+        Task("1-a", "Title", "Body"),
+        Task("2-b", "2-b", "Plain"),
+        Task("10-c", "10-c"),
+    ]
+
+
+async def test_closing_keeps_an_earlier_file_and_may_be_repeated(tmp_path):
+    write(tmp_path, {"a.md": "new", "done/a.md": "old"})
+    [task] = await Folder(".").open_tasks(tmp_path)
+    for _ in range(2):
+        await Folder(".").close_task(tmp_path, task)
+    kept = {str(file.relative_to(tmp_path)): file.read_text() for file in tmp_path.rglob("*.md")}
+    assert kept == {"done/a.md": "old", "done/a-2.md": "new"}
+
+
+async def test_a_task_that_was_edited_meanwhile_stays_open(tmp_path):
+    write(tmp_path, {"a.md": "One thing, and another"})
+    with pytest.raises(TrackerError, match="edited"):
+        await Folder(".").close_task(tmp_path, Task("a", "a", "One thing"))
+    assert (tmp_path / "a.md").exists()
+
+
+def test_every_id_has_a_valid_branch_of_its_own():
+    ids = ["a", "A", "a b", "a-b", "a/b", "..", "é", "ü", "a.lock", "x" * 300, "x" * 301, "@{"]
+    names = {Task(name, "").branch for name in ids}
+    assert len({name.lower() for name in names}) == len(ids)
+    for name in names:
+        subprocess.run(["git", "check-ref-format", f"refs/heads/{name}"], check=True)
+
+
+@pytest.mark.parametrize(
+    ("row", "name"),
+    [
+        ({"number": 7, "title": "T", "body": "B"}, "7"),
+        ({"id": 9001, "iid": 7, "title": "T", "description": "B", "labels": []}, "7"),
+        ({"id": "bd-a1", "title": "T", "description": "B", "priority": 2}, "bd-a1"),
+    ],
+)
+async def test_the_lists_of_gh_glab_and_bd_are_read(tmp_path, row, name):
+    write(tmp_path, {"list": json.dumps([row])})
+    tasks = await Commands(list_tasks="cat list", close="true").open_tasks(tmp_path)
+    assert tasks == [Task(name, "T", "B")]
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        ("echo Log in first >&2; exit 4", "exited with 4 .Log in first"),
+        ("echo 1 Fix it", "JSON list"),
+        ("""echo '[{"title": "T"}]'""", "printable id"),
+        ("""echo '[{"id": "--all"}]'""", "dash"),
+    ],
+)
+async def test_a_list_that_cannot_be_used_is_explained(tmp_path, command, said):
+    with pytest.raises(TrackerError, match=said):
+        await Commands(list_tasks=command, close="true").open_tasks(tmp_path)
+
+
+async def test_a_command_that_hangs_is_killed_with_its_children(tmp_path):
+    with pytest.raises(TrackerError, match="took over"):
+        await Commands(list_tasks="sleep 86311 & wait", close="", timeout=0.2).open_tasks(tmp_path)
+    wait_until(lambda: not alive("sleep 86311"), 5)
