@@ -77,9 +77,10 @@ def main() -> None:
                 for _ in range(options.repeats)
             ]
             bare, start_up, whole = map(statistics.median, zip(*rounds, strict=True))
+            net = whole - start_up
             print(
-                f"{LINES:,} {kind} lines: bare loop {bare:.2f} s, Sandreel {whole - start_up:.2f} s "
-                f"({(whole - start_up) / bare:.1f} times), start-up {start_up:.2f} s"
+                f"{LINES:,} {kind} lines: bare loop {bare:.2f} s, Sandreel {net:.2f} s "
+                f"({net / bare:.1f} times), start-up {start_up:.2f} s"
             )
         print(
             "1 GiB of lines: {:.0f} s, {:.0f} MB at most".format(

@@ -52,11 +52,14 @@ class _Joined:
 
     def __init__(self, path: KeyPath, matcher: Matcher[str]) -> None:
         self.path = path
-        self.key = json.dumps(path[-1]).encode()
+        self._keys = [json.dumps(key).encode() for key in path]
         self.tail = ""
         self._start = 0
         self._matcher = matcher
         self._waiting: deque[_Piece] = deque()
+
+    def may_be_in(self, data: bytes) -> bool:
+        return all(key in data for key in self._keys)
 
     def add(self, text: str) -> _Piece:
         piece = _Piece(self.path, text, self._start + len(self.tail), waiting=bool(text))
@@ -111,7 +114,7 @@ class DeltaMasker:
         if cut:
             block = bytes(self._partial) + chunk[:cut]
             self._partial.clear()
-            if self._held or any(text.key in block for text in self._texts):
+            if self._held or any(text.may_be_in(block) for text in self._texts):
                 for line in block[:-1].split(b"\n"):
                     self._take(line + b"\n", out)
             else:
@@ -132,7 +135,7 @@ class DeltaMasker:
         return b"".join(out)
 
     def _take(self, data: bytes, out: list[bytes]) -> None:
-        document = _decode(data) if any(text.key in data for text in self._texts) else None
+        document = _decode(data) if any(text.may_be_in(data) for text in self._texts) else None
         pieces = []
         for text in self._texts:
             if isinstance(piece := _at(document, text.path), str):

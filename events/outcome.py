@@ -47,6 +47,7 @@ class Progress(Value, frozen=True, kw_only=True):
     output: Any = None
     saved_ref: str | None = None
     kept_branch: str | None = None
+    warnings: tuple[str, ...] = ()
 
 
 class Outcome(Value, frozen=True, kw_only=True):

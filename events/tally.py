@@ -5,7 +5,14 @@ from msgspec.structs import replace
 from sandreel.events.agent import AgentFinished, UsageReported
 from sandreel.events.base import Event, Record
 from sandreel.events.landing import WorkKept
-from sandreel.events.life import IterationEnded, OutputValidated, RunEnded, RunStarted, WorkAccepted
+from sandreel.events.life import (
+    IterationEnded,
+    OutputValidated,
+    RunEnded,
+    RunStarted,
+    WarningRaised,
+    WorkAccepted,
+)
 from sandreel.events.outcome import TEXT_TAIL, Outcome, Progress
 from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import RunSpec
@@ -18,6 +25,7 @@ class Tally:
         self.spec = spec
         self._progress = spec.progress
         self._clock = 0.0
+        self._warnings = dict.fromkeys(spec.progress.warnings + spec.warnings)
         self.outcome: Outcome | None = None
         self.workspace_matters = False
         """Whether the workspace may hold work that is nowhere else."""
@@ -47,6 +55,8 @@ class Tally:
                 so_far = replace(so_far, saved_ref=event.work.ref)
             case WorkRescued(ref=str(ref)):
                 so_far = replace(so_far, saved_ref=ref)
+            case WarningRaised(message):
+                self._warnings[message] = None
             case WorkAccepted():
                 so_far = replace(so_far, pending=event.accepted)
             case WorkKept():
@@ -64,7 +74,8 @@ class Tally:
 
     @property
     def progress(self) -> Progress:
-        return replace(self._progress, seconds=self.spec.progress.seconds + self._clock)
+        seconds = self.spec.progress.seconds + self._clock
+        return replace(self._progress, seconds=seconds, warnings=tuple(self._warnings))
 
     def outcome_so_far(self, failure: Failure | None) -> Outcome:
         """For a run whose Supervisor gave none."""
@@ -79,6 +90,6 @@ class Tally:
             saved_ref=so_far.saved_ref,
             text=so_far.text,
             usage=so_far.usage,
-            warnings=self.spec.warnings,
+            warnings=tuple(self._warnings),
             error=failure,
         )

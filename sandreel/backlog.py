@@ -18,6 +18,7 @@ from sandreel.actors.agent.adapters import command
 from sandreel.actors.errors import SandreelError, UsageError
 from sandreel.actors.sandbox.git.repository import Repository, printable
 from sandreel.choices import Branch, Merge
+from sandreel.config import read_config
 from sandreel.events.spec import chain_of
 from sandreel.fleets import Fleet
 from sandreel.result import CheckError, Result, RunError
@@ -150,6 +151,8 @@ class Backlog:
                 prompt=f"Merge {task.branch}.",
                 strategy=Merge(base=f"refs/heads/{task.branch}"),
                 completion_signal=_READY,
+                # Only a check would need what the hooks install.
+                hooks=None if read_config(self._repository.root).check else [],
                 max_iterations=1,
             )
         except CheckError:

@@ -11,7 +11,7 @@ import trio
 from sandreel.actors.errors import SandreelError
 from sandreel.actors.folders import log_path, runs_folder, work_folder
 from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.actors.sandbox.rescue import rescue
+from sandreel.actors.sandbox.rescue import remove_leftovers, rescue
 from sandreel.actors.sandbox.site import workspace_of
 from sandreel.environment import read_secrets_again
 from sandreel.events.reader import LogError, LogReader
@@ -68,11 +68,9 @@ async def _clear(
     if dry_run:
         done.workspaces.append(run_id)
         return
-    if remove := getattr(sandbox, "remove_leftovers", None):
-        with suppress(SandreelError):  # With its engine down, a container does not run either.
-            done.containers += await remove(root, lambda owner: owner == run_id)
     problem: str | None = "It used a sandbox of your own, so only a resume can save its work."
     if sandbox:
+        done.containers += await remove_leftovers(repository, sandbox, run_id)
         rescued = await rescue(repository, tally, sandbox, secrets)
         problem = rescued.problem
         if rescued.ref:

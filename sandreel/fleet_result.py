@@ -50,7 +50,7 @@ def fleet_result(log: Path) -> FleetResult:
     ended = tally.ended
     runs = []
     for call in ended.runs if ended else tally.calls.values():
-        result = None if call.kind == "step" else _result_of(call, log)
+        result = None if call.kind == "step" else _result_of(call, log, bool(ended))
         # A warm sandbox is no run, but its failure belongs in the list.
         if result and (call.kind == "run" or result.status == "failed"):
             runs.append(result)
@@ -66,11 +66,11 @@ def fleet_result(log: Path) -> FleetResult:
     )
 
 
-def _result_of(call: Call, fleet_log: Path) -> Result[Any]:
+def _result_of(call: Call, fleet_log: Path, fleet_ended: bool) -> Result[Any]:
     logs = chain(fleet_log.parent.parent, call.run_id or "")
     if logs and not call.error:
         return run_result(logs[-1])
-    status = call.status or "waiting"
+    status = call.status or ("cancelled" if fleet_ended else "waiting")
     if call.error:
         status = "cancelled" if call.error.kind == "cancelled" else "failed"
     outcome = Outcome(

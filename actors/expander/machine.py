@@ -28,6 +28,7 @@ from sandreel.events.values import Failure
 ExpanderInput: TypeAlias = (
     ExpansionRequested | CommandOutput | CommandTimedOut | CommandExited | AbortRequested
 )
+LONGEST_ARGUMENT = 120_000
 
 
 def template_of(prompt: PromptSpec, git: GitSpec) -> Template:
@@ -66,7 +67,19 @@ class ExpanderMachine(Machine[ExpanderInput]):
                 yield ExpansionFailed(outputs)
                 return
             text = self._template.render(outputs)
-        yield PromptExpanded("\n\n".join(part for part in (text, request.feedback) if part))
+        text = "\n\n".join(part for part in (text, request.feedback) if part)
+        if self._spec.mode == "interactive" and (problem := self._unfit_for_argv(text)):
+            why = "An interactive agent gets its prompt as an argument, so that cannot"
+            yield ExpansionFailed(Failure("prompt", f"{why} {problem}; take that out."))
+        else:
+            yield PromptExpanded(text)
+
+    def _unfit_for_argv(self, text: str) -> str | None:
+        if f":{self._spec.nonce}" in text:
+            return "hold a secret"
+        if len(text.encode()) > LONGEST_ARGUMENT or "\0" in text:
+            return f"hold a NUL or more than {LONGEST_ARGUMENT} bytes"
+        return None
 
     def _evaluate(self, expressions: Sequence[Expression]) -> Script[list[str] | Failure]:
         self._round += 1

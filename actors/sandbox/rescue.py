@@ -1,14 +1,26 @@
 """Save the workspace of a run that died, from a fresh sandbox with no network or secrets."""
 
+from contextlib import suppress
+
 import trio
 
 from sandreel.actors.effects import failure_of
+from sandreel.actors.errors import SandreelError
+from sandreel.actors.sandbox.backends import Docker, Podman
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.actors.sandbox.site import Site
 from sandreel.events.secrets import Secrets
 from sandreel.events.tally import Tally
 from sandreel.events.workspace import WorkRescued
+
+
+async def remove_leftovers(repository: Repository, sandbox: Sandbox, run_id: str) -> list[str]:
+    """A container dies with its run, unless that was killed between creating and starting it."""
+    if isinstance(sandbox, Docker | Podman):
+        with suppress(SandreelError):  # With its engine down, a container does not run either.
+            return await sandbox.remove_leftovers(repository.root, lambda owner: owner == run_id)
+    return []
 
 
 async def rescue(
@@ -20,6 +32,7 @@ async def rescue(
     async with trio.open_nursery() as nursery:
         site = Site(nursery, repository, spec, sandbox)
         try:
+            await remove_leftovers(repository, sandbox, spec.run_id)
             if tally.workspace_matters:
                 try:
                     await site.open(offline=True)

@@ -14,6 +14,7 @@ from sandreel.actors.job import Job
 from sandreel.actors.runtime import Bus
 from sandreel.actors.sandbox import console, transfer
 from sandreel.actors.sandbox.git.landing import carry
+from sandreel.actors.sandbox.git.pins import drop_pins
 from sandreel.actors.sandbox.protocol import Command
 from sandreel.actors.sandbox.rescue import rescue
 from sandreel.actors.sandbox.site import Site
@@ -170,7 +171,9 @@ class SandboxShell:
                     *await transfer.collect(site.box, job.spec.collect, into)
                 )
             case events.TeardownRequested(keep):
-                if not job.spec.borrowed:
+                if job.spec.borrowed:
+                    await drop_pins(job.repository, job.spec.run_id)
+                else:
                     await site.close()
                     if not keep:
                         await workspace.remove()

@@ -34,7 +34,7 @@ class Context:
         self.clock = 0.0
         self.unix_time = 0.0
         self.usage = spec.progress.usage
-        self.warnings = dict.fromkeys(spec.warnings)
+        self.warnings = dict.fromkeys(spec.progress.warnings + spec.warnings)
         self.quotas: dict[str, float] = {}
         self.wake_at: float | None = None
         self.halt: Failure | None = None

@@ -50,6 +50,7 @@ class Lifecycle:
         """The last state with nothing unlanded of this run's. None until the sandbox is ready."""
         self._conversation: ConversationState | None = None
         self._collected: tuple[str, ...] = ()
+        self._landed_at_close: tuple[str, ...] = ()
 
     def live(self) -> Script[None]:
         failure = None
@@ -137,7 +138,7 @@ class Lifecycle:
 
     def _recover(self, failure: Failure, number: int, label: str) -> Script[None]:
         """Save a failed attempt, and get ready for the next or raise why there is none."""
-        context, work = self._context, self._work
+        context, work, own = self._context, self._work, None
         try:
             work.unsaved = True
             try:
@@ -145,14 +146,17 @@ class Lifecycle:
             except Failed as failed:
                 yield context.warn(f"The work could not all be saved. {failed.failure.message}")
                 raise Failed(failure) from None
+            own = saved.ref if work.differs(saved) or saved.extra else None
             yield from self._restarts.recover(failure)
-            if work.differs(saved) or saved.extra:
-                work.earlier_ref = saved.ref
-                yield context.warn(f"The work of a failed attempt is saved under {saved.ref}.")
+            if own:
+                work.earlier_ref = own
+                yield context.warn(f"The work of a failed attempt is saved under {own}.")
                 yield from work.restore(work.good)
         except Failed as failed:
             if failed.failure.kind not in INTERRUPTIONS:
                 yield self._end(replace(self._iteration(number), error=failed.failure))
+            elif own:
+                yield context.warn(f"The interrupted iteration's work is saved under {own}.")
             raise
 
     def _conclude(self, accepted: Accepted) -> Script[None]:
@@ -207,6 +211,7 @@ class Lifecycle:
             error = yield from self._landing.land(saved, final=False)
             if error:
                 raise Failed(error)
+            self._landed_at_close = saved.commits
 
     def _wind_up(self, failure: Failure | None) -> Script[None]:
         context, work = self._context, self._work
@@ -260,7 +265,7 @@ class Lifecycle:
             status=status,
             completion_signal=signal,
             iterations=tuple(done),
-            commits=tuple(commit for iteration in done for commit in iteration.commits),
+            commits=(*(commit for one in done for commit in one.commits), *self._landed_at_close),
             branch=self._landing.kept_branch or spec.git.branch,
             saved_ref=unlanded.ref if unlanded else work.earlier_ref if failure else None,
             text=self._attempts.text,

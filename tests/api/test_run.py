@@ -204,8 +204,8 @@ async def test_copy_takes_only_untracked_files_of_the_repository(repo, tmp_path,
 async def test_collect_brings_out_plain_files_only_even_after_a_failure(repo, tmp_path, kind):
     write(tmp_path, {"outside/file": "private"})
     commit(repo, {".gitignore": "out/\n*.xml\n"})
-    script = f"""mkdir out; echo 1 > 'out/a b'; echo 2 > r.xml; ln -s {tmp_path}/outside/file out/link
-        ln -s /etc etc; exit 1"""
+    script = f"""mkdir out; echo 1 > 'out/a b'; echo 2 > r.xml
+        ln -s {tmp_path}/outside/file out/link; ln -s /etc etc; exit 1"""
     patterns = ["out", "*.xml", "etc/passwd", "absent"]
     result = await failed(repo, script, "agent", collect=patterns, sandbox=sandbox_named(kind))
     assert {path.name: path.read_text() for path in result.collected} == {

@@ -10,7 +10,8 @@ from tests.support.repos import git, make_repo, write
 from tests.support.scenario import agent_flags, cli, cli_json, events, finish, logs, spawn
 
 GO = ("run", "--prompt", "Go.")
-FIELDS = "run_id status completion_signal iterations commits branch saved_ref text output usage warnings log error"
+FIELDS = """run_id status completion_signal iterations commits branch saved_ref text output usage
+warnings log error"""
 
 
 def test_a_run_piped_and_then_read_by_every_command(repo):

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.support.engines import KINDS, sandbox_named
+from tests.support.engines import KINDS, configure
 from tests.support.repos import git, write
 from tests.support.scenario import (
     PRELUDE,
@@ -87,10 +87,8 @@ def test_a_second_ctrl_c_is_immediate(repo):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_after_kill_9_nothing_lives_and_a_resume_saves_the_work(repo, kind):
-    sandbox, mark = sandbox_named(kind), f"600.71{KINDS.index(kind)}"
-    if kind in ("docker", "podman"):
-        config = f'sandbox = "{kind}"\nimage = "{sandbox.image}"\n[sandbox_options]\nhost = "{sandbox.host}"'
-        write(repo, {".sandreel/config.toml": config})
+    mark = f"600.71{KINDS.index(kind)}"
+    configure(repo, kind)
     process = hanging(repo, TWO_STEPS.format(mark=mark), sandbox=kind)
     assert cli_json(repo, "ls")[0]["status"] == "running"
     assert "still running" in cli(repo, "resume", status=2).stderr

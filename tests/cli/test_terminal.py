@@ -9,7 +9,7 @@ import termios
 
 import pytest
 
-from tests.support.engines import KINDS, sandbox_named
+from tests.support.engines import KINDS, configure
 from tests.support.repos import write
 from tests.support.scenario import agent_flags, cli, logs, spawn, wait_until
 
@@ -72,10 +72,7 @@ echo ready; until read -r line; do :; done; echo "$line" > typed"""
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_interactive_asks_for_keys_and_hands_over_the_terminal(repo, kind):
-    sandbox = sandbox_named(kind)
-    if kind in ("docker", "podman"):
-        config = f'sandbox = "{kind}"\nimage = "{sandbox.image}"\n[sandbox_options]\nhost = "{sandbox.host}"'
-        write(repo, {".sandreel/config.toml": config})
+    configure(repo, kind)
     write(repo, {"p.md": "task {{ID}}"})
     terminal = Terminal(repo, "interactive", "p.md", "--agent-command", SESSION, "--sandbox", kind)
     terminal.expect("Value for {{ID}}")

@@ -1,12 +1,13 @@
 """Every template, as `init` writes it, run by `sandreel start`."""
 
 import json
+import os
 import signal
 
 import pytest
 
 from tests.scaffold.project import branches, closed, landed, scaffold
-from tests.support.engines import require
+from tests.support.engines import HOST_VARIABLES, require
 from tests.support.repos import commit, git, write
 from tests.support.scenario import cli, cli_json, spawn, wait_until
 
@@ -257,3 +258,32 @@ def test_in_place_the_hooks_leave_the_users_packages_and_git_folder_alone(repo):
     cli(repo, "run", "--in-place")
     assert (repo / "node_modules/mine").exists()
     assert (repo / ".git/info/exclude").read_text() == "node_modules\n"
+
+
+@slow
+@pytest.mark.parametrize(("check", "set_ups"), [({}, 1), ({"check": "true"}, 2)])
+def test_a_merge_runs_the_hooks_only_for_a_check(repo, tmp_path, check, set_ups):
+    scaffold(repo, "simple-loop", {"a": "DO: work a"}, hooks=[f"echo >> {tmp_path}/n"], **check)
+    cli(repo, "start")
+    assert (tmp_path / "n").read_text() == "\n" * set_ups
+
+
+@slow
+def test_a_tracker_that_never_runs_dry_is_cut_off(repo):
+    listing = """printf '[{"id": "%s", "body": "DO: work a"}]' $(git rev-list --count HEAD)"""
+    scaffold(repo, "simple-loop", None, "--list-command", listing, "--close-command", "true")
+    script = repo / ".sandreel/main.py"
+    script.write_text(script.read_text().replace("f, TRACKER)", "f, TRACKER, max_tasks=2)"))
+    assert "3: not started. `max_tasks` is 2." in cli(repo, "start", status=1).stdout
+
+
+@slow
+@pytest.mark.parametrize("engine", ["docker", "podman"])
+def test_the_largest_template_runs_in_containers(repo, engine):
+    require(engine)
+    commit(repo, {"package.json": "{}"})  # The image has no npm, which must not matter.
+    tasks = {"a": "DO: work a\nREVIEW: work a-test", "b": "DO: work b"}
+    image = os.environ["SANDREEL_TEST_IMAGE"]
+    scaffold(repo, "parallel-planner-with-review", tasks, sandbox=engine, image=image)
+    cli(repo, "start", env={"CONTAINER_HOST": os.environ[HOST_VARIABLES[engine]]})
+    assert (landed(repo), closed(repo)) == (["a", "a-test", "b", "package.json"], ["a", "b"])

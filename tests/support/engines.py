@@ -12,6 +12,7 @@ import subprocess
 import pytest
 
 from sandreel.actors.sandbox.backends import FACTORIES
+from tests.support.repos import write
 
 KINDS = ("none", "bubblewrap", "docker", "podman")
 HOST_VARIABLES = {"docker": "DOCKER_HOST", "podman": "SANDREEL_TEST_PODMAN_HOST"}
@@ -52,3 +53,11 @@ def sandbox_named(name, **options):
         if os.environ.get("SANDREEL_TEST_OFFLINE") == "1":
             options.setdefault("network", False)
     return FACTORIES[name](**options)
+
+
+def configure(repo, name) -> None:
+    """Make that sandbox the repository's default, for the command line."""
+    sandbox, lines = sandbox_named(name), [f'sandbox = "{name}"']
+    if name in HOST_VARIABLES:
+        lines += f'image = "{sandbox.image}"', f'sandbox_options.host = "{sandbox.host}"'
+    write(repo, {".sandreel/config.toml": "\n".join(lines)})

@@ -1,5 +1,6 @@
 """Scripted agents, and ways to look at what a run of one left behind."""
 
+import hashlib
 import json
 import os
 import subprocess
@@ -83,8 +84,8 @@ def spawn(cwd, *args, env=None, **options):
     return subprocess.Popen(argv, cwd=cwd, env={**os.environ, **(env or {})}, text=True, **options)
 
 
-def finish(process, status=0):
-    stdout, stderr = process.communicate(timeout=150)
+def finish(process, status=0, seconds=150):
+    stdout, stderr = process.communicate(timeout=seconds)
     assert "Traceback" not in stderr and process.returncode == status, f"{stdout}\n{stderr}"
     return subprocess.CompletedProcess(process.args, status, stdout, stderr)
 
@@ -112,3 +113,13 @@ def alive(marker):
         ["ps", "-A", "-ww", "-o", "stat=,args="], text=True, errors="replace"
     )
     return [line for line in listed.splitlines() if marker in line and not line.startswith("Z")]
+
+
+def rechain(log, change):
+    """Let `change` edit the log's events, then give it a valid chain again."""
+    lines, previous, written = events(log), "0" * 64, []
+    change(lines)
+    for line in lines:
+        written.append(json.dumps(line | {"prev": previous}).encode() + b"\n")
+        previous = hashlib.sha256(written[-1]).hexdigest()
+    Path(log).write_bytes(b"".join(written))
