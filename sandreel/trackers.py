@@ -112,6 +112,12 @@ class _Listed(msgspec.Struct):
     description: str | None = None
 
 
+class _Envelope(msgspec.Struct):
+    """What `bd` puts around its list under BD_JSON_ENVELOPE=1."""
+
+    data: list[_Listed] | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Commands:
     """Two commands for `sh`, run in the repository's root with your own environment.
@@ -127,14 +133,14 @@ class Commands:
     async def open_tasks(self, root: Path) -> list[Task]:
         printed = await self._run(self.list_tasks, root, {})
         try:
-            rows = msgspec.json.decode(printed.strip() or "[]", type=list[_Listed] | None)
+            rows = msgspec.json.Decoder(list[_Listed] | _Envelope | None).decode(printed or "[]")
         except msgspec.DecodeError as error:
             raise TrackerError(
                 f"`{self.list_tasks}` must print a JSON list of objects with id, title and body "
                 f"({error})."
             ) from None
         tasks = []
-        for row in rows or ():
+        for row in (rows.data if isinstance(rows, _Envelope) else rows) or ():
             name = next((str(n) for n in (row.number, row.iid, row.id) if n is not None), "")
             # The closing command would take a leading dash for an option.
             if not name or name.startswith("-") or not name.isprintable():
@@ -179,7 +185,7 @@ class Commands:
                 )
         if len(printed) > LIST_LIMIT:
             raise TrackerError(f"`{command}` printed over 64 MiB; have it list fewer tasks.")
-        return printed.decode("utf-8-sig", errors="replace")
+        return printed.decode("utf-8-sig", errors="replace").strip()
 
 
 async def _kill_group(process: trio.Process) -> None:

@@ -51,9 +51,15 @@ def test_every_id_has_a_valid_branch_of_its_own():
     ],
 )
 async def test_the_lists_of_gh_glab_and_bd_are_read(tmp_path, row, name):
-    write(tmp_path, {"list": json.dumps([row])})
-    tasks = await Commands(list_tasks="cat list", close="true").open_tasks(tmp_path)
-    assert tasks == [Task(name, "T", "B")]
+    for document in ([row], {"schema_version": 1, "data": [row]}):
+        write(tmp_path, {"list": json.dumps(document)})
+        tasks = await Commands(list_tasks="cat list", close="true").open_tasks(tmp_path)
+        assert tasks == [Task(name, "T", "B")]
+
+
+@pytest.mark.parametrize("printed", ["", "[]", "null"])
+async def test_an_empty_list_in_any_form_has_no_tasks(tmp_path, printed):
+    assert await Commands(list_tasks=f"echo '{printed}'", close="true").open_tasks(tmp_path) == []
 
 
 @pytest.mark.parametrize(
@@ -61,6 +67,7 @@ async def test_the_lists_of_gh_glab_and_bd_are_read(tmp_path, row, name):
     [
         ("echo Log in first >&2; exit 4", "exited with 4 .Log in first"),
         ("echo 1 Fix it", "JSON list"),
+        ("""echo '{"error": "No database"}'""", "JSON list"),
         ("""echo '[{"title": "T"}]'""", "printable id"),
         ("""echo '[{"id": "--all"}]'""", "dash"),
     ],
