@@ -13,20 +13,11 @@ from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import SandboxError, SandreelError, UsageError
 from sandreel.actors.sandbox.backends import bubblewrap, docker, no_sandbox, podman
 from sandreel.actors.sandbox.protocol import Mount, Sandbox
-from sandreel.api import interactive, run, run_sync
-from sandreel.calls import ScriptChanged
-from sandreel.choices import Branch, InPlace, Merge, Output, Shell, Supervision
-from sandreel.events.base import VERSION as __version__
-from sandreel.events.base import Record
-from sandreel.events.outcome import Iteration
-from sandreel.events.reader import LogError, LogReader
-from sandreel.events.spec import Budget, Hook, Limits, Prices
-from sandreel.events.values import Failure, Usage
-from sandreel.fleet_result import FleetResult
-from sandreel.fleets import Fleet, FleetStopped, fleet
-from sandreel.replay.recompute import replay as replay_log
-from sandreel.replay.verify import verify as verify_log
-from sandreel.result import (
+from sandreel.api.calls import ScriptChanged
+from sandreel.api.choices import Branch, InPlace, Merge, Output, Shell, Supervision
+from sandreel.api.fleet_result import FleetResult
+from sandreel.api.fleets import Fleet, FleetStopped, fleet
+from sandreel.api.result import (
     AgentError,
     AuthError,
     BudgetError,
@@ -42,7 +33,16 @@ from sandreel.result import (
     RunError,
     SetupError,
 )
-from sandreel.warm import ExecResult, WarmSandbox, open_sandbox
+from sandreel.api.runs import interactive, run, run_sync
+from sandreel.api.warm import ExecResult, WarmSandbox, open_sandbox
+from sandreel.events.base import VERSION as __version__
+from sandreel.events.base import Record
+from sandreel.events.outcome import Iteration
+from sandreel.events.reader import LogError, LogReader
+from sandreel.events.spec import Budget, Hook, Limits, Prices
+from sandreel.events.values import Failure, Usage
+from sandreel.replay.recompute import replay as replay_log
+from sandreel.replay.verify import verify as verify_log
 
 __all__ = [
     "Agent",

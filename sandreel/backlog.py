@@ -17,11 +17,11 @@ import trio
 from sandreel.actors.agent.adapters import command
 from sandreel.actors.errors import SandreelError, UsageError
 from sandreel.actors.sandbox.git.repository import Repository, printable
-from sandreel.choices import Branch, Merge
-from sandreel.config import read_config
+from sandreel.api.choices import Branch, Merge
+from sandreel.api.config import read_config
+from sandreel.api.fleets import Fleet
+from sandreel.api.result import CheckError, Result, RunError
 from sandreel.events.spec import chain_of
-from sandreel.fleets import Fleet
-from sandreel.result import CheckError, Result, RunError
 from sandreel.trackers import Task, Tracker, TrackerError
 
 __all__ = ["Backlog", "LeftOpen", "as_json", "open_backlog", "require_signal"]

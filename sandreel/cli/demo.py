@@ -13,9 +13,9 @@ import trio
 from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox.backends import choose_sandbox
 from sandreel.actors.sandbox.git.repository import host_environment
+from sandreel.api.fleet_result import run_result
 from sandreel.cli import invoke
 from sandreel.cli.terminal import FAILED, INTERRUPTED, out
-from sandreel.fleet_result import run_result
 from sandreel.replay.catalog import resolve
 
 PROJECT = Path(__file__).parent.parent / "demo_project"

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sandreel.actors.runtime import Observer
+from sandreel.api.watchers import watching
 from sandreel.cli.narration import Narrator
 from sandreel.cli.terminal import dollars, duration, inert, one_line, say, tokens
 from sandreel.events import agent, commands, fleet, landing, life
 from sandreel.events.base import Event, Record
 from sandreel.events.outcome import Outcome
 from sandreel.events.values import Usage
-from sandreel.watchers import watching
 
 if TYPE_CHECKING:
     from rich.live import Live

@@ -16,11 +16,11 @@ from sandreel.actors.sandbox.backends import Docker, Podman, choose_sandbox
 from sandreel.actors.sandbox.backends.engine import connect
 from sandreel.actors.sandbox.git.repository import OLDEST_GIT, Repository, run_git
 from sandreel.actors.sandbox.protocol import Sandbox
+from sandreel.api.config import CONFIG, read_config
+from sandreel.api.environment import DOTENV, declared_in_dotenv, gather, require_credentials
+from sandreel.api.files import read_dotenv
+from sandreel.api.request import Request, make_request
 from sandreel.cli.terminal import FAILED, count, out, print_json
-from sandreel.config import CONFIG, read_config
-from sandreel.environment import DOTENV, declared_in_dotenv, gather, require_credentials
-from sandreel.files import read_dotenv
-from sandreel.request import Request, make_request
 
 CHECKS = ("git", "repository", "identity", "config", "env", "engine", "image", "agent", "keys")
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter, Token
 
 from sandreel.actors.errors import UsageError
-from sandreel.checks import NAME
-from sandreel.choices import Shell
-from sandreel.config import Config
+from sandreel.api.checks import NAME
+from sandreel.api.choices import Shell
+from sandreel.api.config import Config
 from sandreel.events.spec import TRANSIENT
 
 

@@ -17,25 +17,25 @@ from sandreel.actors.errors import SandreelError, UsageError
 from sandreel.actors.expander.template import BUILT_IN, keys_needed
 from sandreel.actors.folders import runs_folder
 from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.api.config import Config, read_config
+from sandreel.api.environment import read_secrets_again
+from sandreel.api.fleet_result import FleetResult, fleet_result
+from sandreel.api.fleets import FleetStopped
+from sandreel.api.request import find_repository, read_prompt
+from sandreel.api.result import Result, RunError
+from sandreel.api.resuming import refuse_if_running, resume_run
+from sandreel.api.scripts import run_script
+from sandreel.api.table import PLACEHOLDER, Table, run_table
+from sandreel.api.tasks import read_tasks
 from sandreel.cli.display import Display, displaying
 from sandreel.cli.flags import RunFlags, Texts, variables
 from sandreel.cli.report import exit_status, report
 from sandreel.cli.terminal import FAILED, INTERRUPTED, print_json, say
-from sandreel.config import Config, read_config
-from sandreel.environment import read_secrets_again
 from sandreel.events.fleet import FleetSpec
 from sandreel.events.reader import LogError
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Limits, chain_of
-from sandreel.fleet_result import FleetResult, fleet_result
-from sandreel.fleets import FleetStopped
 from sandreel.replay.catalog import all_chains, chain, opening_of, resolve
-from sandreel.request import find_repository, read_prompt
-from sandreel.result import Result, RunError
-from sandreel.resuming import refuse_if_running, resume_run
-from sandreel.scripts import run_script
-from sandreel.table import PLACEHOLDER, Table, run_table
-from sandreel.tasks import read_tasks
 
 DEFAULT_SCRIPT = Path(".sandreel/main.py")
 

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox.backends import Docker, Podman
-from sandreel.checks import NAME
+from sandreel.api.checks import NAME
+from sandreel.api.config import CONFIG, Config, read_config
+from sandreel.api.request import find_repository
 from sandreel.cli.flags import Text, Texts
 from sandreel.cli.terminal import out, print_json, say
-from sandreel.config import CONFIG, Config, read_config
-from sandreel.request import find_repository
 from sandreel.scaffold.dockerfile import dockerfile as default_dockerfile
 from sandreel.scaffold.toolchains import detect
 

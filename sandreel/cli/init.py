@@ -8,12 +8,12 @@ import trio
 
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
-from sandreel.checks import known_names, shell_text
+from sandreel.api.checks import known_names, shell_text
+from sandreel.api.config import CONFIG, DEFAULT_AGENT, Config, read_config
+from sandreel.api.environment import DOTENV, gather, require_credentials
+from sandreel.api.request import find_repository
 from sandreel.cli.flags import Text
 from sandreel.cli.terminal import columns, out, print_json, say
-from sandreel.config import CONFIG, DEFAULT_AGENT, Config, read_config
-from sandreel.environment import DOTENV, gather, require_credentials
-from sandreel.request import find_repository
 from sandreel.scaffold import machine
 from sandreel.scaffold.catalog import AGENT_PACKAGES, SANDBOXES, TEMPLATES, TRACKERS
 from sandreel.scaffold.render import Answers, render, write_new

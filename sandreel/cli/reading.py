@@ -15,7 +15,9 @@ from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import runs_folder
 from sandreel.actors.watch import brief
-from sandreel.checks import known_names
+from sandreel.api.checks import known_names
+from sandreel.api.fleet_result import FleetResult, fleet_result, run_result
+from sandreel.api.result import Result
 from sandreel.cli.narration import Narrator
 from sandreel.cli.report import describe
 from sandreel.cli.terminal import FAILED, columns, count, dollars, one_line, out, print_json
@@ -27,12 +29,10 @@ from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import chain_of
 from sandreel.events.values import Failure, Usage
 from sandreel.events.writer import has_writer
-from sandreel.fleet_result import FleetResult, fleet_result, run_result
 from sandreel.replay import recompute
 from sandreel.replay.catalog import all_chains, find_root, opening_of, resolve, with_members
 from sandreel.replay.verify import Verification
 from sandreel.replay.verify import verify as verify_log
-from sandreel.result import Result
 
 
 def _result(log: Path) -> Result[Any] | FleetResult:

@@ -3,6 +3,8 @@
 from typing import Any
 
 from sandreel.actors.watch import brief
+from sandreel.api.fleet_result import FleetResult
+from sandreel.api.result import Result
 from sandreel.cli.terminal import (
     FAILED,
     INTERRUPTED,
@@ -16,8 +18,6 @@ from sandreel.cli.terminal import (
 )
 from sandreel.events.spec import chain_of
 from sandreel.events.values import Usage
-from sandreel.fleet_result import FleetResult
-from sandreel.result import Result
 
 RESUMABLE = ("cancelled", "crashed")
 

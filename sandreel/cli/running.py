@@ -4,15 +4,15 @@ from pathlib import Path
 
 import trio
 
-from sandreel.api import ready_for_terminal
+from sandreel.api.config import read_config
+from sandreel.api.launch import Ended, execute
+from sandreel.api.prepare import Place
+from sandreel.api.request import Mode, find_repository, make_request
+from sandreel.api.result import Result
+from sandreel.api.runs import ready_for_terminal
 from sandreel.cli.display import displaying
 from sandreel.cli.flags import RunFlags
 from sandreel.cli.report import report
-from sandreel.config import read_config
-from sandreel.launch import Ended, execute
-from sandreel.prepare import Place
-from sandreel.request import Mode, find_repository, make_request
-from sandreel.result import Result
 
 DEFAULT_PROMPT = Path(".sandreel/prompt.md")
 

@@ -9,7 +9,7 @@ import tomllib
 import pytest
 
 from sandreel.actors.agent.adapters import FACTORIES
-from sandreel.config import read_config
+from sandreel.api.config import read_config
 from sandreel.scaffold.catalog import AGENT_PACKAGES, TEMPLATES, TRACKERS
 from sandreel.trackers import Commands
 from tests.scaffold.project import init

@@ -16,7 +16,9 @@ from sandreel.actors.sandbox.git.workspace import Workspace
 from sandreel.actors.sandbox.protocol import Box, Command, Plan
 from tests.support.repos import git, write
 
-WORK = 'work() { mkdir -p "$(dirname "$1")"; echo "${2:-$1}" >"$1"; git add -f "$1"; git commit -qm "Add $1"; }'
+WORK = """work() {
+  mkdir -p "$(dirname "$1")"; echo "${2:-$1}" >"$1"; git add -f "$1"; git commit -qm "Add $1"
+}"""
 
 
 @dataclass

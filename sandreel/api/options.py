@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias, TypedDict
 
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.sandbox.protocol import Sandbox
-from sandreel.choices import Shell, Strategy, Supervision
+from sandreel.api.choices import Shell, Strategy, Supervision
 from sandreel.events.base import Event, Record
 from sandreel.events.spec import Budget, Hook, Limits, Prices
 

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import msgspec
 
+from sandreel.api.result import Result
 from sandreel.events.fleet import Call
 from sandreel.events.outcome import Outcome
 from sandreel.events.reader import LogReader
@@ -14,7 +15,6 @@ from sandreel.events.writer import has_writer
 from sandreel.replay.catalog import chain
 from sandreel.replay.fleets import FleetTally
 from sandreel.replay.summary import standing
-from sandreel.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)

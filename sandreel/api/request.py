@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import msgspec
 
-from sandreel import checks
 from sandreel.actors.agent.adapters import claude_code
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
@@ -15,12 +14,13 @@ from sandreel.actors.expander.template import BUILT_IN
 from sandreel.actors.runtime import Observer
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.protocol import Sandbox
-from sandreel.choices import InPlace, Merge, Output, Shell, Strategy, Supervision
-from sandreel.config import Config, read_config
+from sandreel.api import checks
+from sandreel.api.choices import InPlace, Merge, Output, Shell, Strategy, Supervision
+from sandreel.api.config import Config, read_config
+from sandreel.api.files import read_text
+from sandreel.api.options import RunOptions
 from sandreel.events.spec import Continuation, Hook, PromptSpec, RestartPolicy, Rules
 from sandreel.events.values import Checkpoint
-from sandreel.files import read_text
-from sandreel.options import RunOptions
 
 Mode = Literal["run", "interactive", "hold"]
 Options = Mapping[str, Any]

@@ -13,13 +13,26 @@ from typing import Any, TypeVar, Unpack, overload
 import msgspec
 import trio
 
-from sandreel import checks
 from sandreel.actors.agent.adapters import FACTORIES
 from sandreel.actors.conductor import Conductor
 from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.job import programs_of
-from sandreel.blocks import plain_nursery
-from sandreel.choices import Output
+from sandreel.api import checks
+from sandreel.api.blocks import plain_nursery
+from sandreel.api.choices import Output
+from sandreel.api.interrupts import on_interrupt
+from sandreel.api.launch import (
+    Ended,
+    ended_of,
+    execute,
+    observers_of,
+    start_alone,
+    start_for_result,
+)
+from sandreel.api.options import RunOptions, SiteOptions, TaskOptions
+from sandreel.api.prepare import Place, prepared
+from sandreel.api.request import Options, Request, find_repository, make_request
+from sandreel.api.result import Result, checked
 from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandExited, CommandOutput, CommandTimedOut
 from sandreel.events.life import (
@@ -33,12 +46,6 @@ from sandreel.events.life import (
     SandboxHeld,
 )
 from sandreel.events.spec import Budget
-from sandreel.interrupts import on_interrupt
-from sandreel.launch import Ended, ended_of, execute, observers_of, start_alone, start_for_result
-from sandreel.options import RunOptions, SiteOptions, TaskOptions
-from sandreel.prepare import Place, prepared
-from sandreel.request import Options, Request, find_repository, make_request
-from sandreel.result import Result, checked
 
 T = TypeVar("T")
 EXEC_TAIL = 16 << 20

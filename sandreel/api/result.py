@@ -8,10 +8,10 @@ from typing import Any, Generic, TypeAlias, TypeVar, Unpack, cast, overload
 import msgspec
 
 from sandreel.actors.errors import SandreelError, UsageError
-from sandreel.choices import Output
+from sandreel.api.choices import Output
+from sandreel.api.options import RunOptions
 from sandreel.events.outcome import Iteration, Outcome
 from sandreel.events.values import Failure, Status, Usage
-from sandreel.options import RunOptions
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)

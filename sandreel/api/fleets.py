@@ -12,7 +12,6 @@ from typing import Any, TypeVar, Unpack, overload
 import msgspec
 import trio
 
-from sandreel import checks, scripts
 from sandreel.actors.conductor import Conductor
 from sandreel.actors.effects import first_cause
 from sandreel.actors.errors import SandreelError, UsageError
@@ -21,29 +20,30 @@ from sandreel.actors.fleet.shell import FleetShell
 from sandreel.actors.folders import new_id, runs_folder
 from sandreel.actors.runtime import Observer, open_bus
 from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.blocks import plain_nursery
-from sandreel.calls import ACTOR, Calls, fingerprint, fingerprint_of
-from sandreel.choices import Output
-from sandreel.config import Config, read_config
-from sandreel.environment import gather, read_secrets_again
+from sandreel.api import checks, scripts
+from sandreel.api.blocks import plain_nursery
+from sandreel.api.calls import ACTOR, Calls, fingerprint, fingerprint_of
+from sandreel.api.choices import Output
+from sandreel.api.config import Config, read_config
+from sandreel.api.environment import gather, read_secrets_again
+from sandreel.api.fleet_result import FleetResult, fleet_result
+from sandreel.api.interrupts import on_interrupt
+from sandreel.api.launch import Ended, execute, start_for_result
+from sandreel.api.options import RunOptions
+from sandreel.api.prepare import Place
+from sandreel.api.request import Options, Request, find_repository, make_request
+from sandreel.api.result import Result, RunError, checked
+from sandreel.api.resuming import refuse_if_running
+from sandreel.api.warm import ExecResult, Execute, Keeper, WarmSandbox, hold
+from sandreel.api.watchers import current_watchers
 from sandreel.events.base import FORMAT, VERSION
 from sandreel.events.fleet import FleetParent, FleetSpec, FleetStarted, Origin, ScriptEnded
 from sandreel.events.reader import LogReader
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Budget
 from sandreel.events.values import Failure
-from sandreel.fleet_result import FleetResult, fleet_result
-from sandreel.interrupts import on_interrupt
-from sandreel.launch import Ended, execute, start_for_result
-from sandreel.options import RunOptions
-from sandreel.prepare import Place
 from sandreel.replay.catalog import chain, next_id
 from sandreel.replay.fleets import FleetTally
-from sandreel.request import Options, Request, find_repository, make_request
-from sandreel.result import Result, RunError, checked
-from sandreel.resuming import refuse_if_running
-from sandreel.warm import ExecResult, Execute, Keeper, WarmSandbox, hold
-from sandreel.watchers import current_watchers
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -289,7 +289,9 @@ async def open_fleet(
                 cause = first_cause(error)
                 if isinstance(cause, trio.Cancelled | KeyboardInterrupt):
                     bus.stop("The task that held the fleet was cancelled.")
-                elif not (isinstance(cause, SystemExit) and not cause.code):
+                elif isinstance(cause, SystemExit):
+                    failure = Failure("exit", str(cause.code)) if cause.code else None
+                else:
                     failure = Failure("script", f"{type(cause).__name__}: {cause}")
                 if not (shell.body.cancel_called and isinstance(cause, RunError)):
                     raise

@@ -11,11 +11,11 @@ from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox import backends
 from sandreel.actors.sandbox.protocol import Sandbox
-from sandreel.checks import known_names
-from sandreel.choices import Branch, InPlace, Supervision
+from sandreel.api.checks import known_names
+from sandreel.api.choices import Branch, InPlace, Supervision
+from sandreel.api.files import read_text
+from sandreel.api.options import RunOptions
 from sandreel.events.spec import Budget, Hook, Limits, Prices, RestartPolicy
-from sandreel.files import read_text
-from sandreel.options import RunOptions
 
 CONFIG = Path(".sandreel/config.toml")
 DEFAULT_AGENT = "claude-code"

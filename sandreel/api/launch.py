@@ -11,14 +11,14 @@ from sandreel.actors.conductor import Conductor
 from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import log_path, new_id
 from sandreel.actors.sandbox.site import Site
-from sandreel.choices import Branch, InPlace, Output
+from sandreel.api.choices import Branch, InPlace, Output
+from sandreel.api.interrupts import on_interrupt
+from sandreel.api.prepare import Place, prepared
+from sandreel.api.request import Options, Request, make_request
+from sandreel.api.result import Result
+from sandreel.api.watchers import current_watchers
 from sandreel.events.outcome import Outcome
 from sandreel.events.spec import Continuation
-from sandreel.interrupts import on_interrupt
-from sandreel.prepare import Place, prepared
-from sandreel.request import Options, Request, make_request
-from sandreel.result import Result
-from sandreel.watchers import current_watchers
 
 
 @dataclass(frozen=True)

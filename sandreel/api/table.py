@@ -9,12 +9,12 @@ import msgspec
 from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.template import parse
 from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.choices import Branch, InPlace
-from sandreel.config import Config
+from sandreel.api.choices import Branch, InPlace
+from sandreel.api.config import Config
+from sandreel.api.fleets import open_fleet
+from sandreel.api.prepare import Place, make_job
+from sandreel.api.request import Request, make_request, with_arguments
 from sandreel.events.spec import PromptSpec
-from sandreel.fleets import open_fleet
-from sandreel.prepare import Place, make_job
-from sandreel.request import Request, make_request, with_arguments
 
 PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 

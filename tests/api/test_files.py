@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from sandreel.actors.errors import UsageError
-from sandreel.files import read_dotenv, read_text
+from sandreel.api.files import read_dotenv, read_text
 
 TEXT = "# Tâche\n\nFix it\u2028now\n"
 

@@ -14,6 +14,11 @@ from sandreel.actors.conductor import Conductor
 from sandreel.actors.errors import SandreelError, UsageError
 from sandreel.actors.fleet.shell import FleetShell, Ticket
 from sandreel.actors.folders import new_id, runs_folder
+from sandreel.api.launch import Ended
+from sandreel.api.prepare import Place, settings_of
+from sandreel.api.request import Request
+from sandreel.api.resuming import take_up
+from sandreel.api.warm import Execute
 from sandreel.events.agent import UsageReported
 from sandreel.events.base import Event, Record
 from sandreel.events.fleet import (
@@ -29,12 +34,7 @@ from sandreel.events.fleet import (
 from sandreel.events.outcome import Outcome
 from sandreel.events.reader import LogError
 from sandreel.events.values import Failure
-from sandreel.launch import Ended
-from sandreel.prepare import Place, settings_of
 from sandreel.replay.catalog import chain
-from sandreel.request import Request
-from sandreel.resuming import take_up
-from sandreel.warm import Execute
 
 ACTOR = "script"
 

@@ -14,18 +14,18 @@ from sandreel.actors.folders import work_folder
 from sandreel.actors.sandbox.backends import BuiltinSandbox
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.protocol import Sandbox
-from sandreel.choices import Branch, InPlace, Merge, Output, Strategy
-from sandreel.environment import read_secrets_again
+from sandreel.api.choices import Branch, InPlace, Merge, Output, Strategy
+from sandreel.api.environment import read_secrets_again
+from sandreel.api.launch import Ended, execute
+from sandreel.api.prepare import Place
+from sandreel.api.request import Request
 from sandreel.events.outcome import Progress
 from sandreel.events.reader import LogReader
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Parent, RunSpec, chain_of
 from sandreel.events.tally import Tally
 from sandreel.events.writer import has_writer
-from sandreel.launch import Ended, execute
-from sandreel.prepare import Place
 from sandreel.replay.catalog import next_id
-from sandreel.request import Request
 
 
 def refuse_if_running(log: Path) -> None:

@@ -8,9 +8,9 @@ from pathlib import Path
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox.protocol import Sandbox
-from sandreel.checks import check_env
+from sandreel.api.checks import check_env
+from sandreel.api.files import read_dotenv
 from sandreel.events.secrets import secret_variables
-from sandreel.files import read_dotenv
 
 DOTENV = Path(".sandreel/.env")
 

@@ -19,8 +19,9 @@ from sandreel.actors.runtime import Observer
 from sandreel.actors.sandbox import backends
 from sandreel.actors.sandbox.git.locks import claim
 from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.choices import Branch, InPlace, Merge
-from sandreel.environment import gather, require_credentials
+from sandreel.api.choices import Branch, InPlace, Merge
+from sandreel.api.environment import gather, require_credentials
+from sandreel.api.request import Request
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import (
     AgentSpec,
@@ -31,7 +32,6 @@ from sandreel.events.spec import (
     SandboxSpec,
     chain_of,
 )
-from sandreel.request import Request
 
 MOST_EXPRESSIONS = 200
 UNCOMMITTED = "Your uncommitted changes are not in the workspace; commit those the agent needs."

@@ -13,14 +13,14 @@ from sandreel.actors.folders import log_path, runs_folder, work_folder
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.rescue import remove_leftovers, rescue
 from sandreel.actors.sandbox.site import workspace_of
-from sandreel.environment import read_secrets_again
+from sandreel.api.environment import read_secrets_again
+from sandreel.api.resuming import builtin_sandbox
 from sandreel.events.reader import LogError, LogReader
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.tally import Tally
 from sandreel.events.writer import has_writer
 from sandreel.replay.catalog import all_chains, opening_of, with_members
-from sandreel.resuming import builtin_sandbox
 
 DAY = 86400
 
