@@ -21,7 +21,6 @@ class Job:
     sandbox: Sandbox
     programs: tuple[str, ...]
     secrets: Secrets = field(repr=False)
-    secret_values: Mapping[str, str] = field(repr=False)
     env: Mapping[str, str] = field(repr=False)
     """For every command."""
     agent_env: tuple[Mapping[str, str], ...] = field(repr=False)

@@ -90,7 +90,7 @@ class Bus:
         for observer in tuple(self.observers):
             try:
                 observer(record)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 message = self.secrets.mask(repr(error))
                 diagnostics(self.path, record.actor).warning("observer failed", error=message)
 

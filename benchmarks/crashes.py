@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.common import SANDREEL, git, make_repo
 from sandreel import LogReader, replay_log, verify_log
 from sandreel.events.agent import AgentRequested
-from sandreel.events.life import IterationStarted, WorkAccepted
+from sandreel.events.life import AttemptSucceeded, IterationStarted
 from sandreel.replay.catalog import all_chains
 
 # Two iterations, each adding a line, so that work done or landed twice shows in the file.
@@ -80,7 +80,7 @@ def _check_chain(logs: list[Path]) -> None:
                     current = number
                 case AgentRequested():
                     assert current > accepted, f"{log} paid again for iteration {current}"
-                case WorkAccepted(done):
+                case AttemptSucceeded(done):
                     accepted = done.iteration.number
 
 

@@ -14,17 +14,22 @@ class Call(Value, frozen=True, kw_only=True):
 
     A run has `run_id`, and once it has ended `status` and the `hash` of its log's last line.
     A step that has ended has `status` and `value`. A call that never started has only `error`.
+    `number` is its place among the calls, and `within` the key of its warm sandbox.
+    `given_up`: the script itself cancelled it.
     """
 
     key: str
     kind: CallKind
     request: str
+    number: int
+    within: str | None = None
     run_id: str | None = None
     status: Status | None = None
     hash: str | None = None
     usage: Usage = Usage()
     value: Any = None
     error: Failure | None = None
+    given_up: bool = False
 
     @property
     def settled(self) -> bool:
@@ -67,6 +72,7 @@ class FleetSpec(Value, frozen=True, kw_only=True):
     secrets: tuple[str, ...] = ()
     nonce: str
     parent: FleetParent | None = None
+    retry_failed: bool = False
 
 
 class FleetStarted(Fact, frozen=True):
@@ -80,14 +86,12 @@ class FleetStarted(Fact, frozen=True):
 class CallMade(Fact, frozen=True):
     """The script asks for something. `slot`: it counts against `max_parallel`.
 
-    `run_id` is the id that a new run would get.
+    `spends`: it may cost money, and so is refused once the budget is used up.
     """
 
-    key: str
-    kind: CallKind
-    request: str
+    call: Call
     slot: bool
-    run_id: str | None
+    spends: bool
 
 
 class CallAdmitted(Decision, frozen=True):
@@ -125,9 +129,10 @@ class ResultReleased(Decision, frozen=True):
 
 
 class FleetHalted(Decision, frozen=True):
-    """Every run is to stop, and no other starts."""
+    """Every run is to stop, and no other starts. If `gentle`, what spends nothing goes on."""
 
     failure: Failure
+    gentle: bool
 
 
 class ScriptEnded(Fact, frozen=True):

@@ -5,17 +5,26 @@ from sandreel.events.values import Failure
 
 
 class CandidateRequested(Decision, frozen=True):
-    """The run joins the branch's merge queue, then has `head` merged away from the checkout."""
+    """The run joins the branch's merge queue, then has `head` merged away from the checkout.
+
+    `since` is the newest commit of the work that was in the branch. `own` are those it has landed.
+    """
 
     branch: str
     head: str
+    since: str | None
+    own: tuple[str, ...]
 
 
 class CandidateBuilt(Fact, frozen=True):
-    """The commit that the branch would move to, from `tip`."""
+    """The commit that the branch would move to, from `tip`.
+
+    `undone`: the agent took back commits of the branch, which stay there.
+    """
 
     tip: str | None
     commit: str
+    undone: bool
 
 
 class CheckFinished(Decision, frozen=True):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sandreel.events.base import Decision, Fact
-from sandreel.events.outcome import Accepted, Iteration, Outcome
+from sandreel.events.outcome import Accepted, Iteration, Outcome, Unsaved
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Checkpoint, Failure, Status
 
@@ -17,9 +17,13 @@ class RunStarted(Fact, frozen=True):
 
 
 class StopRequested(Fact, frozen=True):
-    """Someone wants this to end: Ctrl-C, `sandreel stop`, a cancelled task, a fleet's budget."""
+    """Someone wants this to end: Ctrl-C, `sandreel stop`, a cancelled task, a fleet's budget.
+
+    A `gentle` stop starts nothing new, but lets what has been paid for land.
+    """
 
     failure: Failure
+    gentle: bool = False
 
 
 class AbortRequested(Decision, frozen=True):
@@ -59,6 +63,24 @@ class OutputValidated(Fact, frozen=True):
 
     value: Any
     error: str | None
+
+
+class AttemptSucceeded(Decision, frozen=True):
+    """The agent's part is done. After a crash, its work is taken from the rescued workspace."""
+
+    unsaved: Unsaved
+
+
+class RecoveryRequested(Decision, frozen=True):
+    """What was rescued from the workspace of that run is wanted."""
+
+    run_id: str
+
+
+class WorkRecovered(Fact, frozen=True):
+    """That workspace's state, or null if it could not all be rescued."""
+
+    checkpoint: Checkpoint | None
 
 
 class WorkAccepted(Decision, frozen=True):

@@ -28,6 +28,13 @@ class Iteration(Value, frozen=True, kw_only=True):
     error: Failure | None = None
 
 
+class Unsaved(Value, frozen=True):
+    """An iteration that ended well, whose work is only in the workspace of run `run_id`."""
+
+    iteration: Iteration
+    run_id: str
+
+
 class Accepted(Value, frozen=True):
     """An iteration that ended well, with its work, which has yet to land."""
 
@@ -42,12 +49,17 @@ class Progress(Value, frozen=True, kw_only=True):
     usage: Usage = Usage()
     seconds: float = 0
     checkpoint: Checkpoint | None = None
+    unsaved: Unsaved | None = None
     pending: Accepted | None = None
     text: str = ""
     output: Any = None
     saved_ref: str | None = None
     kept_branch: str | None = None
     warnings: tuple[str, ...] = ()
+
+    @property
+    def commits(self) -> tuple[str, ...]:
+        return tuple(commit for iteration in self.iterations for commit in iteration.commits)
 
 
 class Outcome(Value, frozen=True, kw_only=True):

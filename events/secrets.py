@@ -15,6 +15,7 @@ from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
 import msgspec
 
+from sandreel.events.base import Event
 from sandreel.events.deltas import DeltaMasker, KeyPath
 from sandreel.events.matching import Matcher, splice
 
@@ -24,6 +25,9 @@ T = TypeVar("T")
 SHORTEST_NAMED = 6
 SHORTEST_IN_DOTENV = 8
 SHORTEST_IN_DOCUMENT = 20
+
+MASK = r"\[secret:[A-Za-z0-9_.%:-]+\]"
+"""Matches any mask."""
 
 _NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_WORD = re.compile(
@@ -59,7 +63,7 @@ def secret_variables(
         for label, text in values.items():
             if len(text.strip()) >= shortest:
                 found[label] = text
-                found.update(_document_strings(label, text))
+                found.update(_parts(label, text))
     return found
 
 
@@ -69,6 +73,16 @@ def _named_like_a_secret(name: str) -> bool:
         return False
     # Alone, PWD is the working folder.
     return any(map(_SECRET_WORD.fullmatch, words)) or "PWD" in words[1:]
+
+
+def _parts(name: str, text: str) -> Iterator[tuple[str, str]]:
+    """What may be printed apart: a document's strings, and the lines of a key in PEM form."""
+    strings = list(_document_strings(name, text))
+    yield from strings
+    for label, value in strings or [(name, text)]:
+        for number, line in enumerate(map(str.strip, value.splitlines()), 1):
+            if len(line) >= SHORTEST_IN_DOCUMENT and line != value and not line.startswith("-----"):
+                yield f"{label}.line{number}", line
 
 
 def _document_strings(name: str, text: str) -> Iterator[tuple[str, str]]:
@@ -125,6 +139,20 @@ class Secrets:
 
     def __init__(self, values: Mapping[str, str], nonce: str) -> None:
         self.nonce = nonce
+        self._build(dict(values))
+
+    def learn(self, values: Mapping[str, str]) -> None:
+        """Mask these too, from now on."""
+        known = dict(self.values)
+        for name, value in values.items():
+            if value not in known.values():
+                while known.setdefault(name, value) != value:
+                    name += ".other"
+        if known != self.values:
+            self._build(known)
+
+    def _build(self, values: dict[str, str]) -> None:
+        nonce, self.values = self.nonce, values
         self.names = tuple(sorted(name for name, value in values.items() if value.strip()))
         self._values: dict[str, str] = {}
         masks: dict[str, str] = {}
@@ -231,7 +259,10 @@ def _walk(value: Any, on_text: Callable[[str], str], on_bytes: Callable[[bytes],
 
 @functools.cache
 def _open_fields(struct: type[msgspec.Struct]) -> tuple[str, ...]:
-    return tuple(f.name for f in msgspec.structs.fields(struct) if not _is_literal(f.type))
+    # Our own names, by which machines know a failure or a command, are never the user's text.
+    names = ("kind", "command") if issubclass(struct, Event) else ("kind",)
+    fields = msgspec.structs.fields(struct)
+    return tuple(f.name for f in fields if f.name not in names and not _is_literal(f.type))
 
 
 def _is_literal(annotation: object) -> bool:

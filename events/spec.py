@@ -12,12 +12,16 @@ TRANSIENT = ("rate_limit", "overloaded", "sandbox")
 
 
 class Hook(Value, frozen=True):
-    """A set-up command for `sh -c`, run in the workspace's root before any agent starts."""
+    """A set-up command for `sh -c`, run in the workspace's root before any agent starts.
+
+    If it is `optional`, its failure is only a warning.
+    """
 
     command: str
     where: Literal["sandbox", "host"] = "sandbox"
     root: bool = False
     timeout: float = 600
+    optional: bool = False
 
 
 class Budget(Value, frozen=True, kw_only=True):
@@ -155,7 +159,9 @@ class RunSpec(Value, frozen=True, kw_only=True):
     """A run. Mode `hold` is a warm sandbox: it is set up, then kept for the runs that borrow it.
 
     `owner` is the fleet or warm sandbox that the run belongs to. `secrets` are the names of the
-    masked variables. `nonce` is in their masks, and seeds the backoff's jitter.
+    masked variables. `nonce` is in their masks, and seeds the backoff's jitter. `copied` is what
+    `copy` brings in and git must not take. `landed` are the
+    commits that earlier runs have landed from the same warm sandbox.
     """
 
     run_id: str
@@ -172,6 +178,7 @@ class RunSpec(Value, frozen=True, kw_only=True):
     output: OutputSpec | None = None
     hooks: tuple[Hook, ...] = ()
     copy: tuple[str, ...] = ()
+    copied: tuple[str, ...] = ()
     collect: tuple[str, ...] = ()
     env: dict[str, str] = msgspec.field(default_factory=dict)
     plain_env: tuple[str, ...] = ()
@@ -179,6 +186,7 @@ class RunSpec(Value, frozen=True, kw_only=True):
     nonce: str
     warnings: tuple[str, ...] = ()
     start: Checkpoint | None = None
+    landed: tuple[str, ...] = ()
     continues: Continuation | None = None
     parent: Parent | None = None
 

@@ -6,7 +6,9 @@ from sandreel.events.agent import AgentFinished, UsageReported
 from sandreel.events.base import Event, Record
 from sandreel.events.landing import WorkKept
 from sandreel.events.life import (
+    AttemptSucceeded,
     IterationEnded,
+    IterationStarted,
     OutputValidated,
     RunEnded,
     RunStarted,
@@ -58,12 +60,18 @@ class Tally:
             case WarningRaised(message):
                 self._warnings[message] = None
             case WorkAccepted():
-                so_far = replace(so_far, pending=event.accepted)
+                so_far = replace(so_far, unsaved=None, pending=event.accepted)
+            case AttemptSucceeded():
+                so_far = replace(so_far, unsaved=event.unsaved)
+            case IterationStarted():
+                so_far = replace(so_far, unsaved=None)
             case WorkKept():
                 so_far = replace(so_far, kept_branch=event.branch)
             case IterationEnded():
                 done = (*so_far.iterations, event.iteration)
-                so_far = replace(so_far, iterations=done, checkpoint=event.checkpoint, pending=None)
+                so_far = replace(
+                    so_far, iterations=done, checkpoint=event.checkpoint, unsaved=None, pending=None
+                )
             case SandboxStarted():
                 self.workspace_matters = True
             case TeardownRequested():
@@ -85,7 +93,7 @@ class Tally:
             name=self.spec.name,
             status="failed",
             iterations=so_far.iterations,
-            commits=tuple(commit for done in so_far.iterations for commit in done.commits),
+            commits=so_far.commits,
             branch=so_far.kept_branch or self.spec.git.branch,
             saved_ref=so_far.saved_ref,
             text=so_far.text,

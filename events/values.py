@@ -38,6 +38,9 @@ class Usage(Value, frozen=True):
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*map(_add, msgspec.structs.astuple(self), msgspec.structs.astuple(other)))
 
+    def __sub__(self, other: "Usage") -> "Usage":
+        return self + Usage(*(value and -value for value in msgspec.structs.astuple(other)))
+
     @property
     def tokens(self) -> int:
         """All the tokens that are known, cached ones included."""
@@ -56,7 +59,8 @@ class SavedWork(Value, frozen=True):
 
     `commits` are those under `head` that no local branch of the user's has, oldest first.
     `files` is the id of the snapshot's tree. `dirty`: there are changes that `head` lacks.
-    `extra`: the agent made a branch or stash that `head` lacks. `stranded` says what could not
+    `extra`: a branch, tag, stash or worktree has commits that `head` lacks.
+    `stranded` says what could not
     come back, if anything.
     """
 

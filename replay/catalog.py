@@ -1,6 +1,5 @@
 """Find logs. A run that was resumed is a chain of them: ID, ID.2, ID.3 and so on."""
 
-import glob
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -44,7 +43,10 @@ def next_id(logs: list[Path]) -> str:
 
 def all_chains(runs: Path, prefix: str = "") -> dict[str, list[Path]]:
     chains: dict[str, list[Path]] = {}
-    for log in sorted(runs.glob(f"{glob.escape(prefix)}*/{LOG}"), key=_link_number):
+    # Listed, since a glob would take a folder that it may not read for an empty one.
+    folders = runs.iterdir() if runs.is_dir() else ()
+    logs = (folder / LOG for folder in folders if folder.name.startswith(prefix))
+    for log in sorted(filter(Path.is_file, logs), key=_link_number):
         chains.setdefault(chain_of(log.parent.name), []).append(log)
     return chains
 

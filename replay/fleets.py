@@ -1,5 +1,7 @@
 """Add up a fleet's log into the record that a resume takes over."""
 
+from collections import defaultdict
+
 from msgspec.structs import replace
 
 from sandreel.events.base import Event, Record
@@ -10,8 +12,10 @@ from sandreel.events.fleet import (
     CallRefused,
     CallSpent,
     FleetEnded,
+    FleetHalted,
     FleetSpec,
     FleetStarted,
+    ScriptEnded,
 )
 from sandreel.events.reader import LogError, LogReader
 from sandreel.events.values import Usage
@@ -24,6 +28,9 @@ class FleetTally:
         """Those that have ended are in the order in which they did, which is that of release."""
         self.ended: FleetEnded | None = None
         self._clock = 0.0
+        self._halted = False
+        # Cancelled calls are given up only if the script went on without them, and was not failing.
+        self._unconfirmed: set[str] = set()
 
     @classmethod
     def read(cls, reader: LogReader) -> "FleetTally":
@@ -39,11 +46,18 @@ class FleetTally:
     def see(self, record: Record[Event]) -> None:
         calls, self._clock = self.calls, record.clock
         match record.event:
-            case CallMade(key, kind, request, _, run_id) if key not in calls:
-                calls[key] = Call(key=key, kind=kind, request=request, run_id=run_id)
-            case CallMade(key, _, request) if not calls[key].settled:
-                if request == calls[key].request:
-                    calls[key] = replace(calls[key], status=None, hash=None, error=None)
+            case CallMade(call):
+                known = calls.get(call.key)
+                if not known or (
+                    known.request == call.request and not (known.settled or known.given_up)
+                ):
+                    calls[call.key] = call
+                if call.kind != "step":
+                    self._unconfirmed.clear()
+            case FleetHalted():
+                self._halted = True
+            case ScriptEnded(None) if not self._halted:
+                self._unconfirmed.clear()
             case CallRefused(key, failure) if failure.kind != "script_changed":
                 calls[key] = replace(calls[key], error=failure)
             case CallSpent(key, usage):
@@ -51,8 +65,37 @@ class FleetTally:
             case CallEnded(call):
                 del calls[call.key]
                 calls[call.key] = call
+                if call.given_up:
+                    self._unconfirmed.add(call.key)
             case FleetEnded() as ended:
                 self.ended = ended
+
+    def record(self, retry_failed: bool) -> tuple[Call, ...]:
+        """The calls as a resume takes them over: those that it must make anew are unsettled."""
+        calls = dict(self.calls)
+        inside: defaultdict[str | None, list[str]] = defaultdict(list)
+        for key, call in self.calls.items():
+            inside[call.within].append(key)
+            if key in self._unconfirmed or retry_failed:
+                calls[key] = replace(call, given_up=False)
+            if retry_failed and call.status == "failed":
+                calls[key] = replace(calls[key], status=None, hash=None)
+        for box in [call for call in calls.values() if call.kind == "sandbox"]:
+            if box.status == "finished" and all(calls[key].settled for key in inside[box.key]):
+                continue
+            calls[box.key] = replace(box, status=None)
+            # What `exec` did since the last good run went with the workspace, so it is done again.
+            lost = True
+            for key in reversed(inside[box.key]):
+                call = calls[key]
+                lost = lost and not (
+                    call.kind == "run" and call.status in ("completed", "finished")
+                )
+                if call.kind == "step" and lost:
+                    calls[key] = replace(call, status=None, value=None)
+                elif box.status == "cancelled":
+                    calls[key] = replace(call, given_up=False)
+        return tuple(calls.values())
 
     @property
     def seconds(self) -> float:

@@ -4,6 +4,7 @@ Each machine gets what it got in the run, in the same order: facts, and the othe
 decisions. Nothing here touches a repository, an engine or a clock.
 """
 
+import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,6 +20,7 @@ from sandreel.events.base import Decision, Event, Record, UnknownEvent
 from sandreel.events.fleet import FleetEnded, FleetStarted
 from sandreel.events.life import RunEnded, RunStarted
 from sandreel.events.reader import LogReader
+from sandreel.events.secrets import MASK
 
 
 class Divergence(msgspec.Struct, frozen=True):
@@ -52,6 +54,25 @@ def _shown(cause: int | None, event: Event) -> dict[str, Any]:
     return {"cause": cause, **msgspec.json.decode(msgspec.json.encode(event))}
 
 
+def _alike(recorded: Any, recomputed: Any) -> bool:
+    """A decision is masked after it is made, which replay cannot do: a mask stands for any text."""
+    if isinstance(recorded, str) and isinstance(recomputed, str):
+        first, *rest = re.split(MASK, recorded)
+        if not rest or not recomputed.startswith(first):
+            return recorded == recomputed
+        at = len(first)
+        for piece in rest[:-1]:
+            if (at := recomputed.find(piece, at + 1)) < 0:
+                return False
+            at += len(piece)
+        return recomputed[at + 1 :].endswith(rest[-1])
+    if isinstance(recorded, dict) and isinstance(recomputed, dict):
+        return _alike(list(map(list, recorded.items())), list(map(list, recomputed.items())))
+    if isinstance(recorded, list) and isinstance(recomputed, list):
+        return len(recorded) == len(recomputed) and all(map(_alike, recorded, recomputed))
+    return bool(recorded == recomputed)
+
+
 class _Replayer:
     def __init__(self, report: Replay, machines: list[Machine[Any]]) -> None:
         self._report, self._machines = report, machines
@@ -70,10 +91,11 @@ class _Replayer:
             missing = Divergence(record.seq, record.actor, _shown(record.cause, event), None)
             crash = self._crashed.get(record.actor)
             return msgspec.structs.replace(missing, recomputed=crash and crash.recomputed)
-        elif (recomputed := expected.popleft()) != (record.cause, event):
-            sides = _shown(record.cause, event), _shown(*recomputed)
-            return Divergence(record.seq, record.actor, *sides)
         else:
+            if (recomputed := expected.popleft()) != (record.cause, event):
+                sides = _shown(record.cause, event), _shown(*recomputed)
+                if not _alike(*sides):
+                    return Divergence(record.seq, record.actor, *sides)
             self._report.decisions += 1
         return None
 

@@ -15,8 +15,9 @@ from sandreel.actors.sandbox.backends import bubblewrap, docker, no_sandbox, pod
 from sandreel.actors.sandbox.protocol import Mount, Sandbox
 from sandreel.api.calls import ScriptChanged
 from sandreel.api.choices import Branch, InPlace, Merge, Output, Shell, Supervision
+from sandreel.api.fleet_life import FleetStopped, fleet
 from sandreel.api.fleet_result import FleetResult
-from sandreel.api.fleets import Fleet, FleetStopped, fleet
+from sandreel.api.fleets import Fleet
 from sandreel.api.result import (
     AgentError,
     AuthError,

@@ -17,11 +17,13 @@ def _keep_the_developers_settings_out():
 
 
 @pytest.fixture(autouse=True)
-def _every_log_replays_and_verifies(tmp_path):
+def _every_log_replays_and_verifies(tmp_path, request):
     """Whatever a test ran, and however that ended."""
     yield
+    crashes = request.node.get_closest_marker("crashes")
     for log in tmp_path.glob("**/.sandreel/runs/*/events.jsonl"):
         verification = verify_log(log)
+        assert verification.state == "finished" or crashes, verification
         assert verification.intact, verification.problem
         assert replay_log(log).divergence is None, log
 

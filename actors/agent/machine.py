@@ -176,6 +176,10 @@ class AgentMachine(Machine[AgentInput]):
         found = stream.close(exited.exit_code, process.stderr.tail) + self._account(process)
         self._spent += process.usage
         failure = self._verdict(process, exited)
+        # A script may leave the result out, but a real CLI that does was cut short.
+        real = self._agents[request.agent].traits.program and stream.is_parsed
+        if real and not (failure or stream.finished or process.killed):
+            found.append(WarningRaised("The agent exited without reporting a result."))
         conversation = None
         if stream.conversation:
             before = request.conversation.usage if request.conversation else Usage()

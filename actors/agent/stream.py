@@ -53,6 +53,7 @@ class Stream:
         self.conversation: str | None = None
         self.finished: Finished | None = None
         self.last_notice: str | None = None
+        self.is_parsed = parser is not None
         self._parser = parser
         self._line_limit = rules.limits.stream_line
         self._lines = LineSplitter(self._line_limit)

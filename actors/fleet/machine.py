@@ -4,6 +4,7 @@ A resumed script runs again from its top. Its calls are matched to the record by
 are released in their recorded order, so that it takes the same turns as before.
 """
 
+from collections import OrderedDict
 from collections.abc import Sequence
 from typing import TypeAlias, assert_never, get_args
 
@@ -36,6 +37,12 @@ PATIENCE = 2.0
 """How long others wait for a recorded call that the script may never make again."""
 
 
+def _may_pass(made: CallMade, halt: FleetHalted) -> bool:
+    """Past a budget the script may still tidy up, and unless time is up, land what is paid for."""
+    tidying = made.call.kind == "step" and halt.failure.kind == "budget"
+    return tidying or (halt.gentle and not made.spends)
+
+
 class FleetMachine(Machine[FleetInput]):
     actor = "fleet"
     takes = get_args(FleetInput)
@@ -44,15 +51,16 @@ class FleetMachine(Machine[FleetInput]):
         self._spec = spec
         recorded = spec.parent.calls if spec.parent else ()
         self._calls = {call.key: call for call in recorded}
-        self._recorded = frozenset(self._calls)
         self._usage = sum((call.usage for call in recorded), Usage())
-        self._made: dict[str, CallMade] = {}
-        self._to_recall = dict.fromkeys(call.key for call in recorded if call.settled)
+        self._made: set[str] = set()
+        self._to_recall = OrderedDict.fromkeys(call.key for call in recorded if call.settled)
         self._to_release: list[str] = []
-        self._waiting: dict[str, CallMade] = {}
+        self._recalls_made = 0
+        # Calls that wait: new ones behind the recalls, then each for a slot if it needs one.
+        self._behind_recalls: OrderedDict[str, CallMade] = OrderedDict()
+        self._waiting = {slot: OrderedDict[str, CallMade]() for slot in (False, True)}
         self._in_slots: set[str] = set()
-        self._halt: Failure | None = None
-        self._warnings: list[str] = []
+        self._halt: FleetHalted | None = None
         self._patient_until: float | None = None
         self._out_of_time_at = None
         if spec.budget.seconds is not None:
@@ -62,10 +70,10 @@ class FleetMachine(Machine[FleetInput]):
         event = record.event
         if isinstance(event, ScriptEnded):
             self.deadline = None
-            return [*self._warn_of_unmade(list(self._calls)), self._end(event.failure)]
+            return [self._end(event.failure)]
         recalls_before = len(self._to_recall)
         decisions = self._decide(event) + self._release() + self._admit()
-        blocked = self._to_release or self._waiting or any(k in self._made for k in self._to_recall)
+        blocked = self._to_release or self._behind_recalls or self._recalls_made
         if not (self._to_recall and blocked):
             self._patient_until = None
         elif self._patient_until is None or len(self._to_recall) < recalls_before:
@@ -88,7 +96,8 @@ class FleetMachine(Machine[FleetInput]):
             case CallEnded(call):
                 self._update(call)
                 self._in_slots.discard(call.key)
-                self._waiting.pop(call.key, None)
+                for queue in (self._behind_recalls, *self._waiting.values()):
+                    queue.pop(call.key, None)
                 if call.settled:
                     self._to_release.append(call.key)
             case StopRequested():
@@ -100,40 +109,41 @@ class FleetMachine(Machine[FleetInput]):
                 return self._skip_unmade()
             case _:
                 assert_never(event)
-        return self._stop(overspent(budget, self._usage, "fleet"))
+        return self._stop(overspent(budget, self._usage, "fleet"), gentle=True)
 
     def _update(self, call: Call) -> None:
-        changed = call.usage != self._calls[call.key].usage
+        self._usage += call.usage - self._calls[call.key].usage
         self._calls[call.key] = call
-        if changed:
-            self._usage = sum((call.usage for call in self._calls.values()), Usage())
 
     def _match(self, made: CallMade) -> list[Decision]:
-        self._made[made.key] = made
-        record = self._calls.get(made.key)
-        if record and record.request != made.request:
-            self._to_recall.pop(made.key, None)
+        key = made.call.key
+        self._made.add(key)
+        record = self._calls.get(key)
+        if record and record.request != made.call.request:
+            self._to_recall.pop(key, None)
             message = (
-                f"The script has changed: its call `{made.key}` no longer asks for what is on "
+                f"The script has changed: its call `{key}` no longer asks for what is on "
                 "record. Change it back, give the call another name, or start a new fleet."
             )
-            return [CallRefused(made.key, Failure("script_changed", message))]
+            return [CallRefused(key, Failure("script_changed", message))]
+        if key in self._to_recall:
+            self._recalls_made += 1
+            return []
         if record and record.settled:
-            return [] if made.key in self._to_recall else [ResultReleased(made.key, True)]
-        self._calls[made.key] = Call(
-            key=made.key,
-            kind=made.kind,
-            request=made.request,
-            run_id=record.run_id if record else made.run_id,
-            usage=record.usage if record else Usage(),
-        )
-        self._waiting[made.key] = made
+            return [ResultReleased(key, True)]
+        if record and record.given_up:
+            # Were it to run now, it might land beside what the script chose in its place.
+            message = f"`{key}` is not started, and waits for the script to cancel it as before."
+            return [WarningRaised(message)]
+        self._calls[key] = made.call
+        (self._waiting[made.slot] if record else self._behind_recalls)[key] = made
         return []
 
     def _release(self) -> list[Decision]:
         released: list[Decision] = []
         while self._to_recall and (key := next(iter(self._to_recall))) in self._made:
             del self._to_recall[key]
+            self._recalls_made -= 1
             released.append(ResultReleased(key, True))
         if not self._to_recall:
             released += [ResultReleased(key, False) for key in self._to_release]
@@ -141,21 +151,20 @@ class FleetMachine(Machine[FleetInput]):
         return released
 
     def _admit(self) -> list[Decision]:
-        decisions: list[Decision] = []
-        for key, made in list(self._waiting.items()):
-            # Past the budget, the script may still tidy up: only what spends is refused.
-            if self._halt and (made.kind != "step" or self._halt.kind != "budget"):
-                self._calls[key] = replace(self._calls[key], error=self._halt)
-                decisions.append(CallRefused(key, self._halt))
-            elif (made.slot and len(self._in_slots) >= self._spec.max_parallel) or (
-                self._to_recall and key not in self._recorded
-            ):
-                continue
-            else:
-                if made.slot:
+        halt, decisions = self._halt, list[Decision]()
+        while self._behind_recalls and (halt or not self._to_recall):
+            key, made = self._behind_recalls.popitem(last=False)
+            self._waiting[made.slot][key] = made
+        for slot, queue in self._waiting.items():
+            while queue and (halt or not slot or len(self._in_slots) < self._spec.max_parallel):
+                key, made = queue.popitem(last=False)
+                if halt and not _may_pass(made, halt):
+                    self._calls[key] = replace(self._calls[key], error=halt.failure)
+                    decisions.append(CallRefused(key, halt.failure))
+                    continue
+                if slot:
                     self._in_slots.add(key)
                 decisions.append(CallAdmitted(key, self._calls[key].run_id))
-            del self._waiting[key]
         return decisions
 
     def _skip_unmade(self) -> list[Decision]:
@@ -163,38 +172,37 @@ class FleetMachine(Machine[FleetInput]):
         while self._to_recall and (key := next(iter(self._to_recall))) not in self._made:
             del self._to_recall[key]
             skipped.append(key)
-        # A call in a warm sandbox is only late: it is made once that sandbox has had its turn.
-        late = any(call.kind == "sandbox" for call in self._calls.values())
-        return [] if late else self._warn_of_unmade(skipped, "has not made")
+        # Only a new call in their place suggests a change: else they may just be late.
+        return (
+            [*map(WarningRaised, _unmade(skipped, "has not made"))] if self._behind_recalls else []
+        )
 
-    def _warn_of_unmade(self, keys: list[str], verb: str = "did not make") -> list[Decision]:
-        unmade = [key for key in keys if key not in self._made and self._calls[key].settled]
-        if not unmade or self._halt:
-            return []
-        names = ", ".join(unmade[:5]) + (", …" if len(unmade) > 5 else "")
-        message = f"The script may have changed: it {verb} these recorded calls again: {names}."
-        self._warnings.append(message)
-        return [WarningRaised(message)]
-
-    def _stop(self, failure: Failure | None) -> list[Decision]:
+    def _stop(self, failure: Failure | None, gentle: bool = False) -> list[Decision]:
         halt = self._halt
-        if not failure or (halt and (halt.kind != "budget" or failure.kind == "budget")):
+        if not failure or (halt and (gentle or halt.failure.kind != "budget")):
             return []
-        self._halt = failure
-        return [FleetHalted(failure)]
+        self._halt = FleetHalted(failure, gentle)
+        return [self._halt]
 
     def _end(self, error: Failure | None) -> FleetEnded:
         runs = tuple(call for call in self._calls.values() if call.kind != "step")
-        # Every run but one that the script gave up on, by a timeout or a race of its own.
-        failed = [run for run in runs if run.status == "failed" or (run.error and not run.status)]
-        halt = self._halt
+        failed = [run for run in runs if run.error or run.status in ("failed", "cancelled")]
+        halt = self._halt.failure if self._halt else None
+        unmade = [k for k, call in self._calls.items() if call.settled and k not in self._made]
+        warnings = () if halt or error else _unmade(unmade, "did not make")
         status: Status = "failed" if error or failed else "completed"
         if halt and halt.kind != "budget":
             status, error = "cancelled" if halt.kind == "cancelled" else "failed", halt
         elif failed and not error:
-            error = halt or Failure("runs", f"{len(failed)} of {len(runs)} runs failed.")
+            error = halt or Failure("runs", f"{len(failed)} of {len(runs)} runs did not end well.")
         elif not error and any(run.kind == "run" and run.status != "completed" for run in runs):
             status = "finished"
         return FleetEnded(
-            status=status, usage=self._usage, runs=runs, warnings=tuple(self._warnings), error=error
+            status=status, usage=self._usage, runs=runs, warnings=warnings, error=error
         )
+
+
+def _unmade(keys: list[str], verb: str) -> tuple[str, ...]:
+    names = ", ".join(keys[:5]) + (", …" if len(keys) > 5 else "")
+    message = f"The script may have changed: it {verb} these recorded calls again: {names}."
+    return (message,) if keys else ()

@@ -11,7 +11,6 @@ from sandreel.actors.runtime import Bus
 from sandreel.events.base import Event, Record
 from sandreel.events.fleet import CallAdmitted, CallRefused, FleetHalted, ResultReleased
 from sandreel.events.life import StopRequested
-from sandreel.events.values import Failure
 
 Answer = CallAdmitted | CallRefused | ResultReleased
 
@@ -19,8 +18,8 @@ Answer = CallAdmitted | CallRefused | ResultReleased
 class Ticket:
     """One call's line to the machine."""
 
-    def __init__(self, key: str) -> None:
-        self.key = key
+    def __init__(self, key: str, spends: bool) -> None:
+        self.key, self.spends = key, spends
         self.send, self.answers = trio.open_memory_channel[Answer](math.inf)
         self.over = trio.Event()
         self.run: Bus | None = None
@@ -29,7 +28,7 @@ class Ticket:
 class FleetShell:
     def __init__(self, bus: Bus) -> None:
         self.bus = bus
-        self.halt: Failure | None = None
+        self.halt: FleetHalted | None = None
         self.body = trio.CancelScope()
         """The script's block, cancelled when the fleet is stopped."""
         self._tickets: dict[str, Ticket] = {}
@@ -42,8 +41,8 @@ class FleetShell:
         return name if count == 1 else self.key_for(f"{name}#{count}")
 
     @contextmanager
-    def ticket(self, key: str) -> Iterator[Ticket]:
-        ticket = self._tickets[key] = Ticket(key)
+    def ticket(self, key: str, spends: bool) -> Iterator[Ticket]:
+        ticket = self._tickets[key] = Ticket(key, spends)
         try:
             yield ticket
         finally:
@@ -52,18 +51,20 @@ class FleetShell:
 
     def follow(self, ticket: Ticket, run: Bus) -> None:
         ticket.run = run
-        if self.halt:
-            run.post("fleet", StopRequested(self.halt))
+        self._pass_halt_on(ticket)
+
+    def _pass_halt_on(self, ticket: Ticket) -> None:
+        if self.halt and ticket.run and (ticket.spends or not self.halt.gentle):
+            ticket.run.post("fleet", StopRequested(self.halt.failure, self.halt.gentle))
 
     def carry_out(self, record: Record[Event]) -> None:
         event = record.event
         if isinstance(event, Answer):
             self._to_hand.send_nowait(self.bus.secrets.unmask_value(event))
         elif isinstance(event, FleetHalted):
-            self.halt = event.failure
+            self.halt = event
             for ticket in self._tickets.values():
-                if ticket.run:
-                    ticket.run.post("fleet", StopRequested(event.failure))
+                self._pass_halt_on(ticket)
             if event.failure.kind != "budget":
                 self.body.cancel()
 

@@ -1,6 +1,7 @@
 """Hand the user's terminal to a command, and give it back as it was."""
 
 import os
+import re
 import signal
 import subprocess
 import termios
@@ -19,6 +20,8 @@ RESET = (
     "\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\x1b[?1006l\x1b[?2004l\x1b[<u"
     "\x1b7\x1b[?1047l\x1b8\x1b[?25h\x1b[0m"
 )
+# Ctrl-Z, plain and in two keyboard protocols. A sandbox has no shell to suspend to.
+SUSPEND = re.compile(rb"\x1a|\x1b\[122;5u|\x1b\[27;5;122~")
 _WATCHDOG = 'saved=$(stty -g <&2); echo; read -r _; stty "$saved" <&2; printf %s "$1" >&2'
 
 
@@ -65,7 +68,7 @@ async def open_console() -> AsyncIterator[Terminal]:
                 await trio.lowlevel.wait_readable(KEYBOARD)
                 if not (data := os.read(KEYBOARD, 4096)):
                     return
-                await send_key.send(data)
+                await send_key.send(SUSPEND.sub(b"", data))
 
     async def pass_sizes() -> None:
         with (

@@ -18,7 +18,7 @@ from sandreel.events.commands import (
     KillRequested,
     LimitReached,
 )
-from sandreel.events.life import AbortRequested, StepFailed
+from sandreel.events.life import AbortRequested, StepFailed, WarningRaised
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
 from sandreel.events.workspace import (
@@ -162,7 +162,12 @@ class SandboxMachine(Machine[SandboxInput]):
                 yield Await(CommandExited)
             self._hook = None
             if watch.exited.lost:
-                return Failure("sandbox", watch.exited.lost)
+                # Neither the host nor a refusal of root would be any different after a restart.
+                kind = "hook" if hook.root or where == "host" else "sandbox"
+                return Failure(kind, watch.exited.lost)
             if watch.problem and not self._abort:
-                return Failure("hook", f"The hook `{brief(hook.command)}` {watch.problem}")
+                message = f"The hook `{brief(hook.command)}` {watch.problem}"
+                if not hook.optional:
+                    return Failure("hook", message)
+                yield WarningRaised(message)
         return self._abort

@@ -7,12 +7,16 @@ import trio
 from sandreel.actors.effects import failure_of
 from sandreel.actors.errors import SandreelError
 from sandreel.actors.sandbox.backends import Docker, Podman
-from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.actors.sandbox.git.pins import saved_ref
+from sandreel.actors.sandbox.git.repository import Repository, lines
 from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.actors.sandbox.site import Site
 from sandreel.events.secrets import Secrets
 from sandreel.events.tally import Tally
 from sandreel.events.workspace import WorkRescued
+
+RESCUED = "rescued"
+"""The label of a rescue that brought everything back. A resume may build on no other."""
 
 
 async def remove_leftovers(repository: Repository, sandbox: Sandbox, run_id: str) -> list[str]:
@@ -36,11 +40,16 @@ async def rescue(
             if tally.workspace_matters:
                 try:
                     await site.open(offline=True)
-                    work = await site.workspace.save(site.box, "rescued")
+                    work = await site.workspace.save(site.box, f"{RESCUED}-in-part")
                 finally:
                     await site.close()
-                ref = work.ref if work.commits or work.dirty or work.extra else None
-                problem = work.stranded
+                ref, problem = work.ref, work.stranded
+                if not problem:
+                    ref = saved_ref(spec.run_id, RESCUED)
+                    moves = lines([f"update {ref} {work.snapshot}", f"delete {work.ref}"])
+                    wait = ("-c", "core.packedRefsTimeout=30000")
+                    await repository.run(*wait, "update-ref", "--stdin", stdin=moves)
+                ref = ref if work.commits or work.dirty or work.extra else None
             if not problem:
                 await site.workspace.remove()
         except Exception as error:

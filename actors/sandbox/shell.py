@@ -14,7 +14,7 @@ from sandreel.actors.job import Job
 from sandreel.actors.runtime import Bus
 from sandreel.actors.sandbox import console, transfer
 from sandreel.actors.sandbox.git.landing import carry
-from sandreel.actors.sandbox.git.pins import drop_pins
+from sandreel.actors.sandbox.git.pins import drop_pins, saved_ref
 from sandreel.actors.sandbox.protocol import Command
 from sandreel.actors.sandbox.rescue import rescue
 from sandreel.actors.sandbox.site import Site
@@ -55,6 +55,8 @@ class _Reader:
     async def __call__(self, data: bytes) -> None:
         if self._echo:
             console.show(data)
+            # An interface wraps and redraws its text, so a secret in it could not be found.
+            data = b"" if self._bus.secrets else data
         self._bus.post_masked(ACTOR, self._output(self._masked.feed(data)))
         await self._bus.settled()
 
@@ -160,6 +162,9 @@ class SandboxShell:
             case events.RestoreRequested(checkpoint, onto):
                 if onto:
                     checkpoint = await carry(job.repository, checkpoint, onto) or checkpoint
+                    # A resume starts from here, perhaps long after this run's pins have gone.
+                    ref = saved_ref(job.spec.run_id, "checked")
+                    await job.repository.git("update-ref", ref, checkpoint.snapshot or onto)
                 await workspace.restore(site.box, checkpoint)
                 return events.WorkspaceRestored(checkpoint)
             case events.ConversationLoadRequested() | events.ConversationKeepRequested():

@@ -25,7 +25,7 @@ def workspace_of(repository: Repository, spec: RunSpec, isolated: bool) -> Works
         target=spec.git.target_branch,
         in_place=spec.git.strategy == "in_place",
         isolated=isolated,
-        copied=spec.copy,
+        copied=spec.copied,
     )
 
 

@@ -51,9 +51,16 @@ def copy_in(root: Path, workspace: Path, paths: Sequence[str]) -> None:
             raise UsageError(f"`copy` names {path}, which is a symlink in git or lies behind one.")
         target.parent.mkdir(parents=True, exist_ok=True)
         if source.is_dir():
-            shutil.copytree(source, target, symlinks=True)
+            shutil.copytree(
+                source, target, symlinks=True, copy_function=_copy_file, dirs_exist_ok=True
+            )
         else:
-            shutil.copy2(source, target)
+            _copy_file(source, target)
+
+
+def _copy_file(source: str | Path, target: str | Path) -> None:
+    if Path(source).is_file():  # A socket or a pipe means nothing in another place.
+        shutil.copy2(source, target)
 
 
 async def collect(
@@ -62,8 +69,8 @@ async def collect(
     """The paths of the copies, and what was left out."""
     command = Command(("sh", "-c", _COLLECT, "sh", *patterns))
     paths, skipped, stderr = await _fetch(box, command, into, shutil.copyfileobj, "`collect` files")
-    marked = [line.partition("skipped: ")[2] for line in stderr.splitlines()]
-    return tuple(paths), (*filter(None, marked), *skipped)
+    complaints = [line.removeprefix("skipped: ") for line in stderr.splitlines()]
+    return tuple(paths), (*(line for line in complaints if "previous error" not in line), *skipped)
 
 
 async def keep_conversation(
@@ -109,8 +116,8 @@ async def _fetch(
             archive.write(data)
 
         done = await capture(box, command, into=spool, seconds=600)
-        # GNU tar's 1 means only that a file changed while it was read.
-        if done.code != 0 and not (done.code == 1 and archive.tell()):
+        # tar goes on past a file that it cannot read, and says so at the end.
+        if done.code != 0 and not (done.code in (1, 2) and archive.tell()):
             raise SandreelError(f"The {what} could not be kept: {done.stderr}")
         if not archive.tell():
             return [], [], done.stderr
@@ -139,6 +146,7 @@ def _unpack(
                 (into / name).parent.mkdir(parents=True, exist_ok=True)
                 with (into / name).open("wb") as target:
                     copy(source, target)
+                (into / name).chmod(0o755 if member.mode & 0o100 else 0o644)
                 paths[str(into / name)] = None
     return list(paths), skipped
 

@@ -38,11 +38,12 @@ class Context:
         self.quotas: dict[str, float] = {}
         self.wake_at: float | None = None
         self.halt: Failure | None = None
+        self.gentle = False
 
     @property
     def hard_halt(self) -> Failure | None:
-        """Any halt but a spent budget, which still lets what was paid for land."""
-        return self.halt if self.halt and self.halt.kind != "budget" else None
+        """A gentle halt still lets what was paid for land."""
+        return None if self.gentle else self.halt
 
     def raise_if_halted(self) -> None:
         if self.halt:

@@ -51,6 +51,7 @@ class Landing:
         yield QueueLeft()
         if not failure:
             work.landed = saved.head
+            work.own += saved.commits
         return failure
 
     def return_from_check(self) -> Script[None]:
@@ -64,10 +65,14 @@ class Landing:
                 work.landed = work.good.head
 
     def _through_queue(self, branch: str, head: str, final: bool) -> Script[Failure | None]:
-        context = self._context
+        context, git, own = self._context, self._context.spec.git, self._work.own
+        since = own[-1] if own else None if git.ahead else git.base
         for _ in range(MOST_RACES):
             self._raise_if_stopped()
-            built = yield from context.ask(CandidateRequested(branch, head), CandidateBuilt)
+            request = CandidateRequested(branch, head, since, own)
+            built = yield from context.ask(request, CandidateBuilt)
+            if built.undone:
+                yield context.warn(f"The agent took back commits of {branch}, which stay there.")
             if context.rules.check and (final or built.commit != built.tip):
                 failure = yield from self._check(context.rules.check, built.commit)
                 if failure:

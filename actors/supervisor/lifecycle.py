@@ -14,15 +14,18 @@ from sandreel.actors.supervisor.work import Work
 from sandreel.actors.watch import Watch
 from sandreel.events.commands import Invocation
 from sandreel.events.life import (
+    AttemptSucceeded,
     CloseRequested,
     ExecRequested,
     IterationEnded,
     IterationStarted,
+    RecoveryRequested,
     RunEnded,
     SandboxHeld,
     WorkAccepted,
+    WorkRecovered,
 )
-from sandreel.events.outcome import Accepted, ConversationState, Iteration, Outcome
+from sandreel.events.outcome import Accepted, ConversationState, Iteration, Outcome, Unsaved
 from sandreel.events.values import Checkpoint, Failure, Status, Usage
 from sandreel.events.workspace import (
     CollectRequested,
@@ -41,8 +44,8 @@ INTERRUPTIONS = ("cancelled", "log")
 class Lifecycle:
     def __init__(self, context: Context) -> None:
         self._context, self._spec, self._rules = context, context.spec, context.rules
-        self._work = Work(context)
         self._restarts = Restarts(context)
+        self._work = Work(context, self._restarts)
         self._attempts = Attempts(context, self._work, self._restarts)
         self._landing = Landing(context, self._work)
         self._iterations = list(self._spec.progress.iterations)
@@ -59,8 +62,7 @@ class Lifecycle:
             if self._spec.mode == "hold":
                 yield from self._hold()
             else:
-                if self._spec.progress.pending:
-                    yield from self._conclude(self._spec.progress.pending)
+                yield from self._take_over()
                 while not self._is_over():
                     yield from self._iterate()
         except Failed as failed:
@@ -82,6 +84,17 @@ class Lifecycle:
         if spec.continues and not self._iterations:
             yield from self._context.ask(ConversationLoadRequested(), ConversationCopied)
 
+    def _take_over(self) -> Script[None]:
+        """Finish an iteration whose agent was done before a crash, without paying for it again."""
+        progress = self._spec.progress
+        if progress.pending:
+            yield from self._conclude(progress.pending)
+        elif unsaved := progress.unsaved:
+            found = yield from self._context.ask(RecoveryRequested(unsaved.run_id), WorkRecovered)
+            if found.checkpoint:
+                yield from self._work.restore(found.checkpoint)
+                yield from self._accept(unsaved.iteration, f"iteration-{unsaved.iteration.number}")
+
     def _is_over(self) -> bool:
         """Whether the iterations so far end the run well. Raises if they end it badly."""
         done, rules = self._iterations, self._rules
@@ -102,7 +115,7 @@ class Lifecycle:
         return False
 
     def _iterate(self) -> Script[None]:
-        context, work, attempts = self._context, self._work, self._attempts
+        context, attempts = self._context, self._attempts
         number = len(self._iterations) + 1
         attempts.usage = Usage()
         for attempt in count(1):
@@ -114,14 +127,30 @@ class Lifecycle:
             except Failed as fault:
                 yield from self._recover(fault.failure, number, label)
                 continue
-            final = signal is not None or number == self._rules.max_iterations
-            message = f"Commit what the agent left uncommitted\n\nSandreel-Run: {self._spec.run_id}"
-            leftovers = message if final and self._rules.commit_leftovers else None
-            saved = yield from work.save(label, leftovers=leftovers)
-            iteration = replace(self._iteration(number), signal=signal, changed=work.differs(saved))
-            yield WorkAccepted(Accepted(iteration, saved))
-            yield from self._conclude(Accepted(iteration, saved))
+            iteration = replace(self._iteration(number), signal=signal)
+            holder = self._spec.owner if self._spec.borrowed else None
+            yield AttemptSucceeded(Unsaved(iteration, holder or self._spec.run_id))
+            yield from self._accept(iteration, label)
             return
+
+    def _is_final(self, iteration: Iteration) -> bool:
+        return iteration.signal is not None or iteration.number == self._rules.max_iterations
+
+    def _accept(self, iteration: Iteration, label: str) -> Script[None]:
+        leftovers = None
+        if self._is_final(iteration) and self._rules.commit_leftovers:
+            leftovers = (
+                f"Commit what the agent left uncommitted\n\nSandreel-Run: {self._spec.run_id}"
+            )
+        try:
+            saved = yield from self._work.save(label, leftovers=leftovers)
+        except Failed as failed:
+            if failed.failure.kind not in INTERRUPTIONS:
+                yield self._end(replace(iteration, signal=None, error=failed.failure))
+            raise
+        accepted = Accepted(replace(iteration, changed=self._work.differs(saved)), saved)
+        yield WorkAccepted(accepted)
+        yield from self._conclude(accepted)
 
     def _iteration(self, number: int) -> Iteration:
         agent = self._restarts.agent_spec.name
@@ -145,7 +174,7 @@ class Lifecycle:
                 saved = yield from work.save(label)
             except Failed as failed:
                 yield context.warn(f"The work could not all be saved. {failed.failure.message}")
-                raise Failed(failure) from None
+                raise Failed(context.hard_halt or failure) from None
             own = saved.ref if work.differs(saved) or saved.extra else None
             yield from self._restarts.recover(failure)
             if own:
@@ -163,7 +192,7 @@ class Lifecycle:
         iteration, saved, work = accepted.iteration, accepted.work, self._work
         work.latest = saved
         work.mark_good(saved)
-        final = iteration.signal is not None or iteration.number == self._rules.max_iterations
+        final = self._is_final(iteration)
         while True:
             try:
                 error = yield from self._landing.land(saved, final=final)
@@ -233,7 +262,7 @@ class Lifecycle:
             workspace = closed.workspace
         except Failed as failed:
             yield context.warn(failed.failure.message)
-        if not failure and context.halt and not context.hard_halt:
+        if not failure and context.halt and context.halt.kind == "budget":
             yield context.warn(context.halt.message)
         yield RunEnded(self._outcome(failure, workspace))
 

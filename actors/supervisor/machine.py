@@ -19,6 +19,7 @@ SupervisorInput: TypeAlias = (
     | life.WarningRaised
     | life.OutputValidated
     | life.QuotaNoticed
+    | life.WorkRecovered
     | life.ExecRequested
     | life.ExecCancelled
     | life.CloseRequested
@@ -56,7 +57,7 @@ class SupervisorMachine(Machine[SupervisorInput]):
         self._budget = spec.rules.budget
         seconds = self._budget.seconds
         self._out_of_time_at = None if seconds is None else seconds - spec.progress.seconds
-        self._ended = False
+        self._session_over = self._ended = False
 
     def step(self, record: Record[SupervisorInput]) -> Sequence[Decision]:
         if self._ended:
@@ -76,13 +77,18 @@ class SupervisorMachine(Machine[SupervisorInput]):
     def _observe(self, event: SupervisorInput) -> list[Decision]:
         context = self._context
         match event:
-            case life.StopRequested() | commands.LimitReached():
+            case life.StopRequested():
+                return self._halt(event.failure, event.gentle or self._session_over)
+            case agent.AgentFinished(failure=None):
+                # Ctrl-C is how people leave an interface, and one too many is no change of mind.
+                self._session_over = context.spec.mode == "interactive"
+            case commands.LimitReached():
                 return self._halt(event.failure)
             case life.RunStarted():
-                return self._halt(overspent(self._budget, context.usage, "run"))
+                return self._halt(overspent(self._budget, context.usage, "run"), gentle=True)
             case agent.UsageReported():
                 context.usage = event.total
-                return self._halt(overspent(self._budget, context.usage, "run"))
+                return self._halt(overspent(self._budget, context.usage, "run"), gentle=True)
             case TimerFired() if event.deadline == self._out_of_time_at:
                 self._out_of_time_at = None
                 return self._halt(out_of_time(self._budget, "run"))
@@ -94,13 +100,13 @@ class SupervisorMachine(Machine[SupervisorInput]):
                 context.quotas[event.account] = event.until
             case workspace.WorkRescued(problem=str(problem)):
                 return [context.warn(f"The workspace of {event.run_id} was kept. {problem}")]
-            case workspace.WorkRescued(ref=str(ref)):
+            case workspace.WorkRescued(ref=str(ref)) if not context.spec.progress.unsaved:
                 return [context.warn(f"The interrupted iteration's work is saved under {ref}.")]
         return []
 
-    def _halt(self, failure: Failure | None) -> list[Decision]:
+    def _halt(self, failure: Failure | None, gentle: bool = False) -> list[Decision]:
         context = self._context
-        if not failure or context.hard_halt or (context.halt and failure.kind == "budget"):
+        if not failure or context.hard_halt or (context.halt and gentle):
             return []
-        context.halt = failure
-        return [life.AbortRequested(failure, gentle=not context.hard_halt)]
+        context.halt, context.gentle = failure, gentle
+        return [life.AbortRequested(failure, gentle)]

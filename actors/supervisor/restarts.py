@@ -9,6 +9,8 @@ from sandreel.events.spec import AgentSpec
 from sandreel.events.values import Failure
 
 CLOCK_SKEW = 1.0
+JUST_PAST = 10.0
+"""A quota that came back this few seconds ago is no reason to spend a restart."""
 
 
 class Restarts:
@@ -20,15 +22,20 @@ class Restarts:
         self._parked = 0.0
 
     @property
+    def agent_name(self) -> str:
+        return self.agent_spec.name if self._context.spec.mode != "hold" else "the sandbox"
+
+    @property
     def agent_spec(self) -> AgentSpec:
         return self._context.spec.agents[self.agent]
 
     def recover(self, failure: Failure) -> Script[None]:
         """Return once it is time for another attempt, or raise why there is none."""
         context, policy = self._context, self._policy
-        if context.halt or context.spec.mode != "run":
-            raise Failed(failure)
-        if failure.resets_at is not None and failure.resets_at > context.unix_time:
+        if context.halt or context.spec.mode == "interactive":
+            # A fault that comes with a stop may be caused by it, and must not bar a resume.
+            raise Failed(context.hard_halt or failure)
+        if failure.resets_at is not None and failure.resets_at > context.unix_time - JUST_PAST:
             yield from self._wait_for_quota(failure, failure.resets_at)
             return
         if failure.kind not in policy.restart_on:
@@ -40,7 +47,7 @@ class Restarts:
             return
         delay = self._backoff()
         self._times.append(context.clock)
-        yield RestartScheduled(failure, delay, self.agent_spec.name)
+        yield RestartScheduled(failure, delay, self.agent_name)
         yield from context.sleep(delay)
 
     def raise_if_quota_spent(self) -> None:
@@ -49,7 +56,7 @@ class Restarts:
             raise Failed(Failure("rate_limit", "Another run found this quota spent.", until))
 
     def _wait_for_quota(self, failure: Failure, until: float) -> Script[None]:
-        delay = round(until - self._context.unix_time + CLOCK_SKEW, 3)
+        delay = round(max(until - self._context.unix_time, 0) + CLOCK_SKEW, 3)
         if self._parked + delay > self._policy.max_quota_wait:
             message = (
                 f"{failure.message}\nThe quota comes back in {delay:.0f} s, which is past "
@@ -63,7 +70,7 @@ class Restarts:
 
     def _fall_back(self, failure: Failure) -> Script[None]:
         # Another agent is no help against a sandbox that keeps dying.
-        if self.agent + 1 == len(self._context.spec.agents) or failure.kind == "sandbox":
+        if self.agent + 1 >= len(self._context.spec.agents) or failure.kind == "sandbox":
             raise Failed(failure)
         self.agent += 1
         self._times = []

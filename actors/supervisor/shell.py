@@ -17,10 +17,12 @@ from sandreel.actors.sandbox.git.landing import (
     move_branch,
 )
 from sandreel.actors.sandbox.git.locks import Queue, merge_queue
+from sandreel.actors.sandbox.git.pins import saved_ref
+from sandreel.actors.sandbox.rescue import RESCUED
 from sandreel.actors.supervisor import quotas
 from sandreel.events import landing, life
 from sandreel.events.base import Event, Fact, Record
-from sandreel.events.values import Failure
+from sandreel.events.values import Checkpoint, Failure
 
 ACTOR = "supervisor"
 QueueJob = landing.CandidateRequested | landing.MoveRequested
@@ -51,6 +53,8 @@ class SupervisorShell:
                 self._waiting.cancel()
             case landing.KeepRequested():
                 self._nursery.start_soon(answer, bus, ACTOR, partial(self._keep, event))
+            case life.RecoveryRequested():
+                self._nursery.start_soon(answer, bus, ACTOR, partial(self._recover, event))
             case life.ValidationRequested():
                 bus.post(ACTOR, self._validate(event.text))
             case life.QuotaParked():
@@ -103,10 +107,18 @@ class SupervisorShell:
             run_id=spec.run_id,
             message=f"Merge {title} into {job.branch}\n\nSandreel-Run: {spec.run_id}",
             allow_protected=spec.rules.allow_protected,
+            since=job.since,
+            own=job.own,
+            copied=spec.copied,
         )
         if isinstance(built, Refusal):
             return life.StepFailed(Failure(built.kind, built.message))
-        return landing.CandidateBuilt(built.tip, built.commit)
+        return landing.CandidateBuilt(built.tip, built.commit, built.undone)
+
+    async def _recover(self, request: life.RecoveryRequested) -> Fact:
+        repository, ref = self._job.repository, saved_ref(request.run_id, RESCUED)
+        snapshot, head = await repository.resolve(ref), await repository.resolve(f"{ref}^")
+        return life.WorkRecovered(Checkpoint(head, snapshot) if head else None)
 
     async def _keep(self, request: landing.KeepRequested) -> Fact:
         name = self._bus.secrets.unmask(request.branch)

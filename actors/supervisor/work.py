@@ -5,6 +5,7 @@ The workspace is reset or removed only while `unsaved` is false.
 
 from sandreel.actors.machine import Await, Script
 from sandreel.actors.supervisor.context import Context, Failed
+from sandreel.actors.supervisor.restarts import Restarts
 from sandreel.events.values import Checkpoint, Failure, SavedWork
 from sandreel.events.workspace import (
     RestoreRequested,
@@ -17,23 +18,29 @@ from sandreel.events.workspace import (
 
 
 class Work:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, context: Context, restarts: Restarts) -> None:
+        self._context, self._restarts = context, restarts
         spec = context.spec
         self.good = Checkpoint(spec.git.base)
         """The end of the last good iteration."""
-        self.landed = None if spec.git.ahead or spec.borrowed else spec.git.base
+        self.landed = None if spec.git.ahead else spec.git.base
         """The last head that is known to be in the branch."""
+        self.own = (*spec.landed, *spec.progress.commits)
+        """The commits that have landed from this workspace."""
         self.latest: SavedWork | None = None
         self.earlier_ref = spec.progress.saved_ref
         self.unsaved = False
         self._good_files: str | None = None
 
     def set_up(self, again: bool = False) -> Script[None]:
-        yield SetupRequested(again)
-        finished = yield Await(SetupFinished)
-        if finished.failure:
-            raise Failed(finished.failure)
+        """An engine that is away for a moment is a fault like any other, and is waited for."""
+        while True:
+            yield SetupRequested(again)
+            failure = (yield Await(SetupFinished)).failure
+            if not failure:
+                return
+            yield from self._restarts.recover(failure)
+            again = True
 
     def save(
         self, label: str, *, leftovers: str | None = None, baseline: bool = False
@@ -55,6 +62,11 @@ class Work:
         self.unsaved = saved.work.stranded is not None and not baseline
         if self.unsaved:
             raise Failed(Failure("unsaved", f"Nothing has landed. {saved.work.stranded}"))
+        if saved.work.extra and not baseline:
+            yield self._context.warn(
+                "Commits on another branch, a tag or a stash of the agent's do not land; "
+                f"`git log --graph {saved.work.ref}` shows them."
+            )
         return saved.work
 
     def restore(self, checkpoint: Checkpoint, onto: str | None = None) -> Script[Checkpoint]:
@@ -73,6 +85,6 @@ class Work:
     @property
     def unlanded(self) -> SavedWork | None:
         work = self.latest
-        if work and (work.dirty or work.extra or (work.commits and work.head != self.landed)):
+        if work and (work.dirty or work.extra or set(work.commits).difference(self.own)):
             return work
         return None

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,17 @@ import trio
 from msgspec.structs import replace
 
 from sandreel.actors.conductor import Conductor
+from sandreel.actors.effects import first_cause
 from sandreel.actors.errors import SandreelError, UsageError
 from sandreel.actors.fleet.shell import FleetShell, Ticket
 from sandreel.actors.folders import new_id, runs_folder
+from sandreel.api.environment import gather
 from sandreel.api.launch import Ended
 from sandreel.api.prepare import Place, settings_of
 from sandreel.api.request import Request
 from sandreel.api.resuming import take_up
 from sandreel.api.warm import Execute
+from sandreel.api.watchers import remember_secrets
 from sandreel.events.agent import UsageReported
 from sandreel.events.base import Event, Record
 from sandreel.events.fleet import (
@@ -33,6 +37,7 @@ from sandreel.events.fleet import (
 )
 from sandreel.events.outcome import Outcome
 from sandreel.events.reader import LogError
+from sandreel.events.spec import Budget
 from sandreel.events.values import Failure
 from sandreel.replay.catalog import chain
 
@@ -65,10 +70,16 @@ class OpenCall:
     """A call from its announcement to its end."""
 
     def __init__(self, calls: "Calls", ticket: Ticket, call: Call, slot: bool) -> None:
-        self.ticket, self.call = ticket, call
+        self.ticket = ticket
         self._bus, self._slot = calls.shell.bus, slot
         record = calls.recorded.get(call.key)
         self.record = record if record and record.request == call.request else None
+        if self.record:
+            call = replace(
+                call, number=self.record.number, run_id=self.record.run_id, usage=self.record.usage
+            )
+        self.call = call
+        self._changed = record is not None and self.record is None
         self._needs_end = False
 
     @property
@@ -77,11 +88,10 @@ class OpenCall:
 
     async def admission(self) -> Failure | None:
         """Wait for the call's turn or, if it is recalled, its release. Returns why not."""
-        call = self.call
-        self._bus.post(ACTOR, CallMade(call.key, call.kind, call.request, self._slot, call.run_id))
-        self._needs_end = not self.recalled and call.request == (self.record or call).request
-        if self.record:
-            self.call = replace(call, run_id=self.record.run_id, usage=self.record.usage)
+        self._bus.post(ACTOR, CallMade(self.call, self._slot, self.ticket.spends))
+        self._needs_end = not (
+            self._changed or self.recalled or (self.record and self.record.given_up)
+        )
         answer = await self.ticket.answers.receive()
         self._needs_end = isinstance(answer, CallAdmitted)
         if not isinstance(answer, CallRefused):
@@ -96,9 +106,11 @@ class OpenCall:
             self._bus.post(ACTOR, CallSpent(self.call.key, record.event.total))
 
     def note(self, outcome: Outcome, hash: str | None) -> None:
-        self.call = replace(
-            self.call, run_id=outcome.run_id, status=outcome.status, hash=hash, usage=outcome.usage
-        )
+        self.call = replace(self.call, run_id=outcome.run_id, hash=hash, usage=outcome.usage)
+        if outcome.error and outcome.error.kind == "log":  # Its log has no end, so it is resumed.
+            self.call = replace(self.call, error=outcome.error)
+        else:
+            self.call = replace(self.call, status=outcome.status)
 
     def end(self) -> None:
         if self._needs_end:
@@ -118,41 +130,75 @@ class Calls:
         self.shell, self._root, self._spec = shell, root, spec
         calls = shell.bus.secrets.unmask_value(spec.parent.calls) if spec.parent else ()
         self.recorded = {call.key: call for call in calls}
+        self._numbers = count(len(calls))
 
     @contextmanager
-    def open(self, kind: CallKind, name: str, request: str, slot: bool) -> Iterator[OpenCall]:
+    def open(
+        self,
+        kind: CallKind,
+        name: str,
+        request: str,
+        *,
+        slot: bool,
+        spends: bool,
+        within: str | None = None,
+    ) -> Iterator[OpenCall]:
         if self.shell.bus.ended.is_set():
             raise UsageError("This fleet has ended; use it inside its `async with` block.")
-        key = self.shell.key_for(name)
         call = Call(
-            key=key, kind=kind, request=request, run_id=None if kind == "step" else new_id()
+            key=self.shell.key_for(f"{within}/{name}" if within else name),
+            kind=kind,
+            request=request,
+            number=next(self._numbers),
+            within=within,
+            run_id=None if kind == "step" else new_id(),
         )
-        with self.shell.ticket(key) as ticket:
+        with self.shell.ticket(call.key, spends) as ticket:
             opened = OpenCall(self, ticket, call, slot)
             try:
                 yield opened
+            except BaseException as error:
+                cancelled = isinstance(first_cause(error), trio.Cancelled)
+                if cancelled and kind != "step" and not self.shell.body.cancel_called:
+                    opened.call = replace(opened.call, given_up=not opened.call.settled)
+                raise
             finally:
                 opened.end()
 
+    def learn_secrets(self, request: Request) -> None:
+        """A run's own may turn up in what the script records, or raises."""
+        found = gather(self._root, request.agents, request.sandbox, request.env, request.plain_env)
+        self.shell.bus.secrets.learn(found.secrets)
+        remember_secrets(found.secrets)
+
     async def place_of(self, opened: OpenCall) -> Place | Ended:
         """A run that ended just before a crash is found here, though the fleet never heard."""
-        spec, run_id = self._spec, (opened.record or opened.call).run_id
+        spec, run_id = self._spec, opened.call.run_id
         assert run_id
         place = Place(
             run_id=run_id,
             owner=spec.fleet_id,
             target=spec.branch,
-            fleet_budget=spec.budget,
+            fleet_budget=spec.budget if opened.ticket.spends else Budget(),
             observers=(opened.spend,),
         )
         logs = chain(runs_folder(self._root), run_id)
-        return await take_up(self._root, logs, place) if logs else place
+        retry = spec.retry_failed and not opened.recalled
+        return await take_up(self._root, logs, place, retry) if logs else place
 
-    async def run(self, request: Request, execute: Execute, within: str | None = None) -> Ended:
-        """`within` is the key of a warm sandbox, whose slot the run shares."""
+    async def run(
+        self,
+        request: Request,
+        execute: Execute,
+        *,
+        slot: bool,
+        spends: bool = True,
+        within: str | None = None,
+    ) -> Ended:
+        self.learn_secrets(request)
         asked = fingerprint_of(request)
-        name = "/".join(filter(None, (within, request.name or f"run-{asked[:8]}")))
-        with self.open("run", name, asked, slot=within is None) as opened:
+        name = request.name or f"run-{asked[:8]}"
+        with self.open("run", name, asked, slot=slot, spends=spends, within=within) as opened:
             if opened.recalled:
                 # Read first: nothing may come between the release and the script.
                 ended = await self.place_of(opened)
@@ -201,13 +247,15 @@ class Calls:
         )
         return Ended(outcome, self.shell.bus.path, None, None)
 
-    async def step(self, name: str, request: str, do: Callable[[], Awaitable[Any]]) -> Any:
-        with self.open("step", name, request, slot=False) as opened:
+    async def step(
+        self, name: str, request: str, do: Callable[[], Awaitable[Any]], within: str | None = None
+    ) -> Any:
+        with self.open("step", name, request, slot=False, spends=False, within=within) as opened:
             if refusal := await opened.admission():
                 await trio.lowlevel.checkpoint()  # A stopped fleet has cancelled its script.
                 raise UsageError(f"The step {name} did not run: {refusal.message}")
             if opened.recalled:
-                return opened.recalled.value
+                return self.shell.bus.secrets.unmask_value(opened.recalled.value)
             returned = await do()
             try:
                 value = msgspec.json.decode(msgspec.json.encode(returned))

@@ -1,6 +1,7 @@
 """Refuse bad settings, each with a sentence that names it."""
 
 import difflib
+import inspect
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -88,6 +89,11 @@ def check_hooks(hooks: Sequence[Hook]) -> None:
             raise UsageError("A hook on the host cannot run as root; move it to the sandbox.")
         if hook.where == "host" and before and before.where == "sandbox":
             raise UsageError("Hooks on the host run before the sandbox starts; list them first.")
+
+
+def check_observer(observer: object) -> None:
+    if observer is not None and (inspect.iscoroutinefunction(observer) or not callable(observer)):
+        raise UsageError("`on_event` is called and never awaited; give a plain function.")
 
 
 def check_env(env: Mapping[str, str]) -> None:

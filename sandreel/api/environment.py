@@ -9,6 +9,7 @@ from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.api.checks import check_env
+from sandreel.api.config import read_config
 from sandreel.api.files import read_dotenv
 from sandreel.events.secrets import secret_variables
 
@@ -75,9 +76,17 @@ def require_credentials(agents: Sequence[Agent], environment: Environment) -> No
 def read_secrets_again(
     root: Path, names: Collection[str], env: Mapping[str, str], *, required: bool = True
 ) -> dict[str, str]:
-    """The values of an earlier log's secrets, from `env`, `.env` or the host."""
+    """The values of an earlier log's secrets, from `env`, config.toml, `.env` or the host."""
     dotenv = declared_in_dotenv(root)
-    sources = {**os.environ, **dotenv, **env}
+    config = read_config(root)
+    sources = {**os.environ, **dotenv}
+    for options in (
+        config.sandbox_options,
+        config.agent_options,
+        {"env": config.env},
+        {"env": env},
+    ):
+        sources |= (options or {}).get("env") or {}
     variables = sorted({name.partition(".")[0] for name in names})
     missing = [name for name in variables if not sources.get(name)]
     if missing and required:

@@ -7,12 +7,12 @@ from typing import Any, cast
 import msgspec
 
 from sandreel.api.result import Result
-from sandreel.events.fleet import Call
+from sandreel.events.fleet import Call, FleetSpec
 from sandreel.events.outcome import Outcome
 from sandreel.events.reader import LogReader
 from sandreel.events.values import Failure, Status, Usage
 from sandreel.events.writer import has_writer
-from sandreel.replay.catalog import chain
+from sandreel.replay.catalog import chain, opening_of
 from sandreel.replay.fleets import FleetTally
 from sandreel.replay.summary import standing
 
@@ -38,6 +38,10 @@ class FleetResult:
         return {**own, "runs": [run.as_dict() for run in self.runs]}
 
 
+def result_of(log: Path) -> Result[Any] | FleetResult:
+    return fleet_result(log) if isinstance(opening_of(log).spec, FleetSpec) else run_result(log)
+
+
 def run_result(log: Path) -> Result[Any]:
     """The status of a run that has not ended is `running` or `crashed`."""
     state, outcome = standing(log)
@@ -48,12 +52,14 @@ def fleet_result(log: Path) -> FleetResult:
     state = "running" if has_writer(log) else "crashed"
     tally = FleetTally.read(LogReader(log))
     ended = tally.ended
-    runs = []
-    for call in ended.runs if ended else tally.calls.values():
+    runs, warnings = [], list(ended.warnings if ended else ())
+    for call in sorted(ended.runs if ended else tally.calls.values(), key=lambda call: call.number):
         result = None if call.kind == "step" else _result_of(call, log, bool(ended))
         # A warm sandbox is no run, but its failure belongs in the list.
         if result and (call.kind == "run" or result.status == "failed"):
             runs.append(result)
+        elif result:
+            warnings += (one for one in result.warnings if one not in warnings)
     return FleetResult(
         fleet_id=tally.spec.fleet_id,
         name=tally.spec.name,
@@ -61,7 +67,7 @@ def fleet_result(log: Path) -> FleetResult:
         usage=tally.usage,
         log=log,
         runs=runs,
-        warnings=list(ended.warnings) if ended else [],
+        warnings=warnings,
         error=ended.error if ended else None,
     )
 

@@ -1,9 +1,9 @@
 """A fleet: many runs under one cap and one budget, with a record from which it can be resumed."""
 
 import inspect
-import secrets as random
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -12,50 +12,32 @@ from typing import Any, TypeVar, Unpack, overload
 import msgspec
 import trio
 
+from sandreel.actors.agent.adapters import command
 from sandreel.actors.conductor import Conductor
-from sandreel.actors.effects import first_cause
-from sandreel.actors.errors import SandreelError, UsageError
-from sandreel.actors.fleet.machine import FleetMachine
-from sandreel.actors.fleet.shell import FleetShell
-from sandreel.actors.folders import new_id, runs_folder
-from sandreel.actors.runtime import Observer, open_bus
+from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.api import checks, scripts
-from sandreel.api.blocks import plain_nursery
-from sandreel.api.calls import ACTOR, Calls, fingerprint, fingerprint_of
-from sandreel.api.choices import Output
-from sandreel.api.config import Config, read_config
-from sandreel.api.environment import gather, read_secrets_again
+from sandreel.api.calls import Calls, fingerprint, fingerprint_of
+from sandreel.api.choices import Merge, Output, Supervision
+from sandreel.api.config import Config
 from sandreel.api.fleet_result import FleetResult, fleet_result
-from sandreel.api.interrupts import on_interrupt
 from sandreel.api.launch import Ended, execute, start_for_result
 from sandreel.api.options import RunOptions
 from sandreel.api.prepare import Place
-from sandreel.api.request import Options, Request, find_repository, make_request
+from sandreel.api.request import Options, Request, make_request
 from sandreel.api.result import Result, RunError, checked
-from sandreel.api.resuming import refuse_if_running
 from sandreel.api.warm import ExecResult, Execute, Keeper, WarmSandbox, hold
-from sandreel.api.watchers import current_watchers
-from sandreel.events.base import FORMAT, VERSION
-from sandreel.events.fleet import FleetParent, FleetSpec, FleetStarted, Origin, ScriptEnded
-from sandreel.events.reader import LogReader
-from sandreel.events.secrets import Secrets
-from sandreel.events.spec import Budget
+from sandreel.events.spec import DEFAULT_SIGNAL, Budget, Hook
 from sandreel.events.values import Failure
-from sandreel.replay.catalog import chain, next_id
-from sandreel.replay.fleets import FleetTally
+from sandreel.replay.catalog import chain
+from sandreel.replay.summary import standing
 
 T = TypeVar("T")
 Item = TypeVar("Item")
-DEFAULT_PARALLEL = 4
 
-
-class FleetStopped(SandreelError):
-    """The fleet was stopped from outside, or could not write its log. `result` has its runs."""
-
-    def __init__(self, result: FleetResult) -> None:
-        super().__init__(result.error.message if result.error else result.status)
-        self.result = result
+_place_held: ContextVar[tuple["Fleet", trio.StrictFIFOLock] | None] = ContextVar(
+    "place", default=None
+)
+"""Inside a warm sandbox's block: its fleet, and the turn to use its place for another run."""
 
 
 class Fleet:
@@ -87,6 +69,30 @@ class Fleet:
         options = self._here(options)
         request = make_request(self._repository, options, output, config=self._config)
         return checked(await start_for_result(self._start, request, options))
+
+    async def land(
+        self, branch: str, *, name: str | None = None, hooks: Sequence[Hook | str] | None = None
+    ) -> Result[None]:
+        """Land a branch through the merge queue and the check, as a run with no agent.
+
+        It takes no place, and goes ahead when the dollars or tokens are used up.
+        """
+        options = {
+            "name": name or f"land {branch}",
+            "agent": command(f"echo '{DEFAULT_SIGNAL}'"),
+            "prompt": f"Land {branch}.",
+            "completion_signal": DEFAULT_SIGNAL,
+            "max_iterations": 1,
+            "strategy": Merge(base=f"refs/heads/{branch.removeprefix('refs/heads/')}"),
+            "budget": Budget(),
+            "supervision": Supervision(),
+            "collect": (),
+            # Only a check would need what the hooks install.
+            "hooks": hooks if hooks is not None or self._config.check else (),
+        }
+        request = make_request(self._repository, options, config=self._config)
+        ended = await self._calls.run(request, _alone(request), slot=False, spends=False)
+        return checked(Result.of(ended.outcome, ended.log))
 
     async def map(
         self, task: Callable[[Item], Awaitable[T]], items: Iterable[Item]
@@ -128,7 +134,9 @@ class Fleet:
             returned = await trio.to_thread.run_sync(action, *args)
             return await returned if inspect.isawaitable(returned) else returned
 
-        arguments = msgspec.to_builtins(args, enc_hook=_describe)
+        arguments = msgspec.to_builtins(
+            args, enc_hook=_describe, str_keys=True, order="deterministic"
+        )
         return await self._calls.step(name, fingerprint("step", arguments), do)
 
     def open_sandbox(
@@ -139,30 +147,24 @@ class Fleet:
 
     @asynccontextmanager
     async def _open_sandbox(self, options: Options) -> AsyncIterator[WarmSandbox]:
-        calls = self._calls
         request = make_request(self._repository, options, mode="hold", config=self._config)
-        asked = fingerprint_of(request)
-        holders: list[Conductor] = []
-        with calls.open("sandbox", request.name or f"sandbox-{asked[:8]}", asked, True) as opened:
-            refusal = await opened.admission()
+        self._calls.learn_secrets(request)
+        async with self._place() as slot, _sandbox(self, request, options, slot) as box:
+            outer = _place_held.set((self, trio.StrictFIFOLock()))
             try:
-                if not refusal:
-                    place = await calls.place_of(opened)
-                    assert isinstance(place, Place)
-                    keeper = _FleetKeeper(self, calls, opened.call.key)
-                    async with hold(request, options, place, keeper, holders.append) as box:
-                        yield box
-            except UsageError as error:
-                if holders:
-                    raise
-                refusal = Failure("usage", str(error))
-                opened.call = msgspec.structs.replace(opened.call, error=refusal)
+                yield box
             finally:
-                for holder in holders:
-                    opened.note(holder.outcome, holder.bus.hash)
-            if refusal:
-                ended = calls.never_started(opened, request, refusal)
-                checked(Result.of(ended.outcome, ended.log))
+                _place_held.reset(outer)
+
+    @asynccontextmanager
+    async def _place(self) -> AsyncIterator[bool]:
+        """Whether a call needs a slot. To wait for a second while holding one could be for ever."""
+        held = _place_held.get()
+        if held and held[0] is self:
+            async with held[1]:
+                yield False
+        else:
+            yield True
 
     def _here(self, options: Options) -> dict[str, Any]:
         if options.get("cwd") is not None:
@@ -170,9 +172,50 @@ class Fleet:
         return {**options, "cwd": self._cwd}
 
     async def _start(self, request: Request) -> Ended:
-        return await self._calls.run(
-            request, lambda place, started: execute(request, place, None, started)
-        )
+        async with self._place() as slot:
+            return await self._calls.run(request, _alone(request), slot=slot)
+
+
+def _alone(request: Request) -> Execute:
+    return lambda place, started: execute(request, place, None, started)
+
+
+@asynccontextmanager
+async def _sandbox(
+    fleet: Fleet, request: Request, options: Options, slot: bool
+) -> AsyncIterator[WarmSandbox]:
+    calls, asked, holders = fleet._calls, fingerprint_of(request), list[Conductor]()
+    name = request.name or f"sandbox-{asked[:8]}"
+    with calls.open("sandbox", name, asked, slot=slot, spends=True) as opened:
+        keeper = _FleetKeeper(fleet, calls, opened.call.key)
+        if opened.record and opened.record.status == "finished":
+            # All that was done in it is on record, so it is not opened again.
+            log = chain(fleet.log.parent.parent, opened.record.run_id or "")[-1]
+            box = WarmSandbox(Ended(standing(log)[1], log, None, None), request, options, keeper)
+            yield box
+            await box._close(land=False)
+            return
+        refusal, well = await opened.admission(), False
+        try:
+            if not refusal:
+                place = await calls.place_of(opened)
+                assert isinstance(place, Place)
+                async with hold(request, options, place, keeper, holders.append) as box:
+                    yield box
+                    well = True
+        except UsageError as error:
+            if holders:
+                raise
+            refusal = Failure("usage", str(error))
+            opened.call = msgspec.structs.replace(opened.call, error=refusal)
+        finally:
+            for holder in holders:
+                opened.note(holder.outcome, holder.bus.hash)
+                if opened.call.status == "finished" and not well:  # Its last commits did not land.
+                    opened.call = msgspec.structs.replace(opened.call, status=None)
+        if refusal:
+            ended = calls.never_started(opened, request, refusal)
+            checked(Result.of(ended.outcome, ended.log))
 
 
 def _describe(argument: object) -> str:
@@ -187,142 +230,12 @@ class _FleetKeeper(Keeper):
     key: str
 
     async def run(self, request: Request, execute: Execute) -> Ended:
-        return await self.calls.run(request, execute, within=self.key)
+        return await self.calls.run(request, execute, slot=False, within=self.key)
 
-    async def run_outside(self, request: Request, closed: bool) -> Ended:
-        if closed:
-            return await self.fleet._start(request)
-        # Waiting for a second place while holding one could wait for ever.
-        return await self.run(
-            request, lambda place, started: execute(request, place, None, started)
-        )
+    async def run_outside(self, request: Request) -> Ended:
+        return await self.fleet._start(request)
 
     async def exec(self, script: str, do: Callable[[], Awaitable[ExecResult]]) -> ExecResult:
         asked = fingerprint("exec", script)
-        value = await self.calls.step(f"{self.key}/exec-{asked[:8]}", asked, do)
+        value = await self.calls.step(f"exec-{asked[:8]}", asked, do, self.key)
         return msgspec.convert(value, ExecResult)
-
-
-@asynccontextmanager
-async def fleet(
-    name: str,
-    *,
-    max_parallel: int | None = None,
-    budget: Budget | None = None,
-    cwd: str | PathLike[str] | None = None,
-    resume: str | None = None,
-    on_event: Observer | None = None,
-) -> AsyncIterator[Fleet]:
-    """Open a fleet. With `resume`, go on with the fleet of that id, as `sandreel resume` does."""
-    repository = await find_repository({"cwd": cwd})
-    config = read_config(repository.root)
-    resume = resume or scripts.fleet_to_resume(name)
-    opening = open_fleet(repository, config, name, max_parallel, budget, resume, cwd, on_event)
-    async with opening as opened:
-        yield opened
-
-
-@asynccontextmanager
-async def open_fleet(
-    repository: Repository,
-    config: Config,
-    name: str,
-    max_parallel: int | None = None,
-    budget: Budget | None = None,
-    resume: str | None = None,
-    cwd: Any = None,
-    on_event: Observer | None = None,
-    table: dict[str, Any] | None = None,
-) -> AsyncIterator[Fleet]:
-    root = repository.root
-    if max_parallel is None:
-        max_parallel = DEFAULT_PARALLEL if config.max_parallel is None else config.max_parallel
-    checks.at_least("max_parallel", checks.typed(max_parallel, int, "`max_parallel`"), 1)
-    budget = checks.typed(budget or config.fleet_budget, Budget, "`budget`")
-    checks.check_budget(budget)
-    fleet_id, parent, earlier = new_id(), None, None
-    if resume:
-        fleet_id, parent, earlier = await _take_up(root, resume)
-    secrets = _secrets(root, config, earlier)
-    spec = FleetSpec(
-        fleet_id=fleet_id,
-        name=checks.typed(name, str, "the fleet's name"),
-        repository=str(root),
-        branch=secrets.unmask_value(earlier.branch)
-        if earlier
-        else await repository.current_branch(),
-        max_parallel=max_parallel,
-        budget=budget,
-        origin=Origin(cwd=str(root), table=table) if table else scripts.origin_of(fleet_id),
-        secrets=secrets.names,
-        nonce=secrets.nonce,
-        parent=parent,
-    )
-    bus = open_bus(root, fleet_id, FleetStarted(FORMAT, VERSION, spec), secrets)
-    machine, shell = FleetMachine(secrets.mask_value(spec)), FleetShell(bus)
-    bus.observers += [watcher(bus.path) for watcher in current_watchers()]
-    bus.observers += filter(None, [on_event])
-    bus.begin([machine])
-    opened = Fleet(repository, config, Calls(root, spec, shell), cwd)
-
-    async def keep() -> None:
-        with trio.CancelScope(shield=True):
-            try:
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(bus.drive, machine, shell.carry_out)
-                    nursery.start_soon(shell.hand_over)
-                    nursery.start_soon(bus.tend)
-                    await bus.ended.wait()
-                    nursery.cancel_scope.cancel()
-            finally:
-                await bus.close()
-
-    with on_interrupt(bus.stop) as interruption:
-        async with plain_nursery() as nursery:
-            nursery.start_soon(keep)
-            failure = None
-            try:
-                with shell.body:
-                    yield opened
-                    await shell.idle()
-            except BaseException as error:
-                cause = first_cause(error)
-                if isinstance(cause, trio.Cancelled | KeyboardInterrupt):
-                    bus.stop("The task that held the fleet was cancelled.")
-                elif isinstance(cause, SystemExit):
-                    failure = Failure("exit", str(cause.code)) if cause.code else None
-                else:
-                    failure = Failure("script", f"{type(cause).__name__}: {cause}")
-                if not (shell.body.cancel_called and isinstance(cause, RunError)):
-                    raise
-            finally:
-                bus.post(ACTOR, ScriptEnded(failure))
-    if interruption.happened:
-        raise KeyboardInterrupt
-    if shell.body.cancel_called:
-        raise FleetStopped(opened.result)
-
-
-async def _take_up(root: Path, fleet_id: str) -> tuple[str, FleetParent, FleetSpec]:
-    logs = chain(runs_folder(root), fleet_id)
-    if not logs:
-        raise UsageError(f"There is no fleet {fleet_id!r}; `sandreel ls` lists the fleets.")
-    refuse_if_running(logs[-1])
-    reader = LogReader(logs[-1])
-    tally = await trio.to_thread.run_sync(FleetTally.read, reader)
-    parent = FleetParent(
-        fleet_id=tally.spec.fleet_id,
-        hash=reader.hash,
-        calls=tuple(tally.calls.values()),
-        seconds=tally.seconds,
-    )
-    return next_id(logs), parent, tally.spec
-
-
-def _secrets(root: Path, config: Config, earlier: FleetSpec | None) -> Secrets:
-    env: Mapping[str, str] = config.env or {}
-    values = gather(root, [config.make_agent()], None, env, config.plain_env or ()).secrets
-    if earlier:
-        again = {**values, **env}
-        values = read_secrets_again(root, earlier.secrets, again) | values
-    return Secrets(values, earlier.nonce if earlier else random.token_hex(4))

@@ -92,12 +92,14 @@ async def start_for_result(start: Start, request: Request, options: Options) -> 
         agent = request.agents[conversation.agent]
         merged = {key: value for key, value in options.items() if key not in own}
         merged |= {"agent": agent, "max_iterations": 1} | given
-        if merged["agent"].traits.name != agent.traits.name:
-            raise UsageError(f"That conversation is {agent.traits.name}'s; go on with that agent.")
         next_request = make_request(request.repository, merged, output)
+        if next_request.agents[0].traits.name != agent.traits.name:
+            raise UsageError(f"That conversation is {agent.traits.name}'s; go on with that agent.")
         if fork and "strategy" not in given:
-            name = f"sandreel/fork-{new_id()}"
-            next_request = replace(next_request, strategy=Branch(name, base=outcome.branch))
+            # Its branch may have been merged and deleted since.
+            base = outcome.commits[-1] if outcome.commits else None
+            base = (outcome.branch and await request.repository.tip(outcome.branch)) or base
+            next_request = replace(next_request, strategy=Branch(f"sandreel/fork-{new_id()}", base))
         continues = Continuation(
             run_id=outcome.run_id,
             conversation=msgspec.structs.replace(conversation, agent=0),

@@ -1,5 +1,6 @@
 """Turn a request into a job. Whatever can be refused is refused here, before there is a log."""
 
+import os
 import secrets as random
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
@@ -22,7 +23,8 @@ from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.api.choices import Branch, InPlace, Merge
 from sandreel.api.environment import gather, require_credentials
 from sandreel.api.request import Request
-from sandreel.events.secrets import Secrets
+from sandreel.api.watchers import remember_secrets
+from sandreel.events.secrets import Secrets, secret_variables
 from sandreel.events.spec import (
     AgentSpec,
     Budget,
@@ -34,6 +36,7 @@ from sandreel.events.spec import (
 )
 
 MOST_EXPRESSIONS = 200
+MOST_COPIED = 1000
 UNCOMMITTED = "Your uncommitted changes are not in the workspace; commit those the agent needs."
 
 
@@ -48,6 +51,10 @@ class Place:
     fleet_budget: Budget = field(default_factory=Budget)
     lender: Job | None = None
     """The warm sandbox that it borrows."""
+    landed: tuple[str, ...] = ()
+    """The commits that earlier runs have landed from it."""
+    afresh: bool = False
+    """It starts where a new run would, and not where its parent did."""
     parent: Parent | None = None
     earlier: RunSpec | None = None
     """The parent's spec, masked."""
@@ -60,28 +67,36 @@ async def prepared(request: Request, place: Place) -> AsyncIterator[Job]:
     repository, strategy = request.repository, request.strategy
     with ExitStack() as claims:
         if isinstance(strategy, Branch) and not place.lender:
-            await repository.check_branch_name(strategy.name)
+            await check_branch(repository, strategy.name)
             what = f"the branch {strategy.name}"
             claims.enter_context(claim(repository, f"branch:{strategy.name}", what))
-            if checkout := await repository.checked_out_at(strategy.name):
-                raise UsageError(
-                    f"The branch {strategy.name} is checked out in {checkout}; "
-                    "name another, or leave the branch out to land on the checked-out one."
-                )
         elif isinstance(strategy, InPlace) and not place.lender:
             claims.enter_context(claim(repository, f"in-place:{repository.root}", "this checkout"))
         yield await make_job(request, place)
+
+
+async def check_branch(repository: Repository, name: str) -> None:
+    await repository.check_branch_name(name)
+    if checkout := await repository.checked_out_at(name):
+        raise UsageError(
+            f"The branch {name} is checked out in {checkout}; "
+            "name another, or leave the branch out to land on the checked-out one."
+        )
 
 
 async def make_job(request: Request, place: Place) -> Job:
     repository, agents, lender = request.repository, request.agents, place.lender
     warnings: list[str] = []
     if lender:
-        git = lender.spec.git
+        git, copied = lender.spec.git, lender.spec.copied
     else:
+        if not os.access(repository.common_dir / "refs", os.W_OK):
+            raise UsageError(
+                f"You may not write to {repository.common_dir}; work in your own clone."
+            )
         await repository.require_identity()
         git = await _git_spec(request, place)
-        await _check_copies(repository, request.copy)
+        copied = await _copied(repository, request.copy)
         if git.branch and not place.parent and await repository.has_uncommitted():
             warnings.append(UNCOMMITTED)
     if request.prompt.file:
@@ -94,7 +109,10 @@ async def make_job(request: Request, place: Place) -> Job:
         warnings += (f"The prompt does not use the argument {key}." for key in template.unused)
         warnings += template.warnings
     for budget in (request.rules.budget, place.fleet_budget):
-        _check_measurable(request, budget)
+        if request.mode == "run":
+            _check_measurable(request, budget)
+        elif request.mode == "interactive" and (budget.usd or budget.tokens):
+            warnings.append("An interface reports no usage, so the budget does not apply to it.")
 
     sandbox = lender.sandbox if lender else request.sandbox
     if sandbox:
@@ -105,13 +123,16 @@ async def make_job(request: Request, place: Place) -> Job:
     if sandbox.isolated:
         require_credentials(agents, environment)
     nonce = place.earlier.nonce if place.earlier else request.nonce or random.token_hex(4)
-    # What a warm sandbox's hooks were given may still be in it.
-    inherited = lender.secret_values if lender else {}
-    values = {
-        f"{k}.sandbox": v for k, v in inherited.items() if v not in environment.secrets.values()
-    }
-    secrets = Secrets(values | environment.secrets, nonce)
-    if place.earlier and not lender and request.mode != "hold":
+    secrets = Secrets(environment.secrets, nonce)
+    if any(hook.where == "host" for hook in request.hooks):  # They have the host's variables.
+        secrets.learn(
+            secret_variables(os.environ, dotenv={}, credentials=(), plain=request.plain_env)
+        )
+    if lender:  # What one run in a warm sandbox was given may still be there for the next.
+        lender.secrets.learn(secrets.values)
+        secrets.learn(lender.secrets.values)
+    remember_secrets(secrets.values)
+    if place.earlier and not lender and not place.afresh:
         git = secrets.unmask_value(place.earlier.git)
 
     spec = RunSpec(
@@ -132,13 +153,15 @@ async def make_job(request: Request, place: Place) -> Job:
         output=request.output.spec if request.output else None,
         hooks=request.hooks,
         copy=request.copy,
+        copied=copied,
         collect=request.collect,
         env=request.env,
         plain_env=request.plain_env,
-        secrets=secrets.names,
+        secrets=tuple(sorted(environment.secrets)),
         nonce=nonce,
         warnings=tuple(warnings),
         start=request.start,
+        landed=place.landed,
         continues=request.continues,
         parent=place.parent,
     )
@@ -149,7 +172,6 @@ async def make_job(request: Request, place: Place) -> Job:
         sandbox=sandbox,
         programs=programs_of(agents),
         secrets=secrets,
-        secret_values=environment.secrets,
         env=environment.common,
         agent_env=environment.per_agent,
         validate=request.output.validate if request.output else str,
@@ -178,7 +200,7 @@ def _agent_spec(agent: Agent, env: dict[str, str]) -> AgentSpec:
 
 
 async def _git_spec(request: Request, place: Place) -> GitSpec:
-    if place.earlier and request.mode != "hold":
+    if place.earlier and not place.afresh:
         return place.earlier.git
     repository, strategy = request.repository, request.strategy
     target = await repository.current_branch()
@@ -229,7 +251,9 @@ async def _commit(repository: Repository, rev: str) -> str:
     raise UsageError(f"There is no branch or commit {rev!r} to start from; name one that exists.")
 
 
-async def _check_copies(repository: Repository, paths: tuple[str, ...]) -> None:
+async def _copied(repository: Repository, paths: tuple[str, ...]) -> tuple[str, ...]:
+    """A folder that git does not ignore stands for its files: what the agent adds there is work."""
+    copied: list[str] = []
     for path in paths:
         source = repository.root / path
         if not source.exists():
@@ -242,14 +266,21 @@ async def _check_copies(repository: Repository, paths: tuple[str, ...]) -> None:
             raise UsageError(f"`copy` names {path}, which holds Sandreel's logs; name less.")
         if await repository.git("--literal-pathspecs", "ls-files", "--", path):
             raise UsageError(f"`copy` names {path}, where git tracks files; name untracked ones.")
+        others = ("--literal-pathspecs", "ls-files", "-z", "--others", "--exclude-standard")
+        files = (await repository.run(*others, "--", path)).fields
+        if len(files) > MOST_COPIED:
+            raise UsageError(
+                f"`copy` names {path}, with over {MOST_COPIED} files; have git ignore it."
+            )
+        copied += files or [path]
+    return tuple(copied)
 
 
 def _check_measurable(request: Request, budget: Budget) -> None:
-    for agent in request.agents if request.mode != "hold" else ():
-        name = agent.traits.name
-        measures = agent.traits.measures if request.mode == "run" else ()
+    for agent in request.agents:
+        name, measures = agent.traits.name, agent.traits.measures
         if (budget.tokens or budget.usd) and not measures:
-            raise UsageError(f"{name} reports no usage here, so give a budget in seconds only.")
+            raise UsageError(f"{name} reports no usage, so give a budget in seconds only.")
         if budget.tokens and "tokens" not in measures:
             raise UsageError(f"{name} reports no tokens, so give a budget in dollars or seconds.")
         if budget.usd and "cost" not in measures and not request.rules.prices:

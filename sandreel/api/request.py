@@ -71,6 +71,7 @@ def make_request(
     rules = _rules(options, supervision)
     hooks = [Hook(hook) if isinstance(hook, str) else hook for hook in _many(options, "hooks")]
     fallback = _many({"fallback": supervision.fallback}, "fallback")
+    copy = dict.fromkeys(checks.inner_path("copy", str(path)) for path in _many(options, "copy"))
     request = Request(
         repository=repository,
         mode=mode,
@@ -82,7 +83,7 @@ def make_request(
         rules=rules,
         output=output,
         hooks=checks.typed(hooks, tuple[Hook, ...], "`hooks`"),
-        copy=tuple(checks.inner_path("copy", str(path)) for path in _many(options, "copy")),
+        copy=tuple(path for path in copy if not any(path.startswith(f"{up}/") for up in copy)),
         collect=tuple(checks.inner_path("collect", str(p)) for p in _many(options, "collect")),
         env=env,
         plain_env=_many(options, "plain_env"),
@@ -159,6 +160,7 @@ def with_arguments(prompt: PromptSpec, args: Mapping[str, Any]) -> PromptSpec:
 
 def _check_together(request: Request) -> None:
     checks.check_hooks(request.hooks)
+    checks.check_observer(request.on_event)
     if not all(hasattr(agent, "launch") and hasattr(agent, "traits") for agent in request.agents):
         raise UsageError("That is not an agent; give one like claude_code() or command('...').")
     if request.sandbox is not None and not hasattr(request.sandbox, "isolated"):

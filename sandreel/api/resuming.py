@@ -34,28 +34,40 @@ def refuse_if_running(log: Path) -> None:
         raise UsageError(f"{name} is still running; wait for it, or run `sandreel stop {name}`.")
 
 
-async def take_up(root: Path, logs: list[Path], place: Place) -> Ended | Place:
-    """The recorded end of a finished run, or else the place of the run that goes on with it."""
+async def take_up(root: Path, logs: list[Path], place: Place, retry: bool = False) -> Ended | Place:
+    """The recorded end of a finished run, or else the place of the run that goes on with it.
+
+    With `retry`, a run that failed starts afresh, and takes over only what it has spent.
+    """
     refuse_if_running(logs[-1])
     reader = LogReader(logs[-1])
     tally = await trio.to_thread.run_sync(Tally.read, reader)
-    held = tally.spec.mode == "hold"
-    if tally.outcome and tally.outcome.status != "cancelled" and not held:
-        return Ended(tally.outcome, logs[-1], reader.hash, tally.spec.nonce)
+    outcome, progress, afresh = tally.outcome, tally.progress, tally.spec.mode == "hold"
+    if afresh:
+        progress = Progress()
+    elif outcome and outcome.status == "failed" and outcome.error and retry:
+        kept = f" Its work is under {outcome.saved_ref}." if outcome.saved_ref else ""
+        note = f"Started afresh, after {outcome.run_id} failed ({outcome.error.kind}).{kept}"
+        progress, afresh = Progress(usage=outcome.usage, warnings=(note,)), True
+    elif outcome and outcome.status != "cancelled":
+        return Ended(outcome, logs[-1], reader.hash, tally.spec.nonce)
     names = [log.parent.name for log in logs]
     parent = Parent(
         run_id=names[-1],
         hash=reader.hash,
-        progress=Progress() if held else tally.progress,
+        progress=progress,
         workspaces=tuple(name for name in names if work_folder(root, name).exists()),
     )
-    return replace(place, run_id=next_id(logs), parent=parent, earlier=tally.spec)
+    return replace(place, run_id=next_id(logs), parent=parent, earlier=tally.spec, afresh=afresh)
 
 
-async def resume_run(repository: Repository, logs: list[Path], env: Mapping[str, str]) -> Ended:
-    place = await take_up(repository.root, logs, Place())
+async def resume_run(
+    repository: Repository, logs: list[Path], env: Mapping[str, str], retry: bool
+) -> Ended:
+    place = await take_up(repository.root, logs, Place(), retry)
     if isinstance(place, Ended):
         return place
+    assert place.parent
     spec = place.earlier
     assert spec
     if spec.owner or spec.mode == "hold":
@@ -63,8 +75,14 @@ async def resume_run(repository: Repository, logs: list[Path], env: Mapping[str,
             f"{chain_of(spec.run_id)} was part of a script: resume its fleet, if it had one. "
             "`sandreel gc` saves the work of a crashed sandbox under a ref."
         )
+    so_far = place.parent.progress
+    # Once the user has left the interface, only the landing remains.
+    if spec.mode == "interactive" and not (so_far.pending or so_far.unsaved or so_far.iterations):
+        where = f"it is under {so_far.saved_ref}" if so_far.saved_ref else "`sandreel gc` saves it"
+        raise UsageError(f"An interactive session cannot be resumed. If it left work, {where}.")
     secrets = Secrets(read_secrets_again(repository.root, spec.secrets, env), spec.nonce)
-    request = _request_of(repository, secrets.unmask_value(spec))
+    spec = secrets.unmask_value(spec)
+    request, place = _request_of(repository, spec), replace(place, target=spec.git.target_branch)
     return await execute(replace(request, env={**request.env, **env}), place)
 
 
@@ -81,11 +99,9 @@ def _request_of(repository: Repository, spec: RunSpec) -> Request:
             "This run uses an agent, sandbox or output type of your own, which a log cannot bring "
             "back. Start such runs in a fleet, whose script is run again on resume."
         )
-    if spec.mode == "interactive":
-        raise UsageError("An interactive run cannot be resumed; `sandreel gc` saves its work.")
     strategies: dict[str, Strategy] = {
-        "merge": Merge(),
-        "branch": Branch(spec.git.source_branch),
+        "merge": Merge(spec.git.base if spec.git.ahead else None),
+        "branch": Branch(spec.git.source_branch, spec.git.base),
         "in_place": InPlace(),
     }
     return Request(

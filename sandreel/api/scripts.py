@@ -17,6 +17,7 @@ from sandreel.events.spec import chain_of
 class _Script:
     cwd: str
     to_resume: list[FleetSpec] = field(default_factory=list)
+    retry_failed: bool = False
     opened: list[str] = field(default_factory=list)
 
 
@@ -24,12 +25,16 @@ _current = _Script(os.path.abspath("."))
 
 
 def run_script(
-    path: Path, argv: Sequence[str], cwd: Path, resume: Sequence[FleetSpec] = ()
+    path: Path,
+    argv: Sequence[str],
+    cwd: Path,
+    resume: Sequence[FleetSpec] = (),
+    retry_failed: bool = False,
 ) -> None:
     """Run it as `python` would."""
     global _current
     before = _current, sys.argv, sys.path[:]
-    _current = _Script(str(cwd), list(resume))
+    _current = _Script(str(cwd), list(resume), retry_failed)
     sys.argv = [str(path), *argv]
     sys.path.insert(0, str(path.parent))
     # Its imports must leave no __pycache__ among the user's files.
@@ -53,6 +58,10 @@ def fleet_to_resume(name: str) -> str | None:
             f"{recorded[0].name!r}. Change it back, or start afresh with `sandreel start`."
         )
     return None
+
+
+def retries_failed() -> bool:
+    return _current.retry_failed
 
 
 def origin_of(fleet_id: str) -> Origin:

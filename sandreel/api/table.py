@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 import msgspec
 
@@ -11,8 +12,8 @@ from sandreel.actors.expander.template import parse
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.api.choices import Branch, InPlace
 from sandreel.api.config import Config
-from sandreel.api.fleets import open_fleet
-from sandreel.api.prepare import Place, make_job
+from sandreel.api.fleet_life import open_fleet
+from sandreel.api.prepare import Place, check_branch, make_job
 from sandreel.api.request import Request, make_request, with_arguments
 from sandreel.events.spec import PromptSpec
 
@@ -67,17 +68,27 @@ async def _check(requests: list[Request], config: Config) -> None:
                 f"{times} tasks would share the branch {branch}; "
                 "give each its own, as in --branch 'agent/{{ID}}'."
             )
-        await requests[0].repository.check_branch_name(branch)
+        for folder in map(str, PurePosixPath(branch).parents):
+            if folder in branches:
+                raise UsageError(f"git cannot have both {folder} and {branch}; rename one task's.")
+        await check_branch(requests[0].repository, branch)
     await make_job(requests[0], Place(fleet_budget=config.fleet_budget))
 
 
-async def run_table(repository: Repository, table: Table, resume: str | None = None) -> None:
+async def run_table(
+    repository: Repository, table: Table, resume: str | None = None, retry_failed: bool = False
+) -> None:
     """Every row is checked before any starts."""
     requests = _requests(repository, table)
     if not resume:
         await _check(requests, table.config)
     recorded = msgspec.to_builtins(table)
     async with open_fleet(
-        repository, table.config, table.title, resume=resume, table=recorded
+        repository,
+        table.config,
+        table.title,
+        resume=resume,
+        retry_failed=retry_failed,
+        table=recorded,
     ) as fleet:
         await fleet.map(fleet._start, requests)

@@ -7,7 +7,6 @@ import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, TypeVar, Unpack, overload
 
 import msgspec
@@ -73,7 +72,7 @@ class Keeper:
     async def run(self, request: Request, execute: Execute) -> Ended:
         return await execute(Place(), lambda _: None)
 
-    async def run_outside(self, request: Request, closed: bool) -> Ended:
+    async def run_outside(self, request: Request) -> Ended:
         return await start_alone(request)
 
     async def exec(self, script: str, do: Callable[[], Awaitable[ExecResult]]) -> ExecResult:
@@ -101,33 +100,48 @@ class _Exec:
                 self.done.set()
 
 
+def _site_of(request: Request) -> tuple[object, ...]:
+    return request.sandbox, request.strategy, request.hooks, request.copy
+
+
 class WarmSandbox:
-    def __init__(self, holder: Conductor, request: Request, options: Options, keeper: Keeper):
+    def __init__(
+        self, holder: Conductor | Ended, request: Request, options: Options, keeper: Keeper
+    ) -> None:
+        """`holder` is the recorded end of one that a resumed fleet need not open again."""
         self._holder, self._request, self._keeper = holder, request, keeper
         self._options = {key: value for key, value in options.items() if key != "name"}
         self._turn = trio.StrictFIFOLock()
         self._execs = 0
+        self._landed: tuple[str, ...] = ()
         self._closed = False
         self._spoiled: str | None = None
-
-    @property
-    def id(self) -> str:
-        return self._holder.job.spec.run_id
-
-    @property
-    def log(self) -> Path:
-        return self._holder.bus.path
-
-    @property
-    def branch(self) -> str | None:
-        return self._holder.job.spec.git.branch
+        if isinstance(holder, Ended):
+            self.id, self.log, self.branch = (
+                holder.outcome.run_id,
+                holder.log,
+                holder.outcome.branch,
+            )
+        else:
+            spec = holder.job.spec
+            self.id, self.log, self.branch = spec.run_id, holder.bus.path, spec.git.branch
 
     @property
     def result(self) -> Result[None]:
         """The sandbox's own result, once it has closed."""
+        if isinstance(self._holder, Ended):
+            return Result.of(self._holder.outcome, self.log)
         if not self._holder.bus.ended.is_set():
             raise UsageError("The sandbox is still open; read `result` after its block.")
         return Result.of(ended_of(self._holder).outcome, self.log)
+
+    def _live(self) -> Conductor:
+        if isinstance(self._holder, Ended):
+            raise UsageError(
+                f"The script has changed: it asks more of the sandbox {self.id}, which had closed. "
+                "Give the sandbox another name, or start a new fleet."
+            )
+        return self._holder
 
     @overload
     async def run(self, *, output: Output[T], **options: Unpack[TaskOptions]) -> Result[T]: ...
@@ -150,18 +164,21 @@ class WarmSandbox:
         return await self._keeper.exec(command, lambda: self._exec(command, float(timeout), root))
 
     def _require_open(self) -> None:
-        if self._closed or self._holder.bus.ended.is_set():
+        if self._closed or (
+            isinstance(self._holder, Conductor) and self._holder.bus.ended.is_set()
+        ):
             raise UsageError("This sandbox is closed; use it inside its `async with` block.")
         if self._spoiled:
             raise UsageError(f"This sandbox holds unsaved work of {self._spoiled}; open another.")
 
     async def _start(self, request: Request) -> Ended:
-        # A conversation may go on after the sandbox has closed, or on another branch.
-        if self._closed or request.strategy != self._request.strategy:
-            return await self._keeper.run_outside(request, self._closed)
+        # A conversation may go on after the sandbox has closed, or in another kind of place.
+        if self._closed or _site_of(request) != _site_of(self._request):
+            return await self._keeper.run_outside(request)
 
         async def borrow(place: Place, started: Callable[[Conductor], None]) -> Ended:
-            bus, conductors = self._holder.bus, []
+            holder, conductors = self._live(), []
+            bus = holder.bus
 
             def join(conductor: Conductor) -> None:
                 conductors.append(conductor)
@@ -170,9 +187,9 @@ class WarmSandbox:
 
             async with self._turn:
                 self._require_open()
-                place = replace(place, owner=self.id, lender=self._holder.job)
+                place = replace(place, owner=self.id, lender=holder.job, landed=self._landed)
                 try:
-                    return await execute(request, place, self._holder.site, join)
+                    return await execute(request, place, holder.site, join)
                 finally:
                     for conductor in conductors:
                         outcome = conductor.outcome
@@ -180,12 +197,14 @@ class WarmSandbox:
                         self._spoiled = place.run_id if outcome.workspace else None
 
         ended = await self._keeper.run(request, borrow)
+        if ended.outcome.branch == self.branch:
+            self._landed += ended.outcome.commits
         if ended.interrupted:
             await trio.lowlevel.checkpoint()  # Ctrl-C has cancelled the block as well.
         return ended
 
     async def _exec(self, script: str, timeout: float, root: bool) -> ExecResult:
-        bus = self._holder.bus
+        bus = self._live().bus
         async with self._turn:
             self._require_open()
             self._execs += 1
@@ -211,6 +230,7 @@ class WarmSandbox:
         with trio.CancelScope(shield=True):
             async with self._turn:
                 self._closed = True
+        if isinstance(self._holder, Conductor):
             self._holder.bus.post("user", CloseRequested(land and not self._spoiled))
 
 

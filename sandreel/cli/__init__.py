@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
@@ -31,8 +32,8 @@ COMMANDS = {
     "ls": "reading:ls",
     "show": "reading:show",
     "events": "reading:events",
-    "replay": "reading:replay",
-    "verify": "reading:verify",
+    "replay": "checking:replay",
+    "verify": "checking:verify",
 }
 
 
@@ -56,7 +57,6 @@ def invoke(argv: Sequence[str]) -> int:
     try:
         app = make_app(argv[0] if argv else None)
         status = app(argv, exit_on_error=False, print_error=False, result_action="return_value")
-        sys.stdout.flush()
         return status if isinstance(status, int) else 0
     except (Exception, KeyboardInterrupt, BaseExceptionGroup) as error:
         return _explain(error, argv)
@@ -67,9 +67,6 @@ def _explain(error: BaseException, argv: Sequence[str]) -> int:
     match cause:
         case KeyboardInterrupt():
             return INTERRUPTED
-        case BrokenPipeError():  # As in `sandreel events last | head`.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 0
         case CycloptsError():
             topic = f"{argv[0]} " if argv and argv[0] in COMMANDS else ""
             kind, status, message = "usage", USAGE, f"{cause} See `sandreel {topic}--help`."
@@ -89,4 +86,7 @@ def _explain(error: BaseException, argv: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # Closed, as by `>&-`.
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
     sys.exit(invoke(sys.argv[1:]))

@@ -3,7 +3,6 @@
 import shlex
 import shutil
 import subprocess
-import sys
 import tempfile
 from contextlib import chdir
 from pathlib import Path
@@ -74,7 +73,6 @@ def _show(repository: Path) -> int:
 
 def _tell(text: str) -> None:
     out(f"\n{text}")
-    sys.stdout.flush()
 
 
 def _command(*argv: str) -> int:

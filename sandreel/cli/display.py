@@ -112,7 +112,7 @@ class Display:
                 self.fleets.append(log)
                 self._crowded = event.spec.max_parallel > 1
             case fleet.CallMade(slot=True):
-                self._waiting.add(event.key)
+                self._waiting.add(event.call.key)
             case fleet.CallAdmitted() | fleet.CallRefused() | fleet.ResultReleased():
                 self._waiting.discard(event.key)
             case fleet.FleetEnded():
@@ -148,13 +148,13 @@ class Display:
         from rich.table import Table
         from rich.text import Text
 
-        rows = list(self.rows.values())
+        rows, size = list(self.rows.values()), shutil.get_terminal_size()
         table = Table(box=None, pad_edge=False, expand=True, header_style="dim")
         for title in ("run", "state", "iteration", "tool", "idle", "time", "tokens", "cost"):
-            ratio, widest = (1, None) if title == "tool" else (None, 20)
+            ratio, widest = (1, None) if title == "tool" else (None, max(20, size.columns - 70))
             table.add_column(title, no_wrap=True, ratio=ratio, max_width=widest)
         alive = [row for row in rows if not row.outcome]
-        room = max(1, shutil.get_terminal_size().lines - 4)
+        room = max(1, size.lines - 4)
         for row in alive[:room]:
             table.add_row(*map(Text, row.cells()))
         if self.fleets:

@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 import trio
+from msgspec.structs import replace
 
 from sandreel.actors.effects import first_cause
 from sandreel.actors.errors import SandreelError, UsageError
@@ -19,14 +20,15 @@ from sandreel.actors.folders import runs_folder
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.api.config import Config, read_config
 from sandreel.api.environment import read_secrets_again
+from sandreel.api.fleet_life import FleetStopped
 from sandreel.api.fleet_result import FleetResult, fleet_result
-from sandreel.api.fleets import FleetStopped
 from sandreel.api.request import find_repository, read_prompt
 from sandreel.api.result import Result, RunError
 from sandreel.api.resuming import refuse_if_running, resume_run
 from sandreel.api.scripts import run_script
 from sandreel.api.table import PLACEHOLDER, Table, run_table
 from sandreel.api.tasks import read_tasks
+from sandreel.api.watchers import masked
 from sandreel.cli.display import Display, displaying
 from sandreel.cli.flags import RunFlags, Texts, variables
 from sandreel.cli.report import exit_status, report
@@ -106,15 +108,36 @@ def start(script: Path | None = None, /, *arguments: str, json: bool = False) ->
     return _supervise(partial(run_script, path, arguments, cwd), json, script=path)
 
 
-def resume(run: str = "last", /, *, env: Texts = None, json: bool = False) -> int:
+def resume(
+    run: str = "last",
+    /,
+    *,
+    retry_failed: bool = False,
+    env: Texts = None,
+    max_parallel: int | None = None,
+    fleet_budget_usd: float | None = None,
+    fleet_budget_tokens: int | None = None,
+    fleet_budget_seconds: float | None = None,
+    json: bool = False,
+) -> int:
     """Go on with a run or fleet that was stopped or crashed.
 
     Parameters
     ----------
     run
         An id, the start of one, or `last`.
+    retry_failed
+        Also start the runs that failed, afresh.
     env
         KEY=VALUE for a secret that was first given with --env.
+    max_parallel
+        A new cap for a task file's fleet.
+    fleet_budget_usd
+        Its new budget in dollars, what it has spent included.
+    fleet_budget_tokens
+        The same in tokens.
+    fleet_budget_seconds
+        The same in wall time.
     json
         Print the result as JSON.
     """
@@ -126,22 +149,39 @@ def resume(run: str = "last", /, *, env: Texts = None, json: bool = False) -> in
         raise UsageError(f"{named} is not in {runs}; resume it in its own repository.")
     refuse_if_running(logs[-1])
     spec = opening_of(logs[-1]).spec
+    changes = Config(
+        max_parallel=max_parallel,
+        fleet_budget_usd=fleet_budget_usd,
+        fleet_budget_tokens=fleet_budget_tokens,
+        fleet_budget_seconds=fleet_budget_seconds,
+    )
+    if changes.given and not (isinstance(spec, FleetSpec) and spec.origin.table):
+        raise UsageError(
+            "Those flags are for a task file's fleet; for a script, edit it or config.toml."
+        )
     if isinstance(spec, FleetSpec):
-        return _resume_fleet(repository, spec, variables(env), json)
+        return _resume_fleet(
+            repository, spec, replace(changes, env=variables(env)), retry_failed, json
+        )
     with displaying():
-        ended = trio.run(resume_run, repository, logs, variables(env))
+        ended = trio.run(resume_run, repository, logs, variables(env), retry_failed)
     if ended.log == logs[-1]:
         say("That run has already ended, so nothing was started.")
     return report(Result.of(ended.outcome, ended.log), json)
 
 
-def _resume_fleet(repository: Repository, spec: FleetSpec, env: dict[str, str], json: bool) -> int:
+def _resume_fleet(
+    repository: Repository, spec: FleetSpec, changes: Config, retry: bool, json: bool
+) -> int:
+    env = changes.env or {}
     values = read_secrets_again(repository.root, spec.secrets, env)
     origin = Secrets(values, spec.nonce).unmask_value(spec.origin)
     if origin.table:
         table = msgspec.convert(origin.table, Table)
-        table = msgspec.structs.replace(table, config=table.config.under(Config(env=env)))
-        return _supervise(partial(trio.run, run_table, repository, table, spec.fleet_id), json)
+        table = replace(table, config=table.config.under(changes))
+        return _supervise(
+            partial(trio.run, run_table, repository, table, spec.fleet_id, retry), json
+        )
     if origin.script is None or not Path(origin.script).is_file():
         raise UsageError(
             f"The fleet's script{f' {origin.script}' if origin.script else ''} cannot be found; "
@@ -149,7 +189,7 @@ def _resume_fleet(repository: Repository, spec: FleetSpec, env: dict[str, str], 
         )
     script, fleets = Path(origin.script), _fleets_of_script(repository.root, spec)
     os.environ.update(env)
-    work = partial(run_script, script, origin.argv, Path(origin.cwd), fleets)
+    work = partial(run_script, script, origin.argv, Path(origin.cwd), fleets, retry)
     return _supervise(work, json, script=script)
 
 
@@ -176,7 +216,7 @@ def _supervise(work: Callable[[], object], json: bool, script: Path | None = Non
             work()
         except SystemExit as exit:
             if exit.code and not isinstance(exit.code, int):
-                say(str(exit.code))
+                say(masked(str(exit.code)))
             status = exit.code if isinstance(exit.code, int) else int(bool(exit.code))
         except BaseException as error:
             cause = first_cause(error)
@@ -187,7 +227,7 @@ def _supervise(work: Callable[[], object], json: bool, script: Path | None = Non
             elif isinstance(cause, SandreelError | LogError) or script is None:
                 refusal = error
             else:
-                say(_script_traceback(cause, script))
+                say(masked(_script_traceback(cause, script)))
                 status = FAILED
     if refusal:
         raise refusal

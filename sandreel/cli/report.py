@@ -59,7 +59,8 @@ def _run(result: Result[Any]) -> str:
             f"saved under {result.saved_ref} (see it with `git diff HEAD {result.saved_ref}`)"
         )
     if result.workspace:
-        work.append(f"still in the workspace {result.workspace}")
+        where = "still in" if result.workspace.exists() else "it was in"
+        work.append(f"{where} the workspace {result.workspace}")
     if not work:
         work.append(
             "none saved yet" if result.status in ("running", "crashed") else "none was made"
@@ -94,7 +95,9 @@ def _fleet(result: FleetResult) -> str:
             [chain_of(run.run_id), run.name or "", run.status, commits, dollars(run.usage), cause]
         )
     well = sum(run.ok for run in result.runs)
-    resumable = result.status in RESUMABLE or (error and error.kind in ("script", "log"))
+    statuses = {result.status, *(run.status for run in result.runs)}
+    resumable = statuses & set(RESUMABLE) or (error and error.kind in ("script", "log"))
+    retry = "failed" in {run.status for run in result.runs} and not (error and error.kind == "exit")
     score = f"{well} of {count(len(result.runs), 'run')}"
     summary = _block(
         f"Fleet {name} ({result.name}): {result.status}, {score} ended well",
@@ -105,6 +108,7 @@ def _fleet(result: FleetResult) -> str:
             ("log", result.log),
             ("details", well < len(result.runs) and "sandreel show RUN; sandreel replay RUN"),
             ("resume", resumable and f"sandreel resume {name}"),
+            ("retry", retry and f"sandreel resume {name} --retry-failed"),
         ],
     )
     return f"{columns(rows)}\n{summary}" if result.runs else summary

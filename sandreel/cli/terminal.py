@@ -1,5 +1,6 @@
 """Printing. Users' and agents' text passes through `inert`, so a terminal never obeys it."""
 
+import os
 import sys
 from contextlib import suppress
 from typing import Any
@@ -31,13 +32,22 @@ def say(text: str) -> None:
 
 
 def out(text: str) -> None:
-    sys.stdout.buffer.write(inert(text).encode(errors="replace") + b"\n")
+    write(inert(text).encode(errors="replace") + b"\n")
+
+
+def write(data: bytes) -> None:
+    """A reader that has gone, as `head` does, changes nothing, and least of all the exit status."""
+    try:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(data)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def print_json(document: Any) -> None:
     text = msgspec.json.format(msgspec.json.encode(document, enc_hook=str), indent=2)
-    sys.stdout.buffer.write(text + b"\n")
-    sys.stdout.flush()
+    write(text + b"\n")
 
 
 def duration(seconds: float) -> str:

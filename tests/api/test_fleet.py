@@ -175,8 +175,9 @@ async def test_a_running_fleet_cannot_be_resumed(repo):
 async def test_a_warm_sandbox_in_a_fleet_is_resumed_too(repo):
     async def script(f, stop):
         async with f.open_sandbox(strategy=Branch("b")) as box:
-            await box.run(agent=scripted("work a"), prompt="Implement.")
             tested = await box.exec("od -An -N8 -x /dev/urandom")
+            await box.run(agent=scripted("work a"), prompt="Implement.")
+            await box.exec("echo x >> bump; git add bump; git commit -qm bump")
             if stop:
                 raise KeyError(tested)
             await box.run(agent=scripted("test -e a && work r"), prompt="Review.")
@@ -187,8 +188,15 @@ async def test_a_warm_sandbox_in_a_fleet_is_resumed_too(repo):
             await script(f, stop=True)
     async with fleet("f", max_parallel=1, cwd=repo, resume=f.id) as f:
         assert await script(f, stop=False) == caught.value.args[0]
-    assert agents_started(repo) == 2 and git(repo, "rev-list", "--count", "main..b") == "2"
+    assert agents_started(repo) == 2 and git(repo, "rev-list", "--count", "main..b") == "3"
     assert [run.status for run in f.result.runs] == ["finished"] * 2
+    assert git(repo, "show", "b:bump") == "x"
+
+    before = len(logs(repo))
+    async with fleet("f", max_parallel=1, cwd=repo, resume=f.id) as f:
+        assert await script(f, stop=False) == caught.value.args[0]
+    assert len(logs(repo)) == before + 1, "a sandbox that had closed is not opened again"
+    assert f.result.ok and f.result.warnings == []
 
 
 async def test_cancelling_a_fleet_stops_its_runs_in_order(repo):
@@ -202,3 +210,64 @@ async def test_cancelling_a_fleet_stops_its_runs_in_order(repo):
             await f.map(lambda _: task(f, "tool x; sleep 600.603", on_event=cancel), range(4))
     assert not alive("sleep 600.603") and f.result.status == "cancelled"
     assert {sandreel.verify_log(log).state for log in logs(repo)} == {"finished"}
+
+
+async def test_a_run_that_is_stopped_by_itself_fails_the_fleet_and_can_be_resumed(repo, tmp_path):
+    script = f"if mkdir {tmp_path}/once; then touch ../../stop; sleep 600; fi; work a"
+    async with fleet("f", cwd=repo) as f:
+        [result] = await f.map(lambda _: task(f, script), [1])
+    assert (result.status, f.result.status) == ("cancelled", "failed")
+    async with fleet("f", cwd=repo, resume=f.id) as f:
+        await task(f, script)
+    assert f.result.ok and (repo / "a").exists()
+
+
+async def test_a_run_that_the_script_gave_up_on_is_not_revived(repo, tmp_path):
+    async def script(f):
+        with trio.move_on_after(1):
+            await task(f, f"mkdir {tmp_path}/once && sleep 600; work first")
+        await task(f, "work second")
+
+    async with fleet("f", cwd=repo) as f:
+        await script(f)
+    started = agents_started(repo)
+    async with fleet("f", cwd=repo, resume=f.id) as f:
+        await script(f)
+    assert git(repo, "ls-files").split() == ["README.md", "second"]
+    assert agents_started(repo) == started and f.result.warnings == []
+
+
+async def test_runs_that_a_failing_script_took_down_are_resumed(repo, tmp_path):
+    async def script(f, mended):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(task, f, f"mkdir {tmp_path}/once && sleep 600; work a")
+            while not (tmp_path / "once").exists():
+                await trio.sleep(0.02)
+            assert mended
+
+    with pytest.raises(ExceptionGroup):
+        async with fleet("f", cwd=repo) as f:
+            await script(f, mended=False)
+    async with fleet("f", cwd=repo, resume=f.id) as f:
+        await script(f, mended=True)
+    assert (repo / "a").exists()
+
+
+async def test_a_run_inside_a_sandboxs_block_uses_its_place(repo):
+    async with fleet("f", max_parallel=1, cwd=repo) as f, f.open_sandbox(strategy=Branch("b")):
+        await f.map(lambda name: task(f, f"work {name}"), "xy")
+    assert (repo / "x").exists() and (repo / "y").exists()
+
+
+async def test_a_branch_lands_after_the_budget_is_spent(repo):
+    async with fleet("f", budget=Budget(usd=1), cwd=repo) as f:
+        await task(f, 'work a; fin "$DONE" 2', strategy=Branch("b"))
+        landed = await f.land("b")
+    assert landed.status == "completed" and (repo / "a").exists()
+
+
+async def test_step_arguments_may_be_sets_and_have_any_keys(repo):
+    async with fleet("f", cwd=repo) as f:
+        assert await f.step("count", lambda *args: len(args), {8, 0}, {1: "a"}) == 2
+    async with fleet("f", cwd=repo, resume=f.id) as f:
+        assert await f.step("count", lambda *args: 0, {0, 8}, {1: "a"}) == 2

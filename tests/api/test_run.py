@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import sys
 
 import pytest
 import trio
@@ -255,3 +256,75 @@ async def test_bad_options_are_refused_and_leave_nothing(repo, options, message)
     with pytest.raises(UsageError, match=message):
         await run(repo, ":", **options)
     assert not list(repo.glob(".sandreel/runs/[!.]*"))
+
+
+async def test_a_copied_file_that_the_agent_commits_does_not_land(repo):
+    write(repo, {"local.env": "private"})
+    script = (
+        "git add -f local.env; git commit -qm a; git rm -q --cached local.env; git commit -qm b"
+    )
+    await failed(repo, script, "protected_path", copy=["local.env"], allow_protected=True)
+
+
+async def test_a_new_file_in_a_copied_folder_is_work(repo):
+    write(repo, {"cfg/local": "a"})
+    result = await run(repo, "touch cfg/new", copy=["cfg/local", "cfg"], strategy=Branch("b"))
+    assert git(repo, "ls-tree", "-r", "--name-only", result.branch).split() == [
+        "README.md",
+        "cfg/new",
+    ]
+
+
+async def test_an_unreadable_file_does_not_cost_the_other_collected_ones(repo):
+    commit(repo, {".gitignore": "out/\n"})
+    script = "mkdir out; touch out/nope out/tool; chmod 0 out/nope; chmod +x out/tool"
+    result = await run(repo, script, collect=["out"], sandbox=sandbox_named("bubblewrap"))
+    assert [(path.name, bool(path.stat().st_mode & 0o100)) for path in result.collected] == [
+        ("tool", True)
+    ]
+    assert len(result.warnings) == 1 and "nope" in result.warnings[0]
+
+
+async def test_an_optional_hooks_failure_is_a_warning(repo):
+    result = await run(repo, ":", hooks=[Hook("echo why; false", optional=True)])
+    assert result.warnings[0].endswith("code 1:\nwhy")
+
+
+async def test_the_hosts_secrets_are_masked_where_a_hook_has_them(repo, monkeypatch):
+    monkeypatch.setenv("CLOUD_SECRET", "cloud-0123456789")
+    result = await run(repo, ":", hooks=[Hook("echo $CLOUD_SECRET", where="host")])
+    assert events(result.log, "CommandOutput")[0]["text"].startswith("[secret:CLOUD_SECRET")
+
+
+async def test_each_line_of_a_key_is_masked(repo):
+    lines = ("first0123456789abcdefghij", "second0123456789abcdefghij")
+    key = "\n".join(["-----BEGIN KEY-----", *lines, "-----END KEY-----"])
+    result = await failed(
+        repo, 'echo "$PEM_KEY" | cat -n >&2; exit 1', "agent", env={"PEM_KEY": key}
+    )
+    assert "0123456789" not in result.log.read_text()
+
+
+async def test_a_masked_number_does_not_hide_an_error(repo):
+    write(repo, {".sandreel/.env": "MAX_BYTES=10000000\n"})
+    line = '{"type":"result","is_error":true,"api_error_status":401,"duration_ms":10000000}'
+    await failed(repo, f"echo '{line}'", "auth")
+
+
+async def test_secrets_that_equal_words_of_ours_change_nothing_and_replay(repo):
+    words = ("iteration", "expression", "idle_timeout", "sandreel", "workspace")
+    write(repo, {".sandreel/.env": "".join(f"V{n}={w}\n" for n, w in enumerate(words))})
+    write(repo, {"p.md": "!`echo x`"})
+    result = await failed(
+        repo, "touch a; sleep 600", "idle_timeout", prompt_file="p.md", idle_timeout=0.5
+    )
+    assert git(repo, "ls-tree", "--name-only", result.saved_ref).split() == ["README.md", "a"]
+
+
+async def test_an_observer_cannot_be_async_or_exit(repo):
+    async def observer(record):
+        pass
+
+    with pytest.raises(UsageError, match="plain function"):
+        await run(repo, ":", on_event=observer)
+    assert (await run(repo, ":", on_event=lambda record: sys.exit())).ok

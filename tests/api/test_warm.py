@@ -95,3 +95,23 @@ async def test_what_is_fixed_at_the_opening_is_refused_later(repo):
     async with opened(repo) as box:
         with pytest.raises(UsageError, match="`strategy` is fixed"):
             await box.run(prompt="Go.", strategy=Branch("x"))
+
+
+async def test_one_runs_secret_stays_masked_for_all_that_follows(repo):
+    async with opened(repo) as box:
+        leaky = scripted(
+            "echo $A_TOKEN > $SANDREEL_SCRATCH/debug", env={"A_TOKEN": "token-0123456789"}
+        )
+        await box.run(agent=leaky, prompt="Go.")
+        read = await box.exec("cat $SANDREEL_SCRATCH/debug")
+        later = await box.run(agent=scripted("say $(cat $SANDREEL_SCRATCH/debug)"), prompt="Go.")
+    assert read.stdout.startswith("[secret:") and later.text.startswith("[secret:")
+
+
+async def test_a_reviewer_may_amend_the_implementers_commit(repo):
+    async with opened(repo, strategy=Branch("b")) as box:
+        await box.run(agent=scripted("work f one"), prompt="Go.")
+        await box.run(
+            agent=scripted("echo two > f; git commit -qa --amend -m Better"), prompt="Go."
+        )
+    assert git(repo, "show", "b:f") == "two"

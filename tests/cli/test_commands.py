@@ -115,6 +115,7 @@ def test_a_place_that_cannot_work_is_refused_with_the_remedy(tmp_path):
     assert logs(repo) == []
 
 
+@pytest.mark.crashes
 def test_a_log_that_cannot_grow_stops_the_run_and_loses_nothing(repo, tmp_path):
     def small_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, resource.RLIM_INFINITY))
@@ -127,6 +128,7 @@ def test_a_log_that_cannot_grow_stops_the_run_and_loses_nothing(repo, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.crashes
 def test_a_disk_that_fills_up(repo, tmp_path):
     runs = repo / ".sandreel/runs"
     runs.mkdir(parents=True)
@@ -144,11 +146,12 @@ def test_a_disk_that_fills_up(repo, tmp_path):
         subprocess.run(["umount", runs], check=True)
 
 
-def test_a_closed_pipe_is_no_error(repo):
-    cli(repo, *GO, *agent_flags(":"))
-    process = spawn(repo, "events", "last")
+@pytest.mark.parametrize(("script", "status"), [(":", 0), ("exit 3", 1)])
+def test_a_closed_pipe_leaves_the_exit_status_as_it_is(repo, script, status):
+    process = spawn(repo, *GO, *agent_flags(script), "--json")
     process.stdout.close()
-    assert process.wait() == 0 and process.stderr.read() == ""
+    assert process.wait() == status and "Traceback" not in process.stderr.read()
+    cli(repo, *GO, *agent_flags(script), status=status, preexec_fn=lambda: os.close(1))
 
 
 def test_the_demo(tmp_path):

@@ -1,3 +1,5 @@
+import resource
+
 import pytest
 
 from benchmarks.crashes import soak
@@ -35,6 +37,8 @@ def test_a_run_for_each_row_of_a_file_as_a_spreadsheet_saves_it(repo):
         ('[{"FILE": "a"}, {"FILE": "b"}]', ("--branch", "one"), "share the branch"),
         ('[{"FILE": "a"}, {"FILE": "b c"}]', ("--branch", "x/{{FILE}}"), "cannot be a branch"),
         ('[{"FILE": "a"}]', ("--max-parallel", "0"), "max_parallel"),
+        ('[{"FILE": "a"}, {"FILE": "a/b"}]', ("--branch", "x/{{FILE}}"), "both x/a and"),
+        ('[{"FILE": "a"}, {"FILE": "main"}]', ("--branch", "{{FILE}}"), "checked out"),
     ],
 )
 def test_all_rows_are_checked_before_any_starts(repo, rows, flags, message):
@@ -75,6 +79,63 @@ def test_many_runs_all_land_on_one_branch(repo, count, sandbox):
 @pytest.mark.slow
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize(("kills", "kind"), [(8, "none"), (4, "bubblewrap"), (4, "docker")])
+@pytest.mark.crashes
 def test_a_fleet_that_is_killed_again_and_again_lands_every_task_once(tmp_path, kills, kind):
     image = getattr(sandbox_named(kind), "image", None)
     assert soak(tmp_path, kills, 1, kind, image).startswith(f"{kills} kills")
+
+
+LEAKY = """
+import trio
+from sandreel import command, fleet
+
+async def main():
+    async with fleet("f") as f:
+        await f.run(agent=command("true"), prompt="Go.", env={"A_TOKEN": "run-0123456789"})
+        raise ValueError("run-0123456789 box-0123456789")
+
+trio.run(main)
+"""
+
+
+def test_no_secret_of_a_fleets_reaches_its_log_or_the_terminal(repo):
+    config = 'sandbox = "none"\nsandbox_options.env.NPM_TOKEN = "box-0123456789"'
+    write(repo, {".sandreel/config.toml": config, ".sandreel/main.py": LEAKY})
+    finish(fleet_of(repo, ["a"]))
+    cli(repo, "resume")
+    shown = "".join(spawn(repo, "start").communicate())
+    assert "ValueError: [secret:" in shown
+    assert "0123456789" not in shown + "".join(log.read_text() for log in logs(repo))
+
+
+def test_failed_tasks_can_be_tried_again_with_a_larger_budget(repo, tmp_path):
+    write(repo, {"p.md": "{{FILE}}", "t.csv": "FILE\na\nb\nc\n"})
+    script = f'f=$(cat); [ $f = a ] && mkdir {tmp_path}/once && exit 1; work $f; fin "$DONE" 1'
+    flags = ("--max-parallel", 1, "--fleet-budget-usd", 1, *agent_flags(script))
+    first = cli_json(repo, "fleet", "p.md", "--tasks", "t.csv", *flags, status=1)
+    assert [run["error"] and run["error"]["kind"] for run in first["runs"]] == [
+        "agent",
+        None,
+        "budget",
+    ]
+    again = cli_json(repo, "resume", "--retry-failed", "--fleet-budget-usd", 5)
+    assert [run["name"] for run in again["runs"]] == ["task-1", "task-2", "task-3"]
+    assert again["usage"]["cost_usd"] == 3 and [(repo / f).read_text() for f in "abc"] == [
+        "a\n",
+        "b\n",
+        "c\n",
+    ]
+
+
+@pytest.mark.crashes
+def test_a_task_whose_log_could_not_grow_is_resumed(repo, tmp_path):
+    def small_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, resource.RLIM_INFINITY))
+
+    write(repo, {"p.md": "{{FILE}}", "t.csv": "FILE\na\n"})
+    flags = agent_flags(f"mkdir {tmp_path}/once && yes; work a")
+    first = cli_json(
+        repo, "fleet", "p.md", "--tasks", "t.csv", *flags, preexec_fn=small_files, status=1
+    )
+    assert first["runs"][0]["error"]["kind"] == "log"
+    assert cli_json(repo, "resume")["status"] == "finished" and (repo / "a").exists()

@@ -21,6 +21,8 @@ from tests.support.scenario import (
     wait_until,
 )
 
+pytestmark = pytest.mark.crashes
+
 # The second iteration hangs, unless the user has made the branch `go` since.
 TWO_STEPS = """if [ ! -e one ]; then work one; fin x 0.25
 elif git rev-parse -q --verify go; then test ! -e half && work two && fin "$DONE" 0.25
@@ -185,3 +187,27 @@ def test_gc_saves_the_deads_work_and_spares_the_living(repo):
     finally:
         living.terminate()
         finish(living, 130)
+
+
+DIES_WHILE_SAVING = """
+import os, sys
+from sandreel import command, no_sandbox, run_sync
+
+def die(record):
+    if type(record.event).__name__ == "AttemptSucceeded":
+        os.kill(os.getpid(), 9)
+
+agent = command("echo x >> a; echo '<promise>COMPLETE</promise>'")
+run_sync(agent=agent, sandbox=no_sandbox(), prompt="Go.", on_event=die)
+"""
+
+
+@pytest.mark.parametrize("between", [(), ("gc",)])
+def test_an_agent_that_had_finished_is_not_paid_for_again(repo, between):
+    write(repo, {".sandreel/main.py": DIES_WHILE_SAVING})
+    finish(spawn(repo, "start"), -signal.SIGKILL)
+    for command in between:
+        cli(repo, command)
+    result = cli_json(repo, "resume")
+    assert (result["status"], result["warnings"]) == ("completed", [])
+    assert not events(result["log"], "AgentRequested") and (repo / "a").read_text() == "x\n"

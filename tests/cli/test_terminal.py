@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.engines import KINDS, configure
 from tests.support.repos import write
-from tests.support.scenario import agent_flags, cli, logs, spawn, wait_until
+from tests.support.scenario import agent_flags, cli, events, logs, spawn, wait_until
 
 
 class Terminal:
@@ -90,6 +90,7 @@ def test_interactive_asks_for_keys_and_hands_over_the_terminal(repo, kind):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.crashes
 def test_the_terminal_comes_back_whatever_happens(repo, number):
     flags = ("--agent-command", "echo ready; sleep 600", "--sandbox", "none")
     terminal = Terminal(repo, "interactive", *flags)
@@ -109,3 +110,19 @@ def test_a_secret_never_reaches_an_interactive_agents_argv(repo):
     flags = ("--prompt", "use token-0123456789", "--env", "A_TOKEN=token-0123456789")
     terminal = Terminal(repo, "interactive", *flags, *agent_flags(":"))
     assert terminal.status() == 1 and "cannot hold a secret" in terminal.read()
+
+
+def test_a_screen_that_may_hold_a_secret_is_not_logged_and_a_late_ctrl_c_still_lands(repo):
+    write(repo, {".sandreel/config.toml": "budget_usd = 5"})
+    session = "touch a; printf 'token-01234\\r\\n56789'; read -r line; printf '<%s>' \"$line\""
+    flags = ("--env", "A_TOKEN=token-0123456789", "--check", "echo checking; sleep 1")
+    terminal = Terminal(
+        repo, "interactive", *flags, "--agent-command", session, "--sandbox", "none"
+    )
+    terminal.expect("token-01234")
+    terminal.type("a\x1ab\r")
+    for text in ("<ab>", "check: echo"):
+        terminal.expect(text)
+    terminal.type("\x03")
+    assert terminal.status() == 0 and (repo / "a").exists()
+    assert {e.get("text", "") for e in events(logs(repo)[0], "CommandOutput")} == {"", "checking\n"}

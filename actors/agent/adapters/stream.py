@@ -20,6 +20,7 @@ from sandreel.actors.agent.protocol import (
     Turn,
     Words,
 )
+from sandreel.events.secrets import MASK
 from sandreel.events.values import Failure, Usage
 
 MAX_NOTICES = 20
@@ -48,10 +49,14 @@ _WORDINGS = tuple(
 UNREADABLE = (ValueError, RecursionError)
 
 
+# A secret that is all digits also turns up in numbers, where its mask is not JSON.
+_MASKED_NUMBER = re.compile(rf'(?<=":)[ \d.-]*(?:{MASK}[\d.]*)+(?=[,}}])')
+
+
 def mend(line: bytes) -> bytes:
     """The line without what msgspec refuses: bad UTF-8, lone surrogates, NaN. Else empty."""
     try:
-        value = json.loads(line.decode(errors="replace"), strict=False)
+        value = json.loads(_MASKED_NUMBER.sub("null", line.decode(errors="replace")), strict=False)
         text = json.dumps(value, ensure_ascii=False).encode(errors="replace")
         return msgspec.json.encode(json.loads(text))
     except UNREADABLE:

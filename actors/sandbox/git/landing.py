@@ -2,7 +2,7 @@
 
 import itertools
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -25,6 +25,8 @@ class Candidate:
 
     tip: str | None
     commit: str
+    undone: bool = False
+    """The agent took back commits that are in the branch, and which stay there."""
 
 
 @dataclass(frozen=True)
@@ -43,27 +45,60 @@ async def build_candidate(
     run_id: str,
     message: str,
     allow_protected: bool,
+    since: str | None = None,
+    own: Collection[str] = (),
+    copied: Sequence[str] = (),
 ) -> Candidate | Refusal:
-    """The commit that `branch` would be at with `head` in it."""
+    """The commit that `branch` would be at with `head` in it.
+
+    `since` is the newest commit of the work that was in the branch, and `own` are those that the
+    run itself has landed. `copied` are the user's untracked paths, which no commit may hold.
+    """
     tip = await repo.tip(branch)
-    commit = head
-    if tip is not None:
-        common = (await repo.run("merge-base", tip, head, accept=(1,))).text
-        if common == head:
-            return Candidate(tip, tip)
+    common = tip and (await repo.run("merge-base", tip, head, accept=(1,))).text
+    commit, dropped = head, []
+    if since and since != common:
+        dropped = (await repo.git("rev-list", since, "--not", head, "--")).split()
+    if tip and common == head:
+        return Candidate(tip, tip, bool(dropped))
+    if (
+        since
+        and not dropped
+        and not (tip and (since == common or await repo.is_ancestor(since, tip)))
+    ):
+        # Perhaps it was taken out for good reason, as a secret committed by mistake would be.
+        reason = (
+            f"{branch} no longer has {since[:10]}, on which the work is built, and a merge would "
+            f"bring that back; `git cherry-pick {since[:10]}..{head[:10]}` would not."
+        )
+        return Refusal("conflict", (), reason)
+    if dropped and set(dropped) <= set(own):
+        # The agent amended what it had landed. A plain merge would bring the old version back.
+        assert since
+        note = "Replace this run's earlier commits with their rewritten versions"
+        commit = await repo.commit_tree(f"{head}^{{tree}}", (since, head), note)
+        common, dropped = since, []
+    if tip is not None and common != tip:
         if not common:
             return Refusal("conflict", (), f"The work shares no history with {branch}.")
-        if common != tip:
-            tree, paths = await _merge(repo, tip, head)
-            if tree is None:
-                return Refusal("conflict", paths, f"The work conflicts with {branch}{_in(paths)}.")
-            commit = await repo.commit_tree(tree, (tip, head), message)
+        tree, paths = await _merge(repo, tip, commit)
+        if tree is None:
+            return Refusal("conflict", paths, f"The work conflicts with {branch}{_in(paths)}.")
+        commit = await repo.commit_tree(tree, (tip, commit), message)
     if not allow_protected and (paths := await _protected(repo, tip or base, commit)):
         reason = f"The work changes .sandreel/, whose scripts run on the host{_in(paths)}."
         return Refusal("protected_path", paths, reason)
+    if copied:
+        args = ("--literal-pathspecs", "log", "--full-history", "--format=", "--name-only")
+        listed = await repo.git(*args, commit, "--not", tip or base, "--", *copied)
+        if paths := tuple(dict.fromkeys(map(printable, filter(None, listed.split("\n"))))):
+            reason = (
+                f"The agent committed what was only copied in{_in(paths)}; take that out first."
+            )
+            return Refusal("protected_path", paths, reason)
     if commit != head:
         await pin(repo, run_id, commit)
-    return Candidate(tip, commit)
+    return Candidate(tip, commit, bool(dropped))
 
 
 async def move_branch(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from sandreel.actors.errors import GitError
+from sandreel.actors.errors import GitError, describe_os_error
 from sandreel.actors.sandbox.git.repository import Repository
 
 
@@ -72,4 +72,4 @@ def file_errors(doing: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise GitError(f"Could not {doing}: {error}.") from error
+        raise GitError(f"Could not {doing}: {describe_os_error(error)}") from error

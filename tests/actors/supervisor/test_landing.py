@@ -220,3 +220,49 @@ async def test_a_branch_that_moves_during_the_check_is_checked_again(repo):
     result = await run(repo, "work a", check="true", on_event=meddle)
     checked = [event["commit"] for event in events(result.log, "CheckFinished")]
     assert len(checked) == 2 and checked[1] == git(repo, "rev-parse", "HEAD")
+
+
+async def test_a_checked_merge_leaves_nothing_unlanded(repo):
+    meddle = when("AgentRequested", lambda: commit(repo, {"theirs": "x"}))
+    assert (await run(repo, "work a", check="true", on_event=meddle)).saved_ref is None
+
+
+@pytest.mark.parametrize(
+    "elsewhere",
+    [
+        'git worktree add -q --detach "$SANDREEL_SCRATCH/w"; (cd "$SANDREEL_SCRATCH/w"; work f)',
+        "git switch -q --detach; work f; git tag -a v1 -m notes; git switch -q -",
+        "git switch -q main; work f; git switch -q -",
+    ],
+)
+async def test_commits_made_elsewhere_are_saved_and_a_warning_names_the_ref(repo, elsewhere):
+    result = await run(repo, f"[ $(start) = 2 ] || {{ {elsewhere}; }}", max_iterations=2)
+    ref = result.warnings[0].split("--graph ")[1].partition("`")[0]
+    assert "Work on f" in git(repo, "log", "--format=%s", ref) and result.commits == []
+
+
+@pytest.mark.parametrize(
+    "removal", [("reset", "--hard", "HEAD~"), ("commit", "--amend", "-mOther")]
+)
+async def test_a_commit_that_the_user_takes_out_meanwhile_does_not_come_back(repo, removal):
+    oops = commit(repo, {"oops": "secret"})
+    meddle = when("AgentRequested", lambda: git(repo, *removal))
+    result = await failed(repo, "work a", "conflict", on_event=meddle)
+    assert oops not in git(repo, "rev-list", "main") and "cherry-pick" in result.error.message
+
+
+@pytest.mark.parametrize("meanwhile", [False, True])
+async def test_an_amended_commit_replaces_the_one_that_had_landed(repo, meanwhile):
+    script = """if [ $(start) = 1 ]; then touch old; git add old; work f one
+        else git rm -q old; echo two > f; git commit -qa --amend -m Better; fi"""
+    meddle = when("IterationEnded", lambda: meanwhile and commit(repo, {"theirs": "x"}))
+    result = await run(repo, script, max_iterations=2, on_event=meddle)
+    assert git(repo, "ls-files").split() == ["README.md", "f", *["theirs"] * meanwhile]
+    assert (repo / "f").read_text() == "two\n" and result.warnings == []
+    assert set(result.commits) <= set(git(repo, "rev-list", "main").split())
+
+
+async def test_a_reset_undoes_nothing_and_says_so(repo):
+    commit(repo, {"mine": "x"})
+    result = await run(repo, "git reset -q --hard HEAD~; work a")
+    assert (repo / "mine").exists() and (repo / "a").exists() and "took back" in result.warnings[0]

@@ -1,10 +1,13 @@
 """Restarts, quotas, budgets and lack of progress."""
 
+import contextlib
+
 import pytest
 import trio
 
 import sandreel
 from sandreel import Budget, Prices, Supervision, UsageError
+from sandreel.events.agent import AgentFinished
 from tests.support.engines import sandbox_named
 from tests.support.repos import git
 from tests.support.scenario import alive, events, failed, logs, run, scripted
@@ -165,3 +168,53 @@ async def test_a_loop_that_changes_nothing_is_stopped(repo):
     result = await failed(repo, script, "no_progress", max_iterations=100)
     assert [iteration.changed for iteration in result.iterations] == [False, True] + [False] * 5
     assert git(repo, "show", f"{result.saved_ref}:draft") == "x"
+
+
+class Flaky:
+    """An engine that is away for some of its openings."""
+
+    name, isolated, env = "flaky", False, {}
+
+    def __init__(self, *away):
+        self.away, self.openings = away, 0
+
+    async def check(self, repository, programs):
+        pass
+
+    @contextlib.asynccontextmanager
+    async def open(self, plan):
+        self.openings += 1
+        if self.openings in self.away:
+            raise sandreel.SandboxError("The engine does not answer.")
+        async with sandreel.no_sandbox().open(plan) as self.box:
+            self.lost = False
+            yield self
+
+    async def run(self, command, *rest):
+        ended = None if self.lost else await self.box.run(command, *rest)
+        self.lost = ended is None or ended.code == 99
+        if self.lost:
+            raise sandreel.SandboxError("The sandbox is lost.")
+        return ended
+
+
+@pytest.mark.parametrize("away", [(1, 2), (2, 3)])
+async def test_an_engine_that_is_away_for_a_while_is_waited_for(repo, away):
+    script = '[ $(start) = 1 ] && exit 99; work a; fin "$DONE"'
+    result = await run(repo, script, sandbox=Flaky(*away), supervision=QUICK)
+    assert result.status == "completed" and len(events(result.log, "RestartScheduled")) == 3
+
+
+async def test_a_stop_just_after_a_fault_leaves_the_run_resumable(repo):
+    with trio.CancelScope() as scope:
+        await run(
+            repo,
+            "fail 429",
+            on_event=lambda r: isinstance(r.event, AgentFinished) and scope.cancel(),
+        )
+    assert events(logs(repo)[0])[-1]["outcome"]["status"] == "cancelled"
+
+
+async def test_a_time_budget_kills_a_check(repo):
+    result = await failed(repo, "work a", "budget", check="sleep 600", budget=Budget(seconds=2))
+    assert not (repo / "a").exists() and events(result.log, "CommandKilled")

@@ -1,0 +1,190 @@
+"""Open a fleet, new or resumed, and see its log through to the end."""
+
+import secrets as random
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import trio
+
+from sandreel.actors.effects import first_cause
+from sandreel.actors.errors import SandreelError, UsageError
+from sandreel.actors.fleet.machine import FleetMachine
+from sandreel.actors.fleet.shell import FleetShell
+from sandreel.actors.folders import new_id, runs_folder
+from sandreel.actors.runtime import Observer, open_bus
+from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.api import checks, scripts
+from sandreel.api.blocks import plain_nursery
+from sandreel.api.calls import ACTOR, Calls
+from sandreel.api.config import Config, read_config
+from sandreel.api.environment import gather, read_secrets_again
+from sandreel.api.fleet_result import FleetResult
+from sandreel.api.fleets import Fleet
+from sandreel.api.interrupts import on_interrupt
+from sandreel.api.request import find_repository, make_request
+from sandreel.api.result import RunError
+from sandreel.api.resuming import refuse_if_running
+from sandreel.api.watchers import current_watchers, remember_secrets
+from sandreel.events.base import FORMAT, VERSION
+from sandreel.events.fleet import FleetParent, FleetSpec, FleetStarted, Origin, ScriptEnded
+from sandreel.events.reader import LogReader
+from sandreel.events.secrets import Secrets
+from sandreel.events.spec import Budget
+from sandreel.events.values import Failure
+from sandreel.replay.catalog import chain, next_id
+from sandreel.replay.fleets import FleetTally
+
+DEFAULT_PARALLEL = 4
+
+
+class FleetStopped(SandreelError):
+    """The fleet was stopped from outside, or could not write its log. `result` has its runs."""
+
+    def __init__(self, result: FleetResult) -> None:
+        super().__init__(result.error.message if result.error else result.status)
+        self.result = result
+
+
+@asynccontextmanager
+async def fleet(
+    name: str,
+    *,
+    max_parallel: int | None = None,
+    budget: Budget | None = None,
+    cwd: str | PathLike[str] | None = None,
+    resume: str | None = None,
+    retry_failed: bool = False,
+    on_event: Observer | None = None,
+) -> AsyncIterator[Fleet]:
+    """Open a fleet. With `resume`, go on with the fleet of that id, as `sandreel resume` does."""
+    repository = await find_repository({"cwd": cwd})
+    config = read_config(repository.root)
+    resume = resume or scripts.fleet_to_resume(name)
+    opening = open_fleet(
+        repository,
+        config,
+        name,
+        max_parallel,
+        budget,
+        resume,
+        retry_failed or scripts.retries_failed(),
+        cwd,
+        on_event,
+    )
+    async with opening as opened:
+        yield opened
+
+
+@asynccontextmanager
+async def open_fleet(
+    repository: Repository,
+    config: Config,
+    name: str,
+    max_parallel: int | None = None,
+    budget: Budget | None = None,
+    resume: str | None = None,
+    retry_failed: bool = False,
+    cwd: Any = None,
+    on_event: Observer | None = None,
+    table: dict[str, Any] | None = None,
+) -> AsyncIterator[Fleet]:
+    root = repository.root
+    if max_parallel is None:
+        max_parallel = DEFAULT_PARALLEL if config.max_parallel is None else config.max_parallel
+    checks.at_least("max_parallel", checks.typed(max_parallel, int, "`max_parallel`"), 1)
+    budget = checks.typed(budget or config.fleet_budget, Budget, "`budget`")
+    checks.check_budget(budget)
+    checks.check_observer(on_event)
+    fleet_id, parent, earlier = new_id(), None, None
+    if resume:
+        fleet_id, parent, earlier = await _take_up(root, resume, retry_failed)
+    secrets = _secrets(repository, config, earlier)
+    spec = FleetSpec(
+        fleet_id=fleet_id,
+        name=checks.typed(name, str, "the fleet's name"),
+        repository=str(root),
+        branch=secrets.unmask_value(earlier.branch)
+        if earlier
+        else await repository.current_branch(),
+        max_parallel=max_parallel,
+        budget=budget,
+        origin=Origin(cwd=str(root), table=table) if table else scripts.origin_of(fleet_id),
+        secrets=secrets.names,
+        nonce=secrets.nonce,
+        parent=parent,
+        retry_failed=retry_failed,
+    )
+    bus = open_bus(root, fleet_id, FleetStarted(FORMAT, VERSION, spec), secrets)
+    machine, shell = FleetMachine(secrets.mask_value(spec)), FleetShell(bus)
+    bus.observers += [watcher(bus.path) for watcher in current_watchers()]
+    bus.observers += filter(None, [on_event])
+    bus.begin([machine])
+    opened = Fleet(repository, config, Calls(root, spec, shell), cwd)
+
+    async def keep() -> None:
+        with trio.CancelScope(shield=True):
+            try:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(bus.drive, machine, shell.carry_out)
+                    nursery.start_soon(shell.hand_over)
+                    nursery.start_soon(bus.tend)
+                    await bus.ended.wait()
+                    nursery.cancel_scope.cancel()
+            finally:
+                await bus.close()
+
+    with on_interrupt(bus.stop) as interruption:
+        async with plain_nursery() as nursery:
+            nursery.start_soon(keep)
+            failure = None
+            try:
+                with shell.body:
+                    yield opened
+                    await shell.idle()
+            except BaseException as error:
+                cause = first_cause(error)
+                if isinstance(cause, trio.Cancelled | KeyboardInterrupt):
+                    bus.stop("The task that held the fleet was cancelled.")
+                elif isinstance(cause, SystemExit):
+                    failure = Failure("exit", str(cause.code)) if cause.code else None
+                else:
+                    failure = Failure("script", f"{type(cause).__name__}: {cause}")
+                if not (shell.body.cancel_called and isinstance(cause, RunError)):
+                    raise
+            finally:
+                bus.post(ACTOR, ScriptEnded(failure))
+    if interruption.happened:
+        raise KeyboardInterrupt
+    if shell.body.cancel_called:
+        raise FleetStopped(opened.result)
+
+
+async def _take_up(
+    root: Path, fleet_id: str, retry_failed: bool
+) -> tuple[str, FleetParent, FleetSpec]:
+    logs = chain(runs_folder(root), fleet_id)
+    if not logs:
+        raise UsageError(f"There is no fleet {fleet_id!r}; `sandreel ls` lists the fleets.")
+    refuse_if_running(logs[-1])
+    reader = LogReader(logs[-1])
+    tally = await trio.to_thread.run_sync(FleetTally.read, reader)
+    parent = FleetParent(
+        fleet_id=tally.spec.fleet_id,
+        hash=reader.hash,
+        calls=tally.record(retry_failed),
+        seconds=tally.seconds,
+    )
+    return next_id(logs), parent, tally.spec
+
+
+def _secrets(repository: Repository, config: Config, earlier: FleetSpec | None) -> Secrets:
+    root = repository.root
+    usual = make_request(repository, {}, mode="hold", config=config)
+    values = gather(root, usual.agents, usual.sandbox, usual.env, usual.plain_env).secrets
+    if earlier:
+        values = read_secrets_again(root, earlier.secrets, values) | values
+    remember_secrets(values)
+    return Secrets(values, earlier.nonce if earlier else random.token_hex(4))
