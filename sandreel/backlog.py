@@ -1,27 +1,26 @@
 """A tracker's tasks on their way through a fleet: a branch each, then the merge, then closing.
 
-All that is read from or done to the tracker and git is a step of the fleet, so a resumed script
+Each use of the tracker or git that decides something is a step of the fleet, so a resumed script
 takes the same turns. A task is tried once in a fleet, so no loop over `waiting` is endless.
 """
 
-import json
-import shlex
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from functools import partial
 from os import PathLike
 from typing import Any, Literal
 
 import msgspec
 import trio
 
-from sandreel.actors.agent.adapters import command
 from sandreel.actors.errors import SandreelError, UsageError
+from sandreel.actors.sandbox.git.checkout import in_the_way
 from sandreel.actors.sandbox.git.repository import Repository, printable
-from sandreel.api.choices import Branch, Merge
-from sandreel.api.config import read_config
+from sandreel.api.choices import Branch
+from sandreel.api.config import CONFIG, Config, read_config
 from sandreel.api.fleets import Fleet
-from sandreel.api.result import CheckError, Result, RunError
-from sandreel.events.spec import chain_of
+from sandreel.api.result import CheckError, LandingError, Result, RunError
+from sandreel.events.spec import DEFAULT_SIGNAL, chain_of
 from sandreel.trackers import Task, Tracker, TrackerError
 
 __all__ = ["Backlog", "LeftOpen", "as_json", "open_backlog", "require_signal"]
@@ -30,12 +29,7 @@ MOST_RESOLUTIONS = 2
 SHARED_FAULTS = ("auth", "hook", "rate_limit")
 """Every further task would meet these too."""
 
-_READY = "No agent is needed for this merge."
-# In Claude Code's format, since a budget refuses an agent whose format has no usage.
-_NO_AGENT = command(
-    "echo " + shlex.quote(json.dumps({"type": "result", "subtype": "success", "result": _READY})),
-    format="claude-code",
-)
+NOTE_LENGTH = 4000
 
 
 class LeftOpen(SandreelError):
@@ -46,6 +40,16 @@ def require_signal(result: Result[Any]) -> None:
     """Give up on the task unless the agent said that it was done."""
     if result.status != "completed":
         raise LeftOpen(f"The agent never said that it was done. {_more_on(result)}")
+
+
+def require_merging(config: Config) -> None:
+    """A backlog would go against these settings, and change the branch that they are to spare."""
+    if config.branch is not None or config.in_place:
+        setting = "in_place" if config.in_place else "branch"
+        raise UsageError(
+            f"Tasks are merged into the checked-out branch, but {CONFIG} sets `{setting}`; "
+            "remove that, and check out the branch that is to get the work."
+        )
 
 
 def as_json(tasks: Iterable[Task]) -> str:
@@ -79,7 +83,7 @@ class Backlog:
         room = self._max_tasks - len(self._tried)
         if room <= 0:
             self.stop(f"`max_tasks` is {self._max_tasks}.")
-        return [] if self._stopped else self._untried()[:room]
+        return [] if self._stopped else [t for t in self._untried() if not t.is_empty][:room]
 
     def stop(self, reason: str) -> None:
         """From now on no task is waiting. The report gives this reason for those not started."""
@@ -93,10 +97,17 @@ class Backlog:
         try:
             yield Branch(task.branch)
         except RunError as error:
-            self._reasons[task.id] = self._note(error)
+            result = error.result
+            self._reasons[task.id] = _explain(error)
+            if result.error and result.error.kind in SHARED_FAULTS:
+                self.stop(f"The fault of `{result.name}` would only come again.")
+            if result.error and result.error.kind == "failure_signal":
+                name = f"note {result.run_id}"
+                await self._fleet.step(name, partial(self._leave_note, task.branch, result))
         except LeftOpen as error:
             self._reasons[task.id] = str(error)
-        if await self._fleet.step(f"tidy {task.id}", self._drop_if_merged, task.branch):
+        # Not a step: a resumed attempt may have got further than the one on record.
+        if await self._drop_if_merged(task.branch):
             self._reasons[task.id] += f" Its work is on the branch {task.branch}."
 
     @asynccontextmanager
@@ -106,7 +117,8 @@ class Backlog:
         try:
             yield Branch(name)
         except RunError:
-            await self._fleet.step("drop scratch", self._drop, name)
+            # Under a name of its own, since on resume the block may end well.
+            await self._fleet.step("drop failed scratch", self._drop, name)
             raise
         await self._fleet.step("drop scratch", self._drop, name)
 
@@ -145,18 +157,13 @@ class Backlog:
         if outlook == "conflict":
             return False
         try:
-            await self._fleet.run(
-                name=f"merge {task.id}",
-                agent=_NO_AGENT,
-                prompt=f"Merge {task.branch}.",
-                strategy=Merge(base=f"refs/heads/{task.branch}"),
-                completion_signal=_READY,
-                # Only a check would need what the hooks install.
-                hooks=None if read_config(self._repository.root).check else [],
-                max_iterations=1,
-            )
+            await self._fleet.land(task.branch, name=f"merge {task.id}")
         except CheckError:
             return False
+        except LandingError as error:
+            # The branch that it names is only a copy of the task's, which the report names.
+            cause = str(error).partition(" The work is on the branch ")[0]
+            raise LeftOpen(f"{_brief(cause)} {_more_on(error.result)}") from error
         return True
 
     async def _compare(self, branch: str) -> Literal["same", "clean", "conflict"]:
@@ -169,7 +176,29 @@ class Backlog:
         if merged.code:
             return "conflict"
         tree = await repository.git("rev-parse", f"{target}^{{tree}}")
-        return "same" if merged.text == tree else "clean"
+        if merged.text == tree:
+            return "same"
+        if checkout := await repository.checked_out_at(self._target):
+            paths = await in_the_way(repository, checkout, target, merged.text)
+            # A submodule's checkout is never in a merge's way.
+            if edited := ", ".join(p for p in paths if not (checkout / p / ".git").exists()):
+                # Raised, so that the step is not recorded and a resumed script looks again.
+                raise LeftOpen(
+                    f"It would overwrite what is not committed at {checkout} ({_brief(edited)}); "
+                    "commit or move that, and run `sandreel resume`."
+                )
+        return "clean"
+
+    async def _leave_note(self, branch: str, result: Result[Any]) -> None:
+        """Put why an agent gave up into an empty commit, where the next one reads it."""
+        repository = self._repository
+        tip = await self._drop_if_merged(branch) and await repository.tip(branch)
+        if not tip or await repository.checked_out_at(branch):
+            return
+        lines = [f"Left open by `{result.name}`", "", *result.text[-NOTE_LENGTH:].splitlines()]
+        message = "\n".join(map(printable, lines))
+        note = await repository.commit_tree(f"{tip}^{{tree}}", (tip,), message)
+        await repository.git("update-ref", f"refs/heads/{branch}", note, tip)
 
     async def _drop_if_merged(self, branch: str) -> bool:
         """Says whether it holds unmerged work. An empty one would start a later try in the past."""
@@ -187,13 +216,6 @@ class Backlog:
     def _untried(self) -> list[Task]:
         return [task for task in self._listed if task.id not in self._tried]
 
-    def _note(self, error: RunError) -> str:
-        result = error.result
-        reason = f"{_brief(str(error))} {_more_on(result)}".strip()
-        if result.error and result.error.kind in SHARED_FAULTS:
-            self.stop(f"The fault of `{result.name}` would only come again.")
-        return reason
-
     def _report(self) -> int:
         """Returns how many tasks are undone."""
         lines = []
@@ -203,8 +225,10 @@ class Backlog:
             else:
                 lines.append(f"{task.id}: left open. {self._reasons[task.id]}")
         untried = self._untried()
-        if untried:
-            names = ", ".join(task.id for task in untried)
+        for task in untried:
+            if task.is_empty:
+                lines.append(f"{task.id}: not started. It is empty; write the task.")
+        if names := ", ".join(task.id for task in untried if not task.is_empty):
             lines.append(f"{names}: not started. {self._stopped or ''}".strip())
         print("\n".join(map(printable, lines)) or "There are no open tasks.", flush=True)
         return len(self.left_open) + len(untried)
@@ -216,6 +240,7 @@ async def open_backlog(
 ) -> AsyncIterator[Backlog]:
     """On leaving, print what became of each task, and exit with status 1 if any is undone."""
     repository = await Repository.discover(fleet.log.parents[3])
+    require_merging(read_config(repository.root))
     target = await fleet.step("find the target", repository.current_branch)
     if target is None:
         raise UsageError("HEAD is detached, so there is no branch to merge into; check one out.")
@@ -223,13 +248,17 @@ async def open_backlog(
     try:
         yield backlog
     except RunError as error:  # Of a run that is no task's, such as a planner's.
-        backlog._stopped = f"`{error.result.name}` failed: {backlog._note(error)}"
+        backlog._stopped = f"`{error.result.name}` failed: {_explain(error)}"
     except Exception:
         if backlog._tried:
             backlog._report()
         raise
     if undone := backlog._report():
         raise SystemExit(f"Tasks left undone: {undone} of {undone + len(backlog._closed)}.")
+
+
+def _explain(error: RunError) -> str:
+    return f"{_brief(str(error))} {_more_on(error.result)}".strip()
 
 
 def _brief(text: str) -> str:
@@ -240,5 +269,6 @@ def _brief(text: str) -> str:
 def _more_on(result: Result[Any]) -> str:
     if not result.iterations:
         return ""
-    words = f'It said: "{_brief(result.text)}" ' if result.text.strip() not in ("", _READY) else ""
+    spoke = result.text.strip() not in ("", DEFAULT_SIGNAL)
+    words = f'It said: "{_brief(result.text)}" ' if spoke else ""
     return f"{words}See `sandreel show {chain_of(result.run_id)}`."

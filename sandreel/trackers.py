@@ -4,7 +4,6 @@ import itertools
 import os
 import re
 import signal
-import subprocess
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,6 +22,18 @@ __all__ = ["Commands", "Folder", "Task", "Tracker", "TrackerError"]
 TASK_LIMIT = 1 << 20
 LIST_LIMIT = 64 << 20
 
+# Stdin is a pipe that closes however Sandreel ends, and then the command's group is killed.
+# What a finished command has left running, such as the tracker's server, stays.
+_WATCHED = """
+exec 3<&0 </dev/null 4>&2 2>/dev/null
+(read -r _ <&3; kill -s KILL 0) &
+(exec sh -c "$1" 2>&4 3<&- 4>&-)
+status=$?
+kill -s KILL $!
+wait $!
+exit $status
+"""
+
 
 class TrackerError(SandreelError):
     """The tasks could not be listed, or one could not be closed."""
@@ -40,6 +51,10 @@ class Task(msgspec.Struct, frozen=True):
         if slug != self.id:
             slug += f"-{sha256(os.fsencode(self.id)).hexdigest()[:6]}"
         return f"sandreel/task-{slug}"
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.title or self.body)
 
     @property
     def args(self) -> dict[str, str]:
@@ -98,7 +113,7 @@ def _read(file: Path) -> Task:
     first, _, rest = text.partition("\n")
     if heading := re.match(r"#+\s+(.+)", first):
         return Task(file.stem, heading[1].strip(), rest.strip())
-    return Task(file.stem, file.stem, text)
+    return Task(file.stem, file.stem if text else "", text)
 
 
 class _Listed(msgspec.Struct):
@@ -155,14 +170,20 @@ class Commands:
         await self._run(self.close, root, {"TASK_ID": task.id})
 
     async def _run(self, command: str, root: Path, env: dict[str, str]) -> str:
-        # Files and not pipes, which a server that the command starts would hold open.
-        with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        reading, writing = os.pipe()
+        with (
+            os.fdopen(reading, "rb") as lifeline,
+            os.fdopen(writing, "wb"),
+            # Files and not pipes, which a server that the command starts would hold open.
+            tempfile.TemporaryFile() as stdout,
+            tempfile.TemporaryFile() as stderr,
+        ):
             with trio.move_on_after(self.timeout) as waiting:
                 done = await trio.run_process(
-                    ["sh", "-c", command],
+                    ["sh", "-c", _WATCHED, "sh", command],
                     cwd=root,
                     env={**os.environ, **env},
-                    stdin=subprocess.DEVNULL,
+                    stdin=lifeline,
                     stdout=stdout,
                     stderr=stderr,
                     check=False,

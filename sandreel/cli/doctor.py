@@ -1,9 +1,10 @@
 """`sandreel doctor`: the checks that a run makes, all at once and before any money is spent."""
 
+import ast
 import os
 import re
 from collections.abc import Awaitable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -12,17 +13,23 @@ import trio
 from sandreel.actors.agent.adapters.claude_code import ClaudeCode
 from sandreel.actors.errors import GitError, SandreelError, UsageError
 from sandreel.actors.job import programs_of
-from sandreel.actors.sandbox.backends import Docker, Podman, choose_sandbox
+from sandreel.actors.sandbox.backends import Docker, Podman, bare, bwrap, choose_sandbox
 from sandreel.actors.sandbox.backends.engine import connect
 from sandreel.actors.sandbox.git.repository import OLDEST_GIT, Repository, run_git
 from sandreel.actors.sandbox.protocol import Sandbox
-from sandreel.api.config import CONFIG, read_config
-from sandreel.api.environment import DOTENV, declared_in_dotenv, gather, require_credentials
+from sandreel.api.choices import Branch
+from sandreel.api.config import CONFIG, Config, read_config
+from sandreel.api.environment import DOTENV, declared_in_dotenv, gather
 from sandreel.api.files import read_dotenv
+from sandreel.api.prepare import Place, check_branch, make_job
 from sandreel.api.request import Request, make_request
 from sandreel.cli.terminal import FAILED, count, out, print_json
+from sandreel.scaffold import inspection, machine
 
-CHECKS = ("git", "repository", "identity", "config", "env", "engine", "image", "agent", "keys")
+CHECKS = (
+    *("git", "repository", "identity", "config", "env"),
+    *("engine", "image", "agent", "keys", "run", "script", "tracker"),
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,7 @@ class Finding:
 
 
 def doctor(*, json: bool = False) -> int:
-    """Check git, the settings, the sandbox, the agent and its keys.
+    """Check git, the settings, the sandbox, the agent, its keys, main.py and its tracker.
 
     Parameters
     ----------
@@ -58,7 +65,9 @@ def doctor(*, json: bool = False) -> int:
 
 class _Examination:
     repository: Repository
+    config: Config
     request: Request
+    script: ast.Module | None = None
     sandbox: Sandbox | None = None
 
     def __init__(self) -> None:
@@ -75,6 +84,12 @@ class _Examination:
         if await self._try("engine", self._engine()) and await self._try("image", self._image()):
             await self._try("agent", self._agent())
         await self._try("keys", self._keys())
+        # A run stops at the first fault, so it would only repeat one of those.
+        if all(finding.status == "ok" for finding in self.found.values()):
+            await self._try("run", self._run())
+        await self._try("script", self._script())
+        if self.script:
+            await self._try("tracker", inspection.check_tracker(self.repository.root, self.script))
 
     async def _try(self, name: str, check: Awaitable[str]) -> bool:
         try:
@@ -94,14 +109,8 @@ class _Examination:
 
     async def _config(self) -> str:
         repository = self.repository
-        config = read_config(repository.root)
-        self.request = make_request(repository, {"prompt": "Any."}, config=config)
-        if not (config.branch or config.in_place or await repository.current_branch()):
-            self.found["repository"] = Finding(
-                "repository",
-                "problem",
-                "HEAD is detached, so there is no branch to land on; check one out.",
-            )
+        self.config = read_config(repository.root)
+        self.request = make_request(repository, {"prompt": "Any."}, config=self.config)
         return str(CONFIG) if (repository.root / CONFIG).exists() else "none, so the defaults apply"
 
     async def _env(self) -> str:
@@ -118,8 +127,7 @@ class _Examination:
         if not os.path.lexists(root / DOTENV):
             return f"there is no {DOTENV}"
         declared = declared_in_dotenv(root)
-        # 128 is for a path behind a symlink, which git cannot add either.
-        if (await git("check-ignore", "--quiet", "--", str(DOTENV), accept=(1, 128))).code == 1:
+        if not await machine.ignores_keys(self.repository):
             raise UsageError(f"git would commit {DOTENV}; add a line .env to .sandreel/.gitignore.")
         return f"{DOTENV} sets {count(len(declared), 'variable')}, and git ignores it"
 
@@ -160,7 +168,7 @@ class _Examination:
         request, sandbox = self.request, self.sandbox or self.request.sandbox
         environment = gather(self.repository.root, request.agents, sandbox, request.env, ())
         if sandbox is None or sandbox.isolated:
-            require_credentials(request.agents, environment)
+            machine.require_keys(request.agents, environment)
         names = [
             name
             for agent, own in zip(request.agents, environment.per_agent, strict=True)
@@ -169,7 +177,28 @@ class _Examination:
         ]
         if names:
             return f"{', '.join(dict.fromkeys(names))}: set, but not tried"
-        return "none is set, and none is required"
+        if not self._credentials():
+            return "a command of your own declares none"
+        if sandbox and not sandbox.isolated:
+            return "none is set, so the agent's own log-in must do"
+        return "none is set, which will do only if the model needs none of them"
+
+    async def _run(self) -> str:
+        request = replace(self.request, sandbox=self.sandbox)
+        if isinstance(request.strategy, Branch):
+            await check_branch(self.repository, request.strategy.name)
+        await make_job(request, Place(fleet_budget=self.config.fleet_budget))
+        if any(hook.root for hook in request.hooks):  # A run finds this out only in the sandbox.
+            if isinstance(self.sandbox, bwrap.Bubblewrap):
+                raise UsageError(bwrap.NO_ROOT)
+            if isinstance(self.sandbox, bare.NoSandbox) and os.geteuid():
+                raise UsageError(bare.NO_ROOT)
+        return "nothing that a run checks at its start is amiss"
+
+    async def _script(self) -> str:
+        self.script = inspection.read_script(self.repository.root)
+        inspection.check_script(self.repository.root, self.script, self.config)
+        return f"{inspection.SCRIPT}: read, but not run"
 
 
 async def _git() -> str:

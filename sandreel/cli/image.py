@@ -7,7 +7,7 @@ import trio
 from msgspec.structs import replace
 
 from sandreel.actors.errors import UsageError
-from sandreel.actors.sandbox.backends import Docker, Podman
+from sandreel.actors.sandbox.backends import Docker, Podman, images
 from sandreel.api.checks import NAME
 from sandreel.api.config import CONFIG, Config, read_config
 from sandreel.api.request import find_repository
@@ -54,6 +54,7 @@ def build_image(
     engine = config.under(Config(sandbox=name)).make_sandbox()
     assert isinstance(engine, Docker | Podman)
     usual = engine.image_for(root)
+    images.check_name(image or usual)
     engine = replace(engine, image=image or usual)
 
     own = dockerfile.absolute() if dockerfile else root / DOCKERFILE

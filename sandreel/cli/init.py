@@ -10,7 +10,7 @@ from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.api.checks import known_names, shell_text
 from sandreel.api.config import CONFIG, DEFAULT_AGENT, Config, read_config
-from sandreel.api.environment import DOTENV, gather, require_credentials
+from sandreel.api.environment import DOTENV, gather
 from sandreel.api.request import find_repository
 from sandreel.cli.flags import Text
 from sandreel.cli.terminal import columns, out, print_json, say
@@ -25,6 +25,8 @@ _OPTIONS: dict[str, Mapping[str, str]] = {
     "sandbox": SANDBOXES,
     "tracker": {name: tracker.summary for name, tracker in TRACKERS.items()},
 }
+_IGNORE_KEYS = "Add a line .env to .sandreel/.gitignore, or git would commit your keys."
+_KEPT_SCRIPT = "main.py keeps its template and tracker. For others, delete it and run init again."
 
 
 def init(
@@ -85,24 +87,31 @@ def init(
     chosen = config.make_agent()
     fit = trio.run(machine.fit, root, answers.sandbox, chosen)
     toolchains = trio.run(detect, repository)
-    steps = [*_key_steps(root, config, chosen, fit), *fit.steps, *_last_steps(answers)]
+    key_steps = _key_steps(root, config, chosen, fit)
     files = render(answers, chosen, fit.setting, toolchains)
     written = write_new(root / ".sandreel", files)
 
+    old_script = "main.py" not in written  # Whatever was asked for, that is what runs.
+    steps = [
+        *([] if trio.run(machine.ignores_keys, repository) else [_IGNORE_KEYS]),
+        *key_steps,
+        *fit.steps,
+        _KEPT_SCRIPT if old_script else _task_step(answers),
+        "See that all is ready: sandreel doctor",
+        "Set the agent to work: sandreel start",
+    ]
     summary = {
-        "template": answers.template,
+        "template": None if old_script else answers.template,
         "agent": chosen.traits.name,
         "model": answers.model,
         "sandbox": fit.sandbox,
-        "tracker": None if answers.template == "blank" else answers.tracker,
+        "tracker": None if old_script or answers.template == "blank" else answers.tracker,
     }
     kept, tools = [name for name in files if name not in written], [t.name for t in toolchains]
     if json:
         outcome = {"folder": root / ".sandreel", "written": written, "kept": kept, "next": steps}
         print_json({**summary, "toolchains": tools, **outcome})
         return 0
-    if "main.py" in kept:  # Whatever was asked for, it is the old script that runs.
-        summary |= {"template": None, "tracker": None}
     summary |= {"toolchain": ", ".join(tools), "folder": str(root / ".sandreel")}
     summary |= {"written": ", ".join(written), "kept": ", ".join(kept)}
     out(columns([[name, value] for name, value in summary.items() if value]))
@@ -138,6 +147,12 @@ def _complete(given: Mapping[str, str | None], asking: bool) -> Answers:
         value = given[name]
         return value if value is not None else _ask(question) if asking else ""
 
+    def command(name: str, question: str) -> str:
+        while not (value := text(name, question)) and asking and given[name] is None:
+            say("A custom tracker needs this command. Type it, or leave with Ctrl-D.")
+        shell_text(f"--{name.replace('_', '-')}", value)
+        return value
+
     template, agent = choice("template", "simple-loop"), choice("agent", DEFAULT_AGENT)
     model = text("model", "Model [the agent's default]")
     if not model.isprintable():
@@ -145,10 +160,8 @@ def _complete(given: Mapping[str, str | None], asking: bool) -> Answers:
     sandbox, tracker = choice("sandbox", "auto"), choice("tracker", "folder", template != "blank")
     listing, closing = TRACKERS[tracker].list_tasks, TRACKERS[tracker].close
     if tracker == "custom":
-        listing = text("list_command", "A command that prints the open tasks as JSON")
-        shell_text("--list-command", listing)
-        closing = text("close_command", "A command that closes the task $TASK_ID")
-        shell_text("--close-command", closing)
+        listing = command("list_command", "A command that prints the open tasks as JSON")
+        closing = command("close_command", "A command that closes the task $TASK_ID")
     elif given["list_command"] or given["close_command"]:
         raise UsageError(f"The tracker {tracker} has its own commands; use --tracker custom.")
     return Answers(
@@ -185,7 +198,7 @@ def _key_steps(root: Path, config: Config, agent: Agent, fit: machine.Fit) -> li
     if fit.sandbox == "none":  # The agent's own log-in will do.
         return []
     try:
-        require_credentials([agent], gather(root, [agent], None, config.env or {}, ()))
+        machine.require_keys([agent], gather(root, [agent], None, config.env or {}, ()))
     except UsageError:
         keys = " or ".join(agent.traits.credentials)
         if (root / DOTENV).exists():
@@ -194,10 +207,7 @@ def _key_steps(root: Path, config: Config, agent: Agent, fit: machine.Fit) -> li
     return []
 
 
-def _last_steps(answers: Answers) -> list[str]:
-    blank = answers.template == "blank"
-    return [
-        "Write the task in .sandreel/prompt.md." if blank else TRACKERS[answers.tracker].add_a_task,
-        "See that all is ready: sandreel doctor",
-        "Set the agent to work: sandreel start",
-    ]
+def _task_step(answers: Answers) -> str:
+    if answers.template == "blank":
+        return "Write the task in .sandreel/prompt.md."
+    return TRACKERS[answers.tracker].add_a_task

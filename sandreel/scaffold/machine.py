@@ -1,14 +1,17 @@
-"""Which sandbox works on this machine, and what it still needs."""
+"""Which sandbox works on this machine, and what it and the agent still need."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from sandreel.actors.agent.adapters.pi import Pi
 from sandreel.actors.agent.protocol import Agent
-from sandreel.actors.errors import SandreelError
+from sandreel.actors.errors import SandreelError, UsageError
 from sandreel.actors.job import programs_of
 from sandreel.actors.sandbox.backends import bubblewrap, docker, no_sandbox
 from sandreel.actors.sandbox.backends.engine import connect
+from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.api.environment import DOTENV, Environment, require_credentials
 from sandreel.scaffold.catalog import AGENT_PACKAGES
 
 _BUILD = "Build the sandbox's image: sandreel build-image"
@@ -46,6 +49,22 @@ async def fit(root: Path, wanted: str, agent: Agent) -> Fit:
     if wanted == "auto":
         return Fit("docker", None, ("No sandbox works here yet. Install and start Docker.", _BUILD))
     return Fit(wanted, wanted, ("Install bubblewrap, which needs Linux.", install))
+
+
+def require_keys(agents: Sequence[Agent], environment: Environment) -> None:
+    """For an isolated sandbox. A run lets pi try, since it knows providers that we do not."""
+    require_credentials(agents, environment)
+    for agent in agents:
+        # With no provider named it goes by the keys that it finds, and it has no free model.
+        if isinstance(agent, Pi) and "/" not in (agent.model or "") and not environment.secrets:
+            keys = " or ".join(agent.traits.credentials)
+            raise UsageError(f"pi has no credentials in the sandbox; put {keys} in {DOTENV}.")
+
+
+async def ignores_keys(repository: Repository) -> bool:
+    # 128 is for a path behind a symlink, which git cannot add either.
+    asked = ("check-ignore", "--quiet", "--no-index", "--", str(DOTENV))
+    return (await repository.run(*asked, accept=(1, 128))).code != 1
 
 
 async def _works(attempt: Awaitable[object]) -> bool:

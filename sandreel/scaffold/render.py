@@ -92,10 +92,14 @@ def _toml_string(text: str) -> str:
 
 
 def _env_example(agent: Agent, token: str | None) -> str:
+    unless = (
+        "" if agent.traits.needs_credentials else ", unless its model takes another key or none"
+    )
     lines = [
         "# Copy this file to .env, which git ignores. All that is in .env goes into the sandbox.",
         "",
-        f"# {agent.traits.name} needs one of these. Remove the # before it, and add the value.",
+        f"# {agent.traits.name} needs one of these{unless}.",
+        "# Remove the # before it, and add the value.",
         *(f"# {name}=" for name in agent.traits.credentials),
     ]
     if token:
@@ -131,13 +135,12 @@ def _config(answers: Answers, sandbox: str | None, toolchains: Sequence[Toolchai
         return "\n".join([*lines, '# hooks = ["make setup"]']) + "\n"
     lines.append("hooks = [")
     for toolchain in toolchains:
-        lines += _hooks(toolchain, timed=sandbox != "none")
+        lines += _hooks(toolchain)
     return "\n".join([*lines, "]"]) + "\n"
 
 
-def _hooks(toolchain: Toolchain, timed: bool) -> list[str]:
-    # With no network an installer may retry until the hook times out. macOS has no `timeout`.
-    install = f"timeout 500 {toolchain.install}" if timed else toolchain.install
+def _hooks(toolchain: Toolchain) -> list[str]:
+    install = toolchain.install
     if toolchain.home:
         install = f"test -e {toolchain.home} || {install}"
     lines = []
@@ -149,6 +152,6 @@ def _hooks(toolchain: Toolchain, timed: bool) -> list[str]:
         ]
     return [
         *lines,
-        f"    # {toolchain.name}: install. Without `|| true`, a failure here ends the run.",
-        f"    '''{install} || true''',",
+        f"    # {toolchain.name}: install. While it is optional, a failure is only a warning.",
+        f"    {{ command = {_toml_string(install)}, optional = true }},",
     ]

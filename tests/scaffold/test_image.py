@@ -1,12 +1,14 @@
 """Against the real engines. They have no way out, so no step here downloads anything."""
 
+import io
 import os
 import secrets
+import tarfile
 
 import docker
 import pytest
 
-from sandreel.actors.sandbox.backends import default_image
+from sandreel.actors.sandbox.backends import default_image, images
 from tests.scaffold.project import init
 from tests.support.engines import HOST_VARIABLES, require
 from tests.support.repos import commit, write
@@ -80,12 +82,22 @@ def test_a_step_that_fails_is_shown(repo, build):
     assert "no 2" in said and "did not build" in said
 
 
+@pytest.mark.parametrize("dockerfile", ["Dockerfile", ".sandreel/Dockerfile"])
+def test_no_copy_of_the_keys_is_sent(tmp_path, dockerfile):
+    names = [".sandreel/.env.bak", ".sandreel/.env.prod", ".sandreel/kept", dockerfile]
+    write(tmp_path, dict.fromkeys(names, ""))
+    images.pack_context(tmp_path / dockerfile, archive := io.BytesIO())
+    with tarfile.open(fileobj=archive) as sent:
+        assert {os.path.basename(m.name) for m in sent if m.isfile()} == {"Dockerfile", "kept"}
+
+
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
         (("--sandbox", "bubblewrap"), "docker or podman"),
         (("--dockerfile", "nowhere"), "no file nowhere"),
         (("--build-arg", "BASE_IMAGE"), "KEY=VALUE"),
+        (("--image", "Bad Name"), "'Bad Name' cannot name an image"),
         ((), "Docker does not answer"),
     ],
 )

@@ -53,6 +53,29 @@ def test_ending_the_input_writes_nothing(repo):
     assert (status, files_of(repo)) == (2, {}) and "nothing was written" in shown
 
 
+def test_an_empty_command_is_asked_for_again(repo):
+    status, _ = on_a_terminal(repo, "\ncodex\n\ncustom\n\ncat list\n \ntrue\n", *DOCKER)
+    assert status == 0 and read_config(repo).agent == "codex"
+    tracker = runpy.run_path(str(repo / ".sandreel/main.py"))["TRACKER"]
+    assert tracker == Commands(list_tasks="cat list", close="true")
+
+
+def test_a_script_that_is_kept_is_not_said_to_have_the_new_tracker(repo, capsys):
+    init(repo, *DOCKER)
+    capsys.readouterr()
+    init(repo, "--tracker", "github", "--json")
+    result = json.loads(capsys.readouterr().out)
+    assert (result["template"], result["tracker"]) == (None, None)
+    steps = " ".join(result["next"])
+    assert "gh " not in steps and "delete it and run init again" in steps
+
+
+def test_keys_are_to_be_ignored_before_they_are_written(repo, capsys):
+    write(repo, {".sandreel/.gitignore": "runs/\n"})
+    init(repo, *DOCKER, "--json")
+    assert "Add a line .env" in json.loads(capsys.readouterr().out)["next"][0]
+
+
 def test_without_a_terminal_it_wants_yes(repo):
     assert "--yes" in cli(repo, "init", status=2).stderr
     assert not files_of(repo)
@@ -133,7 +156,8 @@ def test_it_fits_the_repository(repo, files, install, in_image):
     commit(repo, files)
     init(repo, *DOCKER)
     config, written = read_config(repo), files_of(repo)
-    hooks = "\n".join(config.hooks or ())
+    hooks = "\n".join(getattr(hook, "command", hook) for hook in config.hooks or ())
+    assert not install or config.hooks[-1].optional
     assert install in hooks and bool(hooks) == bool(install) and config.check is None
     assert in_image in written.pop("Dockerfile")
     assert "package.json" in files or "npm" not in "".join(written.values())

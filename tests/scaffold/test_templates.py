@@ -148,7 +148,9 @@ def test_resolving_is_no_way_to_change_the_scripts(repo):
     commit(repo, {"same": "b\n"})
     resolve = "unite same; mkdir .sandreel; work .sandreel/new.py"
     scaffold(repo, "simple-loop", {"a": f"DO: true\nRESOLVE: {resolve}"})
-    assert "changes .sandreel/" in cli(repo, "start", status=1).stdout
+    lines = cli(repo, "start", status=1).stdout.splitlines()
+    [report] = (line for line in lines if line.startswith("a: left open"))
+    assert "changes .sandreel/" in report and report.count("on the branch") == 1
     assert (landed(repo), closed(repo)) == (["same"], [])
 
 
@@ -187,6 +189,62 @@ def test_a_later_round_builds_on_the_earlier(repo):
     assert landed(repo) == ["a", "b"]
 
 
+@pytest.mark.parametrize("setting", [{"branch": "agents"}, {"in_place": True}])
+def test_a_setting_that_spares_the_checked_out_branch_is_not_overridden(repo, setting):
+    scaffold(repo, "simple-loop", {"a": "DO: work a"}, **setting)
+    assert f"sets `{next(iter(setting))}`" in cli(repo, "start", status=2).stderr
+    assert (landed(repo), closed(repo), branches(repo)) == ([], [], ["main"])
+
+
+@each(("parallel-planner", "simple-loop"), quick=("parallel-planner",))
+def test_what_is_paid_for_lands_past_the_budget_and_resume_leaves_no_branch(repo, template):
+    tasks = {name: f'DO: work {name}; fin "$DONE" 1; exit' for name in "abc"}
+    scaffold(repo, template, tasks, max_parallel=1, fleet_budget_usd=1.5)
+    cli(repo, "start", status=1)
+    assert len(closed(repo)) == 2 and landed(repo) == closed(repo)
+    config = repo / ".sandreel/config.toml"
+    config.write_text(config.read_text().replace("usd = 1.5", "usd = 9"))
+    cli(repo, "resume")
+    assert (landed(repo), closed(repo), branches(repo)) == ([*"abc"], [*"abc"], ["main"])
+
+
+@slow
+def test_the_next_implementer_is_told_why_the_reviewer_refused(repo):
+    do = "case $prompt in *Lacks?[4]*) work mended ;; *) work a ;; esac"
+    review = 'test -e mended || { fin "Lacks $((2 + 2)) tests.\\n$BLOCKED"; exit; }'
+    scaffold(repo, "sequential-reviewer", {"a": f"DO: {do}\nREVIEW: {review}"})
+    cli(repo, "start", status=1)
+    cli(repo, "start")
+    assert (landed(repo), closed(repo)) == (["a", "mended"], ["a"])
+
+
+def test_an_empty_task_goes_to_no_agent(repo):
+    scaffold(repo, "simple-loop", {"a": "", "b": " \n"})
+    done = cli(repo, "start", "--json", status=1)
+    assert "a: not started. It is empty" in done.stderr
+    assert (json.loads(done.stdout)["runs"], closed(repo)) == ([], [])
+
+
+@slow
+def test_a_task_that_the_users_edits_block_has_one_branch_and_lands_on_resume(repo):
+    scaffold(repo, "simple-loop", {"a": "DO: work README.md"})
+    write(repo, {"README.md": "mine"})
+    done = cli(repo, "start", status=1)
+    assert "(README.md)" in done.stdout and done.stdout.count("on the branch") == 1
+    assert branches(repo) == ["main", "sandreel/task-a"]
+    git(repo, "restore", "README.md")
+    cli(repo, "resume")
+    assert (closed(repo), branches(repo)) == (["a"], ["main"])
+
+
+@slow
+def test_closing_a_committed_task_is_no_uncommitted_change(repo):
+    scaffold(repo, "simple-loop", {"a": "DO: work a", "b": "DO: work b"})
+    git(repo, "add", ".sandreel")
+    git(repo, "commit", "-m", "Add Sandreel")
+    assert [run["warnings"] for run in cli_json(repo, "start")["runs"]] == [[]] * 4
+
+
 def test_a_bad_key_is_not_tried_on_every_task(repo):
     scaffold(repo, "simple-loop", {"a": "DO: fail 401; exit 1", "b": "DO: work b"})
     assert "b: not started" in cli(repo, "start", status=1).stdout
@@ -195,7 +253,11 @@ def test_a_bad_key_is_not_tried_on_every_task(repo):
 
 @slow
 @pytest.mark.parametrize("template", LOOPS)
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT], ids=["killed", "stopped"])
+@pytest.mark.parametrize(
+    "how",
+    [pytest.param(signal.SIGKILL, marks=pytest.mark.crashes), signal.SIGINT],
+    ids=["killed", "stopped"],
+)
 def test_resume_repeats_no_finished_task(repo, tmp_path, template, how):
     reached = tmp_path / "reached"
     tasks = {
@@ -246,7 +308,8 @@ def test_what_a_hook_installs_is_not_committed_and_its_failure_ends_nothing(repo
     scaffold(repo, "simple-loop", {"a": f"DO: {do}"}, sandbox="bubblewrap")
     with (repo / ".sandreel/config.toml").open("a") as config:
         config.write("[sandbox_options]\nnetwork = false\n")
-    cli(repo, "start")
+    warnings = cli_json(repo, "start")["runs"][0]["warnings"]
+    assert any("npm install" in warning for warning in warnings)
     assert landed(repo) == ["a", "package.json", "requirements.txt"]
 
 

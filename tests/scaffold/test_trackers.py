@@ -1,5 +1,8 @@
 import json
+import os
+import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -14,7 +17,7 @@ async def test_a_folder_is_read_in_order_as_people_save_it(tmp_path):
     assert await Folder(".").open_tasks(tmp_path) == [
         Task("1-a", "Title", "Body"),
         Task("2-b", "2-b", "Plain"),
-        Task("10-c", "10-c"),
+        Task("10-c", ""),
     ]
 
 
@@ -75,6 +78,26 @@ async def test_an_empty_list_in_any_form_has_no_tasks(tmp_path, printed):
 async def test_a_list_that_cannot_be_used_is_explained(tmp_path, command, said):
     with pytest.raises(TrackerError, match=said):
         await Commands(list_tasks=command, close="true").open_tasks(tmp_path)
+
+
+def test_a_command_does_not_outlive_a_killed_sandreel(tmp_path):
+    script = (
+        "import trio; from sandreel.trackers import Commands\n"
+        "trio.run(Commands(list_tasks='sleep $((86300 + 12)) & wait', close='').open_tasks, '.')"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) as process:
+        try:
+            wait_until(lambda: alive("sleep 86312"))
+        finally:
+            process.kill()
+    wait_until(lambda: not alive("sleep 86312"), 5)
+
+
+async def test_a_server_that_a_command_starts_stays_and_its_stdin_is_empty(tmp_path):
+    await Commands(list_tasks="cat; sleep 86313 & echo $! > pid", close="").open_tasks(tmp_path)
+    wait_until(lambda: not alive("echo $! > pid"), 5)
+    assert alive("sleep 86313")
+    os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
 
 
 async def test_a_command_that_hangs_is_killed_with_its_children(tmp_path):

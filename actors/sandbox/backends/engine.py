@@ -100,7 +100,9 @@ class Engine:
         except APIError as error:
             reason = str(error.explanation or error).strip().rstrip(".")
             raise Refused(f"{self.title} could not {what}: {reason}.", error.status_code) from None
-        except (OSError, DockerException, HTTPError) as error:
+        except DockerException as error:  # The SDK's own objection: the engine was never asked.
+            raise SandboxError(f"{self.title} could not {what}: {error}.") from error
+        except (OSError, HTTPError) as error:
             raise self._unreachable(_root_cause(error)) from error
         raise self._unreachable(f"no answer within {seconds:g} s")
 

@@ -13,7 +13,8 @@ import trio
 from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.sandbox.backends.engine import Engine
 
-NEVER_SENT = (".env", "runs", "**/.sandreel/.env", "**/.sandreel/runs")
+_PRIVATE = (".env", ".env.*", "runs")
+NEVER_SENT = (*_PRIVATE, *(f"**/.sandreel/{name}" for name in _PRIVATE))
 BUILD_SECONDS = 4 * 3600
 
 
@@ -22,6 +23,15 @@ def default_image(repository: Path) -> str:
     path = repository.resolve()
     words = re.findall(r"[a-z0-9]+", path.name.lower()[:40])
     return "-".join(["sandreel", *words, hashlib.sha256(os.fsencode(path)).hexdigest()[:8]])
+
+
+def check_name(image: str) -> None:
+    from docker.utils.build import match_tag
+
+    if not match_tag(image):
+        raise UsageError(
+            f"{image!r} cannot name an image to build; use one in lower case, like my-agent:1."
+        )
 
 
 def pack_context(dockerfile: Path, archive: IO[bytes]) -> None:

@@ -24,10 +24,20 @@ def watched(pieces, **options):
         ("I will use <a> tags: <a>1</a>", "1"),
         ("<a>1</a> and a stray </a> or <a>", "1"),
         ("<a><ab>\ud83d</ab></a>", "<ab>\ud83d</ab>"),
+        ("<a>real</a> I put it in `<a>` and `</a>` as asked.", "real"),
+        ("<a>real</a> in ``<a>`` and ` </a> `, or `` `<a>` `` and `` `</a>` ``", "real"),
+        ("`<a>` and `</a>`", None),
+        ("<a>it ends with `</a>`.</a>", "it ends with `</a>`."),
+        ("<a>1</a> `<a>2</a>`", "2"),
+        ("See `x`<a>`y`</a>`z`", "`y`"),
+        ("<a>```json\n1\n```</a>", "```json\n1\n```"),
+        ("<a>1</a> a stray `\n`<a>` and `</a>`", "1"),
     ],
 )
 def test_the_last_complete_tag(text, last):
     assert watched([text]).last == watched(text).last == last
+    longer = text + " " * 40
+    assert {watched([longer[:at], longer[at:]]).last for at in range(len(longer))} == {last}
 
 
 @seeded
@@ -35,6 +45,12 @@ def test_the_last_complete_tag(text, last):
 def test_cuts_do_not_matter(text, lengths):
     found = re.findall(r"<a>((?:(?!</?a>).)*)</a>", text, re.DOTALL)
     assert watched(cut(text, lengths)).last == (found[-1] if found else None)
+
+
+@seeded
+@given(joined("<a>", "</a>", "`<a>`", "`</a>`", "`", "`" * 7, " ", "x", "\n", max_size=40), sizes)
+def test_cuts_do_not_matter_among_code_spans(text, lengths):
+    assert watched(cut(text, lengths)).last == watched([text]).last
 
 
 def test_an_earlier_tag_does_not_stand_in_for_one_that_is_too_long():
