@@ -117,10 +117,12 @@ class GitSpec(Value, frozen=True, kw_only=True):
     """Where the work starts (`base`) and where it lands (`branch`, null in place).
 
     `ahead`: the branch lacks `base`, so there is something to land even if the agent adds nothing.
+    `base_branch` is the branch that `base` was taken from, if one was named.
     """
 
     strategy: Literal["merge", "branch", "in_place"]
     base: str
+    base_branch: str | None = None
     branch: str | None
     ahead: bool
     source_branch: str

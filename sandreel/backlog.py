@@ -19,7 +19,7 @@ from sandreel.actors.sandbox.git.repository import Repository, printable
 from sandreel.api.choices import Branch
 from sandreel.api.config import CONFIG, Config, read_config
 from sandreel.api.fleets import Fleet
-from sandreel.api.result import CheckError, LandingError, Result, RunError
+from sandreel.api.result import CheckError, Result, RunError
 from sandreel.events.spec import DEFAULT_SIGNAL, chain_of
 from sandreel.trackers import Task, Tracker, TrackerError
 
@@ -160,10 +160,6 @@ class Backlog:
             await self._fleet.land(task.branch, name=f"merge {task.id}")
         except CheckError:
             return False
-        except LandingError as error:
-            # The branch that it names is only a copy of the task's, which the report names.
-            cause = str(error).partition(" The work is on the branch ")[0]
-            raise LeftOpen(f"{_brief(cause)} {_more_on(error.result)}") from error
         return True
 
     async def _compare(self, branch: str) -> Literal["same", "clean", "conflict"]:

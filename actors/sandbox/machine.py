@@ -162,9 +162,8 @@ class SandboxMachine(Machine[SandboxInput]):
                 yield Await(CommandExited)
             self._hook = None
             if watch.exited.lost:
-                # Neither the host nor a refusal of root would be any different after a restart.
-                kind = "hook" if hook.root or where == "host" else "sandbox"
-                return Failure(kind, watch.exited.lost)
+                # A restart replaces the sandbox, and would skip the host's remaining hooks.
+                return Failure("hook" if where == "host" else "sandbox", watch.exited.lost)
             if watch.problem and not self._abort:
                 message = f"The hook `{brief(hook.command)}` {watch.problem}"
                 if not hook.optional:

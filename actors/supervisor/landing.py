@@ -109,7 +109,8 @@ class Landing:
 
     def _keep(self, head: str, failure: Failure) -> Script[Failure]:
         spec = self._context.spec
-        request = KeepRequested(f"sandreel/{chain_of(spec.run_id)}", head)
+        has_it = spec.git.base_branch if head == spec.git.base else None
+        request = KeepRequested(has_it or f"sandreel/{chain_of(spec.run_id)}", head)
         branch = self.kept_branch = (yield from self._context.ask(request, WorkKept)).branch
         return Failure(
             failure.kind,

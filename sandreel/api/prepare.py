@@ -18,6 +18,7 @@ from sandreel.actors.folders import new_id
 from sandreel.actors.job import Job, programs_of
 from sandreel.actors.runtime import Observer
 from sandreel.actors.sandbox import backends
+from sandreel.actors.sandbox.backends import bare, bwrap
 from sandreel.actors.sandbox.git.locks import claim
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.api.choices import Branch, InPlace, Merge
@@ -119,6 +120,11 @@ async def make_job(request: Request, place: Place) -> Job:
         await sandbox.check(repository.root, programs_of(agents))
     else:
         sandbox = await backends.choose_sandbox(repository.root, programs_of(agents))
+    if any(hook.root for hook in request.hooks):
+        if isinstance(sandbox, bwrap.Bubblewrap):
+            raise UsageError(bwrap.NO_ROOT)
+        if isinstance(sandbox, bare.NoSandbox) and os.geteuid():
+            raise UsageError(bare.NO_ROOT)
     environment = gather(repository.root, agents, sandbox, request.env, request.plain_env)
     if sandbox.isolated:
         require_credentials(agents, environment)
@@ -227,9 +233,11 @@ async def _git_spec(request: Request, place: Place) -> GitSpec:
             )
         case Merge():
             base = await _commit(repository, strategy.base) if strategy.base else here
+            named = (strategy.base or "").removeprefix("refs/heads/")
             return GitSpec(
                 strategy="merge",
                 base=base,
+                base_branch=named if named and await repository.tip(named) == base else None,
                 branch=target,
                 ahead=base != here and not await repository.is_ancestor(base, here),
                 source_branch=source,

@@ -13,7 +13,7 @@ import trio
 from sandreel.actors.agent.adapters.claude_code import ClaudeCode
 from sandreel.actors.errors import GitError, SandreelError, UsageError
 from sandreel.actors.job import programs_of
-from sandreel.actors.sandbox.backends import Docker, Podman, bare, bwrap, choose_sandbox
+from sandreel.actors.sandbox.backends import Docker, Podman, choose_sandbox
 from sandreel.actors.sandbox.backends.engine import connect
 from sandreel.actors.sandbox.git.repository import OLDEST_GIT, Repository, run_git
 from sandreel.actors.sandbox.protocol import Sandbox
@@ -188,11 +188,6 @@ class _Examination:
         if isinstance(request.strategy, Branch):
             await check_branch(self.repository, request.strategy.name)
         await make_job(request, Place(fleet_budget=self.config.fleet_budget))
-        if any(hook.root for hook in request.hooks):  # A run finds this out only in the sandbox.
-            if isinstance(self.sandbox, bwrap.Bubblewrap):
-                raise UsageError(bwrap.NO_ROOT)
-            if isinstance(self.sandbox, bare.NoSandbox) and os.geteuid():
-                raise UsageError(bare.NO_ROOT)
         return "nothing that a run checks at its start is amiss"
 
     async def _script(self) -> str:

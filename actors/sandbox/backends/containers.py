@@ -109,7 +109,7 @@ class ContainerSandbox(Settings, frozen=True):
         build_args: Mapping[str, str],
         progress: Callable[[str], None],
     ) -> str:
-        """Build from the Dockerfile's folder, less `.env` and `runs/`. Returns the image's name."""
+        """Build from the Dockerfile's folder, less `.env*` and `runs/`. Returns its name."""
         image = self.image_for(repository)
         engine = await connect(self.name, self.host)
         await images.build(engine, image, repository / dockerfile, build_args, progress)
