@@ -108,7 +108,9 @@ class Backlog:
             self._reasons[task.id] = str(error)
         # Not a step: a resumed attempt may have got further than the one on record.
         if await self._drop_if_merged(task.branch):
-            self._reasons[task.id] += f" Its work is on the branch {task.branch}."
+            where = f"on the branch {task.branch}"
+            if where not in self._reasons[task.id]:
+                self._reasons[task.id] += f" Its work is {where}."
 
     @asynccontextmanager
     async def scratch_branch(self) -> AsyncIterator[Branch]:

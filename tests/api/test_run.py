@@ -10,7 +10,7 @@ import trio
 import sandreel
 from sandreel import Branch, Hook, InPlace, UsageError
 from sandreel.actors.agent.protocol import Launch, Traits
-from tests.support.engines import KINDS, sandbox_named
+from tests.support.engines import EACH_KIND, sandbox_named
 from tests.support.repos import commit, git, write
 from tests.support.scenario import DONE, alive, events, failed, logs, run, scripted
 
@@ -29,7 +29,7 @@ def test_run_sync_works_in_a_thread_of_an_asyncio_program(repo):
     assert result.commits == [git(repo, "rev-parse", "HEAD")]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", EACH_KIND)
 async def test_declared_secrets_are_masked_and_others_never_passed(repo, monkeypatch, kind):
     monkeypatch.setenv("HOST_TOKEN", "undeclared-0123456789")
     write(repo, {".sandreel/.env": f"\ufeffMINE='{SECRET}'\r\n", "p.md": '!`printf %s "$MINE"`'})
@@ -140,7 +140,7 @@ async def test_cancelling_at_any_event_ends_the_log_and_leaves_nothing(repo):
     assert list(repo.glob(".sandreel/runs/*/work")) == []
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", EACH_KIND)
 async def test_hooks_run_in_order_and_what_they_make_is_not_committed(repo, kind):
     hooks = [
         Hook("git status && echo 1 > order", where="host"),
@@ -201,7 +201,7 @@ async def test_copy_takes_only_untracked_files_of_the_repository(repo, tmp_path,
         await run(repo, ":", copy=[path])
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", EACH_KIND)
 async def test_collect_brings_out_plain_files_only_even_after_a_failure(repo, tmp_path, kind):
     write(tmp_path, {"outside/file": "private"})
     commit(repo, {".gitignore": "out/\n*.xml\n"})

@@ -10,7 +10,7 @@ from sandreel import (
     open_sandbox,
     verify_log,
 )
-from tests.support.engines import KINDS, sandbox_named
+from tests.support.engines import EACH_KIND, sandbox_named
 from tests.support.repos import git
 from tests.support.scenario import alive, events, logs, scripted
 
@@ -19,7 +19,7 @@ def opened(repo, **options):
     return open_sandbox(**{"cwd": repo, "sandbox": no_sandbox()} | options)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", EACH_KIND)
 async def test_three_runs_land_once_each_with_their_ids_unchanged(repo, kind):
     scripts = [
         "head -c 300 /dev/urandom > bin; git add bin; git commit -qm binary",

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.support.engines import KINDS, configure
+from tests.support.engines import EACH_KIND, KINDS, configure
 from tests.support.repos import git, write
 from tests.support.scenario import (
     PRELUDE,
@@ -87,7 +87,7 @@ def test_a_second_ctrl_c_is_immediate(repo):
     wait_until(lambda: not alive("sleep 600.702"))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", EACH_KIND)
 def test_after_kill_9_nothing_lives_and_a_resume_saves_the_work(repo, kind):
     mark = f"600.71{KINDS.index(kind)}"
     configure(repo, kind)

@@ -15,6 +15,8 @@ from sandreel.actors.sandbox.backends import FACTORIES
 from tests.support.repos import write
 
 KINDS = ("none", "bubblewrap", "docker", "podman")
+EACH_KIND = (*KINDS[:2], *(pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS[2:]))
+"""As parameters. Containers are slow to start, so the quick tests leave them out."""
 HOST_VARIABLES = {"docker": "DOCKER_HOST", "podman": "SANDREEL_TEST_PODMAN_HOST"}
 START = "run `.ci/engines install` and `.ci/engines start`, and source the file that it names"
 

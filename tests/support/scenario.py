@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import sandreel
+from tests.support.processes import command_lines
 
 DONE = "<promise>COMPLETE</promise>"
 
@@ -109,10 +110,7 @@ def wait_until(condition, seconds=60):
 
 def alive(marker):
     """The command lines that hold `marker`, such as a `sleep` of a length no one else uses."""
-    listed = subprocess.check_output(
-        ["ps", "-A", "-ww", "-o", "stat=,args="], text=True, errors="replace"
-    )
-    return [line for line in listed.splitlines() if marker in line and not line.startswith("Z")]
+    return [line for line in command_lines() if marker in line]
 
 
 def rechain(log, change):

@@ -13,6 +13,7 @@ import pytest
 import trio
 
 from sandreel.actors.sandbox.protocol import Command, Exit, Plan
+from tests.support.processes import command_lines
 
 CONTAINERS = ("docker", "podman")
 
@@ -73,11 +74,6 @@ async def until(condition, seconds=60):
 def sleeper() -> str:
     """A command that no other process on the machine has."""
     return f"sleep {random.SystemRandom().randrange(10**8, 10**9)}"
-
-
-def command_lines() -> list[str]:
-    listing = subprocess.check_output(["ps", "-axww", "-o", "command="], errors="replace")
-    return [line.strip() for line in listing.splitlines()]
 
 
 def alive(command) -> int:

@@ -26,10 +26,10 @@ from tests.actors.sandbox.boxes import (
     until,
     wait_for,
 )
-from tests.support.engines import KINDS, sandbox_named
+from tests.support.engines import EACH_KIND, sandbox_named
 
 
-@pytest.fixture(params=[*KINDS[:3], pytest.param("podman", marks=pytest.mark.slow)])
+@pytest.fixture(params=EACH_KIND)
 def sandbox(request):
     return sandbox_named(request.param)
 

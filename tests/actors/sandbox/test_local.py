@@ -46,7 +46,8 @@ async def test_without_a_subreaper_trees_are_found_by_descent_group_and_tag(tmp_
 
 async def test_a_watchdog_that_is_killed_is_a_lost_sandbox(tmp_path):
     async with no_sandbox().open(make_plan(tmp_path)) as box:
-        await Run(box)("kill -9 $(ps -o ppid= -p $PPID)")
+        script = "import os, psutil; psutil.Process(os.getppid()).parent().kill()"
+        await Run(box)((sys.executable, "-c", script))
         with pytest.raises(SandboxError, match="lost"):
             await Run(box)("true")
 

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from sandreel import Branch, InPlace, Merge, RunError, UsageError, bubblewrap
-from tests.support.engines import KINDS, require, sandbox_named
+from tests.support.engines import EACH_KIND, require, sandbox_named
 from tests.support.repos import commit, git
 from tests.support.scenario import events, failed, run
 
@@ -20,7 +20,7 @@ def when(name, action):
     return observer
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", EACH_KIND)
 async def test_commits_and_leftovers_land_from_every_sandbox(repo, kind):
     script = 'work a; git rev-parse HEAD > id; fin "$DONE"'
     result = await run(repo, script, sandbox=sandbox_named(kind))
@@ -143,7 +143,7 @@ async def test_a_deleted_git_folder_keeps_the_workspace(repo):
     assert (result.workspace / "new").exists() and (repo / ".git/HEAD").exists()
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", EACH_KIND)
 async def test_in_place_edits_the_checkout_and_leaves_head_and_index(repo, kind):
     (repo / "README.md").write_text("edited\n")
     before = git(repo, "rev-parse", "HEAD"), git(repo, "ls-files", "--stage")
