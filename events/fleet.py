@@ -15,7 +15,8 @@ class Call(Value, frozen=True, kw_only=True):
     A run has `run_id`, and once it has ended `status` and the `hash` of its log's last line.
     A step that has ended has `status` and `value`. A call that never started has only `error`.
     `number` is its place among the calls, and `within` the key of its warm sandbox.
-    `given_up`: the script itself cancelled it.
+
+    `given_up` is how old the fleet was, in seconds, when the script itself cancelled it.
     """
 
     key: str
@@ -29,7 +30,7 @@ class Call(Value, frozen=True, kw_only=True):
     usage: Usage = Usage()
     value: Any = None
     error: Failure | None = None
-    given_up: bool = False
+    given_up: float | None = None
 
     @property
     def settled(self) -> bool:

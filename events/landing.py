@@ -1,30 +1,26 @@
 """Landing commits on a branch."""
 
 from sandreel.events.base import Decision, Fact
-from sandreel.events.values import Failure
+from sandreel.events.values import Failure, Past
 
 
 class CandidateRequested(Decision, frozen=True):
     """The run joins the branch's merge queue, then has `head` merged away from the checkout.
 
-    `since` is the newest commit of the work that was in the branch. `own` are those it has landed.
+    With no `head`, there is nothing to land, and the branch is only to be checked.
     """
 
     branch: str
-    head: str
-    since: str | None
-    own: tuple[str, ...]
+    head: str | None
+    past: Past | None
 
 
 class CandidateBuilt(Fact, frozen=True):
-    """The commit that the branch would move to, from `tip`.
-
-    `undone`: the agent took back commits of the branch, which stay there.
-    """
+    """The commit that the branch would move to, from `tip`."""
 
     tip: str | None
     commit: str
-    undone: bool
+    warning: str | None
 
 
 class CheckFinished(Decision, frozen=True):

@@ -29,9 +29,13 @@ class Iteration(Value, frozen=True, kw_only=True):
 
 
 class Unsaved(Value, frozen=True):
-    """An iteration that ended well, whose work is only in the workspace of run `run_id`."""
+    """An iteration that ended well, whose work is only in the workspace of run `run_id`.
+
+    `start` was HEAD when it began.
+    """
 
     iteration: Iteration
+    start: str
     run_id: str
 
 
@@ -39,6 +43,7 @@ class Accepted(Value, frozen=True):
     """An iteration that ended well, with its work, which has yet to land."""
 
     iteration: Iteration
+    start: str
     work: SavedWork
 
 

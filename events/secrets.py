@@ -259,8 +259,8 @@ def _walk(value: Any, on_text: Callable[[str], str], on_bytes: Callable[[bytes],
 
 @functools.cache
 def _open_fields(struct: type[msgspec.Struct]) -> tuple[str, ...]:
-    # Our own names, by which machines know a failure or a command, are never the user's text.
-    names = ("kind", "command") if issubclass(struct, Event) else ("kind",)
+    # Machines know failures, calls and commands by these, so they must not change.
+    names = ("kind", "key", "within", *(("command",) if issubclass(struct, Event) else ()))
     fields = msgspec.structs.fields(struct)
     return tuple(f.name for f in fields if f.name not in names and not _is_literal(f.type))
 

@@ -54,6 +54,18 @@ class Checkpoint(Value, frozen=True):
     snapshot: str | None = None
 
 
+class Past(Value, frozen=True):
+    """What a landing builds on.
+
+    `landed` is the newest commit of the work that was in the branch, `own` are those that have
+    landed from this workspace, and `start` was HEAD when the agent began.
+    """
+
+    landed: str
+    own: tuple[str, ...]
+    start: str
+
+
 class SavedWork(Value, frozen=True):
     """What came back from the workspace into the user's repository.
 

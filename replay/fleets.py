@@ -29,7 +29,7 @@ class FleetTally:
         self.ended: FleetEnded | None = None
         self._clock = 0.0
         self._halted = False
-        # Cancelled calls are given up only if the script went on without them, and was not failing.
+        # A cancelled call is given up only once the script has gone on without it.
         self._unconfirmed: set[str] = set()
 
     @classmethod
@@ -48,12 +48,9 @@ class FleetTally:
         match record.event:
             case CallMade(call):
                 known = calls.get(call.key)
-                if not known or (
-                    known.request == call.request and not (known.settled or known.given_up)
-                ):
+                if not known or (known.request == call.request and not known.settled):
                     calls[call.key] = call
-                if call.kind != "step":
-                    self._unconfirmed.clear()
+                self._unconfirmed.clear()
             case FleetHalted():
                 self._halted = True
             case ScriptEnded(None) if not self._halted:
@@ -65,7 +62,7 @@ class FleetTally:
             case CallEnded(call):
                 del calls[call.key]
                 calls[call.key] = call
-                if call.given_up:
+                if call.given_up is not None:
                     self._unconfirmed.add(call.key)
             case FleetEnded() as ended:
                 self.ended = ended
@@ -77,15 +74,17 @@ class FleetTally:
         for key, call in self.calls.items():
             inside[call.within].append(key)
             if key in self._unconfirmed or retry_failed:
-                calls[key] = replace(call, given_up=False)
+                calls[key] = replace(call, given_up=None)
             if retry_failed and call.status == "failed":
                 calls[key] = replace(calls[key], status=None, hash=None)
         for box in [call for call in calls.values() if call.kind == "sandbox"]:
-            if box.status == "finished" and all(calls[key].settled for key in inside[box.key]):
+            inner = [calls[key] for key in inside[box.key]]
+            closed = box.status == "finished"
+            if closed and all(call.settled or call.given_up is not None for call in inner):
                 continue
             calls[box.key] = replace(box, status=None)
             # What `exec` did since the last good run went with the workspace, so it is done again.
-            lost = True
+            lost = not closed
             for key in reversed(inside[box.key]):
                 call = calls[key]
                 lost = lost and not (
@@ -94,7 +93,7 @@ class FleetTally:
                 if call.kind == "step" and lost:
                     calls[key] = replace(call, status=None, value=None)
                 elif box.status == "cancelled":
-                    calls[key] = replace(call, given_up=False)
+                    calls[key] = replace(call, given_up=None)
         return tuple(calls.values())
 
     @property

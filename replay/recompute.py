@@ -55,17 +55,21 @@ def _shown(cause: int | None, event: Event) -> dict[str, Any]:
 
 
 def _alike(recorded: Any, recomputed: Any) -> bool:
-    """A decision is masked after it is made, which replay cannot do: a mask stands for any text."""
+    """A decision is masked after it is made, which replay cannot do: a new mask stands for text."""
     if isinstance(recorded, str) and isinstance(recomputed, str):
-        first, *rest = re.split(MASK, recorded)
-        if not rest or not recomputed.startswith(first):
+        theirs = set(re.findall(MASK, recomputed))
+        late = set(re.findall(MASK, recorded)) - theirs
+        if not late or any(mask not in recorded for mask in theirs):
             return recorded == recomputed
+        first, *rest = re.split("|".join(map(re.escape, late)), recorded)
+        if not recomputed.startswith(first):
+            return False
         at = len(first)
         for piece in rest[:-1]:
             if (at := recomputed.find(piece, at + 1)) < 0:
                 return False
             at += len(piece)
-        return recomputed[at + 1 :].endswith(rest[-1])
+        return len(recomputed) > at + len(rest[-1]) and recomputed.endswith(rest[-1])
     if isinstance(recorded, dict) and isinstance(recomputed, dict):
         return _alike(list(map(list, recorded.items())), list(map(list, recomputed.items())))
     if isinstance(recorded, list) and isinstance(recomputed, list):

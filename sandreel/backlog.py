@@ -16,6 +16,7 @@ import trio
 from sandreel.actors.errors import SandreelError, UsageError
 from sandreel.actors.sandbox.git.checkout import in_the_way
 from sandreel.actors.sandbox.git.repository import Repository, printable
+from sandreel.api import scripts
 from sandreel.api.choices import Branch
 from sandreel.api.config import CONFIG, Config, read_config
 from sandreel.api.fleets import Fleet
@@ -237,6 +238,8 @@ async def open_backlog(
     fleet: Fleet, tracker: Tracker, *, max_tasks: int = 100
 ) -> AsyncIterator[Backlog]:
     """On leaving, print what became of each task, and exit with status 1 if any is undone."""
+    if scripts.retries_failed():
+        raise UsageError("Tasks that were left open are tried again by `sandreel start`; use that.")
     repository = await Repository.discover(fleet.log.parents[3])
     require_merging(read_config(repository.root))
     target = await fleet.step("find the target", repository.current_branch)

@@ -131,9 +131,11 @@ class FleetMachine(Machine[FleetInput]):
             return []
         if record and record.settled:
             return [ResultReleased(key, True)]
-        if record and record.given_up:
-            # Were it to run now, it might land beside what the script chose in its place.
-            message = f"`{key}` is not started, and waits for the script to cancel it as before."
+        if made.call.given_up is not None:
+            message = (
+                f"`{key}` waits up to {made.call.given_up:.0f} s for the script to cancel it, as "
+                "it did before. To start it now, resume with --retry-failed."
+            )
             return [WarningRaised(message)]
         self._calls[key] = made.call
         (self._waiting[made.slot] if record else self._behind_recalls)[key] = made

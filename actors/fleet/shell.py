@@ -60,7 +60,7 @@ class FleetShell:
     def carry_out(self, record: Record[Event]) -> None:
         event = record.event
         if isinstance(event, Answer):
-            self._to_hand.send_nowait(self.bus.secrets.unmask_value(event))
+            self._to_hand.send_nowait(event)
         elif isinstance(event, FleetHalted):
             self.halt = event
             for ticket in self._tickets.values():

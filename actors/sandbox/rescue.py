@@ -33,11 +33,14 @@ async def rescue(
     """The workspace is removed once all of its work is safe."""
     spec = secrets.unmask_value(tally.spec)
     ref = problem = None
+    whole = saved_ref(spec.run_id, RESCUED)
     async with trio.open_nursery() as nursery:
         site = Site(nursery, repository, spec, sandbox)
         try:
             await remove_leftovers(repository, sandbox, spec.run_id)
-            if tally.workspace_matters:
+            if await repository.resolve(whole):
+                ref = whole  # A crash cut the removal short, so what is left is not the work.
+            elif tally.workspace_matters:
                 try:
                     await site.open(offline=True)
                     work = await site.workspace.save(site.box, f"{RESCUED}-in-part")
@@ -45,7 +48,7 @@ async def rescue(
                     await site.close()
                 ref, problem = work.ref, work.stranded
                 if not problem:
-                    ref = saved_ref(spec.run_id, RESCUED)
+                    ref = whole
                     moves = lines([f"update {ref} {work.snapshot}", f"delete {work.ref}"])
                     wait = ("-c", "core.packedRefsTimeout=30000")
                     await repository.run(*wait, "update-ref", "--stdin", stdin=moves)

@@ -30,6 +30,7 @@ from sandreel.events.commands import (
     Invocation,
 )
 from sandreel.events.reader import LogReader
+from sandreel.events.spec import chain_of
 from sandreel.events.tally import Tally
 
 ACTOR = "sandbox"
@@ -137,6 +138,10 @@ class SandboxShell:
                 return await rescue(job.repository, tally, job.sandbox, job.secrets)
             case events.WorkspaceRequested():
                 await site.workspace.create()
+                if job.spec.hooks and (before := job.spec.parent or job.spec.continues):
+                    chain = f"refs/sandreel/{chain_of(before.run_id)}"
+                    starts = await job.repository.refs(f"{chain}/start", f"{chain}.*/start")
+                    await site.workspace.inherit(starts)
                 if job.spec.copy:
                     path = site.workspace.path
                     await trio.to_thread.run_sync(transfer.copy_in, root, path, job.spec.copy)

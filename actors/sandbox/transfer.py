@@ -5,6 +5,7 @@ no link that an agent plants makes the host read or write anything else.
 """
 
 import io
+import os
 import shutil
 import tarfile
 import tempfile
@@ -50,17 +51,18 @@ def copy_in(root: Path, workspace: Path, paths: Sequence[str]) -> None:
         if target.resolve() != workspace.resolve() / path:
             raise UsageError(f"`copy` names {path}, which is a symlink in git or lies behind one.")
         target.parent.mkdir(parents=True, exist_ok=True)
-        if source.is_dir():
-            shutil.copytree(
-                source, target, symlinks=True, copy_function=_copy_file, dirs_exist_ok=True
-            )
-        else:
-            _copy_file(source, target)
+        _copy(source.resolve(), target)
 
 
-def _copy_file(source: str | Path, target: str | Path) -> None:
-    if Path(source).is_file():  # A socket or a pipe means nothing in another place.
-        shutil.copy2(source, target)
+def _copy(source: Path, target: Path) -> None:
+    """What git has put there stays. A socket or a pipe would mean nothing in another place."""
+    if source.is_dir() and not source.is_symlink():
+        if not os.path.lexists(target):
+            target.mkdir()
+        for inner in source.iterdir() if target.is_dir() and not target.is_symlink() else ():
+            _copy(inner, target / inner.name)
+    elif (source.is_symlink() or source.is_file()) and not os.path.lexists(target):
+        shutil.copy2(source, target, follow_symlinks=False)
 
 
 async def collect(

@@ -17,7 +17,7 @@ from sandreel.events.landing import (
     WorkKept,
 )
 from sandreel.events.spec import chain_of
-from sandreel.events.values import Checkpoint, Failure, SavedWork
+from sandreel.events.values import Checkpoint, Failure, Past, SavedWork
 
 CHECK_OUTPUT = 16_000
 MOST_RACES = 100
@@ -31,7 +31,7 @@ class Landing:
         self._checks = 0
         self._checked: str | None = None
 
-    def land(self, saved: SavedWork, *, final: bool) -> Script[Failure | None]:
+    def land(self, saved: SavedWork, start: str, *, final: bool) -> Script[Failure | None]:
         """Land the saved commits, or return the check's failure. Anything else is raised.
 
         A `final` iteration is checked even if it has nothing to land: its signal must be true.
@@ -42,7 +42,7 @@ class Landing:
             return None
         self._checked = None
         try:
-            failure = yield from self._through_queue(branch, saved.head, final)
+            failure = yield from self._through_queue(branch, saved.head, start, final)
         except Failed as failed:
             yield QueueLeft()
             if failed.failure.kind in BLOCKED:
@@ -64,20 +64,24 @@ class Landing:
             if landed:
                 work.landed = work.good.head
 
-    def _through_queue(self, branch: str, head: str, final: bool) -> Script[Failure | None]:
+    def _through_queue(
+        self, branch: str, head: str, start: str, final: bool
+    ) -> Script[Failure | None]:
         context, git, own = self._context, self._context.spec.git, self._work.own
-        since = own[-1] if own else None if git.ahead else git.base
+        request = CandidateRequested(branch, None, None)
+        if head != self._work.landed:
+            past = Past(own[-1] if own else git.base, own, start) if own or not git.ahead else None
+            request = CandidateRequested(branch, head, past)
         for _ in range(MOST_RACES):
             self._raise_if_stopped()
-            request = CandidateRequested(branch, head, since, own)
             built = yield from context.ask(request, CandidateBuilt)
-            if built.undone:
-                yield context.warn(f"The agent took back commits of {branch}, which stay there.")
+            if built.warning:
+                yield context.warn(built.warning)
             if context.rules.check and (final or built.commit != built.tip):
                 failure = yield from self._check(context.rules.check, built.commit)
                 if failure:
                     return failure
-            if head == self._work.landed:
+            if request.head is None:
                 return None
             self._raise_if_stopped()
             move = MoveRequested(branch, built.tip, built.commit)
@@ -112,8 +116,8 @@ class Landing:
         has_it = spec.git.base_branch if head == spec.git.base else None
         request = KeepRequested(has_it or f"sandreel/{chain_of(spec.run_id)}", head)
         branch = self.kept_branch = (yield from self._context.ask(request, WorkKept)).branch
+        has_remedy = "`git " in failure.message
+        remedy = "" if has_remedy else f": to go on, run `git merge {branch}` on {spec.git.branch}"
         return Failure(
-            failure.kind,
-            f"{failure.message} The work is on the branch {branch}: "
-            f"to go on, run `git merge {branch}` on {spec.git.branch}.",
+            failure.kind, f"{failure.message} The work is on the branch {branch}{remedy}."
         )

@@ -93,7 +93,7 @@ class Lifecycle:
             found = yield from self._context.ask(RecoveryRequested(unsaved.run_id), WorkRecovered)
             if found.checkpoint:
                 yield from self._work.restore(found.checkpoint)
-                yield from self._accept(unsaved.iteration, f"iteration-{unsaved.iteration.number}")
+                yield from self._accept(unsaved, f"iteration-{unsaved.iteration.number}")
 
     def _is_over(self) -> bool:
         """Whether the iterations so far end the run well. Raises if they end it badly."""
@@ -129,15 +129,16 @@ class Lifecycle:
                 continue
             iteration = replace(self._iteration(number), signal=signal)
             holder = self._spec.owner if self._spec.borrowed else None
-            yield AttemptSucceeded(Unsaved(iteration, holder or self._spec.run_id))
-            yield from self._accept(iteration, label)
+            unsaved = Unsaved(iteration, self._work.good.head, holder or self._spec.run_id)
+            yield AttemptSucceeded(unsaved)
+            yield from self._accept(unsaved, label)
             return
 
     def _is_final(self, iteration: Iteration) -> bool:
         return iteration.signal is not None or iteration.number == self._rules.max_iterations
 
-    def _accept(self, iteration: Iteration, label: str) -> Script[None]:
-        leftovers = None
+    def _accept(self, unsaved: Unsaved, label: str) -> Script[None]:
+        iteration, leftovers = unsaved.iteration, None
         if self._is_final(iteration) and self._rules.commit_leftovers:
             leftovers = (
                 f"Commit what the agent left uncommitted\n\nSandreel-Run: {self._spec.run_id}"
@@ -148,7 +149,8 @@ class Lifecycle:
             if failed.failure.kind not in INTERRUPTIONS:
                 yield self._end(replace(iteration, signal=None, error=failed.failure))
             raise
-        accepted = Accepted(replace(iteration, changed=self._work.differs(saved)), saved)
+        iteration = replace(iteration, changed=self._work.differs(saved))
+        accepted = Accepted(iteration, unsaved.start, saved)
         yield WorkAccepted(accepted)
         yield from self._conclude(accepted)
 
@@ -195,7 +197,7 @@ class Lifecycle:
         final = self._is_final(iteration)
         while True:
             try:
-                error = yield from self._landing.land(saved, final=final)
+                error = yield from self._landing.land(saved, accepted.start, final=final)
                 break
             except Failed as failed:
                 error = failed.failure
@@ -237,7 +239,7 @@ class Lifecycle:
         saved = yield from work.save("close")
         context.raise_if_halted()
         if event.land and saved.commits:
-            error = yield from self._landing.land(saved, final=False)
+            error = yield from self._landing.land(saved, work.good.head, final=False)
             if error:
                 raise Failed(error)
             self._landed_at_close = saved.commits

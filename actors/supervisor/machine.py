@@ -100,8 +100,8 @@ class SupervisorMachine(Machine[SupervisorInput]):
                 context.quotas[event.account] = event.until
             case workspace.WorkRescued(problem=str(problem)):
                 return [context.warn(f"The workspace of {event.run_id} was kept. {problem}")]
-            case workspace.WorkRescued(ref=str(ref)) if not context.spec.progress.unsaved:
-                return [context.warn(f"The interrupted iteration's work is saved under {ref}.")]
+            case workspace.WorkRescued(ref=str(ref)):
+                return [context.warn(f"All that the crashed run had made is saved under {ref}.")]
         return []
 
     def _halt(self, failure: Failure | None, gentle: bool = False) -> list[Decision]:

@@ -7,6 +7,7 @@ from functools import partial
 import trio
 
 from sandreel.actors.effects import answer, failure_of
+from sandreel.actors.folders import log_path
 from sandreel.actors.job import Job
 from sandreel.actors.runtime import Bus
 from sandreel.actors.sandbox.git.landing import (
@@ -102,21 +103,24 @@ class SupervisorShell:
         built = await build_candidate(
             repository,
             job.branch,
-            job.head,
+            job.head or await repository.tip(job.branch) or spec.git.base,
             base=spec.git.base,
             run_id=spec.run_id,
             message=f"Merge {title} into {job.branch}\n\nSandreel-Run: {spec.run_id}",
             allow_protected=spec.rules.allow_protected,
-            since=job.since,
-            own=job.own,
+            past=job.past,
             copied=spec.copied,
         )
         if isinstance(built, Refusal):
             return life.StepFailed(Failure(built.kind, built.message))
-        return landing.CandidateBuilt(built.tip, built.commit, built.undone)
+        return landing.CandidateBuilt(built.tip, built.commit, built.warning)
 
     async def _recover(self, request: life.RecoveryRequested) -> Fact:
         repository, ref = self._job.repository, saved_ref(request.run_id, RESCUED)
+        # After a power cut, files that the agent had just written may be empty.
+        age = time.time() - log_path(repository.root, request.run_id).stat().st_mtime
+        if age > time.monotonic():  # That clock began when the machine did.
+            return life.WorkRecovered(None)
         snapshot, head = await repository.resolve(ref), await repository.resolve(f"{ref}^")
         return life.WorkRecovered(Checkpoint(head, snapshot) if head else None)
 

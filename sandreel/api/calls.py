@@ -37,11 +37,14 @@ from sandreel.events.fleet import (
 )
 from sandreel.events.outcome import Outcome
 from sandreel.events.reader import LogError
+from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Budget
 from sandreel.events.values import Failure
 from sandreel.replay.catalog import chain
 
 ACTOR = "script"
+Slot = bool | trio.StrictFIFOLock
+"""Whether a call needs one of the fleet's places, or else the turn to use a warm sandbox's."""
 
 
 class ScriptChanged(UsageError):
@@ -69,18 +72,22 @@ def fingerprint_of(request: Request) -> str:
 class OpenCall:
     """A call from its announcement to its end."""
 
-    def __init__(self, calls: "Calls", ticket: Ticket, call: Call, slot: bool) -> None:
+    def __init__(self, calls: "Calls", ticket: Ticket, call: Call, slot: Slot) -> None:
         self.ticket = ticket
         self._bus, self._slot = calls.shell.bus, slot
         record = calls.recorded.get(call.key)
         self.record = record if record and record.request == call.request else None
         if self.record:
             call = replace(
-                call, number=self.record.number, run_id=self.record.run_id, usage=self.record.usage
+                call,
+                number=self.record.number,
+                run_id=self.record.run_id,
+                usage=self.record.usage,
+                given_up=self.record.given_up,
             )
         self.call = call
         self._changed = record is not None and self.record is None
-        self._needs_end = False
+        self._needs_end = self._has_turn = False
 
     @property
     def recalled(self) -> Call | None:
@@ -88,10 +95,18 @@ class OpenCall:
 
     async def admission(self) -> Failure | None:
         """Wait for the call's turn or, if it is recalled, its release. Returns why not."""
-        self._bus.post(ACTOR, CallMade(self.call, self._slot, self.ticket.spends))
-        self._needs_end = not (
-            self._changed or self.recalled or (self.record and self.record.given_up)
-        )
+        slot, spends = self._slot is True, self.ticket.spends
+        if self.call.given_up is not None:
+            # Run now, it might land beside what the script chose in its place. A timeout that
+            # ended it before does so again within the fleet's age at that time.
+            self._bus.post(ACTOR, CallMade(self.call, slot, spends))
+            await trio.sleep(self.call.given_up + 2)
+            self.call = replace(self.call, given_up=None)
+        if isinstance(self._slot, trio.StrictFIFOLock) and not self.recalled:
+            await self._slot.acquire()
+            self._has_turn = True
+        self._bus.post(ACTOR, CallMade(self.call, slot, spends))
+        self._needs_end = not (self._changed or self.recalled)
         answer = await self.ticket.answers.receive()
         self._needs_end = isinstance(answer, CallAdmitted)
         if not isinstance(answer, CallRefused):
@@ -113,6 +128,9 @@ class OpenCall:
             self.call = replace(self.call, status=outcome.status)
 
     def end(self) -> None:
+        if self._has_turn and isinstance(self._slot, trio.StrictFIFOLock):
+            self._has_turn = False
+            self._slot.release()
         if self._needs_end:
             self._needs_end = False
             self._bus.post(ACTOR, CallEnded(self.call))
@@ -131,6 +149,9 @@ class Calls:
         calls = shell.bus.secrets.unmask_value(spec.parent.calls) if spec.parent else ()
         self.recorded = {call.key: call for call in calls}
         self._numbers = count(len(calls))
+        self._opening = Secrets(shell.bus.secrets.values, spec.nonce)
+        self._recorded_keys = {self._opening.unmask(key): key for key in self.recorded}
+        self._age_at_start = spec.parent.seconds if spec.parent else 0
 
     @contextmanager
     def open(
@@ -139,14 +160,14 @@ class Calls:
         name: str,
         request: str,
         *,
-        slot: bool,
+        slot: Slot,
         spends: bool,
         within: str | None = None,
     ) -> Iterator[OpenCall]:
         if self.shell.bus.ended.is_set():
             raise UsageError("This fleet has ended; use it inside its `async with` block.")
         call = Call(
-            key=self.shell.key_for(f"{within}/{name}" if within else name),
+            key=self._key_for(name, within),
             kind=kind,
             request=request,
             number=next(self._numbers),
@@ -159,11 +180,18 @@ class Calls:
                 yield opened
             except BaseException as error:
                 cancelled = isinstance(first_cause(error), trio.Cancelled)
-                if cancelled and kind != "step" and not self.shell.body.cancel_called:
-                    opened.call = replace(opened.call, given_up=not opened.call.settled)
+                by_script = cancelled and not self.shell.body.cancel_called
+                if by_script and kind != "step" and not opened.call.settled:
+                    age = trio.current_time() - self.shell.bus.epoch + self._age_at_start
+                    opened.call = replace(opened.call, given_up=round(age, 3))
                 raise
             finally:
                 opened.end()
+
+    def _key_for(self, name: str, within: str | None) -> str:
+        """Masked once, with the secrets known at the opening, so that it is the same every time."""
+        key = self.shell.key_for(f"{self._opening.unmask(within)}/{name}" if within else name)
+        return self._recorded_keys.get(key) or self._opening.mask(key)
 
     def learn_secrets(self, request: Request) -> None:
         """A run's own may turn up in what the script records, or raises."""
@@ -191,7 +219,7 @@ class Calls:
         request: Request,
         execute: Execute,
         *,
-        slot: bool,
+        slot: Slot,
         spends: bool = True,
         within: str | None = None,
     ) -> Ended:

@@ -16,7 +16,7 @@ from sandreel.actors.agent.adapters import command
 from sandreel.actors.conductor import Conductor
 from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.api.calls import Calls, fingerprint, fingerprint_of
+from sandreel.api.calls import Calls, Slot, fingerprint, fingerprint_of
 from sandreel.api.choices import Merge, Output, Supervision
 from sandreel.api.config import Config
 from sandreel.api.fleet_result import FleetResult, fleet_result
@@ -149,22 +149,18 @@ class Fleet:
     async def _open_sandbox(self, options: Options) -> AsyncIterator[WarmSandbox]:
         request = make_request(self._repository, options, mode="hold", config=self._config)
         self._calls.learn_secrets(request)
-        async with self._place() as slot, _sandbox(self, request, options, slot) as box:
-            outer = _place_held.set((self, trio.StrictFIFOLock()))
+        async with _sandbox(self, request, options, self._slot()) as box:
+            live = isinstance(box._holder, Conductor)
+            outer = _place_held.set((self, trio.StrictFIFOLock()) if live else _place_held.get())
             try:
                 yield box
             finally:
                 _place_held.reset(outer)
 
-    @asynccontextmanager
-    async def _place(self) -> AsyncIterator[bool]:
-        """Whether a call needs a slot. To wait for a second while holding one could be for ever."""
+    def _slot(self) -> Slot:
+        """To wait for a second place while holding one could be for ever."""
         held = _place_held.get()
-        if held and held[0] is self:
-            async with held[1]:
-                yield False
-        else:
-            yield True
+        return held[1] if held and held[0] is self else True
 
     def _here(self, options: Options) -> dict[str, Any]:
         if options.get("cwd") is not None:
@@ -172,8 +168,7 @@ class Fleet:
         return {**options, "cwd": self._cwd}
 
     async def _start(self, request: Request) -> Ended:
-        async with self._place() as slot:
-            return await self._calls.run(request, _alone(request), slot=slot)
+        return await self._calls.run(request, _alone(request), slot=self._slot())
 
 
 def _alone(request: Request) -> Execute:
@@ -182,7 +177,7 @@ def _alone(request: Request) -> Execute:
 
 @asynccontextmanager
 async def _sandbox(
-    fleet: Fleet, request: Request, options: Options, slot: bool
+    fleet: Fleet, request: Request, options: Options, slot: Slot
 ) -> AsyncIterator[WarmSandbox]:
     calls, asked, holders = fleet._calls, fingerprint_of(request), list[Conductor]()
     name = request.name or f"sandbox-{asked[:8]}"
@@ -196,11 +191,17 @@ async def _sandbox(
             await box._close(land=False)
             return
         refusal, well = await opened.admission(), False
+
+        def started(holder: Conductor) -> None:
+            holders.append(holder)
+            opened.ticket.spends = False  # Its runs do, so a gentle halt is for them alone.
+            calls.shell.follow(opened.ticket, holder.bus)
+
         try:
             if not refusal:
                 place = await calls.place_of(opened)
                 assert isinstance(place, Place)
-                async with hold(request, options, place, keeper, holders.append) as box:
+                async with hold(request, options, place, keeper, started) as box:
                     yield box
                     well = True
         except UsageError as error:

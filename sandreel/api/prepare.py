@@ -272,15 +272,16 @@ async def _copied(repository: Repository, paths: tuple[str, ...]) -> tuple[str, 
             raise UsageError(f"`copy` names {path}, a symlink to {real}; put a real copy there.")
         if real.is_relative_to(runs) or runs.is_relative_to(real):
             raise UsageError(f"`copy` names {path}, which holds Sandreel's logs; name less.")
-        if await repository.git("--literal-pathspecs", "ls-files", "--", path):
-            raise UsageError(f"`copy` names {path}, where git tracks files; name untracked ones.")
+        tracked = (await repository.run("--literal-pathspecs", "ls-files", "-z", "--", path)).fields
+        if path in tracked:
+            raise UsageError(f"`copy` names {path}, which git tracks; name untracked files.")
         others = ("--literal-pathspecs", "ls-files", "-z", "--others", "--exclude-standard")
         files = (await repository.run(*others, "--", path)).fields
         if len(files) > MOST_COPIED:
             raise UsageError(
                 f"`copy` names {path}, with over {MOST_COPIED} files; have git ignore it."
             )
-        copied += files or [path]
+        copied += files or ([] if tracked else [path])
     return tuple(copied)
 
 

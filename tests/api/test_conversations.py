@@ -2,7 +2,7 @@
 
 import pytest
 
-from sandreel import UsageError
+from sandreel import RunError, UsageError, no_sandbox, open_sandbox
 from sandreel.actors.agent.protocol import Conversation, Launch, Traits, Words
 from tests.support.repos import git
 from tests.support.scenario import failed, logs, run
@@ -59,3 +59,12 @@ async def test_an_agent_that_cannot_says_so_before_anything_starts(repo):
     with pytest.raises(UsageError, match="keeps none"):
         await result.resume("More.")
     assert len(logs(repo)) == 1
+
+
+async def test_going_back_to_a_failed_run_undoes_nothing_that_landed_since(repo):
+    async with open_sandbox(cwd=repo, sandbox=no_sandbox(), agent=Diarist()) as box:
+        with pytest.raises(RunError) as caught:
+            await box.run(prompt="touch a; false")
+        await box.run(prompt="touch b")
+        again = await caught.value.result.resume("test -e a")
+    assert git(repo, "ls-files").split() == ["README.md", "a", "b"] and again.warnings == []

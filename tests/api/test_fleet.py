@@ -271,3 +271,47 @@ async def test_step_arguments_may_be_sets_and_have_any_keys(repo):
         assert await f.step("count", lambda *args: len(args), {8, 0}, {1: "a"}) == 2
     async with fleet("f", cwd=repo, resume=f.id) as f:
         assert await f.step("count", lambda *args: 0, {0, 8}, {1: "a"}) == 2
+
+
+async def test_a_cancelled_run_that_nothing_cancels_again_starts_after_its_wait(repo, tmp_path):
+    async def script(f, patience):
+        with trio.move_on_after(patience):
+            await task(f, f"test -e {tmp_path}/go || sleep 600; work a")
+        await f.step("go on", lambda: None)
+
+    async with fleet("f", cwd=repo) as f:
+        await script(f, 0.2)
+    (tmp_path / "go").touch()
+    async with fleet("f", cwd=repo, resume=f.id) as f:
+        await script(f, 600)
+    assert (repo / "a").exists() and "waits up to" in events(f.log, "WarningRaised")[0]["message"]
+
+
+async def test_a_closed_sandbox_with_a_timed_out_run_lands_nothing_twice(repo):
+    async def script(f):
+        async with f.open_sandbox() as box:
+            with trio.move_on_after(0.3):
+                await box.run(agent=scripted("sleep 600"), prompt="Go.")
+            await box.exec("echo x >> bump; git add bump; git commit -qm bump")
+
+    async with fleet("f", cwd=repo) as f:
+        await script(f)
+    async with fleet("f", cwd=repo, resume=f.id) as f:
+        await script(f)
+    assert (repo / "bump").read_text() == "x\n"
+
+
+async def test_a_secret_that_turns_up_in_an_open_calls_name_changes_nothing(repo):
+    async with fleet("f", cwd=repo) as f:
+
+        async def meanwhile():
+            await task(f, ":", env={"DB_PASSWORD": "postgres"})
+
+        await f.step("start postgres", meanwhile)
+    assert f.result.ok
+
+
+async def test_the_fleets_time_budget_reaches_a_warm_sandbox(repo):
+    with pytest.raises(sandreel.BudgetError):
+        async with fleet("f", budget=Budget(seconds=1), cwd=repo) as f, f.open_sandbox() as box:
+            await box.exec("sleep 600")

@@ -273,6 +273,8 @@ async def test_a_new_file_in_a_copied_folder_is_work(repo):
         "README.md",
         "cfg/new",
     ]
+    git(repo, "merge", "-q", "b")
+    await run(repo, "test -e cfg/local -a -e cfg/new", copy=["cfg"])
 
 
 async def test_an_unreadable_file_does_not_cost_the_other_collected_ones(repo):

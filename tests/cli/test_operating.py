@@ -198,7 +198,7 @@ def die(record):
         os.kill(os.getpid(), 9)
 
 agent = command("echo x >> a; echo '<promise>COMPLETE</promise>'")
-run_sync(agent=agent, sandbox=no_sandbox(), prompt="Go.", on_event=die)
+run_sync(agent=agent, sandbox=no_sandbox(), prompt="Go.", hooks=["echo $$ > stamp"], on_event=die)
 """
 
 
@@ -209,5 +209,5 @@ def test_an_agent_that_had_finished_is_not_paid_for_again(repo, between):
     for command in between:
         cli(repo, command)
     result = cli_json(repo, "resume")
-    assert (result["status"], result["warnings"]) == ("completed", [])
+    assert result["status"] == "completed" and not (repo / "stamp").exists()
     assert not events(result["log"], "AgentRequested") and (repo / "a").read_text() == "x\n"

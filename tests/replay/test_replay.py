@@ -5,6 +5,7 @@ import pytest
 from sandreel import replay_log, verify_log
 from sandreel.actors.agent import machine
 from sandreel.actors.supervisor.lifecycle import Lifecycle
+from sandreel.replay.recompute import _alike
 from tests.api.test_run import Own
 from tests.support.repos import write
 from tests.support.scenario import cli, cli_json, events, rechain, run
@@ -91,3 +92,17 @@ def test_a_fleets_log_vouches_for_its_runs(repo, tmp_path):
     copy = shutil.copytree(repo / ".sandreel/runs", tmp_path / "copy")
     rechain(copy / result["runs"][0]["run_id"] / "events.jsonl", lambda lines: None)
     assert "hash" in verify_log(copy / result["fleet_id"] / "events.jsonl").problem
+
+
+@pytest.mark.parametrize(
+    ("recorded", "recomputed", "alike"),
+    [
+        ("a [secret:A:1] b", "a value b", True),
+        ("a [secret:A:1]", "a [secret:A:1]; other", False),
+        ("[secret:A:1]", "[secret:B:1]", False),
+        ("[secret:A:1]", "", False),
+        ("a [secret:A:1] b", "a value c", False),
+    ],
+)
+def test_only_a_mask_that_replay_could_not_make_stands_for_text(recorded, recomputed, alike):
+    assert _alike(recorded, recomputed) is alike

@@ -67,8 +67,9 @@ class ContainerSandbox(Settings, frozen=True):
 
         async def try_out() -> None:
             engine = await connect(self.name, self.host)
+            await self.remove_leftovers(repository, lambda _: False)  # Those of killed checks.
             user = identity(self, self.name, engine.features, owners.stand_in(repository))
-            labels = _labels(f"check@{int(time.time())}", repository)
+            labels = _labels(f"check@{int(time.time())}@{os.getpid()}", repository)
             body = config(self, self.name, engine.features, image, user, mounts, labels, True)
             async with running(engine, body) as container:
                 lacking = await probe.missing(ContainerBox(container, user), programs, self.env)
@@ -138,7 +139,13 @@ class ContainerSandbox(Settings, frozen=True):
 
 def _check_has_died(owner: str) -> bool:
     """A check belongs to no run, and lasts moments."""
-    return time.time() - int(owner.removeprefix("check@")) > 600
+    _, began, pid = owner.split("@")
+    try:
+        os.kill(int(pid), 0)  # Signal 0 only asks.
+    except OSError as error:
+        if isinstance(error, ProcessLookupError):
+            return True
+    return time.time() - int(began) > 600
 
 
 class Docker(ContainerSandbox, frozen=True, tag="docker"):

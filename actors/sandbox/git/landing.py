@@ -13,7 +13,7 @@ from sandreel.actors.sandbox.git.checkout import fast_forward, in_the_way, move_
 from sandreel.actors.sandbox.git.locks import Queue
 from sandreel.actors.sandbox.git.pins import pin
 from sandreel.actors.sandbox.git.repository import Repository, nested, printable
-from sandreel.events.values import Checkpoint
+from sandreel.events.values import Checkpoint, Past
 
 PATIENCE = 5.0
 """Seconds to wait for the user's own git command to finish."""
@@ -25,8 +25,7 @@ class Candidate:
 
     tip: str | None
     commit: str
-    undone: bool = False
-    """The agent took back commits that are in the branch, and which stay there."""
+    warning: str | None = None
 
 
 @dataclass(frozen=True)
@@ -45,39 +44,35 @@ async def build_candidate(
     run_id: str,
     message: str,
     allow_protected: bool,
-    since: str | None = None,
-    own: Collection[str] = (),
+    past: Past | None = None,
     copied: Sequence[str] = (),
 ) -> Candidate | Refusal:
     """The commit that `branch` would be at with `head` in it.
 
-    `since` is the newest commit of the work that was in the branch, and `own` are those that the
-    run itself has landed. `copied` are the user's untracked paths, which no commit may hold.
+    `copied` are the user's untracked paths, which no commit may hold.
     """
     tip = await repo.tip(branch)
-    common = tip and (await repo.run("merge-base", tip, head, accept=(1,))).text
-    commit, dropped = head, []
-    if since and since != common:
-        dropped = (await repo.git("rev-list", since, "--not", head, "--")).split()
+    common = tip and await _merge_base(repo, tip, head)
+    commit, warning = head, None
+    if past and past.landed != common:
+        kept = await _merge_base(repo, past.landed, head)
+        if kept and not (tip and await repo.is_ancestor(kept, tip)):
+            # Perhaps it was taken out for good reason, as a secret committed by mistake would be.
+            reason = (
+                f"{branch} no longer has {kept[:10]}, on which the work is built. A merge would "
+                f"bring that back, so use `git cherry-pick {kept[:10]}..{head[:10]}`."
+            )
+            return Refusal("conflict", (), reason)
+        had = kept if kept == past.landed else await _merge_base(repo, past.landed, past.start)
+        if tip and kept and had and not await repo.is_ancestor(had, head):
+            warning = f"The agent took back commits of {branch}, which stay there."
+            if await repo.is_ancestor(had, tip) and await _is_rewrite(repo, had, head, past.own):
+                # A plain merge would bring the old version back.
+                warning = f"The agent rewrote commits that had landed; {branch} gets the new ones."
+                note = "Replace this run's earlier commits with their rewritten versions"
+                commit, common = await repo.commit_tree(f"{head}^{{tree}}", (had, head), note), had
     if tip and common == head:
-        return Candidate(tip, tip, bool(dropped))
-    if (
-        since
-        and not dropped
-        and not (tip and (since == common or await repo.is_ancestor(since, tip)))
-    ):
-        # Perhaps it was taken out for good reason, as a secret committed by mistake would be.
-        reason = (
-            f"{branch} no longer has {since[:10]}, on which the work is built, and a merge would "
-            f"bring that back; `git cherry-pick {since[:10]}..{head[:10]}` would not."
-        )
-        return Refusal("conflict", (), reason)
-    if dropped and set(dropped) <= set(own):
-        # The agent amended what it had landed. A plain merge would bring the old version back.
-        assert since
-        note = "Replace this run's earlier commits with their rewritten versions"
-        commit = await repo.commit_tree(f"{head}^{{tree}}", (since, head), note)
-        common, dropped = since, []
+        return Candidate(tip, tip, warning)
     if tip is not None and common != tip:
         if not common:
             return Refusal("conflict", (), f"The work shares no history with {branch}.")
@@ -98,7 +93,29 @@ async def build_candidate(
             return Refusal("protected_path", paths, reason)
     if commit != head:
         await pin(repo, run_id, commit)
-    return Candidate(tip, commit, bool(dropped))
+    return Candidate(tip, commit, warning)
+
+
+async def _merge_base(repo: Repository, one: str, other: str) -> str:
+    return (await repo.run("merge-base", one, other, accept=(1,))).text
+
+
+async def _is_rewrite(repo: Repository, old: str, new: str, own: Collection[str]) -> bool:
+    """Whether `new` has another version of the run's commits, and not other work in their place.
+
+    An amend, a rebase and a squash all keep an author's date, and some of the files.
+    """
+
+    async def listed(format: str, *args: str) -> set[str]:
+        text = await repo.git("log", "--no-show-signature", f"--format={format}", *args, "--")
+        return set(filter(None, text.split("\n")))
+
+    gone, come = f"{new}..{old}", f"{old}..{new}"
+    return bool(
+        await listed("%H", gone) <= set(own)
+        and await listed("%at", gone) & await listed("%at", come)
+        and await listed("", "--name-only", gone) & await listed("", "--name-only", come)
+    )
 
 
 async def move_branch(

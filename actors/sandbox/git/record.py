@@ -37,6 +37,8 @@ class Clone(msgspec.Struct):
     head: str | None = None
     """With `snapshot`, what was last saved."""
     snapshot: str | None = None
+    inherited: list[tuple[str, str]] = []
+    """The baselines of earlier runs, whose files may be restored here."""
 
     @property
     def repo(self) -> Repository:

@@ -111,8 +111,8 @@ class Saver:
         if self.baseline:
             clone.baseline = (head, tree)
         uncommitted = await repo.changes(head, tree)
-        if uncommitted and clone.baseline:
-            before = {(c.path, c.mode, c.id) for c in await repo.changes(*clone.baseline)}
+        for baseline in filter(None, (clone.baseline, *clone.inherited) if uncommitted else ()):
+            before = {(c.path, c.mode, c.id) for c in await repo.changes(*baseline)}
             uncommitted = [c for c in uncommitted if (c.path, c.mode, c.id) not in before]
         # A merge moves a gitlink but not the submodule. To commit that would undo the merge.
         unmoved = {(m.path, oid) for m in self.record.clones for oid in (m.base, m.restored)}

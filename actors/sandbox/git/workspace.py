@@ -6,7 +6,7 @@
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -79,6 +79,15 @@ class Workspace:
         cloner = Cloner(self.run_id, self.path, self.branch, identity, self.in_place, self._copied)
         with file_errors(f"make a workspace in {self.folder}"):
             await self._store(Record(await cloner.clone(self.repo, self.base, self._git_dir, "")))
+
+    async def inherit(self, baselines: Iterable[str]) -> None:
+        """What set-up had made in the snapshots under these refs is not the agent's work either."""
+        record = await self._load()
+        for ref in baselines:
+            head, files = await self.repo.resolve(f"{ref}^"), await self.repo.resolve(ref)
+            if head and files:
+                record.clones[0].inherited.append((head, files))
+        await self._store(record)
 
     async def plan(self) -> tuple[tuple[Mount, ...], tuple[str, ...]]:
         """The mounts and the hidden folders for a sandbox. Host git is done with the clone."""

@@ -258,7 +258,7 @@ async def test_an_amended_commit_replaces_the_one_that_had_landed(repo, meanwhil
     meddle = when("IterationEnded", lambda: meanwhile and commit(repo, {"theirs": "x"}))
     result = await run(repo, script, max_iterations=2, on_event=meddle)
     assert git(repo, "ls-files").split() == ["README.md", "f", *["theirs"] * meanwhile]
-    assert (repo / "f").read_text() == "two\n" and result.warnings == []
+    assert (repo / "f").read_text() == "two\n" and "rewrote" in result.warnings[0]
     assert set(result.commits) <= set(git(repo, "rev-list", "main").split())
 
 
@@ -266,3 +266,23 @@ async def test_a_reset_undoes_nothing_and_says_so(repo):
     commit(repo, {"mine": "x"})
     result = await run(repo, "git reset -q --hard HEAD~; work a")
     assert (repo / "mine").exists() and (repo / "a").exists() and "took back" in result.warnings[0]
+
+
+async def test_other_work_on_a_fresh_branch_does_not_replace_what_had_landed(repo):
+    script = "if [ $(start) = 1 ]; then work feature; else git switch -qc next HEAD~; work docs; fi"
+    await run(repo, script, max_iterations=2)
+    assert git(repo, "ls-files").split() == ["README.md", "docs", "feature"]
+
+
+async def test_an_amend_does_not_bring_back_what_the_user_took_out(repo):
+    commit(repo, {"key": "secret"})
+    script = "if [ $(start) = 1 ]; then work f; else git commit -q --amend -m Better; fi"
+    meddle = when("IterationEnded", lambda: git(repo, "rebase", "-q", "--onto", "HEAD~2", "HEAD~"))
+    result = await failed(repo, script, "conflict", max_iterations=2, on_event=meddle)
+    assert not (repo / "key").exists() and "git merge" not in result.error.message
+
+
+async def test_with_nothing_to_land_the_check_runs_on_the_branch_as_it_is(repo):
+    amend = when("AgentRequested", lambda: git(repo, "commit", "-q", "--amend", "-m", "Other"))
+    result = await run(repo, ":", check="true", on_event=amend)
+    assert events(result.log, "CheckFinished")[0]["commit"] == git(repo, "rev-parse", "HEAD")
