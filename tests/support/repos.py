@@ -38,6 +38,6 @@ def make_repo(path, files=None, *, object_format="sha1") -> Path:
     repo.mkdir(parents=True, exist_ok=True)
     git(repo, "init", "--quiet", "--initial-branch=main", f"--object-format={object_format}")
     with (repo / ".git" / "config").open("a") as config:
-        config.write("[user]\n\tname = Ada Tester\n\temail = ada@example.com\n")
+        config.write("[user]\n\tname = Test User\n\temail = test@example.com\n")
     commit(repo, {"README.md": "# A project\n"} if files is None else files, "Begin")
     return repo

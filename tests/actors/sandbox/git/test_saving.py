@@ -47,7 +47,7 @@ async def test_leftovers_become_one_commit_by_the_user(root):
         assert await run.sh("git status -s; git rev-parse HEAD") == saved.head
         assert (await run.finish("again")).head == saved.head
     assert (len(saved.commits), saved.dirty) == (2, False)
-    assert git(root, "log", "-1", "--format=%an %s", saved.head) == "Ada Tester Leftovers"
+    assert git(root, "log", "-1", "--format=%an %s", saved.head) == "Test User Leftovers"
     assert git(root, "diff", "--name-status", f"{saved.head}~", saved.head).split() == [
         *("M", "a.txt", "D", "b.txt", "A", "new.txt")
     ]
