@@ -30,7 +30,7 @@ def outer(tmp_path, root):
 async def test_submodule_commits_come_back(outer, sandbox, in_place):
     for module in ("vendor/lib", "vendor/lib/deep"):
         git(outer / module, "config", "user.name", "Ada")
-        git(outer / module, "config", "user.email", "ada@example.com")
+        git(outer / module, "config", "user.email", "test@example.com")
     async with session(outer, sandbox, in_place=in_place) as run:
         assert await run.sh("git status -s; cat vendor/lib/f vendor/lib/deep/f") == "libdeep"
         if not in_place:  # as set-up hooks do

@@ -147,7 +147,7 @@ async def test_every_kind_of_repository_works(tmp_path, root, sandbox, kind):
     kind(tmp_path, root)
     other = tmp_path / "other"
     git(other, "config", "user.name", "Ada")
-    git(other, "config", "user.email", "ada@example.com")
+    git(other, "config", "user.email", "test@example.com")
     async with session(other, sandbox) as run:
         commit(other, {"theirs": "x"})
         await run.refresh()
@@ -288,7 +288,7 @@ async def test_a_partial_clone_fetches_for_the_sandbox(tmp_path, root):
     partial(tmp_path, root)
     other = tmp_path / "other"
     git(other, "config", "user.name", "Ada")
-    git(other, "config", "user.email", "ada@example.com")
+    git(other, "config", "user.email", "test@example.com")
     async with session(other) as run:
         await run.sh("git remote set-url origin /nowhere")
         commit(root, {"deep/c.txt": "second"})
