@@ -116,10 +116,9 @@ async def make_job(request: Request, place: Place) -> Job:
             warnings.append("An interface reports no usage, so the budget does not apply to it.")
 
     sandbox = lender.sandbox if lender else request.sandbox
-    if sandbox:
-        await sandbox.check(repository.root, programs_of(agents))
-    else:
-        sandbox = await backends.choose_sandbox(repository.root, programs_of(agents))
+    programs = programs_of(agents)
+    sandbox = sandbox or await backends.choose_sandbox(repository.root, programs)
+    await sandbox.check(repository.root, programs)
     if any(hook.root for hook in request.hooks):
         if isinstance(sandbox, bwrap.Bubblewrap):
             raise UsageError(bwrap.NO_ROOT)
@@ -176,7 +175,7 @@ async def make_job(request: Request, place: Place) -> Job:
         repository=repository,
         agents=agents,
         sandbox=sandbox,
-        programs=programs_of(agents),
+        programs=programs,
         secrets=secrets,
         env=environment.common,
         agent_env=environment.per_agent,

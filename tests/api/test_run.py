@@ -1,6 +1,7 @@
 """`run` itself: secrets, set-up, observers, cancelling, bad options."""
 
 import asyncio
+import contextlib
 import dataclasses
 import sys
 
@@ -10,6 +11,7 @@ import trio
 import sandreel
 from sandreel import Branch, Hook, InPlace, UsageError
 from sandreel.actors.agent.protocol import Launch, Traits
+from sandreel.actors.sandbox.backends import default_image
 from tests.support.engines import EACH_KIND, sandbox_named
 from tests.support.repos import commit, git, write
 from tests.support.scenario import DONE, alive, events, failed, logs, run, scripted
@@ -330,3 +332,19 @@ async def test_an_observer_cannot_be_async_or_exit(repo):
     with pytest.raises(UsageError, match="plain function"):
         await run(repo, ":", on_event=observer)
     assert (await run(repo, ":", on_event=lambda record: sys.exit())).ok
+
+
+@pytest.mark.slow
+async def test_a_default_image_that_lacks_the_agent_is_refused_before_work_starts(repo):
+    import docker
+
+    base, image = sandbox_named("docker"), default_image(repo)
+    with contextlib.closing(docker.APIClient(base.host)) as engine:
+        engine.tag(base.image, image)
+        try:
+            with pytest.raises(UsageError, match="lacks claude"):
+                agent = sandreel.claude_code(env={"ANTHROPIC_API_KEY": "dummy-key"})
+                await run(repo, "", agent=agent, sandbox=None)
+        finally:
+            engine.remove_image(image)
+    assert logs(repo) == []
