@@ -8,7 +8,7 @@ from sandreel.actors.effects import failure_of
 from sandreel.actors.errors import SandreelError
 from sandreel.actors.sandbox.backends import Docker, Podman
 from sandreel.actors.sandbox.git.pins import saved_ref
-from sandreel.actors.sandbox.git.repository import Repository, lines
+from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.actors.sandbox.site import Site
 from sandreel.events.secrets import Secrets
@@ -49,9 +49,8 @@ async def rescue(
                 ref, problem = work.ref, work.stranded
                 if not problem:
                     ref = whole
-                    moves = lines([f"update {ref} {work.snapshot}", f"delete {work.ref}"])
-                    wait = ("-c", "core.packedRefsTimeout=30000")
-                    await repository.run(*wait, "update-ref", "--stdin", stdin=moves)
+                    moves = (f"update {ref} {work.snapshot}", f"delete {work.ref}")
+                    await repository.update_refs(moves)
                 ref = ref if work.commits or work.dirty or work.extra else None
             if not problem:
                 await site.workspace.remove()

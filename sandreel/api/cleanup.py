@@ -106,8 +106,7 @@ async def _forget(repository: Repository, log: Path, discard_work: bool) -> None
     """A saved ref goes with its log if a branch has all of its files and commits."""
     refs = await repository.refs(f"refs/sandreel/{log.parent.name}/")
     spent = [ref for ref, oid in refs.items() if discard_work or await _has_landed(repository, oid)]
-    deletions = "".join(f"delete {ref}\n" for ref in spent)
-    await repository.run("update-ref", "--stdin", stdin=deletions.encode())
+    await repository.update_refs(f"delete {ref}" for ref in spent)
     shutil.rmtree(log.parent)
 
 

@@ -1,6 +1,6 @@
 """The refs that Sandreel keeps in the user's repository."""
 
-from sandreel.actors.sandbox.git.repository import Repository, lines
+from sandreel.actors.sandbox.git.repository import Repository
 
 
 def saved_ref(run_id: str, label: str) -> str:
@@ -15,6 +15,4 @@ async def pin(repo: Repository, run_id: str, commit: str) -> None:
 async def drop_pins(repo: Repository, run_id: str) -> None:
     """Let go of what `pin` holds for a run. Saved work stays."""
     if refs := await repo.refs(f"refs/sandreel/pins/{run_id}"):
-        # Every deletion takes the one lock on packed-refs, and a fleet's runs end together.
-        args = ("-c", "core.packedRefsTimeout=30000", "update-ref", "--stdin")
-        await repo.run(*args, stdin=lines(f"delete {ref}" for ref in refs))
+        await repo.update_refs(f"delete {ref}" for ref in refs)

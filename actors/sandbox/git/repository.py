@@ -220,6 +220,12 @@ class Repository:
         rows = (line.split(" ") for line in listed.split("\n") if line)
         return {name: oid for name, oid, symbolic in rows if not symbolic}
 
+    async def update_refs(self, updates: Iterable[str]) -> None:
+        """Carry out lines of `git update-ref --stdin`, all or none."""
+        # Every deletion takes the one lock on packed-refs, and a fleet's runs end together.
+        args = ("-c", "core.packedRefsTimeout=30000", "update-ref", "--stdin")
+        await self.run(*args, stdin=lines(updates))
+
     async def tip(self, branch: str) -> str | None:
         """Where a branch stands. Unlike `resolve`, it never finds a tag of a like name."""
         return (await self.refs(f"refs/heads/{branch}")).get(f"refs/heads/{branch}")
