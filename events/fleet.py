@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from sandreel.events.base import Decision, Fact
-from sandreel.events.spec import Budget
+from sandreel.events.spec import Budget, Person
 from sandreel.events.values import Failure, Status, Usage, Value
 
 CallKind = Literal["run", "sandbox", "step"]
@@ -74,6 +74,7 @@ class FleetSpec(Value, frozen=True, kw_only=True):
     nonce: str
     parent: FleetParent | None = None
     retry_failed: bool = False
+    started_by: Person | None = None
 
 
 class FleetStarted(Fact, frozen=True):

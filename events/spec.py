@@ -64,7 +64,10 @@ class RestartPolicy(Value, frozen=True, kw_only=True):
 
 
 class Rules(Value, frozen=True, kw_only=True):
-    """When an iteration ends, and when the run does. Times are seconds."""
+    """When an iteration ends, and when the run does. Times are seconds.
+
+    `protected_paths` are the policy's, as they were when this log began.
+    """
 
     max_iterations: int = 1
     completion_signals: tuple[str, ...] = (DEFAULT_SIGNAL,)
@@ -79,6 +82,8 @@ class Rules(Value, frozen=True, kw_only=True):
     max_stalled: int = 5
     commit_leftovers: bool = True
     allow_protected: bool = False
+    protected_paths: tuple[str, ...] = ()
+    allow_secrets: bool = False
     restarts: RestartPolicy = RestartPolicy()
     budget: Budget = Budget()
     prices: Prices | None = None
@@ -98,10 +103,23 @@ class AgentSpec(Value, frozen=True, kw_only=True):
 
 
 class SandboxSpec(Value, frozen=True, kw_only=True):
-    """A sandbox. `settings` rebuild a built-in one, and are null for a user's own."""
+    """A sandbox. `settings` rebuild a built-in one, and are null for a user's own.
+
+    `image` is the one that it runs, be it named or the default.
+    """
 
     name: str
     settings: dict[str, Any] | None
+    image: str | None = None
+
+
+class Person(Value, frozen=True, kw_only=True):
+    """An account on a machine, and its git identity. This is its own word, and no proof."""
+
+    login: str
+    host: str
+    name: str | None = None
+    email: str | None = None
 
 
 class PromptSpec(Value, frozen=True, kw_only=True):
@@ -149,6 +167,18 @@ class Parent(Value, frozen=True, kw_only=True):
     workspaces: tuple[str, ...] = ()
 
 
+class ForkPoint(Value, frozen=True, kw_only=True):
+    """Where a fork left its parent: event `seq` of the log `run_id`, with which `iteration` began.
+
+    `hash` is of that line, so it covers all that came before, though the parent may still run.
+    """
+
+    run_id: str
+    hash: str
+    seq: int
+    iteration: int
+
+
 class Continuation(Value, frozen=True, kw_only=True):
     """An earlier run's conversation, which the first iteration goes on with."""
 
@@ -191,6 +221,8 @@ class RunSpec(Value, frozen=True, kw_only=True):
     landed: tuple[str, ...] = ()
     continues: Continuation | None = None
     parent: Parent | None = None
+    forked_from: ForkPoint | None = None
+    started_by: Person | None = None
 
     @property
     def progress(self) -> Progress:

@@ -53,6 +53,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     max_stalled: int | None = None
     commit_leftovers: bool | None = None
     allow_protected: bool | None = None
+    allow_secrets: bool | None = None
     restart_on: list[str] | None = None
     max_restarts: int | None = None
     within: float | None = None

@@ -24,6 +24,7 @@ from sandreel.api.environment import gather, read_secrets_again
 from sandreel.api.fleet_result import FleetResult
 from sandreel.api.fleets import Fleet
 from sandreel.api.interrupts import on_interrupt
+from sandreel.api.people import this_user
 from sandreel.api.request import find_repository, make_request
 from sandreel.api.result import RunError
 from sandreel.api.resuming import refuse_if_running
@@ -116,6 +117,7 @@ async def open_fleet(
         nonce=secrets.nonce,
         parent=parent,
         retry_failed=retry_failed,
+        started_by=this_user(),
     )
     bus = open_bus(root, fleet_id, FleetStarted(FORMAT, VERSION, spec), secrets)
     machine, shell = FleetMachine(secrets.mask_value(spec)), FleetShell(bus)

@@ -46,6 +46,7 @@ class TaskOptions(TypedDict, total=False):
     max_stalled: int | None
     commit_leftovers: bool | None
     allow_protected: bool | None
+    allow_secrets: bool | None
     supervision: Supervision | None
     budget: Budget | None
     prices: Prices | None

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from hashlib import sha256
+from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
@@ -21,8 +22,10 @@ from sandreel.actors.sandbox import backends
 from sandreel.actors.sandbox.backends import bare, bwrap
 from sandreel.actors.sandbox.git.locks import claim
 from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.api.choices import Branch, InPlace, Merge
 from sandreel.api.environment import gather, require_credentials
+from sandreel.api.people import this_user
 from sandreel.api.request import Request
 from sandreel.api.watchers import remember_secrets
 from sandreel.events.secrets import Secrets, secret_variables
@@ -89,13 +92,14 @@ async def make_job(request: Request, place: Place) -> Job:
     repository, agents, lender = request.repository, request.agents, place.lender
     warnings: list[str] = []
     if lender:
-        git, copied = lender.spec.git, lender.spec.copied
+        git, copied, person = lender.spec.git, lender.spec.copied, lender.spec.started_by
     else:
         if not os.access(repository.common_dir / "refs", os.W_OK):
             raise UsageError(
                 f"You may not write to {repository.common_dir}; work in your own clone."
             )
-        await repository.require_identity()
+        await repository.identity("COMMITTER")
+        person = this_user(await repository.identity("AUTHOR"))
         git = await _git_spec(request, place)
         copied = await _copied(repository, request.copy)
         if git.branch and not place.parent and await repository.has_uncommitted():
@@ -151,7 +155,7 @@ async def make_job(request: Request, place: Place) -> Job:
             _agent_spec(agent, {**environment.common, **own})
             for agent, own in zip(agents, environment.per_agent, strict=True)
         ),
-        sandbox=SandboxSpec(name=sandbox.name, settings=settings_of(sandbox)),
+        sandbox=_sandbox_spec(sandbox, repository.root),
         git=git,
         prompt=request.prompt,
         rules=request.rules,
@@ -169,6 +173,7 @@ async def make_job(request: Request, place: Place) -> Job:
         landed=place.landed,
         continues=request.continues,
         parent=place.parent,
+        started_by=person,
     )
     return Job(
         spec=spec,
@@ -189,6 +194,11 @@ def settings_of(part: object) -> dict[str, Any] | None:
         return None
     settings: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(part))
     return settings
+
+
+def _sandbox_spec(sandbox: Sandbox, root: Path) -> SandboxSpec:
+    image = sandbox.image_for(root) if hasattr(sandbox, "image_for") else None
+    return SandboxSpec(name=sandbox.name, settings=settings_of(sandbox), image=image)
 
 
 def _agent_spec(agent: Agent, env: dict[str, str]) -> AgentSpec:

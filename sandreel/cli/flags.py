@@ -75,6 +75,10 @@ class RunFlags:
     """Commits land only if this command passes on the merged result."""
     check_timeout: float | None = None
     """Seconds for the check (default 1800)."""
+    allow_protected: Annotated[bool | None, Parameter(show_default=False)] = None
+    """Let changes to .sandreel/ and to the policy's protected paths land."""
+    allow_secrets: Annotated[bool | None, Parameter(show_default=False)] = None
+    """Let commits land that hold one of the run's secrets."""
     max_restarts: int | None = None
     """Restarts after a rate limit, an overload or a lost sandbox (default 3)."""
     restart_on: Texts = None
