@@ -3,7 +3,7 @@
 from typing import Any
 
 from sandreel.events.base import Decision, Fact
-from sandreel.events.outcome import Accepted, Iteration, Outcome, Unsaved
+from sandreel.events.outcome import Accepted, Handover, Iteration, Outcome, Unsaved
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Checkpoint, Failure, Status
 
@@ -150,6 +150,7 @@ class RunLeft(Fact, frozen=True):
     run_id: str
     status: Status
     hash: str
+    handover: Handover | None = None
 
 
 class CloseRequested(Fact, frozen=True):

@@ -47,6 +47,13 @@ class Accepted(Value, frozen=True):
     work: SavedWork
 
 
+class Handover(Value, frozen=True):
+    """The state in which a run left a remote warm sandbox. If `lost`, a new one is needed."""
+
+    checkpoint: Checkpoint
+    lost: bool
+
+
 class Progress(Value, frozen=True, kw_only=True):
     """What a resumed run takes over. `checkpoint` is the end of the last good iteration."""
 
@@ -91,3 +98,4 @@ class Outcome(Value, frozen=True, kw_only=True):
     workspace: str | None = None
     conversation: ConversationState | None = None
     collected: tuple[str, ...] = ()
+    handover: Handover | None = None
