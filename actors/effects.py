@@ -18,8 +18,10 @@ def first_cause(error: BaseException) -> BaseException:
 def failure_of(error: Exception) -> Failure:
     """The world's faults become failures. Anything else is a bug, and is raised again."""
     cause = first_cause(error)
+    if isinstance(cause, SandboxError):
+        return Failure("sandbox", str(cause), final=cause.final)
     if isinstance(cause, SandreelError):
-        return Failure("sandbox" if isinstance(cause, SandboxError) else "workspace", str(cause))
+        return Failure("workspace", str(cause))
     if isinstance(cause, OSError):
         return Failure("workspace", describe_os_error(cause))
     raise error

@@ -14,7 +14,11 @@ class UsageError(SandreelError):
 
 
 class SandboxError(SandreelError):
-    """A sandbox could not be started, or was lost."""
+    """A sandbox could not be started, or was lost. No restart mends a `final` fault."""
+
+    def __init__(self, message: str, *, final: bool = False) -> None:
+        super().__init__(message)
+        self.final = final
 
 
 class GitError(SandreelError):

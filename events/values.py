@@ -13,11 +13,15 @@ class Value(msgspec.Struct, frozen=True):
 
 
 class Failure(Value, frozen=True, omit_defaults=True):
-    """Why something failed. `resets_at` is the Unix time at which a spent quota comes back."""
+    """Why something failed. `resets_at` is the Unix time at which a spent quota comes back.
+
+    No restart mends a `final` failure, whatever its kind.
+    """
 
     kind: str
     message: str
     resets_at: float | None = None
+    final: bool = False
 
 
 def _add(left: Number | None, right: Number | None) -> Number | None:
@@ -72,8 +76,8 @@ class SavedWork(Value, frozen=True):
     `commits` are those under `head` that no local branch of the user's has, oldest first.
     `files` is the id of the snapshot's tree. `dirty`: there are changes that `head` lacks.
     `extra`: a branch, tag, stash or worktree has commits that `head` lacks.
-    `stranded` says what could not
-    come back, if anything.
+    `stranded` says what could not come back, if anything.
+    `paths` are those that any of `commits` changes, and `edited` those with uncommitted changes.
     """
 
     ref: str
@@ -84,3 +88,5 @@ class SavedWork(Value, frozen=True):
     dirty: bool = False
     extra: bool = False
     stranded: str | None = None
+    paths: tuple[str, ...] = ()
+    edited: tuple[str, ...] = ()

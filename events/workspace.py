@@ -41,6 +41,12 @@ class SandboxRequested(Decision, frozen=True):
     """A sandbox is to be started around the workspace."""
 
 
+class SandboxWaiting(Fact, frozen=True):
+    """The sandbox has yet to start, such as for lack of room in a cluster."""
+
+    reason: str
+
+
 class SandboxStarted(Fact, frozen=True):
     """The sandbox runs."""
 

@@ -1,8 +1,9 @@
 """What a sandbox must do. The built-in ones and a user's own meet the same two protocols."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from io import BytesIO
 from pathlib import Path
 from typing import Protocol
 
@@ -28,7 +29,7 @@ class Mount(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Plan:
-    """What to open a sandbox around."""
+    """What to open a sandbox around. The folders and mounts mean nothing to a remote one."""
 
     owner: str
     """The id of the run that owns the sandbox."""
@@ -46,6 +47,8 @@ class Plan:
     """The agents' executables, by name."""
     offline: bool = False
     """No network and none of the user's own mounts, devices or ports: for rescuing work."""
+    waiting: Callable[[str], object] = id
+    """Logs why the sandbox has yet to start."""
 
 
 @dataclass(frozen=True)
@@ -64,13 +67,22 @@ class Command:
     argv: tuple[str, ...]
     env: Mapping[str, str] = field(default_factory=dict)
     """Added to the sandbox's own few variables. It holds secrets: never put it in an argv."""
-    stdin: bytes = b""
-    """Written while the output is read, and then closed."""
+    stdin: bytes | Path = b""
+    """Written while the output is read, and then closed. A path names a file of any size."""
     root: bool = False
     keep_children: bool = False
     """What the command leaves running lives until the sandbox closes."""
     terminal: Terminal | None = None
     """Takes the place of stdin. All output then goes to the stdout sink."""
+
+    @property
+    def input_size(self) -> int:
+        return self.stdin.stat().st_size if isinstance(self.stdin, Path) else len(self.stdin)
+
+    def input_pieces(self, size: int = 1 << 18) -> Iterator[bytes]:
+        with self.stdin.open("rb") if isinstance(self.stdin, Path) else BytesIO(self.stdin) as file:
+            while piece := file.read(size):
+                yield piece
 
 
 @dataclass(frozen=True)
@@ -94,7 +106,7 @@ class Box(Protocol):
         Raises `SandboxError` if the sandbox is lost.
 
         Every command sees `HOME`, `PATH`, and `SANDREEL_SCRATCH`: a writable folder outside the
-        workspace that lasts as long as `Plan.state`.
+        workspace that lasts as long as the workspace does.
         """
 
 
@@ -108,6 +120,10 @@ class Sandbox(Protocol):
     @property
     def isolated(self) -> bool:
         """Whether commands see `WORKDIR` and `Plan.mounts`, and not the host's own paths."""
+
+    @property
+    def remote(self) -> bool:
+        """Whether it shares no disk with us. Its `WORKDIR` then starts empty, and dies with it."""
 
     @property
     def env(self) -> Mapping[str, str]:

@@ -26,6 +26,10 @@ class NoSandbox(msgspec.Struct, frozen=True, tag_field="kind", tag="none"):
         return "none"
 
     @property
+    def remote(self) -> bool:
+        return False
+
+    @property
     def isolated(self) -> bool:
         return False
 

@@ -86,6 +86,10 @@ class Bubblewrap(msgspec.Struct, frozen=True, tag_field="kind", tag="bubblewrap"
         return "bubblewrap"
 
     @property
+    def remote(self) -> bool:
+        return False
+
+    @property
     def isolated(self) -> bool:
         return True
 

@@ -34,6 +34,10 @@ class ContainerSandbox(Settings, frozen=True):
         return str(self.__struct_config__.tag)
 
     @property
+    def remote(self) -> bool:
+        return False
+
+    @property
     def isolated(self) -> bool:
         return True
 

@@ -89,8 +89,9 @@ class Pipe:
                     rest = rest[os.write(self.descriptor, rest[:CHUNK]) :]
 
 
-async def _feed(pipe: Pipe, data: bytes) -> None:
-    await pipe.send(data)
+async def _feed(pipe: Pipe, command: Command) -> None:
+    for piece in command.input_pieces():
+        await pipe.send(piece)
     pipe.close()
 
 
@@ -215,7 +216,7 @@ class LocalBox:
                 nursery.start_soon(_type, pipes[0], command.terminal)
                 nursery.start_soon(_resize, pipes[0], command.terminal)
             else:
-                nursery.start_soon(_feed, pipes[0], command.stdin)
+                nursery.start_soon(_feed, pipes[0], command)
             await together(wait, *map(partial, (pipe.pump for pipe in outputs), sinks))
         return status
 

@@ -1,5 +1,6 @@
 """Small trio patterns that the back ends share."""
 
+import copy
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import asynccontextmanager, suppress
@@ -102,7 +103,7 @@ async def once(key: Hashable, function: Callable[[], Awaitable[T]]) -> T:
     while attempt := attempts.get(key):
         await attempt.done.wait()
         if attempt.error:
-            raise type(attempt.error)(*attempt.error.args)
+            raise copy.copy(attempt.error)
         if attempt.result:
             return cast(T, attempt.result[0])
     attempt = attempts[key] = _Attempt()

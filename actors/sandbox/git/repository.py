@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -280,6 +280,14 @@ class Repository:
         fields = (await self.run(*args)).fields
         rows = zip((field.split(" ") for field in fields[::2]), fields[1::2], strict=True)
         return [Change(path, mode, oid, status) for (_, mode, _, oid, status), path in rows]
+
+    async def paths_changed_by(self, commits: Sequence[str]) -> list[str]:
+        """A merge counts for what it has that none of its parents had."""
+        if not commits:
+            return []
+        args = ("diff-tree", "--stdin", "-r", "-c", "-z", "--root", "--no-commit-id", "--name-only")
+        listed = await self.run(*args, "--ignore-submodules=none", stdin=lines(commits))
+        return sorted(set(listed.fields))
 
     async def commit_tree(
         self, tree: str, parents: Iterable[str], message: str, env: Mapping[str, str] | None = None

@@ -68,15 +68,18 @@ class Saver:
             await self._rebuild(main, taken, commit, taken.tree)
             await self.scripts.run("advance", "commit what was left", commit=commit)
         args = ("rev-list", "--reverse", "--topo-order", taken.head, "--not", "--branches", "--")
+        commits = (await repo.git(*args)).split()
         return SavedWork(
             ref=self.ref,
             head=taken.head,
             snapshot=taken.id,
             files=taken.tree,
-            commits=tuple((await repo.git(*args)).split()),
+            commits=tuple(commits),
             dirty=bool(taken.uncommitted),
             extra=extra or bool(taken.extras),
             stranded=" ".join(list(dict.fromkeys(self.problems))[:5]) or None,
+            paths=tuple(map(printable, await repo.paths_changed_by(commits))),
+            edited=tuple(printable(change.path) for change in taken.uncommitted),
         )
 
     def _problem(self, sentence: str) -> None:

@@ -19,7 +19,6 @@ from tests.actors.sandbox.boxes import (
     command_lines,
     make_plan,
     output,
-    owners,
     sleeper,
     start_owner,
     succeeds,
@@ -43,21 +42,19 @@ async def discard(data):
     pass
 
 
-async def test_commands_run_in_the_workspace_and_their_files_are_the_users(sandbox, plan):
-    (plan.workspace / "old").write_text("before\n")
-    (plan.workspace / "old").chmod(0o600)
+async def test_commands_run_in_the_workspace_and_share_its_files(sandbox, plan):
     async with sandbox.open(plan) as box:
-        where = await output(box, "pwd -P; echo after >>old; mkdir new; echo x >new/file")
+        where = await output(box, "pwd -P; ls -A; mkdir new; echo x >new/file")
+        await output(box, 'echo y >"$SANDREEL_SCRATCH/note"')
+        assert await output(box, 'cat new/file "$SANDREEL_SCRATCH/note"; ls -A') == "x\ny\nnew"
         run = await Run(box)("printf 'a\\0\\377'; printf b >/dev/stderr; exit 3")
     assert where == (WORKDIR if sandbox.isolated else str(plan.workspace))
     assert (run.out, run.err, run.exit) == (b"a\0\xff", b"b", Exit(3))
-    assert (plan.workspace / "old").read_text() == "before\nafter\n"
-    assert {uid for uid, _ in owners(plan.repository).values()} == {os.geteuid()}
 
 
 async def test_every_way_to_end_has_its_status(sandbox, plan):
-    (plan.workspace / "text").write_text("not a program")
     async with sandbox.open(plan) as box:
+        await output(box, "echo not a program >text")
         assert (await Run(box)("kill -9 $$")).exit == Exit(137)
         terminated = await Run(box)("kill 0; sleep 5")
         assert (terminated.exit, terminated.err) == (Exit(143), b"")
@@ -93,14 +90,6 @@ async def test_only_declared_variables_are_passed_and_never_in_an_argv(sandbox, 
     assert "UNDECLARED_TOKEN" not in seen
 
 
-async def test_scratch_outlives_the_sandbox(sandbox, plan):
-    async with sandbox.open(plan) as box:
-        await output(box, 'umask 077; echo kept >"$SANDREEL_SCRATCH/note"')
-    async with sandbox.open(plan) as box:
-        assert await output(box, 'cat "$SANDREEL_SCRATCH/note"') == "kept"
-    assert not list(plan.workspace.iterdir())
-
-
 async def test_input_arrives_whole_while_the_command_fills_stderr_first(sandbox, plan):
     data = random.Random(1).randbytes(3 << 20) + b"\x10\x11\x1e"
     async with sandbox.open(plan) as box:
@@ -111,6 +100,14 @@ async def test_input_arrives_whole_while_the_command_fills_stderr_first(sandbox,
         assert (await Run(box)("cat", stdin=b"\x1e")).out == b"\x1e"
         unread = f"exec 4<&0; {sleeper()} <&4 & echo unread"
         assert await output(box, unread, stdin=data) == "unread"
+
+
+async def test_a_file_arrives_whole_as_input(sandbox, plan, tmp_path):
+    data = random.Random(2).randbytes(5 << 20)
+    (tmp_path / "input").write_bytes(data)
+    async with sandbox.open(plan) as box:
+        run = await Run(box)("cat", stdin=tmp_path / "input")
+    assert hashlib.sha256(run.out).digest() == hashlib.sha256(data).digest()
 
 
 async def test_a_flood_and_output_with_no_newline_arrive_as_they_come(sandbox, plan):
@@ -166,7 +163,7 @@ async def test_children_that_hold_the_pipes_are_killed_and_not_waited_for(sandbo
         run = Run(box)
         nursery.start_soon(run, hiding(sleep) + "until [ -e go ]; do sleep 0.02; done; echo bye")
         await until(lambda: alive(sleep) == 3)
-        (plan.workspace / "go").touch()
+        await output(box, "touch go")
         await until(lambda: run.exit)
         assert (run.out, run.exit, alive(sleep)) == (b"bye\n", Exit(0), 0)
 
@@ -186,7 +183,7 @@ async def test_stop_gives_children_time_and_then_kills_what_ignores_term(
         run.stop.set()
         await until(lambda: run.exit)
         assert (run.exit, alive(sleep), alive(other)) == (Exit(143), 0, 1)
-        assert (plan.workspace / "tidied").exists()
+        assert await succeeds(box, "test -e tidied")
         neighbour.stop.set()
 
 
@@ -234,11 +231,10 @@ async def test_kept_children_may_print_and_live_until_the_sandbox_closes(sandbox
             script = f"{hiding(sleep)} ({chatter}) & echo up"
             assert await output(box, script, keep_children=True) == "up"
             await output(box, "touch go")
-            await until((plan.workspace / "printed").exists)
+            await output(box, "until [ -e printed ]; do sleep 0.02; done")
             assert alive(sleep) == 3
             scope.cancel()
     assert not alive(sleep)
-    assert {uid for uid, _ in owners(plan.repository).values()} == {os.geteuid()}
 
 
 async def test_a_terminal_has_a_size_takes_keys_and_controls_the_command(sandbox, plan):
@@ -273,7 +269,7 @@ def test_killing_a_process_ends_its_sandbox_and_no_other(sandbox, tmp_path):
     sleeps = sleeper(), sleeper()
     plans = make_plan(tmp_path / "a"), make_plan(tmp_path / "b")
     killed, spared = (
-        start_owner(sandbox, plan, f"trap '' TERM; touch made; {hiding(sleep)} wait")
+        start_owner(sandbox, plan, f"trap '' TERM; {hiding(sleep)} wait")
         for plan, sleep in zip(plans, sleeps, strict=True)
     )
     try:
@@ -285,13 +281,6 @@ def test_killing_a_process_ends_its_sandbox_and_no_other(sandbox, tmp_path):
         for process in (killed, spared):
             process.kill()
             process.wait()
-
-    async def reopen():
-        async with sandbox.open(plans[0]) as box:
-            await output(box, "echo more >>made")
-
-    trio.run(reopen)
-    assert {uid for uid, _ in owners(plans[0].repository).values()} == {os.geteuid()}
 
 
 @pytest.mark.slow
