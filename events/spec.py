@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from sandreel.events.outcome import ConversationState, Progress
+from sandreel.events.outcome import ConversationState, Handover, Progress
 from sandreel.events.values import Checkpoint, Value
 
 DEFAULT_SIGNAL = "<promise>COMPLETE</promise>"
@@ -105,12 +105,14 @@ class AgentSpec(Value, frozen=True, kw_only=True):
 class SandboxSpec(Value, frozen=True, kw_only=True):
     """A sandbox. `settings` rebuild a built-in one, and are null for a user's own.
 
-    `image` is the one that it runs, be it named or the default.
+    `image` is the one that it runs, be it named or the default. A `remote` one holds the
+    workspace, which is lost with it.
     """
 
     name: str
     settings: dict[str, Any] | None
     image: str | None = None
+    remote: bool = False
 
 
 class Person(Value, frozen=True, kw_only=True):
@@ -219,6 +221,7 @@ class RunSpec(Value, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     start: Checkpoint | None = None
     landed: tuple[str, ...] = ()
+    handover: Handover | None = None
     continues: Continuation | None = None
     parent: Parent | None = None
     forked_from: ForkPoint | None = None

@@ -28,6 +28,7 @@ from sandreel.api.environment import gather, require_credentials
 from sandreel.api.people import this_user
 from sandreel.api.request import Request
 from sandreel.api.watchers import remember_secrets
+from sandreel.events.outcome import Handover
 from sandreel.events.secrets import Secrets, secret_variables
 from sandreel.events.spec import (
     AgentSpec,
@@ -57,6 +58,8 @@ class Place:
     """The warm sandbox that it borrows."""
     landed: tuple[str, ...] = ()
     """The commits that earlier runs have landed from it."""
+    handover: Handover | None = None
+    """The state in which the last run left it, if it is remote."""
     afresh: bool = False
     """It starts where a new run would, and not where its parent did."""
     parent: Parent | None = None
@@ -171,6 +174,7 @@ async def make_job(request: Request, place: Place) -> Job:
         warnings=tuple(warnings),
         start=request.start,
         landed=place.landed,
+        handover=place.handover,
         continues=request.continues,
         parent=place.parent,
         started_by=person,
@@ -198,7 +202,8 @@ def settings_of(part: object) -> dict[str, Any] | None:
 
 def _sandbox_spec(sandbox: Sandbox, root: Path) -> SandboxSpec:
     image = sandbox.image_for(root) if hasattr(sandbox, "image_for") else None
-    return SandboxSpec(name=sandbox.name, settings=settings_of(sandbox), image=image)
+    remote = getattr(sandbox, "remote", False)
+    return SandboxSpec(name=sandbox.name, settings=settings_of(sandbox), image=image, remote=remote)
 
 
 def _agent_spec(agent: Agent, env: dict[str, str]) -> AgentSpec:

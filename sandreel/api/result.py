@@ -147,7 +147,7 @@ class OutputError(RunError):
 
 
 class LandingError(RunError):
-    """The work is saved but did not land: a conflict, a protected path, unsaved parts."""
+    """The work is saved but did not land: a conflict, a protected path, a secret, unsaved parts."""
 
 
 class CheckError(LandingError):
@@ -174,7 +174,7 @@ _ERRORS: dict[type[RunError], tuple[str, ...]] = {
     IdleTimeoutError: ("idle_timeout",),
     SetupError: ("sandbox", "workspace", "hook", "usage"),
     OutputError: ("output",),
-    LandingError: ("conflict", "protected_path", "unsaved"),
+    LandingError: ("conflict", "protected_path", "secret", "unsaved"),
     CheckError: ("check",),
     BudgetError: ("budget", "limit"),
     RunCancelled: ("cancelled",),

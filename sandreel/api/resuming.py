@@ -34,6 +34,20 @@ def refuse_if_running(log: Path) -> None:
         raise UsageError(f"{name} is still running; wait for it, or run `sandreel stop {name}`.")
 
 
+def progress_to_resume(tally: Tally, retry: bool) -> tuple[Progress, bool] | None:
+    """What a resume takes over, and whether it starts afresh. None if the run is over for good."""
+    outcome = tally.outcome
+    if tally.spec.mode == "hold":
+        return Progress(), True
+    if outcome and outcome.status == "failed" and outcome.error and retry:
+        kept = f" Its work is under {outcome.saved_ref}." if outcome.saved_ref else ""
+        note = f"Started afresh, after {outcome.run_id} failed ({outcome.error.kind}).{kept}"
+        return Progress(usage=outcome.usage, warnings=(note,)), True
+    if outcome and outcome.status != "cancelled":
+        return None
+    return tally.progress, False
+
+
 async def take_up(root: Path, logs: list[Path], place: Place, retry: bool = False) -> Ended | Place:
     """The recorded end of a finished run, or else the place of the run that goes on with it.
 
@@ -42,15 +56,11 @@ async def take_up(root: Path, logs: list[Path], place: Place, retry: bool = Fals
     refuse_if_running(logs[-1])
     reader = LogReader(logs[-1])
     tally = await trio.to_thread.run_sync(Tally.read, reader)
-    outcome, progress, afresh = tally.outcome, tally.progress, tally.spec.mode == "hold"
-    if afresh:
-        progress = Progress()
-    elif outcome and outcome.status == "failed" and outcome.error and retry:
-        kept = f" Its work is under {outcome.saved_ref}." if outcome.saved_ref else ""
-        note = f"Started afresh, after {outcome.run_id} failed ({outcome.error.kind}).{kept}"
-        progress, afresh = Progress(usage=outcome.usage, warnings=(note,)), True
-    elif outcome and outcome.status != "cancelled":
-        return Ended(outcome, logs[-1], reader.hash, tally.spec.nonce)
+    resumed = progress_to_resume(tally, retry)
+    if resumed is None:
+        assert tally.outcome
+        return Ended(tally.outcome, logs[-1], reader.hash, tally.spec.nonce)
+    progress, afresh = resumed
     names = [log.parent.name for log in logs]
     parent = Parent(
         run_id=names[-1],

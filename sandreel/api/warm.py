@@ -44,6 +44,7 @@ from sandreel.events.life import (
     RunLeft,
     SandboxHeld,
 )
+from sandreel.events.outcome import Handover
 from sandreel.events.spec import Budget
 
 T = TypeVar("T")
@@ -114,6 +115,7 @@ class WarmSandbox:
         self._turn = trio.StrictFIFOLock()
         self._execs = 0
         self._landed: tuple[str, ...] = ()
+        self._handover: Handover | None = None
         self._closed = False
         self._spoiled: str | None = None
         if isinstance(holder, Ended):
@@ -187,13 +189,18 @@ class WarmSandbox:
 
             async with self._turn:
                 self._require_open()
-                place = replace(place, owner=self.id, lender=holder.job, landed=self._landed)
+                place = replace(place, owner=self.id, lender=holder.job)
+                place = replace(place, landed=self._landed, handover=self._handover)
                 try:
                     return await execute(request, place, holder.site, join)
                 finally:
                     for conductor in conductors:
                         outcome = conductor.outcome
-                        bus.post("user", RunLeft(place.run_id, outcome.status, conductor.bus.hash))
+                        self._handover = outcome.handover or self._handover
+                        left = RunLeft(
+                            place.run_id, outcome.status, conductor.bus.hash, self._handover
+                        )
+                        bus.post("user", left)
                         self._spoiled = place.run_id if outcome.workspace else None
 
         ended = await self._keeper.run(request, borrow)
@@ -207,6 +214,8 @@ class WarmSandbox:
         bus = self._live().bus
         async with self._turn:
             self._require_open()
+            if self._handover and self._handover.lost:
+                raise SandboxError("The sandbox was lost; the next run starts a new one.")
             self._execs += 1
             running = _Exec(f"exec-{self._execs}")
             bus.observers.append(running.see)
