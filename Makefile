@@ -1,15 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-all lint docs
+.PHONY: demo test test-slow test-all lint docs compiled
 
 demo: .venv/installed
 	$(BIN)/sandreel demo
 
-test: .venv/installed-dev
+test: .venv/installed-dev compiled
 	$(BIN)/pytest -q -n auto -m "not slow"
 
-test-slow: .venv/installed-dev
+test-slow: .venv/installed-dev compiled
 	$(BIN)/pytest -q -n auto -m slow
 
 test-all: test test-slow
@@ -22,6 +22,10 @@ lint: .venv/installed-dev
 
 docs: .venv/installed
 	$(BIN)/python docs/generate.py
+
+# Under PYTHONDONTWRITEBYTECODE, every process that the tests start would compile it all again.
+compiled: | $(BIN)/python
+	$(BIN)/python -m compileall -q sandreel actors events replay
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,50 +1,72 @@
 """Run coding agents unattended, in sandboxes, with a log that replays."""
 
-from sandreel.actors.agent.adapters import (
-    claude_code,
-    codex,
-    command,
-    copilot,
-    gemini,
-    opencode,
-    pi,
-)
-from sandreel.actors.agent.protocol import Agent
-from sandreel.actors.errors import SandboxError, SandreelError, UsageError
-from sandreel.actors.sandbox.backends import bubblewrap, docker, no_sandbox, podman
-from sandreel.actors.sandbox.protocol import Mount, Sandbox
-from sandreel.api.calls import ScriptChanged
-from sandreel.api.choices import Branch, InPlace, Merge, Output, Shell, Supervision
-from sandreel.api.fleet_life import FleetStopped, fleet
-from sandreel.api.fleet_result import FleetResult
-from sandreel.api.fleets import Fleet
-from sandreel.api.result import (
-    AgentError,
-    AuthError,
-    BudgetError,
-    CheckError,
-    IdleTimeoutError,
-    InternalError,
-    LandingError,
-    OutputError,
-    PromptError,
-    RateLimitError,
-    Result,
-    RunCancelled,
-    RunError,
-    SetupError,
-)
-from sandreel.api.runs import interactive, run, run_sync
-from sandreel.api.warm import ExecResult, WarmSandbox, open_sandbox
-from sandreel.events.base import VERSION as __version__
-from sandreel.events.base import Record
-from sandreel.events.outcome import Iteration
-from sandreel.events.reader import LogError, LogReader
-from sandreel.events.spec import Budget, Hook, Limits, Prices
-from sandreel.events.values import Failure, Usage
-from sandreel.replay.recompute import replay as replay_log
-from sandreel.replay.verify import verify as verify_log
+from importlib import import_module
+from typing import TYPE_CHECKING
 
+# A name is imported when it is first used, so a command that only reads logs starts quickly.
+_HOMES = {
+    "claude_code": "actors.agent.adapters",
+    "codex": "actors.agent.adapters",
+    "command": "actors.agent.adapters",
+    "copilot": "actors.agent.adapters",
+    "gemini": "actors.agent.adapters",
+    "opencode": "actors.agent.adapters",
+    "pi": "actors.agent.adapters",
+    "Agent": "actors.agent.protocol",
+    "SandboxError": "actors.errors",
+    "SandreelError": "actors.errors",
+    "UsageError": "actors.errors",
+    "bubblewrap": "actors.sandbox.backends",
+    "docker": "actors.sandbox.backends",
+    "no_sandbox": "actors.sandbox.backends",
+    "podman": "actors.sandbox.backends",
+    "Mount": "actors.sandbox.protocol",
+    "Sandbox": "actors.sandbox.protocol",
+    "ScriptChanged": "api.calls",
+    "Branch": "api.choices",
+    "InPlace": "api.choices",
+    "Merge": "api.choices",
+    "Output": "api.choices",
+    "Shell": "api.choices",
+    "Supervision": "api.choices",
+    "FleetStopped": "api.fleet_life",
+    "fleet": "api.fleet_life",
+    "FleetResult": "api.fleet_result",
+    "Fleet": "api.fleets",
+    "AgentError": "api.result",
+    "AuthError": "api.result",
+    "BudgetError": "api.result",
+    "CheckError": "api.result",
+    "IdleTimeoutError": "api.result",
+    "InternalError": "api.result",
+    "LandingError": "api.result",
+    "OutputError": "api.result",
+    "PromptError": "api.result",
+    "RateLimitError": "api.result",
+    "Result": "api.result",
+    "RunCancelled": "api.result",
+    "RunError": "api.result",
+    "SetupError": "api.result",
+    "interactive": "api.runs",
+    "run": "api.runs",
+    "run_sync": "api.runs",
+    "ExecResult": "api.warm",
+    "WarmSandbox": "api.warm",
+    "open_sandbox": "api.warm",
+    "Record": "events.base",
+    "Iteration": "events.outcome",
+    "LogError": "events.reader",
+    "LogReader": "events.reader",
+    "Budget": "events.spec",
+    "Hook": "events.spec",
+    "Limits": "events.spec",
+    "Prices": "events.spec",
+    "Failure": "events.values",
+    "Usage": "events.values",
+    "replay_log": "replay.recompute:replay",
+    "verify_log": "replay.verify:verify",
+    "__version__": "events.base:VERSION",
+}
 __all__ = [
     "Agent",
     "AgentError",
@@ -108,3 +130,59 @@ __all__ = [
     "run_sync",
     "verify_log",
 ]
+
+if TYPE_CHECKING:
+    from sandreel.actors.agent.adapters import (
+        claude_code,
+        codex,
+        command,
+        copilot,
+        gemini,
+        opencode,
+        pi,
+    )
+    from sandreel.actors.agent.protocol import Agent
+    from sandreel.actors.errors import SandboxError, SandreelError, UsageError
+    from sandreel.actors.sandbox.backends import bubblewrap, docker, no_sandbox, podman
+    from sandreel.actors.sandbox.protocol import Mount, Sandbox
+    from sandreel.api.calls import ScriptChanged
+    from sandreel.api.choices import Branch, InPlace, Merge, Output, Shell, Supervision
+    from sandreel.api.fleet_life import FleetStopped, fleet
+    from sandreel.api.fleet_result import FleetResult
+    from sandreel.api.fleets import Fleet
+    from sandreel.api.result import (
+        AgentError,
+        AuthError,
+        BudgetError,
+        CheckError,
+        IdleTimeoutError,
+        InternalError,
+        LandingError,
+        OutputError,
+        PromptError,
+        RateLimitError,
+        Result,
+        RunCancelled,
+        RunError,
+        SetupError,
+    )
+    from sandreel.api.runs import interactive, run, run_sync
+    from sandreel.api.warm import ExecResult, WarmSandbox, open_sandbox
+    from sandreel.events.base import VERSION as __version__
+    from sandreel.events.base import Record
+    from sandreel.events.outcome import Iteration
+    from sandreel.events.reader import LogError, LogReader
+    from sandreel.events.spec import Budget, Hook, Limits, Prices
+    from sandreel.events.values import Failure, Usage
+    from sandreel.replay.recompute import replay as replay_log
+    from sandreel.replay.verify import verify as verify_log
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'sandreel' has no attribute {name!r}")
+        module, _, own = _HOMES[name].partition(":")
+        return getattr(import_module(f"sandreel.{module}"), own or name)
+
+    def __dir__() -> list[str]:
+        return __all__

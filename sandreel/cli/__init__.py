@@ -3,52 +3,54 @@
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
-from sandreel.actors.effects import first_cause
 from sandreel.actors.errors import SandreelError, describe_os_error
-from sandreel.actors.expander.template import TemplateError
 from sandreel.cli.terminal import FAILED, INTERRUPTED, USAGE, print_json, say
 from sandreel.events.base import VERSION
-from sandreel.events.reader import LogError
 
-# Each is imported only when it is used.
+# Each is imported only when it is used, so the list of them needs its own few words for each.
 COMMANDS = {
-    "demo": "demo:demo",
-    "init": "init:init",
-    "doctor": "doctor:doctor",
-    "build-image": "image:build_image",
-    "run": "running:run",
-    "interactive": "running:interactive",
-    "fleet": "fleets:fleet",
-    "start": "fleets:start",
-    "resume": "fleets:resume",
-    "stop": "operating:stop",
-    "gc": "operating:gc",
-    "ls": "reading:ls",
-    "show": "reading:show",
-    "events": "reading:events",
-    "replay": "checking:replay",
-    "verify": "checking:verify",
+    "demo": ("demo:demo", "See a run, with no key and no set-up."),
+    "init": ("init:init", "Set this repository up for a fleet."),
+    "doctor": ("doctor:doctor", "Check what a run needs, and say how to mend it."),
+    "build-image": ("image:build_image", "Build the repository's sandbox image."),
+    "run": ("running:run", "Run an agent in a sandbox, and land its work."),
+    "interactive": ("running:interactive", "Use an agent's own interface in a sandbox."),
+    "fleet": ("fleets:fleet", "Start one run for each row of a file."),
+    "start": ("fleets:start", "Run a fleet's script."),
+    "resume": ("fleets:resume", "Go on with a run or fleet that was cut short."),
+    "fork": ("forking:fork", "Start a new run from an iteration of an old one."),
+    "stop": ("operating:stop", "Stop a run or fleet, and keep its work."),
+    "gc": ("operating:gc", "Save and remove what crashed runs left."),
+    "ls": ("reading:ls", "List the runs and fleets."),
+    "show": ("reading:show", "Show how a run or fleet stands."),
+    "events": ("reading:events", "Print a log's events."),
+    "why": ("explaining:why", "Say why a run ended as it did."),
+    "replay": ("checking:replay", "Replay a log, step through it, or try another setting."),
+    "diff": ("explaining:diff", "Show where two runs part."),
+    "export": ("exporting:export", "Write a run as an archive, a web page or traces."),
+    "verify": ("checking:verify", "Check that a log is whole, and who sealed it."),
+    "audit": ("auditing:audit", "Report what ran and what it cost, and check the policy."),
+    "blame": ("blaming:blame", "Find the run behind a commit or a line."),
+    "ui": ("viewing:ui", "Look at the runs in a browser."),
 }
 
 
-def make_app(wanted: str | None = None) -> App:
+def make_app(wanted: str | None) -> App:
     app = App(
         name="sandreel",
         help="Run coding agents unattended, in sandboxes, with a log that replays.",
+        help_format="markdown" if wanted in COMMANDS else "plaintext",
         version=VERSION,
         default_parameter=Parameter(negative=(), json_list=False, json_dict=False),
     )
-    for order, (name, where) in enumerate(COMMANDS.items()):
-        if wanted not in COMMANDS or name == wanted:
-            module, function = where.split(":")
-            found = getattr(import_module(f"sandreel.cli.{module}"), function)
-            app.command(found, name=name, sort_key=order)
+    for order, (name, (where, summary)) in enumerate(COMMANDS.items()):
+        listed = None if name == wanted else summary
+        app.command(f"sandreel.cli.{where}", name=name, help=listed, sort_key=order)
     return app
 
 
@@ -63,6 +65,10 @@ def invoke(argv: Sequence[str]) -> int:
 
 
 def _explain(error: BaseException, argv: Sequence[str]) -> int:
+    from sandreel.actors.effects import first_cause
+    from sandreel.actors.expander.template import TemplateError
+    from sandreel.events.reader import LogError
+
     cause = first_cause(error)
     match cause:
         case KeyboardInterrupt():

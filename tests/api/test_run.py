@@ -1,9 +1,12 @@
 """`run` itself: secrets, set-up, observers, cancelling, bad options."""
 
+import ast
 import asyncio
 import contextlib
 import dataclasses
 import sys
+from importlib import import_module
+from pathlib import Path
 
 import pytest
 import trio
@@ -20,9 +23,14 @@ SECRET = 'sk-very"secret/0123456789'
 
 
 def test_the_public_names_are_those_listed():
-    modules = type(sandreel)
-    found = {n for n, v in vars(sandreel).items() if n[0] != "_" and not isinstance(v, modules)}
-    assert found | {"__version__"} == set(sandreel.__all__)
+    source = ast.parse(Path(sandreel.__file__).read_text())
+    typed = {
+        name.asname or name.name: getattr(import_module(node.module), name.name)
+        for node in ast.walk(source)
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("sandreel.")
+        for name in node.names
+    }
+    assert typed == {name: getattr(sandreel, name) for name in sandreel.__all__}
 
 
 def test_run_sync_works_in_a_thread_of_an_asyncio_program(repo):
