@@ -73,9 +73,9 @@ class Tally:
                     so_far, iterations=done, checkpoint=event.checkpoint, unsaved=None, pending=None
                 )
             case SandboxStarted():
-                self.workspace_matters = True
+                self.workspace_matters = not self.spec.sandbox.remote
             case TeardownRequested():
-                self.workspace_matters = event.keep_workspace
+                self.workspace_matters = event.keep_workspace and not self.spec.sandbox.remote
             case RunEnded():
                 self.outcome = event.outcome
         self._progress = so_far

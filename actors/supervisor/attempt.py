@@ -16,24 +16,41 @@ from sandreel.events.life import OutputValidated, ValidationRequested
 from sandreel.events.outcome import TEXT_TAIL, ConversationState
 from sandreel.events.spec import OutputSpec
 from sandreel.events.values import Failure, Usage
-from sandreel.events.workspace import RefreshRequested, WorkspaceRefreshed
+from sandreel.events.workspace import (
+    ConversationCopied,
+    ConversationLoadRequested,
+    RefreshRequested,
+    WorkspaceRefreshed,
+)
 
 
 class Attempts:
     def __init__(self, context: Context, work: Work, restarts: Restarts) -> None:
         self._context, self._work, self._restarts = context, work, restarts
-        progress, continues = context.spec.progress, context.spec.continues
+        progress = context.spec.progress
         self.text, self.output = progress.text, progress.output
         self.usage = Usage()
         """Of all attempts at the current iteration."""
         self.conversation: ConversationState | None = None
-        self._continued = continues.conversation if continues else None
-        self._fork = bool(continues and continues.fork)
+        self._continued: ConversationState | None = None
+        self._fork = False
+        self._loaded_in = 0
+
+    def load_conversation(self) -> Script[None]:
+        """Put the conversation that the run goes on with into the sandbox, as it was then."""
+        continues = self._context.spec.continues
+        assert continues
+        yield from self._work.ask(ConversationLoadRequested(), ConversationCopied)
+        self._continued, self._fork = continues.conversation, continues.fork
+        self._loaded_in = self._work.replacements
 
     def attempt(self, number: int, feedback: str | None) -> Script[str | None]:
         """Return the completion signal, if one came. A fault is raised."""
-        context, restarts = self._context, self._restarts
-        yield from context.ask(RefreshRequested(), WorkspaceRefreshed)
+        context, work, restarts = self._context, self._work, self._restarts
+        yield from work.replace_if_lost()
+        if work.remote and number == 1 and self._continued and self._loaded_in < work.replacements:
+            yield from self.load_conversation()
+        yield from work.ask(RefreshRequested(), WorkspaceRefreshed)
         restarts.raise_if_quota_spent()
         continued = self._continued if number == 1 and restarts.agent == 0 else None
         finished = yield from self._turn(ExpansionRequested(feedback), continued)

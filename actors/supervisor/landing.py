@@ -1,5 +1,7 @@
 """Landing: build the merged commit, check exactly that commit, and move the branch to it."""
 
+from functools import partial
+
 from sandreel.actors.machine import Script
 from sandreel.actors.supervisor.context import Context, Failed
 from sandreel.actors.supervisor.work import Work
@@ -21,7 +23,7 @@ from sandreel.events.values import Checkpoint, Failure, Past, SavedWork
 
 CHECK_OUTPUT = 16_000
 MOST_RACES = 100
-BLOCKED = ("conflict", "protected_path")
+BLOCKED = ("conflict", "protected_path", "secret")
 
 
 class Landing:
@@ -60,7 +62,7 @@ class Landing:
             onto, self._checked = self._checked, None
             work = self._work
             landed = work.landed == work.good.head
-            work.good = yield from work.restore(work.good, onto)
+            work.good = yield from work.insist(partial(work.restore, work.good, onto))
             if landed:
                 work.landed = work.good.head
 
@@ -116,7 +118,8 @@ class Landing:
         has_it = spec.git.base_branch if head == spec.git.base else None
         request = KeepRequested(has_it or f"sandreel/{chain_of(spec.run_id)}", head)
         branch = self.kept_branch = (yield from self._context.ask(request, WorkKept)).branch
-        has_remedy = "`git " in failure.message
+        # To merge is no remedy for a secret: it has to come out of the commits.
+        has_remedy = "`git " in failure.message or failure.kind == "secret"
         remedy = "" if has_remedy else f": to go on, run `git merge {branch}` on {spec.git.branch}"
         return Failure(
             failure.kind, f"{failure.message} The work is on the branch {branch}{remedy}."

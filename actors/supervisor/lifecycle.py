@@ -1,38 +1,30 @@
 """The one life cycle, from set-up to outcome. Every kind of run goes through `Lifecycle.live`."""
 
-from collections.abc import Callable
+from functools import partial
 from itertools import count
 
 from msgspec.structs import replace
 
-from sandreel.actors.machine import Await, Script
+from sandreel.actors.machine import Script
 from sandreel.actors.supervisor.attempt import Attempts
 from sandreel.actors.supervisor.context import Context, Failed
+from sandreel.actors.supervisor.holding import EXEC_LOST, hold
+from sandreel.actors.supervisor.keeping import Keeping
 from sandreel.actors.supervisor.landing import BLOCKED, Landing
 from sandreel.actors.supervisor.restarts import Restarts
 from sandreel.actors.supervisor.work import Work
-from sandreel.actors.watch import Watch
-from sandreel.events.commands import Invocation
 from sandreel.events.life import (
     AttemptSucceeded,
-    CloseRequested,
-    ExecRequested,
     IterationEnded,
     IterationStarted,
     RecoveryRequested,
     RunEnded,
-    SandboxHeld,
     WorkAccepted,
     WorkRecovered,
 )
-from sandreel.events.outcome import Accepted, ConversationState, Iteration, Outcome, Unsaved
+from sandreel.events.outcome import Accepted, Handover, Iteration, Outcome, Unsaved
 from sandreel.events.values import Checkpoint, Failure, Status, Usage
 from sandreel.events.workspace import (
-    CollectRequested,
-    ConversationCopied,
-    ConversationKeepRequested,
-    ConversationLoadRequested,
-    FilesCollected,
     SandboxClosed,
     TeardownRequested,
 )
@@ -48,11 +40,10 @@ class Lifecycle:
         self._work = Work(context, self._restarts)
         self._attempts = Attempts(context, self._work, self._restarts)
         self._landing = Landing(context, self._work)
+        self._keeping = Keeping(context, self._work, self._attempts)
         self._iterations = list(self._spec.progress.iterations)
         self._clean: Checkpoint | None = None
         """The last state with nothing unlanded of this run's. None until the sandbox is ready."""
-        self._conversation: ConversationState | None = None
-        self._collected: tuple[str, ...] = ()
         self._landed_at_close: tuple[str, ...] = ()
 
     def live(self) -> Script[None]:
@@ -60,7 +51,7 @@ class Lifecycle:
         try:
             yield from self._set_up()
             if self._spec.mode == "hold":
-                yield from self._hold()
+                self._landed_at_close = yield from hold(self._context, self._work, self._landing)
             else:
                 yield from self._take_over()
                 while not self._is_over():
@@ -74,26 +65,30 @@ class Lifecycle:
         self._context.raise_if_halted()
         yield from work.set_up()
         if spec.hooks or spec.borrowed or spec.git.strategy == "in_place":
-            work.mark_good((yield from work.save("start", baseline=not spec.borrowed)))
+            save = partial(work.save, "start", baseline=not spec.borrowed)
+            work.mark_good((yield from work.insist(save)))
+        if spec.borrowed and work.remote and work.replacements:
+            yield self._context.warn(f"The warm sandbox was lost, and is replaced. {EXEC_LOST}")
         self._clean = work.good
         start = progress.checkpoint or spec.start
         if progress.pending:
             start = Checkpoint(progress.pending.work.head, progress.pending.work.snapshot)
         if start:
-            work.good = yield from work.restore(start)
+            work.good = yield from work.insist(partial(work.restore, start))
         if spec.continues and not self._iterations:
-            yield from self._context.ask(ConversationLoadRequested(), ConversationCopied)
+            yield from work.insist(self._attempts.load_conversation)
 
     def _take_over(self) -> Script[None]:
         """Finish an iteration whose agent was done before a crash, without paying for it again."""
         progress = self._spec.progress
         if progress.pending:
             yield from self._conclude(progress.pending)
-        elif unsaved := progress.unsaved:
+        elif (unsaved := progress.unsaved) and not self._work.remote:
             found = yield from self._context.ask(RecoveryRequested(unsaved.run_id), WorkRecovered)
             if found.checkpoint:
-                yield from self._work.restore(found.checkpoint)
-                yield from self._accept(unsaved, f"iteration-{unsaved.iteration.number}")
+                yield from self._work.insist(partial(self._work.restore, found.checkpoint))
+                label = f"iteration-{unsaved.iteration.number}"
+                yield from self._conclude((yield from self._accept(unsaved, label)))
 
     def _is_over(self) -> bool:
         """Whether the iterations so far end the run well. Raises if they end it badly."""
@@ -131,13 +126,20 @@ class Lifecycle:
             holder = self._spec.owner if self._spec.borrowed else None
             unsaved = Unsaved(iteration, self._work.good.head, holder or self._spec.run_id)
             yield AttemptSucceeded(unsaved)
-            yield from self._accept(unsaved, label)
+            try:
+                accepted = yield from self._accept(unsaved, label)
+            except Failed as fault:
+                if not self._work.gone:
+                    raise
+                yield from self._recover(fault.failure, number, label)
+                continue
+            yield from self._conclude(accepted)
             return
 
     def _is_final(self, iteration: Iteration) -> bool:
         return iteration.signal is not None or iteration.number == self._rules.max_iterations
 
-    def _accept(self, unsaved: Unsaved, label: str) -> Script[None]:
+    def _accept(self, unsaved: Unsaved, label: str) -> Script[Accepted]:
         iteration, leftovers = unsaved.iteration, None
         if self._is_final(iteration) and self._rules.commit_leftovers:
             leftovers = (
@@ -146,13 +148,15 @@ class Lifecycle:
         try:
             saved = yield from self._work.save(label, leftovers=leftovers)
         except Failed as failed:
-            if failed.failure.kind not in INTERRUPTIONS:
+            if failed.failure.kind not in INTERRUPTIONS and not self._work.gone:
                 yield self._end(replace(iteration, signal=None, error=failed.failure))
             raise
         iteration = replace(iteration, changed=self._work.differs(saved))
         accepted = Accepted(iteration, unsaved.start, saved)
         yield WorkAccepted(accepted)
-        yield from self._conclude(accepted)
+        if self._work.remote:  # At the end of the run, the sandbox may be another.
+            yield from self._keeping.keep_conversation()
+        return accepted
 
     def _iteration(self, number: int) -> Iteration:
         agent = self._restarts.agent_spec.name
@@ -171,24 +175,34 @@ class Lifecycle:
         """Save a failed attempt, and get ready for the next or raise why there is none."""
         context, work, own = self._context, self._work, None
         try:
-            work.unsaved = True
-            try:
-                saved = yield from work.save(label)
-            except Failed as failed:
-                yield context.warn(f"The work could not all be saved. {failed.failure.message}")
-                raise Failed(context.hard_halt or failure) from None
-            own = saved.ref if work.differs(saved) or saved.extra else None
+            own = yield from self._save_failed_attempt(failure, label)
             yield from self._restarts.recover(failure)
             if own:
                 work.earlier_ref = own
                 yield context.warn(f"The work of a failed attempt is saved under {own}.")
-                yield from work.restore(work.good)
+                yield from work.insist(partial(work.restore, work.good))
         except Failed as failed:
             if failed.failure.kind not in INTERRUPTIONS:
                 yield self._end(replace(self._iteration(number), error=failed.failure))
             elif own:
                 yield context.warn(f"The interrupted iteration's work is saved under {own}.")
             raise
+
+    def _save_failed_attempt(self, failure: Failure, label: str) -> Script[str | None]:
+        """Return its ref, if it did anything."""
+        context, work = self._context, self._work
+        if not work.gone:
+            work.unsaved = True
+            try:
+                saved = yield from work.save(label)
+                return saved.ref if work.differs(saved) or saved.extra else None
+            except Failed as failed:
+                if not work.gone:
+                    yield context.warn(f"The work could not all be saved. {failed.failure.message}")
+                    raise Failed(context.hard_halt or failure) from None
+        self._attempts.conversation = None
+        yield context.warn(f"The sandbox was lost, and with it the work of {label}.")
+        return None
 
     def _conclude(self, accepted: Accepted) -> Script[None]:
         iteration, saved, work = accepted.iteration, accepted.work, self._work
@@ -197,6 +211,8 @@ class Lifecycle:
         final = self._is_final(iteration)
         while True:
             try:
+                if self._rules.check:
+                    yield from work.replace_if_lost()
                 error = yield from self._landing.land(saved, accepted.start, final=final)
                 break
             except Failed as failed:
@@ -206,8 +222,8 @@ class Lifecycle:
             if error.kind != "sandbox":
                 break
             # Only the check needs the sandbox, so the agent's work is not done again.
+            work.lose()
             yield from self._restarts.recover(error)
-            yield from work.set_up(again=True)
         known = {commit for done in self._iterations for commit in done.commits}
         commits = tuple(commit for commit in saved.commits if commit not in known)
         if error:
@@ -228,36 +244,19 @@ class Lifecycle:
         self._iterations.append(iteration)
         return IterationEnded(iteration, self._work.good)
 
-    def _hold(self) -> Script[None]:
-        context, work = self._context, self._work
-        work.unsaved = True
-        yield SandboxHeld()
-        while isinstance(event := (yield Await(ExecRequested, CloseRequested)), ExecRequested):
-            argv = ("sh", "-c", event.script)
-            invocation = Invocation(argv=argv, timeout=event.timeout, root=event.root)
-            yield from context.run_command(Watch(event.command), invocation)
-        saved = yield from work.save("close")
-        context.raise_if_halted()
-        if event.land and saved.commits:
-            error = yield from self._landing.land(saved, work.good.head, final=False)
-            if error:
-                raise Failed(error)
-            self._landed_at_close = saved.commits
-
     def _wind_up(self, failure: Failure | None) -> Script[None]:
         context, work = self._context, self._work
-        steps: list[Callable[[], Script[object]]] = [self._keep_conversation, self._collect]
-        for step in steps if self._clean else ():
-            try:
-                yield from step()
-            except Failed as failed:
-                yield context.warn(failed.failure.message)
+        if self._clean:
+            yield from self._keeping.keep_conversation()
+            yield from self._keeping.collect(insist=not failure)
         if failure and self._spec.borrowed and self._clean and not work.unsaved:
             # The next run in this sandbox must not land what this one failed with.
+            work.good = self._clean
             try:
-                yield from work.restore(self._clean)
+                if not work.gone:
+                    yield from work.restore(work.good)
             except Failed:
-                work.unsaved = True
+                work.unsaved = not work.gone
         workspace = None
         try:
             closed = yield from context.ask(TeardownRequested(work.unsaved), SandboxClosed)
@@ -267,21 +266,6 @@ class Lifecycle:
         if not failure and context.halt and context.halt.kind == "budget":
             yield context.warn(context.halt.message)
         yield RunEnded(self._outcome(failure, workspace))
-
-    def _keep_conversation(self) -> Script[None]:
-        conversation = self._attempts.conversation
-        if conversation and self._spec.agents[conversation.agent].resumes:
-            yield from self._context.ask(
-                ConversationKeepRequested(conversation), ConversationCopied
-            )
-            self._conversation = conversation
-
-    def _collect(self) -> Script[None]:
-        if self._spec.collect:
-            collected = yield from self._context.ask(CollectRequested(), FilesCollected)
-            self._collected = collected.paths
-            for skipped in collected.skipped:
-                yield self._context.warn(f"Not collected: {skipped}.")
 
     def _outcome(self, failure: Failure | None, workspace: str | None) -> Outcome:
         spec, work, done = self._spec, self._work, self._iterations
@@ -306,6 +290,7 @@ class Lifecycle:
             error=failure,
             unlanded=Checkpoint(unlanded.head, unlanded.snapshot) if unlanded else None,
             workspace=workspace,
-            conversation=self._conversation,
-            collected=self._collected,
+            conversation=self._keeping.conversation,
+            collected=self._keeping.collected,
+            handover=Handover(work.good, work.lost) if spec.borrowed and work.remote else None,
         )

@@ -22,6 +22,7 @@ SupervisorInput: TypeAlias = (
     | life.WorkRecovered
     | life.ExecRequested
     | life.ExecCancelled
+    | life.RunLeft
     | life.CloseRequested
     | workspace.WorkRescued
     | workspace.SetupFinished

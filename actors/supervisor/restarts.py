@@ -38,7 +38,7 @@ class Restarts:
         if failure.resets_at is not None and failure.resets_at > context.unix_time - JUST_PAST:
             yield from self._wait_for_quota(failure, failure.resets_at)
             return
-        if failure.kind not in policy.restart_on:
+        if failure.final or failure.kind not in policy.restart_on:
             raise Failed(failure)
         if policy.within is not None:
             self._times = [time for time in self._times if context.clock - time < policy.within]

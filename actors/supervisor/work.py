@@ -1,11 +1,18 @@
 """The run's work: saving it, going back to a good state, and knowing what has not landed.
 
-The workspace is reset or removed only while `unsaved` is false.
+- The workspace is reset or removed only while `unsaved` is false.
+- A local workspace outlives its sandbox. A remote one is lost with it, and the next sandbox has a
+  fresh clone of the base, which is set up again and then put back to `good`.
 """
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from sandreel.actors.machine import Await, Script
-from sandreel.actors.supervisor.context import Context, Failed
+from sandreel.actors.supervisor.context import Context, Failed, Reply
 from sandreel.actors.supervisor.restarts import Restarts
+from sandreel.events.base import Decision
+from sandreel.events.outcome import Handover
 from sandreel.events.values import Checkpoint, Failure, SavedWork
 from sandreel.events.workspace import (
     RestoreRequested,
@@ -16,11 +23,14 @@ from sandreel.events.workspace import (
     WorkspaceRestored,
 )
 
+T = TypeVar("T")
+
 
 class Work:
     def __init__(self, context: Context, restarts: Restarts) -> None:
         self._context, self._restarts = context, restarts
         spec = context.spec
+        self.remote = spec.sandbox.remote
         self.good = Checkpoint(spec.git.base)
         """The end of the last good iteration."""
         self.landed = None if spec.git.ahead else spec.git.base
@@ -30,7 +40,35 @@ class Work:
         self.latest: SavedWork | None = None
         self.earlier_ref = spec.progress.saved_ref
         self.unsaved = False
+        self.lost = False
+        """The sandbox is known to be lost, and no other is ready yet."""
+        self.replacements = 0
         self._good_files: str | None = None
+        self.take_over(spec.handover)
+
+    @property
+    def gone(self) -> bool:
+        """Whether the workspace went with its sandbox."""
+        return self.lost and self.remote
+
+    def take_over(self, handover: Handover | None) -> None:
+        if handover:
+            self.good = handover.checkpoint
+            if handover.lost:
+                self.lose()
+
+    def lose(self) -> None:
+        self.lost = True
+        self.unsaved = self.unsaved and not self.remote
+
+    def ask(self, request: Decision, reply: type[Reply]) -> Script[Reply]:
+        """For a request that needs the sandbox."""
+        try:
+            return (yield from self._context.ask(request, reply))
+        except Failed as failed:
+            if failed.failure.kind == "sandbox":
+                self.lose()
+            raise
 
     def set_up(self, again: bool = False) -> Script[None]:
         """An engine that is away for a moment is a fault like any other, and is waited for."""
@@ -38,25 +76,50 @@ class Work:
             yield SetupRequested(again)
             failure = (yield Await(SetupFinished)).failure
             if not failure:
+                self.lost = self.gone
                 return
             yield from self._restarts.recover(failure)
             again = True
 
+    def replace_if_lost(self) -> Script[None]:
+        if not self.lost:
+            return
+        context = self._context
+        context.raise_if_halted()
+        self.replacements += 1
+        yield from self.set_up(again=True)
+        context.raise_if_halted()  # If so, the hooks were left out.
+        if self.remote:
+            if context.spec.hooks:
+                label = self._label(f"start-{self.replacements + 1}")
+                yield from self.ask(SaveRequested(label, baseline=True), WorkSaved)
+            if self.good != Checkpoint(context.spec.git.base):
+                yield from self.restore(self.good)
+            self.lost = False
+
+    def insist(self, step: Callable[[], Script[T]]) -> Script[T]:
+        """Do a step that can be done again in a new sandbox, for as long as restarts last."""
+        while True:
+            try:
+                yield from self.replace_if_lost()
+                return (yield from step())
+            except Failed as failed:
+                if failed.failure.kind != "sandbox":
+                    raise
+                self.lose()
+                yield from self._restarts.recover(failed.failure)
+
     def save(
         self, label: str, *, leftovers: str | None = None, baseline: bool = False
     ) -> Script[SavedWork]:
-        spec = self._context.spec
-        request = SaveRequested(
-            f"{spec.run_id}/{label}" if spec.borrowed else label, leftovers, baseline
-        )
+        request = SaveRequested(self._label(label), leftovers, baseline)
         try:
-            saved = yield from self._context.ask(request, WorkSaved)
+            saved = yield from self.ask(request, WorkSaved)
         except Failed as failed:
-            if failed.failure.kind != "sandbox":
+            if failed.failure.kind != "sandbox" or failed.failure.final or self.remote:
                 raise
-            # The workspace outlives its sandbox.
             yield from self.set_up(again=True)
-            saved = yield from self._context.ask(request, WorkSaved)
+            saved = yield from self.ask(request, WorkSaved)
         self.latest = saved.work
         # What set-up made can be made again, so it is no loss if it cannot come back.
         self.unsaved = saved.work.stranded is not None and not baseline
@@ -69,10 +132,14 @@ class Work:
             )
         return saved.work
 
+    def _label(self, label: str) -> str:
+        spec = self._context.spec
+        return f"{spec.run_id}/{label}" if spec.borrowed else label
+
     def restore(self, checkpoint: Checkpoint, onto: str | None = None) -> Script[Checkpoint]:
         assert not self.unsaved
         request = RestoreRequested(checkpoint, onto)
-        return (yield from self._context.ask(request, WorkspaceRestored)).checkpoint
+        return (yield from self.ask(request, WorkspaceRestored)).checkpoint
 
     def mark_good(self, work: SavedWork) -> None:
         self.good, self._good_files = Checkpoint(work.head, work.snapshot), work.files
