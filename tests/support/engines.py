@@ -8,6 +8,7 @@ import os
 import shutil
 import socket
 import subprocess
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -17,7 +18,13 @@ from tests.support.repos import write
 KINDS = ("none", "bubblewrap", "docker", "podman")
 EACH_KIND = (*KINDS[:2], *(pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS[2:]))
 """As parameters. Containers are slow to start, so the quick tests leave them out."""
-HOST_VARIABLES = {"docker": "DOCKER_HOST", "podman": "SANDREEL_TEST_PODMAN_HOST"}
+REMOTE_KINDS = ("remote-docker",)
+EVERY_KIND = (*EACH_KIND, *(pytest.param(kind, marks=pytest.mark.slow) for kind in REMOTE_KINDS))
+HOST_VARIABLES = {
+    "docker": "DOCKER_HOST",
+    "podman": "SANDREEL_TEST_PODMAN_HOST",
+    "remote-docker": "SANDREEL_TEST_REMOTE_DOCKER",
+}
 START = "run `.ci/engines install` and `.ci/engines start`, and source the file that it names"
 
 
@@ -34,10 +41,15 @@ def why_missing(name) -> str | None:
     # DOCKER_HOST alone may be the developer's own engine.
     if "SANDREEL_TEST_IMAGE" not in os.environ or HOST_VARIABLES[name] not in os.environ:
         return f"there is no {name} engine for tests: {START}"
-    with socket.socket(socket.AF_UNIX) as probe:
-        if probe.connect_ex(os.environ[HOST_VARIABLES[name]].removeprefix("unix://")):
-            return f"the {name} engine for tests is not running: {START}"
+    if not _listens(os.environ[HOST_VARIABLES[name]]):
+        return f"the {name} engine for tests is not running: {START}"
     return None
+
+
+def _listens(url) -> bool:
+    parts = urlsplit(url)
+    with socket.socket(socket.AF_INET if parts.port else socket.AF_UNIX) as probe:
+        return not probe.connect_ex((parts.hostname, parts.port) if parts.port else parts.path)
 
 
 def require(name) -> None:
@@ -54,12 +66,13 @@ def sandbox_named(name, **options):
         options = {"image": os.environ["SANDREEL_TEST_IMAGE"], "host": host, **options}
         if os.environ.get("SANDREEL_TEST_OFFLINE") == "1":
             options.setdefault("network", False)
-    return FACTORIES[name](**options)
+    return FACTORIES[name.removeprefix("remote-")](**options)
 
 
 def configure(repo, name) -> None:
     """Make that sandbox the repository's default, for the command line."""
-    sandbox, lines = sandbox_named(name), [f'sandbox = "{name}"']
+    sandbox = sandbox_named(name)
+    lines = [f'sandbox = "{sandbox.name}"']
     if name in HOST_VARIABLES:
         lines += f'image = "{sandbox.image}"', f'sandbox_options.host = "{sandbox.host}"'
     write(repo, {".sandreel/config.toml": "\n".join(lines)})

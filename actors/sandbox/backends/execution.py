@@ -117,7 +117,7 @@ class Execution:
 
     async def _create(self, user: str) -> str:
         command, client = self._command, self._engine.client
-        size = "terminal" if command.terminal else str(len(command.stdin))
+        size = "terminal" if command.terminal else str(command.input_size)
         argv = ["/bin/sh", "-c", WRAPPER, "sh", self._nonce, str(self.tag), size, *command.argv]
         made = await self._engine.call(
             "run a command in the sandbox",
@@ -173,9 +173,11 @@ class Execution:
         if terminal := self._command.terminal:
             async for keys in terminal.keys:
                 await line.send(keys)
-        elif self._command.stdin:
+        elif self._command.input_size:
+            for piece in self._command.input_pieces():
+                await line.send(piece)
             # The spare byte is never read. Podman holds back a last byte that is a detach key.
-            await line.send(self._command.stdin + b"\n")
+            await line.send(b"\n")
 
     async def _follow_size(self, terminal: Terminal) -> None:
         async for size in terminal.resizes:
