@@ -7,6 +7,7 @@ decisions. Nothing here touches a repository, an engine or a clock.
 import re
 from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,28 +15,39 @@ import msgspec
 
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.cast import cast_for
+from sandreel.actors.errors import SandreelError
 from sandreel.actors.fleet.machine import FleetMachine
 from sandreel.actors.machine import Machine
-from sandreel.events.base import Decision, Event, Record, UnknownEvent
+from sandreel.events.base import VERSION, Decision, Event, Record, TimerFired, UnknownEvent
 from sandreel.events.fleet import FleetEnded, FleetStarted
 from sandreel.events.life import RunEnded, RunStarted
-from sandreel.events.reader import LogReader
+from sandreel.events.reader import LogError, LogReader
 from sandreel.events.secrets import MASK
+
+_LAST = (RunEnded, FleetEnded)
 
 
 class Divergence(msgspec.Struct, frozen=True):
-    """The first difference. Either side is null where it has no decision."""
+    """The first difference. Either side is null where it has no decision.
+
+    `note` says so if another version wrote the log.
+    """
 
     seq: int
     actor: str
     recorded: dict[str, Any] | None
     recomputed: dict[str, Any] | None
+    note: str | None = None
 
 
 class Replay(msgspec.Struct, kw_only=True):
-    """`unchecked` counts a user's own agent's decisions, and events of unknown types."""
+    """`unchecked` counts a user's own agent's decisions, and events of unknown types.
+
+    `version` is that of the Sandreel that wrote the log.
+    """
 
     log: str
+    version: str = VERSION
     events: int = 0
     decisions: int = 0
     unchecked: int = 0
@@ -43,14 +55,18 @@ class Replay(msgspec.Struct, kw_only=True):
     divergence: Divergence | None = None
 
 
-def _machines(first: Event, own: Sequence[Agent]) -> list[Machine[Any]]:
+def machines_for(log: Path, first: Event, own: Sequence[Agent]) -> list[Machine[Any]]:
     if isinstance(first, FleetStarted):
         return [FleetMachine(first.spec)]
     assert isinstance(first, RunStarted)
-    return list(filter(None, cast_for(first.spec, own)))
+    try:
+        return list(filter(None, cast_for(first.spec, own)))
+    except (msgspec.ValidationError, SandreelError) as error:
+        problem = f"the settings, written by Sandreel {first.version}, cannot be used ({error})"
+        raise LogError(log, 1, problem) from None
 
 
-def _shown(cause: int | None, event: Event) -> dict[str, Any]:
+def shown(cause: int | None, event: Event) -> dict[str, Any]:
     return {"cause": cause, **msgspec.json.decode(msgspec.json.encode(event))}
 
 
@@ -77,58 +93,88 @@ def _alike(recorded: Any, recomputed: Any) -> bool:
     return bool(recorded == recomputed)
 
 
-class _Replayer:
-    def __init__(self, report: Replay, machines: list[Machine[Any]]) -> None:
-        self._report, self._machines = report, machines
-        self._expected = {machine.actor: deque[tuple[int, Event]]() for machine in machines}
-        self._crashed: dict[str, Divergence] = {}
+class Replayer:
+    """One log's machines. Give each record to `compare`, then to `feed`."""
+
+    def __init__(self, log: Path, first: Event, adapters: Sequence[Agent] = ()) -> None:
+        assert isinstance(first, RunStarted | FleetStarted)
+        self.report = Replay(log=str(log), version=first.version)
+        self.machines = {one.actor: one for one in machines_for(log, first, adapters)}
+        self.expected = {actor: deque[tuple[int, Event]]() for actor in self.machines}
+        """Decisions that are made and have yet to appear in the log, each with its cause."""
+        self.crashed: dict[str, Divergence] = {}
+        self._takers: dict[type[Event], list[Machine[Any]]] = {}
 
     def compare(self, record: Record[Event]) -> Divergence | None:
-        event, expected = record.event, self._expected.get(record.actor)
-        if isinstance(event, UnknownEvent):
-            self._report.unchecked += 1
-        elif not isinstance(event, Decision) or _ends_after_bug(record):
-            pass
-        elif expected is None and record.actor == "agent":
-            self._report.unchecked += 1
-        elif not expected:
-            missing = Divergence(record.seq, record.actor, _shown(record.cause, event), None)
-            crash = self._crashed.get(record.actor)
-            return msgspec.structs.replace(missing, recomputed=crash and crash.recomputed)
-        else:
+        event = record.event
+        if not isinstance(event, Decision):
+            self.report.unchecked += type(event) is UnknownEvent
+            return None
+        expected = self.expected.get(record.actor)
+        if expected:
             if (recomputed := expected.popleft()) != (record.cause, event):
-                sides = _shown(record.cause, event), _shown(*recomputed)
+                sides = shown(record.cause, event), shown(*recomputed)
                 if not _alike(*sides):
                     return Divergence(record.seq, record.actor, *sides)
-            self._report.decisions += 1
+            self.report.decisions += 1
+        elif expected is None and record.actor == "agent":
+            self.report.unchecked += 1
+        elif not _ends_after_bug(record):
+            crash = self.crashed.get(record.actor)
+            recorded = shown(record.cause, event)
+            return Divergence(record.seq, record.actor, recorded, crash and crash.recomputed)
         return None
 
-    def feed(self, record: Record[Event]) -> list[Record[Event]]:
-        """Returns what the machines say only to observers."""
-        views = []
-        for machine in self._machines:
-            if machine.actor in self._crashed or not machine.wants(record):
-                continue
+    def takers(self, record: Record[Event]) -> list[Machine[Any]]:
+        kind = type(record.event)
+        found = self._takers.get(kind)
+        if found is None:
+            alive = (one for actor, one in self.machines.items() if actor not in self.crashed)
+            found = [machine for machine in alive if machine.wants(record)]
+            if kind is not TimerFired:  # Who takes a timer depends on whose it is.
+                self._takers[kind] = found
+        return found
+
+    def feed(self, record: Record[Event]) -> list[tuple[str, Event]]:
+        """Returns all that the machines make of it, with the actor of each."""
+        made = []
+        for machine in self.takers(record):
             try:
                 found = machine.take(record)
             except Exception as error:  # As it did in the run, or else the next decision shows it.
                 raised = {"cause": record.seq, "raised": repr(error)}
-                self._crashed[machine.actor] = Divergence(record.seq, machine.actor, None, raised)
+                self.crashed[machine.actor] = Divergence(record.seq, machine.actor, None, raised)
+                self._takers = {}
                 continue
             for event in found:
+                made.append((machine.actor, event))
                 if isinstance(event, Decision):
-                    self._expected[machine.actor].append((record.seq, event))
-                else:
-                    views.append(msgspec.structs.replace(record, actor=machine.actor, event=event))
-        return views
+                    self.expected[machine.actor].append((record.seq, event))
+        return made
+
+    def follow(self, record: Record[Event]) -> list[tuple[str, Event]]:
+        """Compare and feed, for a reader that goes on past a divergence."""
+        divergence = self.compare(record)
+        if divergence and not self.report.divergence:
+            self.diverged(divergence)
+        return self.feed(record)
+
+    def diverged(self, divergence: Divergence) -> None:
+        note = None
+        if self.report.version != VERSION:
+            note = (
+                f"Sandreel {self.report.version} wrote this log, and this is {VERSION}, which may "
+                "decide otherwise. To tell that from a changed log, replay it with the former."
+            )
+        self.report.divergence = msgspec.structs.replace(divergence, note=note)
 
     def never_recorded(self) -> Divergence | None:
         extra = [
-            Divergence(expected[0][0], actor, None, _shown(*expected[0]))
-            for actor, expected in self._expected.items()
+            Divergence(expected[0][0], actor, None, shown(*expected[0]))
+            for actor, expected in self.expected.items()
             if expected
         ]
-        return min([*extra, *self._crashed.values()], key=lambda one: one.seq, default=None)
+        return min([*extra, *self.crashed.values()], key=lambda one: one.seq, default=None)
 
 
 def _ends_after_bug(record: Record[Event]) -> bool:
@@ -140,26 +186,37 @@ def _ends_after_bug(record: Record[Event]) -> bool:
 def replay(
     log: Path | str,
     adapters: Sequence[Agent] = (),
-    on_event: Callable[[Record[Event]], object] = lambda _: None,
+    on_event: Callable[[Record[Event]], object] | None = None,
+    *,
+    until: int | None = None,
 ) -> Replay:
-    """Recompute every decision of a log. `adapters` are the user's own agents that it names.
+    """Recompute every decision of a log, or those up to event `until`.
 
-    Raises `LogError` if the log is damaged.
+    `adapters` are the user's own agents that it names. `on_event` gets what an observer of the run
+    got. Raises `LogError` if the log is damaged.
     """
-    report, replayer = Replay(log=str(log)), None
-    for record in LogReader(Path(log)):
-        replayer = replayer or _Replayer(report, _machines(record.event, adapters))
+    records = iter(LogReader(Path(log)))
+    first = next(records)
+    replayer = Replayer(Path(log), first.event, adapters)
+    report, compare, feed = replayer.report, replayer.compare, replayer.feed
+    for record in chain([first], records):
         report.events += 1
-        report.divergence = replayer.compare(record)
-        if report.divergence:
+        if divergence := compare(record):
             break
-        on_event(record)
-        report.finished = isinstance(record.event, RunEnded | FleetEnded)
+        if on_event:
+            on_event(record)
+        report.finished = type(record.event) in _LAST
         # In a log that a crash or a bug cut short, the last decisions may never have been written.
-        if report.finished and not _ends_after_bug(record):
-            report.divergence = replayer.never_recorded()
-            if report.divergence:
-                break
-        for view in replayer.feed(record):
-            on_event(view)
+        whole = report.finished and not _ends_after_bug(record)
+        if whole and (divergence := replayer.never_recorded()):
+            break
+        made = feed(record)
+        if on_event:
+            for actor, event in made:
+                if not isinstance(event, Decision):
+                    on_event(Record(record.seq, record.time, record.clock, actor, event))
+        if record.seq == until:
+            break
+    if divergence:
+        replayer.diverged(divergence)
     return report
