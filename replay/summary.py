@@ -1,17 +1,89 @@
-"""How a run or fleet stands, read as cheaply as its log allows."""
+"""What one log comes to, in a form that is small enough to keep for every run."""
 
 import os
+from datetime import datetime
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
 from sandreel.events.life import RunEnded
 from sandreel.events.outcome import Outcome
 from sandreel.events.reader import LogReader
+from sandreel.events.spec import Person
 from sandreel.events.tally import Tally
+from sandreel.events.values import Failure, Usage
 from sandreel.events.writer import has_writer
 
 LAST_LINE = 1 << 20
+
+
+class Spend(msgspec.Struct, gc=False):
+    """What one start of an agent used. `seq` is the last event that told of it.
+
+    It is `unpriced` if the agent did something and no cost is known.
+    """
+
+    time: datetime
+    seq: int
+    agent: str
+    model: str | None
+    usage: Usage
+    unpriced: bool = False
+
+
+class Landed(msgspec.Struct, frozen=True, gc=False):
+    """A branch moved to `tip`, and so got the run's `commits`."""
+
+    seq: int
+    time: datetime
+    branch: str
+    tip: str
+    commits: tuple[str, ...]
+
+
+class Summary(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+    """One log, as far as it can be read.
+
+    `status` is the run's own, or `running`, `crashed` or `damaged`. `usage`, `iterations` and
+    `commits` take in the logs that this one resumes, and `carried` is their usage. `spends`,
+    `landings`, `files` and `saved` (each commit that came back, landed or not) are its own.
+
+    `signer` is the key of a valid seal, trusted or not. `named` gives the hashes that this log
+    states for others. `line` is where it is damaged.
+    """
+
+    run_id: str
+    started: datetime
+    updated: datetime
+    status: str = "crashed"
+    kind: Literal["run", "fleet", "sandbox"] = "run"
+    name: str | None = None
+    owner: str | None = None
+    borrowed: bool = False
+    started_by: Person | None = None
+    agent: str | None = None
+    model: str | None = None
+    sandbox: str | None = None
+    image: str | None = None
+    branch: str | None = None
+    prompt: str = ""
+    prompt_file: str | None = None
+    error: Failure | None = None
+    usage: Usage = Usage()
+    carried: Usage | None = None
+    spends: tuple[Spend, ...] = ()
+    iterations: int = 0
+    tool_calls: int = 0
+    commits: tuple[str, ...] = ()
+    saved: tuple[str, ...] = ()
+    landings: tuple[Landed, ...] = ()
+    files: tuple[str, ...] = ()
+    events: int = 0
+    hash: str = ""
+    signer: str | None = None
+    named: dict[str, str] | None = None
+    line: int | None = None
 
 
 def standing(log: Path) -> tuple[str, Outcome]:

@@ -26,7 +26,7 @@ COMMANDS = {
     "fork": ("forking:fork", "Start a new run from an iteration of an old one."),
     "stop": ("operating:stop", "Stop a run or fleet, and keep its work."),
     "gc": ("operating:gc", "Save and remove what crashed runs left."),
-    "ls": ("reading:ls", "List the runs and fleets."),
+    "ls": ("listing:ls", "List the runs and fleets."),
     "show": ("reading:show", "Show how a run or fleet stands."),
     "events": ("reading:events", "Print a log's events."),
     "why": ("explaining:why", "Say why a run ended as it did."),

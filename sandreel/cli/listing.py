@@ -1,0 +1,64 @@
+"""`sandreel ls`. It needs no git, engine or network."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from sandreel.actors.folders import runs_folder
+from sandreel.actors.watch import brief
+from sandreel.cli.terminal import columns, dollars, out, print_json
+from sandreel.replay.catalog import find_root
+from sandreel.replay.index import Index, Run
+
+
+def ls(*, fresh: bool = False, json: bool = False) -> None:
+    """List this repository's runs and fleets, newest first.
+
+    Parameters
+    ----------
+    fresh
+        Read every log again, and take nothing from the cache.
+    json
+        Print them as JSON.
+    """
+    runs = Index(runs_folder(find_root(Path.cwd())), fresh=fresh).runs()
+    if json:
+        print_json(list(map(_entry, runs)))
+    elif not runs:
+        out("No runs yet. Start one with `sandreel run`.")
+    else:
+        head = ["ID", "KIND", "STARTED", "STATUS", "COMMITS", "COST", "IN", "NAME"]
+        out(columns([head, *map(_row, runs)]))
+
+
+def _entry(run: Run) -> dict[str, Any]:
+    return {
+        "id": run.id,
+        "run_id": run.last.run_id,
+        "kind": run.first.kind,
+        "name": run.last.name,
+        "owner": run.owner,
+        "commits": run.commits,
+        "usage": run.last.usage,
+        "log": os.fsencode(run.logs[-1]).decode(errors="replace"),
+        "started": run.first.started,
+        "status": run.status,
+        "error": run.error,
+    }
+
+
+def _row(run: Run) -> list[str]:
+    first, last, status = run.first, run.last, run.status
+    if status == "failed" and last.error:
+        status = f"failed ({last.error.kind})"
+    started = first.started.astimezone().isoformat(" ")[:16]
+    counts = [str(run.commits), dollars(last.usage)]
+    return [
+        run.id,
+        first.kind,
+        started,
+        status,
+        *counts,
+        run.owner or "",
+        brief(last.name or "", 60),
+    ]
