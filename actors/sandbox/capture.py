@@ -1,5 +1,6 @@
 """Run a command in a sandbox for its result, where the output is not part of the run's story."""
 
+import signal
 from dataclasses import dataclass
 
 import trio
@@ -8,6 +9,7 @@ from sandreel.actors.errors import SandboxError
 from sandreel.actors.sandbox.protocol import Box, Command, Sink
 
 STDERR_TAIL = 4096
+CUT_SHORT = (None, 128 + signal.SIGKILL, 128 + signal.SIGTERM)
 
 
 @dataclass(frozen=True)
@@ -42,5 +44,8 @@ async def capture(
         ended = await box.run(command, into or keep_stdout, keep_stderr, stop)
         if len(stdout) > limit:
             raise SandboxError(f"A command in the sandbox printed more than {limit} bytes.")
+        if ended.code in CUT_SHORT:
+            why = "ran out of memory" if ended.out_of_memory else "was lost"
+            raise SandboxError(f"The sandbox {why} while Sandreel was at work in it.")
         return Captured(ended.code, bytes(stdout), stderr.decode(errors="replace").strip())
     raise SandboxError(f"A command in the sandbox did not end within {seconds:g} s.")

@@ -40,6 +40,11 @@ async def rescue(
             await remove_leftovers(repository, sandbox, spec.run_id)
             if await repository.resolve(whole):
                 ref = whole  # A crash cut the removal short, so what is left is not the work.
+            elif spec.sandbox.remote:  # Its workspace ended with its sandbox.
+                if site.workspace.archive.exists():
+                    problem = "Some work could only be brought back as an archive."
+            elif tally.workspace_matters and sandbox.remote:
+                problem = "The run used an engine on this machine; name that one to save its work."
             elif tally.workspace_matters:
                 try:
                     await site.open(offline=True)

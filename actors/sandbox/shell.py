@@ -29,9 +29,11 @@ from sandreel.events.commands import (
     CommandTimedOut,
     Invocation,
 )
+from sandreel.events.life import AbortRequested, StepFailed
 from sandreel.events.reader import LogReader
 from sandreel.events.spec import chain_of
 from sandreel.events.tally import Tally
+from sandreel.events.values import Failure
 
 ACTOR = "sandbox"
 CONVERSATION = "conversation"
@@ -71,6 +73,8 @@ class SandboxShell:
         self._nursery, self._bus, self._job, self._site = nursery, bus, job, site
         self._stops: dict[str, trio.Event] = {}
         self._prompt = ""
+        self._opening, self._has_started = trio.CancelScope(), False
+        self._abort: Failure | None = None
 
     def carry_out(self, record: Record[Event]) -> None:
         event, unmask = record.event, self._bus.secrets.unmask_value
@@ -82,6 +86,11 @@ class SandboxShell:
         elif isinstance(event, CommandKilled | CommandTimedOut):
             if event.command in self._stops:
                 self._stops[event.command].set()
+        elif isinstance(event, AbortRequested):
+            # After a gentle one, work that is paid for may still need a sandbox for its check.
+            if self._site.workspace.remote and not (event.gentle and self._has_started):
+                self._abort = event.failure
+                self._opening.cancel()
         elif isinstance(event, SetupJob):
             self._nursery.start_soon(answer, self._bus, ACTOR, partial(self._set_up, event))
         elif isinstance(event, events.WorkspaceJob):
@@ -137,20 +146,33 @@ class SandboxShell:
                 tally = await trio.to_thread.run_sync(Tally.read, reader)
                 return await rescue(job.repository, tally, job.sandbox, job.secrets)
             case events.WorkspaceRequested():
-                await site.workspace.create()
+                hooked = any(hook.where == "host" for hook in job.spec.hooks)
+                await site.workspace.create(used_on_host=hooked)
                 if job.spec.hooks and (before := job.spec.parent or job.spec.continues):
                     chain = f"refs/sandreel/{chain_of(before.run_id)}"
-                    starts = await job.repository.refs(f"{chain}/start", f"{chain}.*/start")
+                    starts = await job.repository.refs(f"{chain}/start*", f"{chain}.*/start*")
                     await site.workspace.inherit(starts)
                 if job.spec.copy:
                     path = site.workspace.path
                     await trio.to_thread.run_sync(transfer.copy_in, root, path, job.spec.copy)
                 return events.WorkspaceCreated(str(site.workspace.path))
             case events.SandboxRequested():
-                await site.open()
-                return events.SandboxStarted(job.sandbox.name)
+                return await self._open()
             case _:
                 assert_never(request)
+
+    async def _open(self) -> Fact:
+        """A remote sandbox may wait for room without end, so an abort cuts that short."""
+        remote, bus = self._site.workspace.remote, self._bus
+        with trio.CancelScope() as self._opening:
+            if not (remote and self._abort):
+                await self._site.open(
+                    waiting=lambda why: bus.post(ACTOR, events.SandboxWaiting(why))
+                )
+                self._has_started = True
+                return events.SandboxStarted(self._job.sandbox.name)
+        assert self._abort
+        return StepFailed(self._abort)
 
     async def _do(self, request: events.WorkspaceJob) -> Fact:
         job, site, workspace = self._job, self._site, self._site.workspace
@@ -183,11 +205,10 @@ class SandboxShell:
             case events.TeardownRequested(keep):
                 if job.spec.borrowed:
                     await drop_pins(job.repository, job.spec.run_id)
+                    kept = workspace.path if keep and not workspace.remote else None
                 else:
-                    await site.close()
-                    if not keep:
-                        await workspace.remove()
-                return events.SandboxClosed(str(workspace.path) if keep else None)
+                    kept = await site.tear_down(keep)
+                return events.SandboxClosed(str(kept) if kept else None)
             case _:
                 assert_never(request)
 

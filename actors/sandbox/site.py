@@ -1,6 +1,7 @@
 """A workspace with the sandbox around it. It may outlive a run: a warm sandbox lends its own."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,6 +27,7 @@ def workspace_of(repository: Repository, spec: RunSpec, isolated: bool) -> Works
         in_place=spec.git.strategy == "in_place",
         isolated=isolated,
         copied=spec.copied,
+        remote=spec.sandbox.remote,
     )
 
 
@@ -96,20 +98,38 @@ class Site:
     def env(self) -> Mapping[str, str]:
         return self.workspace.env
 
-    async def open(self, *, offline: bool = False) -> None:
+    async def open(self, *, offline: bool = False, waiting: Callable[[str], object] = id) -> None:
         """Start a sandbox, in place of any that was lost."""
         lost, self._held = self._held, None
         if lost:
             await lost.close()
         mounts, hidden = await self.workspace.plan()
-        plan = replace(self._plan, mounts=mounts, hidden=hidden, offline=offline)
+        plan = replace(self._plan, mounts=mounts, hidden=hidden, offline=offline, waiting=waiting)
         self._held = await _Held.open(self._nursery, self._sandbox, _with_state(plan, plan.state))
+        if self.workspace.remote:
+            await self.workspace.send(self.box)
 
     async def host_box(self) -> Box:
         if self._host is None:
             plan = _with_state(replace(self._plan, programs=()), self.folder / "host-state")
             self._host = await _Held.open(self._nursery, no_sandbox(), plan)
         return self._host.box
+
+    async def tear_down(self, keep: bool) -> Path | None:
+        """Close the sandbox, and remove the workspace or say where it is kept."""
+        workspace = self.workspace
+        kept = workspace.path if keep else None
+        try:
+            if keep and workspace.remote:
+                kept = None
+                with suppress(SandboxError):
+                    await workspace.bring_back(self.box)
+                    kept = workspace.archive
+        finally:
+            await self.close()
+        if not kept:
+            await workspace.remove()
+        return kept
 
     async def close(self) -> None:
         held, self._held, self._host = (self._held, self._host), None, None

@@ -146,9 +146,11 @@ def _unpack(
                 skipped.append(f"{str(name)!a} is not a plain file with a plain name")
             elif source := tar.extractfile(member):
                 (into / name).parent.mkdir(parents=True, exist_ok=True)
-                with (into / name).open("wb") as target:
+                # A conversation is kept again and again, and a crash must leave the last one whole.
+                with tempfile.NamedTemporaryFile(dir=into.parent, delete=False) as target:
                     copy(source, target)
-                (into / name).chmod(0o755 if member.mode & 0o100 else 0o644)
+                os.chmod(target.name, 0o755 if member.mode & 0o100 else 0o644)
+                os.replace(target.name, into / name)
                 paths[str(into / name)] = None
     return list(paths), skipped
 

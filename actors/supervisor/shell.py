@@ -10,9 +10,9 @@ from sandreel.actors.effects import answer, failure_of
 from sandreel.actors.folders import log_path
 from sandreel.actors.job import Job
 from sandreel.actors.runtime import Bus
+from sandreel.actors.sandbox.git.guards import Guards, Refusal
 from sandreel.actors.sandbox.git.landing import (
     Candidate,
-    Refusal,
     build_candidate,
     keep_on_branch,
     move_branch,
@@ -107,9 +107,13 @@ class SupervisorShell:
             base=spec.git.base,
             run_id=spec.run_id,
             message=f"Merge {title} into {job.branch}\n\nSandreel-Run: {spec.run_id}",
-            allow_protected=spec.rules.allow_protected,
+            guards=Guards(
+                own_folder=not spec.rules.allow_protected,
+                patterns=spec.rules.protected_paths,
+                copied=spec.copied,
+                secrets={} if spec.rules.allow_secrets else self._bus.secrets.values,
+            ),
             past=job.past,
-            copied=spec.copied,
         )
         if isinstance(built, Refusal):
             return life.StepFailed(Failure(built.kind, built.message))

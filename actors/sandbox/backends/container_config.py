@@ -16,6 +16,7 @@ from sandreel.actors.sandbox.protocol import WORKDIR, Mount
 PORT = re.compile(r"(?:(?:\[?([0-9A-Fa-f.:]+)\]?:)?(\d{1,5}):)?(\d{1,5})(?:/(tcp|udp))?")
 DEVICE = re.compile(r"(/[^:]+)(?::(/[^:]+))?(?::([rwm]{1,3}))?")
 PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "no_proxy")
+OWN_FOLDERS = (WORKDIR, options.HOME, layout.SCRATCH)
 
 # Only root in the container has these: package managers need them, and so does the main shell.
 ROOTS_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"]
@@ -35,6 +36,7 @@ class Settings(msgspec.Struct, frozen=True, tag_field="kind"):
     pids_limit: Annotated[int, msgspec.Meta(ge=16)] = 4096
     selinux_label: Literal["z", "Z"] | None = None
     host: str | None = None
+    shared_disk: bool | None = None
 
 
 def read_user(user: int | str | None) -> str | None:
@@ -44,6 +46,11 @@ def read_user(user: int | str | None) -> str | None:
     if not match or not int(match[1]):
         raise UsageError(f"The sandbox's user must be UID or UID:GID, and not root: got {user!r}.")
     return f"{match[1]}:{match[2] or match[1]}"
+
+
+def read_owner(user: str) -> Owner:
+    uid, gid = user.split(":")
+    return int(uid), int(gid)
 
 
 def read_memory(memory: int | str | None) -> int | None:
@@ -70,14 +77,16 @@ def read_device(device: str) -> str:
 def identity(settings: Settings, name: str, features: frozenset[str], stand_in: Owner) -> Owner:
     """Who the agent is in the container."""
     if settings.user:
-        uid, gid = settings.user.split(":")
-        return int(uid), int(gid)
+        return read_owner(settings.user)
     if "rootless" in features and name == "docker":
         return 0, 0  # The only one there who is the user outside.
     return (os.geteuid(), os.getegid()) if os.geteuid() else stand_in
 
 
-def _mounts(mounts: Sequence[Mount], label: str | None, name: str) -> dict[str, Any]:
+def _mounts(mounts: Sequence[Mount] | None, label: str | None, name: str) -> dict[str, Any]:
+    if mounts is None:  # Volumes without a name go when the container does.
+        empty = {"Type": "volume", "VolumeOptions": {"NoCopy": True}}
+        return {"Mounts": [{**empty, "Target": folder} for folder in OWN_FOLDERS]}
     paths = "".join(m.host + m.sandbox for m in mounts)
     if label is None and not (name == "podman" and "," in paths):
         return {
@@ -101,11 +110,14 @@ def config(
     features: frozenset[str],
     image: str,
     user: Owner,
-    mounts: Sequence[Mount],
+    mounts: Sequence[Mount] | None,
     labels: dict[str, str],
     offline: bool,
 ) -> dict[str, Any]:
-    """The body of the request that creates the container. It holds no secret."""
+    """The body of the request that creates the container. It holds no secret.
+
+    `mounts` is None on a remote engine.
+    """
     host: dict[str, Any] = {
         "AutoRemove": True,
         "Init": True,

@@ -1,10 +1,11 @@
 """Docker and Podman: one container for as long as the sandbox is open."""
 
 import os
+import socket
 import sys
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Generic, Literal, TypeVar
@@ -15,17 +16,18 @@ from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.sandbox.backends import container_config, images, options, owners, probe
 from sandreel.actors.sandbox.backends.container import remove, running
 from sandreel.actors.sandbox.backends.container_box import ContainerBox, TidyBox
-from sandreel.actors.sandbox.backends.container_config import Settings, config, identity
+from sandreel.actors.sandbox.backends.container_config import Settings, config, identity, read_owner
+from sandreel.actors.sandbox.backends.endpoints import is_remote
 from sandreel.actors.sandbox.backends.engine import Engine, Refused, connect
 from sandreel.actors.sandbox.backends.layout import Layout
+from sandreel.actors.sandbox.backends.remote_box import RemoteBox
 from sandreel.actors.sandbox.backends.tasks import once
 from sandreel.actors.sandbox.protocol import Box, Plan
 
 OWNER_LABEL, REPOSITORY_LABEL = "sandreel.owner", "sandreel.repository"
 
 
-def _labels(owner: str, repository: Path) -> dict[str, str]:
-    return {OWNER_LABEL: owner, REPOSITORY_LABEL: repository.resolve().as_uri()}
+REMOTE_USER = (1000, 1000)
 
 
 class ContainerSandbox(Settings, frozen=True):
@@ -35,11 +37,20 @@ class ContainerSandbox(Settings, frozen=True):
 
     @property
     def remote(self) -> bool:
-        return False
+        return is_remote(self.name, self.host) if self.shared_disk is None else not self.shared_disk
 
     @property
     def isolated(self) -> bool:
         return True
+
+    def _labels(self, owner: str, repository: Path) -> dict[str, str]:
+        # Others may use a remote engine too, from the same path on another machine.
+        machine = socket.gethostname() if self.remote else ""
+        where = repository.resolve().as_uri().replace("//", f"//{machine}", 1)
+        return {OWNER_LABEL: owner, REPOSITORY_LABEL: where}
+
+    def _remote_user(self) -> owners.Owner:
+        return read_owner(self.user) if self.user else REMOTE_USER
 
     def image_for(self, repository: Path) -> str:
         return self.image or images.default_image(repository)
@@ -65,6 +76,11 @@ class ContainerSandbox(Settings, frozen=True):
             ) from None
 
     async def check(self, repository: Path, programs: tuple[str, ...]) -> None:
+        if self.remote and self.mounts:
+            raise UsageError(
+                "A remote engine cannot mount this machine's folders: use `copy`, or put the files "
+                "in the image. If it does see them, set `shared_disk`."
+            )
         mounts = options.located(self.mounts, repository)
         await self.check_image(repository)
         image = self.image_for(repository)
@@ -73,7 +89,8 @@ class ContainerSandbox(Settings, frozen=True):
             engine = await connect(self.name, self.host)
             await self.remove_leftovers(repository, lambda _: False)  # Those of killed checks.
             user = identity(self, self.name, engine.features, owners.stand_in(repository))
-            labels = _labels(f"check@{int(time.time())}@{os.getpid()}", repository)
+            user = self._remote_user() if self.remote else user
+            labels = self._labels(f"check@{int(time.time())}@{os.getpid()}", repository)
             body = config(self, self.name, engine.features, image, user, mounts, labels, True)
             async with running(engine, body) as container:
                 lacking = await probe.missing(ContainerBox(container, user), programs, self.env)
@@ -88,15 +105,28 @@ class ContainerSandbox(Settings, frozen=True):
         except SandboxError as error:
             raise UsageError(*error.args) from error
 
+    def open(self, plan: Plan) -> AbstractAsyncContextManager[Box]:
+        return self._open_remote(plan) if self.remote else self._open_local(plan)
+
     @asynccontextmanager
-    async def open(self, plan: Plan) -> AsyncIterator[Box]:
+    async def _open_remote(self, plan: Plan) -> AsyncIterator[Box]:
+        engine, user = await connect(self.name, self.host), self._remote_user()
+        image, labels = self.image_for(plan.repository), self._labels(plan.owner, plan.repository)
+        body = config(self, self.name, frozenset(), image, user, None, labels, plan.offline)
+        async with running(engine, body) as container:
+            inner = ContainerBox(container, user, groups=bool(self.groups))
+            async with RemoteBox(inner, user).opened() as box:
+                yield box
+
+    @asynccontextmanager
+    async def _open_local(self, plan: Plan) -> AsyncIterator[Box]:
         engine = await connect(self.name, self.host)
         stand_in = owners.stand_in(plan.workspace.resolve())
         user = identity(self, self.name, engine.features, stand_in)
         # On macOS the engine's file sharing maps the owners.
         lending = sys.platform == "linux" and not os.geteuid() and user[0] != 0
         folders = Layout(plan, self.mounts, user if lending else None)
-        image, labels = self.image_for(plan.repository), _labels(plan.owner, plan.repository)
+        image, labels = self.image_for(plan.repository), self._labels(plan.owner, plan.repository)
         async with folders.ready():
             body = config(
                 self, self.name, engine.features, image, user, folders.mounts, labels, plan.offline
@@ -126,7 +156,7 @@ class ContainerSandbox(Settings, frozen=True):
         A container ends with its owner, unless that was killed between creating and starting it.
         """
         engine = await connect(self.name, self.host)
-        label = f"{REPOSITORY_LABEL}={_labels('', repository)[REPOSITORY_LABEL]}"
+        label = f"{REPOSITORY_LABEL}={self._labels('', repository)[REPOSITORY_LABEL]}"
         found = await engine.call(
             "list its containers",
             lambda: engine.client.containers(all=True, filters={"label": label}),
@@ -185,6 +215,7 @@ class Factory(Generic[S]):
         pids_limit: int = 4096,
         selinux_label: Literal["z", "Z", False] | None = None,
         host: str | None = None,
+        shared_disk: bool | None = None,
     ) -> S:
         """Run in a container of `image`, by default the one built for the repository."""
         if ports and network in (False, "none"):
@@ -205,6 +236,7 @@ class Factory(Generic[S]):
             pids_limit=pids_limit,
             selinux_label=selinux_label or None,
             host=host,
+            shared_disk=shared_disk,
         )
 
 

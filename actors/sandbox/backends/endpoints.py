@@ -10,10 +10,12 @@ import sys
 import tempfile
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from sandreel.actors.errors import SandboxError
+from sandreel.actors.sandbox.backends import ssh
 
 START_SECONDS = 30
 
@@ -40,12 +42,30 @@ class Endpoint:
     tls: Tls | None = None
 
     def __post_init__(self) -> None:
-        if not self.url.startswith(("unix://", "tcp://")):
+        if not self.url.startswith(("unix://", "tcp://", "ssh://")):
             scheme = self.url.partition(":")[0]
             raise SandboxError(
-                f"The engine's address must begin with unix:// or tcp://, not {scheme}: "
-                "name an engine that can mount this machine's folders."
+                f"The engine's address must begin with unix://, tcp:// or ssh://, not {scheme}.",
+                final=True,
             )
+
+    @property
+    def relay(self) -> ssh.Relay | None:
+        return ssh.relay(self.url) if self.url.startswith("ssh://") else None
+
+    @property
+    def address(self) -> str:
+        """Where to connect."""
+        return f"unix://{self.relay.path}" if self.relay else self.url
+
+
+def is_remote(name: str, host: str | None) -> bool:
+    """Only a socket on this machine suggests an engine that sees this machine's folders."""
+    url = host or os.environ.get("CONTAINER_HOST", "")
+    if name == "docker":
+        with suppress(SandboxError):  # Connecting reports it.
+            url = docker_endpoint(host).url
+    return url.startswith(("tcp://", "ssh://"))
 
 
 def docker_endpoint(host: str | None) -> Endpoint:

@@ -5,10 +5,12 @@ output that arrives with the response's headers, and would hold a thread for eac
 """
 
 import json
+import socket
 import ssl
+import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -26,6 +28,7 @@ T = TypeVar("T")
 HELLO_SECONDS = 10.0
 CALL_SECONDS = 120.0
 CHUNK = 1 << 18
+SSH_AT_ONCE = 8  # By default sshd drops connections while more than 10 are logging in.
 STDOUT, STDERR = 1, 2
 
 
@@ -87,6 +90,7 @@ class Engine:
     client: "APIClient"
     features: frozenset[str] = frozenset()
     """Such as "rootless" and "userns"."""
+    _logging_in: trio.Semaphore = field(default_factory=lambda: trio.Semaphore(SSH_AT_ONCE))
 
     async def call(self, what: str, function: Callable[[], T], seconds: float | None = None) -> T:
         """`what` completes "Docker could not ..."."""
@@ -95,8 +99,9 @@ class Engine:
 
         seconds = seconds or CALL_SECONDS
         try:
-            with trio.move_on_after(seconds):
-                return await in_thread(function, abandon=True)
+            async with self._turn():
+                with trio.move_on_after(seconds):
+                    return await in_thread(function, abandon=True)
         except APIError as error:
             reason = str(error.explanation or error).strip().rstrip(".")
             raise Refused(f"{self.title} could not {what}: {reason}.", error.status_code) from None
@@ -110,25 +115,31 @@ class Engine:
         self, path: str, body: Mapping[str, Any] | None = None, *, framed: bool = True
     ) -> Attachment:
         try:
-            with trio.move_on_after(CALL_SECONDS):
-                stream = await self._connect()
-                try:
-                    return Attachment(stream, await self._upgrade(stream, path, body), framed)
-                except BaseException:
-                    await trio.aclose_forcefully(stream)
-                    raise
+            async with self._turn():
+                with trio.move_on_after(CALL_SECONDS):
+                    stream = await self._connect()
+                    try:
+                        return Attachment(stream, await self._upgrade(stream, path, body), framed)
+                    except BaseException:
+                        await trio.aclose_forcefully(stream)
+                        raise
         except (OSError, trio.BrokenResourceError) as error:
             raise self._unreachable(_root_cause(error)) from error
         raise self._unreachable(f"no answer within {CALL_SECONDS:g} s")
 
+    def _turn(self) -> AbstractAsyncContextManager[object]:
+        return self._logging_in if self.endpoint.relay else nullcontext()
+
     async def _connect(self) -> trio.abc.Stream:
-        url, tls = self.endpoint.url, self.endpoint.tls
+        url, tls = self.endpoint.address, self.endpoint.tls
         if url.startswith("unix://"):
             return await trio.open_unix_socket(url.removeprefix("unix://"))
         address = urlsplit(self.client.base_url)
         assert address.hostname and address.port
+        stream = await trio.open_tcp_stream(address.hostname, address.port)
+        _keep_alive(stream)
         if tls is None:
-            return await trio.open_tcp_stream(address.hostname, address.port)
+            return stream
         context = ssl.create_default_context(cafile=tls.authority)
         # Certificates made as Docker's manual shows lack extensions that the strict mode wants.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -136,9 +147,8 @@ class Engine:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         if tls.client:
             context.load_cert_chain(*tls.client)
-        return await trio.open_ssl_over_tcp_stream(
-            address.hostname, address.port, ssl_context=context, https_compatible=True
-        )
+        name = address.hostname
+        return trio.SSLStream(stream, context, server_hostname=name, https_compatible=True)
 
     async def _upgrade(
         self, stream: trio.abc.Stream, path: str, body: Mapping[str, Any] | None
@@ -176,10 +186,20 @@ class Engine:
         raise Refused(f"{self.title} could not attach to the sandbox: {reason}.")
 
     def _unreachable(self, reason: str) -> SandboxError:
+        if self.endpoint.relay:
+            reason = self.endpoint.relay.complaint or reason
         return SandboxError(
             f"{self.title} does not answer at {self.endpoint.url} ({reason}): "
             "start it, and check that you may use it."
         )
+
+
+def _keep_alive(stream: trio.SocketStream) -> None:
+    """An agent may be silent for longer than a router remembers its connection."""
+    stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    idle = getattr(socket, "TCP_KEEPALIVE" if sys.platform == "darwin" else "TCP_KEEPIDLE")
+    for option in (idle, socket.TCP_KEEPINTVL):
+        stream.setsockopt(socket.IPPROTO_TCP, option, 15)
 
 
 def _root_cause(error: BaseException) -> str:
@@ -195,7 +215,7 @@ def _client(endpoint: Endpoint, version: str, seconds: float) -> "APIClient":
         tls = endpoint.tls and docker.tls.TLSConfig(
             endpoint.tls.client, endpoint.tls.authority, endpoint.tls.verify
         )
-        client = docker.APIClient(endpoint.url, version, int(seconds) + 1, tls or False)
+        client = docker.APIClient(endpoint.address, version, int(seconds) + 1, tls or False)
     except docker.errors.DockerException as error:
         raise SandboxError(f"The engine's address or keys cannot be used: {error}.") from error
     client.trust_env = False  # Streams do not go through a proxy, so calls must not either.

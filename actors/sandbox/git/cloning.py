@@ -57,6 +57,7 @@ class Cloner:
     identity: tuple[str, str]
     in_place: bool
     copied: Sequence[str]
+    check_out: bool
 
     async def clone(self, repo: Repository, base: str, git_dir: Path, path: str) -> list[Clone]:
         """Clone `repo` at `base`, and then each submodule of which the user has a copy."""
@@ -92,7 +93,7 @@ class Cloner:
             await fetch_files(repo, await repo.git("hash-object", "-t", "tree", "--stdin"), base)
         if self.in_place:
             await self._adopt(clone)
-        else:
+        elif self.check_out:
             await self._git(clone, "read-tree", "--reset", "-u", base)
 
         clones = [clone]
@@ -156,6 +157,7 @@ class Cloner:
             (git_dir / name).write_bytes(os.fsencode(text))
         if clone.path and not self.in_place:
             tree = self.workspace / clone.path
+            tree.mkdir(parents=True, exist_ok=True)
             link = f"gitdir: {os.path.relpath(git_dir, tree)}\n"
             (tree / ".git").write_bytes(os.fsencode(link))
 

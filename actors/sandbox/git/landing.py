@@ -1,8 +1,7 @@
 """Bring saved commits onto a branch. Merges are made in the object store, never in a checkout."""
 
 import itertools
-import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +9,7 @@ import trio
 
 from sandreel.actors.errors import GitError
 from sandreel.actors.sandbox.git.checkout import fast_forward, in_the_way, move_ref
+from sandreel.actors.sandbox.git.guards import Guards, Refusal, naming
 from sandreel.actors.sandbox.git.locks import Queue
 from sandreel.actors.sandbox.git.pins import pin
 from sandreel.actors.sandbox.git.repository import Repository, nested, printable
@@ -28,13 +28,6 @@ class Candidate:
     warning: str | None = None
 
 
-@dataclass(frozen=True)
-class Refusal:
-    kind: Literal["conflict", "protected_path"]
-    paths: tuple[str, ...]
-    message: str
-
-
 async def build_candidate(
     repo: Repository,
     branch: str,
@@ -43,14 +36,10 @@ async def build_candidate(
     base: str,
     run_id: str,
     message: str,
-    allow_protected: bool,
+    guards: Guards,
     past: Past | None = None,
-    copied: Sequence[str] = (),
 ) -> Candidate | Refusal:
-    """The commit that `branch` would be at with `head` in it.
-
-    `copied` are the user's untracked paths, which no commit may hold.
-    """
+    """The commit that `branch` would be at with `head` in it."""
     tip = await repo.tip(branch)
     common = tip and await _merge_base(repo, tip, head)
     commit, warning = head, None
@@ -78,19 +67,10 @@ async def build_candidate(
             return Refusal("conflict", (), f"The work shares no history with {branch}.")
         tree, paths = await _merge(repo, tip, commit)
         if tree is None:
-            return Refusal("conflict", paths, f"The work conflicts with {branch}{_in(paths)}.")
+            return Refusal("conflict", paths, f"The work conflicts with {branch}{naming(paths)}.")
         commit = await repo.commit_tree(tree, (tip, commit), message)
-    if not allow_protected and (paths := await _protected(repo, tip or base, commit)):
-        reason = f"The work changes .sandreel/, whose scripts run on the host{_in(paths)}."
-        return Refusal("protected_path", paths, reason)
-    if copied:
-        args = ("--literal-pathspecs", "log", "--full-history", "--format=", "--name-only")
-        listed = await repo.git(*args, commit, "--not", tip or base, "--", *copied)
-        if paths := tuple(dict.fromkeys(map(printable, filter(None, listed.split("\n"))))):
-            reason = (
-                f"The agent committed what was only copied in{_in(paths)}; take that out first."
-            )
-            return Refusal("protected_path", paths, reason)
+    if refusal := await guards.refuse(repo, tip or base, commit):
+        return refusal
     if commit != head:
         await pin(repo, run_id, commit)
     return Candidate(tip, commit, warning)
@@ -150,7 +130,7 @@ async def move_branch(
             and await repo.checked_out_at(branch) == checkout
         ):
             paths = tuple(map(printable, await in_the_way(repo, checkout, tip or commit, commit)))
-            reason = f"The work would overwrite what is not committed at {checkout}{_in(paths)}."
+            reason = f"The work would overwrite what is not committed at {checkout}{naming(paths)}."
             if not paths:
                 reason = (
                     f"The checkout at {checkout} cannot be updated: {printable(attempt.detail)}"
@@ -200,29 +180,3 @@ async def _merge(repo: Repository, ours: str, theirs: str) -> tuple[str | None, 
         raise GitError(f"git merge-tree failed in {repo.root}: {answer.stderr}")
     tree, *paths = answer.fields
     return tree if answer.code == 0 else None, tuple(printable(path) for path in paths if path)
-
-
-async def _protected(repo: Repository, old: str, new: str) -> tuple[str, ...]:
-    folders = {".sandreel", "sandre~1"}  # the second is its short name on NTFS
-    real = (repo.root / ".sandreel").resolve()
-    if real.is_relative_to(repo.root):
-        folders.add(_folded(str(real.relative_to(repo.root))))
-    changed = ((change.path, _folded(change.path)) for change in await repo.changes(old, new))
-    return tuple(
-        printable(path)
-        for path, folded in changed
-        if any(folded == folder or nested(folded, folder) for folder in folders)
-    )
-
-
-def _folded(path: str) -> str:
-    """The path as the most lenient file system would see it."""
-    if not path.isascii():
-        path = unicodedata.normalize("NFKC", path)
-        path = "".join(char for char in path if unicodedata.category(char) != "Cf")
-    return "/".join(part.rstrip(". ") for part in path.casefold().split("/"))
-
-
-def _in(paths: Sequence[str]) -> str:
-    more = f" and {len(paths) - 5} more" if len(paths) > 5 else ""
-    return f" ({', '.join(paths[:5])}{more})" if paths else ""

@@ -1,5 +1,6 @@
 """What the host remembers of a workspace, in a file that no sandbox sees."""
 
+import copy
 import json
 import os
 from collections.abc import Iterator
@@ -39,6 +40,9 @@ class Clone(msgspec.Struct):
     snapshot: str | None = None
     inherited: list[tuple[str, str]] = []
     """The baselines of earlier runs, whose files may be restored here."""
+    held: list[str] = []
+    """With `held_lfs`, what a remote sandbox has been sent."""
+    held_lfs: list[str] = []
 
     @property
     def repo(self) -> Repository:
@@ -51,6 +55,17 @@ class Record(msgspec.Struct):
     filters: list[str] = []
     handed_over: bool = False
     """A sandbox may have had the clones, so the host stays out of them."""
+    checked_out: bool = True
+    """Whether the host laid the files out. For a remote sandbox, only its own hooks need that."""
+    as_made: list[Clone] = []
+    """The clones as they still are on the host, when the work is done on remote copies."""
+
+    def begin_again(self) -> None:
+        """Forget all that went with a remote sandbox, but for what its set-up had made."""
+        self.as_made = self.as_made or self.clones
+        before, self.clones = self.clones, copy.deepcopy(self.as_made)
+        for old, new in zip(before, self.clones, strict=True):
+            new.inherited = [*old.inherited, *filter(None, [old.baseline])]
 
     @classmethod
     def load(cls, folder: Path) -> "Record":

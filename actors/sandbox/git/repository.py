@@ -74,6 +74,7 @@ async def run_git(
     cwd: Path,
     *args: str,
     stdin: bytes | IO[bytes] | None = None,
+    stdout: IO[bytes] | None = None,
     env: Mapping[str, str] | None = None,
     accept: Iterable[int] = (),
 ) -> Answer:
@@ -84,14 +85,17 @@ async def run_git(
             cwd=cwd,
             env=host_environment() | dict(env or {}),
             stdin=subprocess.DEVNULL if stdin is None else stdin,
-            capture_stdout=True,
+            stdout=stdout,
+            capture_stdout=stdout is None,
             capture_stderr=True,
             check=False,
             start_new_session=True,  # Ctrl-C is ours to act on, in order
         )
     except OSError as error:
         raise GitError(f"git could not be run in {cwd}: {error}.") from error
-    answer = Answer(done.returncode, done.stdout, done.stderr.decode(errors="replace").strip())
+    answer = Answer(
+        done.returncode, done.stdout or b"", done.stderr.decode(errors="replace").strip()
+    )
     if answer.code != 0 and answer.code not in accept:
         reason = answer.stderr[-2000:] or f"exit code {answer.code}"
         verb = next(arg for arg in args if arg != "-c" and "=" not in arg)
@@ -157,11 +161,12 @@ class Repository:
         self,
         *args: str,
         stdin: bytes | IO[bytes] | None = None,
+        stdout: IO[bytes] | None = None,
         env: Mapping[str, str] | None = None,
         accept: Iterable[int] = (),
     ) -> Answer:
         env = {**self.variables, **(env or {})}
-        return await run_git(self.root, *args, stdin=stdin, env=env, accept=accept)
+        return await run_git(self.root, *args, stdin=stdin, stdout=stdout, env=env, accept=accept)
 
     @property
     def variables(self) -> dict[str, str]:

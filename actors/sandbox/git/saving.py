@@ -11,6 +11,7 @@ from sandreel.actors.sandbox.git.cloning import within
 from sandreel.actors.sandbox.git.record import Clone, Record
 from sandreel.actors.sandbox.git.repository import Change, Repository, lines, printable
 from sandreel.actors.sandbox.git.scripts import Scripts
+from sandreel.actors.sandbox.git.supply import Supplier
 from sandreel.actors.sandbox.git.transfer import Report, receive, receive_lfs, spooled
 from sandreel.events.values import SavedWork
 
@@ -39,6 +40,7 @@ class Saver:
     target: str | None
     copied: Sequence[str]
     baseline: bool
+    supplier: Supplier | None
     problems: list[str] = field(default_factory=list)
 
     async def save(self, commit_leftovers: str | None) -> SavedWork:
@@ -66,6 +68,8 @@ class Saver:
             tree = await self._apply(repo, taken.head, taken.uncommitted)
             commit = await repo.commit_tree(tree, (taken.head,), commit_leftovers)
             await self._rebuild(main, taken, commit, taken.tree)
+            if self.supplier:
+                await self.supplier.send(main, [commit])
             await self.scripts.run("advance", "commit what was left", commit=commit)
         args = ("rev-list", "--reverse", "--topo-order", taken.head, "--not", "--branches", "--")
         commits = (await repo.git(*args)).split()

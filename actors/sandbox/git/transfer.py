@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import IO
@@ -69,19 +69,23 @@ async def receive(repo: Repository, file: IO[bytes], known: Sequence[str]) -> Re
     return report
 
 
+async def lfs_names(repo: Repository, revisions: Iterable[str]) -> list[str]:
+    """The LFS objects that these revisions point to, each by its path in a store."""
+    small = await repo.run(
+        *("rev-list", "--objects", "--no-object-names", "--stdin", "--filter-provided-objects"),
+        *("--filter=blob:limit=1024", "--filter=object:type=blob"),
+        stdin=lines(revisions),
+    )
+    blobs = await repo.run("cat-file", "--batch", stdin=small.stdout)
+    oids = dict.fromkeys(found.decode() for found in _POINTER.findall(blobs.stdout))
+    return [f"{oid[:2]}/{oid[2:4]}/{oid}" for oid in oids]
+
+
 async def receive_lfs(
     scripts: Scripts, folder: Path, clone: Clone, snapshot: str, known: Sequence[str]
 ) -> list[str]:
     """Fetch the LFS objects that new commits point to. Returns the ids of any that are lost."""
-    repo = clone.repo
-    small = await repo.run(
-        *("rev-list", "--objects", "--no-object-names", "--stdin", "--filter-provided-objects"),
-        *("--filter=blob:limit=1024", "--filter=object:type=blob"),
-        stdin=lines([snapshot, *known]),
-    )
-    blobs = await repo.run("cat-file", "--batch", stdin=small.stdout)
-    oids = dict.fromkeys(found.decode() for found in _POINTER.findall(blobs.stdout))
-    names = (f"{oid[:2]}/{oid[2:4]}/{oid}" for oid in oids)
+    names = await lfs_names(clone.repo, [snapshot, *known])
     wanted = [name for name in names if not Path(clone.lfs, name).exists()]
     if not wanted:
         return []

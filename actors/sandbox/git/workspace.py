@@ -3,9 +3,11 @@
 - The host runs git in the clone only in `create`, and writes to it last in the first `plan`.
   From then on its config, hooks and paths are the agent's, and all is done through a sandbox.
 - All state is in `folder`, so an equal object in another process can save the work of this one.
+- A remote sandbox works on a copy. The clone here stays as it was made, for the next one.
 """
 
 import os
+import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
@@ -14,6 +16,7 @@ from pathlib import Path
 import trio
 
 from sandreel.actors.errors import GitError
+from sandreel.actors.sandbox.capture import capture
 from sandreel.actors.sandbox.git import mounts
 from sandreel.actors.sandbox.git.cloning import Cloner, fetch_files, ignore_pattern, shared_refs
 from sandreel.actors.sandbox.git.pins import drop_pins, pin, saved_ref
@@ -21,7 +24,8 @@ from sandreel.actors.sandbox.git.record import Clone, Record, file_errors
 from sandreel.actors.sandbox.git.repository import Repository, config_variables
 from sandreel.actors.sandbox.git.saving import Saver
 from sandreel.actors.sandbox.git.scripts import Scripts
-from sandreel.actors.sandbox.protocol import Box, Mount
+from sandreel.actors.sandbox.git.supply import Supplier
+from sandreel.actors.sandbox.protocol import Box, Command, Mount
 from sandreel.events.values import Checkpoint, SavedWork
 
 # Neither command follows a symlink. Only folders are made writable: a file may be a hard link.
@@ -45,6 +49,12 @@ class Workspace:
     isolated: bool
     copied: tuple[str, ...] = ()
     """Untracked paths that are copied in. They are never saved, and never restored."""
+    remote: bool = False
+
+    @property
+    def archive(self) -> Path:
+        """Where a remote workspace is kept, if it holds work that git could not bring back."""
+        return self.folder / "workspace.tar"
 
     @property
     def path(self) -> Path:
@@ -69,16 +79,20 @@ class Workspace:
     def _copied(self) -> list[str]:
         return [os.path.normpath(path) for path in self.copied]
 
-    async def create(self) -> None:
+    async def create(self, *, used_on_host: bool = False) -> None:
         """Make the clone, unless it has been made."""
         if (self.folder / "git.json").exists():
             return
         for half_made in (self.folder / "git", self.folder / "tree"):
             await _delete(half_made)
         identity = await self.repo.identity()
-        cloner = Cloner(self.run_id, self.path, self.branch, identity, self.in_place, self._copied)
+        check_out = used_on_host or not self.remote
+        cloner = Cloner(
+            self.run_id, self.path, self.branch, identity, self.in_place, self._copied, check_out
+        )
         with file_errors(f"make a workspace in {self.folder}"):
-            await self._store(Record(await cloner.clone(self.repo, self.base, self._git_dir, "")))
+            clones = await cloner.clone(self.repo, self.base, self._git_dir, "")
+            await self._store(Record(clones, checked_out=check_out))
 
     async def inherit(self, baselines: Iterable[str]) -> None:
         """What set-up had made in the snapshots under these refs is not the agent's work either."""
@@ -92,7 +106,7 @@ class Workspace:
     async def plan(self) -> tuple[tuple[Mount, ...], tuple[str, ...]]:
         """The mounts and the hidden folders for a sandbox. Host git is done with the clone."""
         record = await self._load()
-        if not self.isolated:
+        if self.remote or not self.isolated:
             return (), ()
         with file_errors(f"prepare the workspace in {self.folder}"):
             if not record.handed_over:
@@ -103,6 +117,26 @@ class Workspace:
                 mounts.covers(record, self.folder, self.path) if self.in_place else ([], [])
             )
             return (*mounts.borrowed(record, self.folder), *own), tuple(hidden)
+
+    async def send(self, box: Box) -> None:
+        """Put a fresh copy of the clone in a remote sandbox that has just started."""
+        record = await self._load()
+        record.begin_again()
+        await Supplier(self._scripts(box, record), record, self.folder).send_workspace(self.path)
+        await self._store(record)
+
+    async def bring_back(self, box: Box) -> None:
+        """Keep a remote workspace as `archive`. It is the agent's, so the host never unpacks it."""
+        with tempfile.NamedTemporaryFile(dir=self.folder) as file:
+            sink = trio.wrap_file(file)
+
+            async def write(data: bytes) -> None:
+                await sink.write(data)
+
+            await capture(box, Command(("tar", "-cf", "-", ".")), into=write)
+            await sink.flush()
+            await trio.to_thread.run_sync(os.fsync, file.fileno())
+            os.link(file.name, self.archive)
 
     async def refresh(self, box: Box) -> None:
         """Update the user's refs in the clone. But for the target, those the agent moved stay."""
@@ -119,6 +153,8 @@ class Workspace:
         if clone.partial and target in new:
             with suppress(GitError):  # the agent may never look at these files
                 await fetch_files(self.repo, clone.base, new[target])
+        if supplier := self._supplier(box, record):
+            await supplier.send(clone, new.values(), with_files=filter(None, [new.get(target)]))
         done = await self._scripts(box, record).run(
             "refresh",
             "update the branches",
@@ -128,7 +164,7 @@ class Workspace:
         )
         if (waiting := os.fsdecode(done.stdout).strip()) in old:
             new[waiting] = old[waiting]
-        if new != old:
+        if new != old or supplier:
             clone.given = new
             await self._store(record)
 
@@ -143,7 +179,10 @@ class Workspace:
         record = await self._load()
         scripts = self._scripts(box, record, trust_filters=baseline)
         ref = saved_ref(self.run_id, label)
-        saver = Saver(scripts, record, self.folder, ref, self.target, self._copied, baseline)
+        supplier = self._supplier(box, record)
+        saver = Saver(
+            scripts, record, self.folder, ref, self.target, self._copied, baseline, supplier
+        )
         with file_errors(f"save the work in {self.path}"):
             saved = await saver.save(commit_leftovers)
         await self._store(record)
@@ -156,11 +195,15 @@ class Workspace:
         await pin(self.repo, self.run_id, checkpoint.head)
         if record.clones[0].partial:
             await fetch_files(self.repo, self.base, files)
+        if supplier := self._supplier(box, record):
+            await supplier.send(record.clones[0], [checkpoint.head], with_files=[files])
         modules = []
         for clone, commit in [] if self.in_place else await _submodules_at(record, files):
             link = os.path.relpath(clone.git_dir, self.path / clone.path)
             modules.append(f"{commit} {clone.path}//{link}")
             clone.restored = commit
+            if supplier:
+                await supplier.send(clone, with_files=[commit])
         await self._scripts(box, record).run(
             "restore",
             "restore the workspace",
@@ -186,6 +229,9 @@ class Workspace:
 
     def _scripts(self, box: Box, record: Record, trust_filters: bool = False) -> Scripts:
         return Scripts(box, self.env, self.branch, ["*"] if trust_filters else record.filters)
+
+    def _supplier(self, box: Box, record: Record) -> Supplier | None:
+        return Supplier(self._scripts(box, record), record, self.folder) if self.remote else None
 
     async def _load(self) -> Record:
         return await trio.to_thread.run_sync(Record.load, self.folder)

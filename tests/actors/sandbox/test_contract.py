@@ -25,10 +25,10 @@ from tests.actors.sandbox.boxes import (
     until,
     wait_for,
 )
-from tests.support.engines import EACH_KIND, sandbox_named
+from tests.support.engines import EVERY_KIND, sandbox_named
 
 
-@pytest.fixture(params=EACH_KIND)
+@pytest.fixture(params=EVERY_KIND)
 def sandbox(request):
     return sandbox_named(request.param)
 

@@ -26,7 +26,7 @@ def root(tmp_path):
     return make_repo(tmp_path / "repo", {"a.txt": "a\n", "b.txt": "b\n", ".gitignore": "*.log\n"})
 
 
-@pytest.fixture(params=["none", *slow("busybox", "bubblewrap", "docker")])
+@pytest.fixture(params=["none", *slow("busybox", "bubblewrap", "docker", "remote-docker")])
 def sandbox(request, tmp_path):
     if request.param != "busybox":
         return sandbox_named(request.param)

@@ -9,7 +9,8 @@ import pytest
 
 from sandreel.actors.sandbox.backends import no_sandbox
 from sandreel.actors.sandbox.capture import capture
-from sandreel.actors.sandbox.git.landing import Refusal, build_candidate, move_branch
+from sandreel.actors.sandbox.git.guards import Guards, Refusal
+from sandreel.actors.sandbox.git.landing import build_candidate, move_branch
 from sandreel.actors.sandbox.git.locks import merge_queue
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.git.workspace import Workspace
@@ -73,6 +74,7 @@ async def workspace_for(root, sandbox=None, *, run_id="r1", **options) -> Worksp
         run_id=run_id,
         folder=repo.root / ".sandreel/runs" / run_id / "work",
         isolated=(sandbox or no_sandbox()).isolated,
+        remote=bool(sandbox and sandbox.remote),
         **{"base": await repo.resolve("HEAD"), **defaults, **options},
     )
 
@@ -84,6 +86,8 @@ async def opened(workspace, sandbox=None):
     plan = Plan(workspace.run_id, workspace.repo.root, workspace.path, state, mounts, hidden)
     sandbox = sandbox or no_sandbox()
     async with sandbox.open(plan) as box:
+        if sandbox.remote:
+            await workspace.send(box)
         yield Session(workspace, WithoutSettings(box, sandbox.env))
 
 
@@ -108,7 +112,7 @@ async def land(root, head, branch="main", *, base=None, allow_protected=False):
                 base=base or f"{head}~",
                 run_id="r1",
                 message="Merge the work",
-                allow_protected=allow_protected,
+                guards=Guards(own_folder=not allow_protected),
             )
             if isinstance(built, Refusal):
                 return built

@@ -7,6 +7,7 @@ import trio
 
 from sandreel.actors.errors import GitError
 from sandreel.actors.sandbox.git import landing
+from sandreel.actors.sandbox.git.guards import Guards
 from sandreel.actors.sandbox.git.landing import (
     Candidate,
     build_candidate,
@@ -56,7 +57,7 @@ def work(tmp_path, root):
 
 
 async def candidate(repo, head, branch="main"):
-    options = {"run_id": "r1", "message": "Merge the work", "allow_protected": False}
+    options = {"run_id": "r1", "message": "Merge the work", "guards": Guards()}
     return await build_candidate(repo, branch, head, base=f"{head}~", **options)
 
 
