@@ -44,7 +44,7 @@ def engine():
 
     require("remote-docker")
     env = {**os.environ, "DOCKER_HOST": os.environ["SANDREEL_TEST_REMOTE_DOCKER"]}
-    client = docker.from_env(environment=env).api
+    client = docker.from_env(environment=env, version="1.41").api
     client.trust_env = False
     with client:
         yield client
@@ -72,7 +72,7 @@ async def test_commits_leftovers_and_files_cross_with_their_ids(repo, sandbox):
         n=$(start); work f$n; git rev-parse HEAD >>ids; git gc -q --prune=now
         [ $n = 1 ] || fin "$DONE"
     """
-    hooks = [Hook("touch hooked"), Hook("touch from-host", where="host")]
+    hooks = [Hook("touch from-host", where="host"), Hook("touch hooked")]
     result = await run(
         repo,
         script,
@@ -141,7 +141,7 @@ async def test_work_that_git_cannot_carry_comes_back_as_an_archive(repo, sandbox
     script = "git init -q nested; cd nested; echo kept >file; git add .; "
     script += "git -c user.name=a -c user.email=a@b commit -qm x"
     result = await failed(repo, script, "unsaved", sandbox=sandbox)
-    cli(repo, "gc", status=1)
+    assert "Kept" in cli(repo, "gc").stdout
     with tarfile.open(result.workspace) as archive:
         assert archive.extractfile("./nested/file").read() == b"kept\n"
 

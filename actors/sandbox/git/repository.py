@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import trio
 
@@ -79,14 +79,14 @@ async def run_git(
     accept: Iterable[int] = (),
 ) -> Answer:
     """Run git. An exit code that is neither 0 nor in `accept` is a `GitError`."""
+    output: dict[str, Any] = {"stdout": stdout} if stdout else {"capture_stdout": True}
     try:
         done = await trio.run_process(
             ["git", *args],
             cwd=cwd,
             env=host_environment() | dict(env or {}),
             stdin=subprocess.DEVNULL if stdin is None else stdin,
-            stdout=stdout,
-            capture_stdout=stdout is None,
+            **output,
             capture_stderr=True,
             check=False,
             start_new_session=True,  # Ctrl-C is ours to act on, in order
