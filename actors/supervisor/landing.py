@@ -23,7 +23,7 @@ from sandreel.events.values import Checkpoint, Failure, Past, SavedWork
 
 CHECK_OUTPUT = 16_000
 MOST_RACES = 100
-BLOCKED = ("conflict", "protected_path", "secret")
+BLOCKED = ("conflict", "protected_path")
 
 
 class Landing:
@@ -49,6 +49,9 @@ class Landing:
             yield QueueLeft()
             if failed.failure.kind in BLOCKED:
                 raise Failed((yield from self._keep(saved.head, failed.failure))) from None
+            if failed.failure.kind == "secret":  # `git push --all` would publish a branch.
+                where = f"The work is at {saved.head[:10]}, kept by {saved.ref} and on no branch."
+                raise Failed(Failure("secret", f"{failed.failure.message} {where}")) from None
             raise
         yield QueueLeft()
         if not failure:
@@ -118,8 +121,7 @@ class Landing:
         has_it = spec.git.base_branch if head == spec.git.base else None
         request = KeepRequested(has_it or f"sandreel/{chain_of(spec.run_id)}", head)
         branch = self.kept_branch = (yield from self._context.ask(request, WorkKept)).branch
-        # To merge is no remedy for a secret: it has to come out of the commits.
-        has_remedy = "`git " in failure.message or failure.kind == "secret"
+        has_remedy = "`git " in failure.message
         remedy = "" if has_remedy else f": to go on, run `git merge {branch}` on {spec.git.branch}"
         return Failure(
             failure.kind, f"{failure.message} The work is on the branch {branch}{remedy}."
