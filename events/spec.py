@@ -5,9 +5,11 @@ from typing import Any, Literal
 import msgspec
 
 from sandreel.events.outcome import ConversationState, Handover, Progress
-from sandreel.events.values import Checkpoint, Value
+from sandreel.events.values import Checkpoint, Failure, Value
 
 DEFAULT_SIGNAL = "<promise>COMPLETE</promise>"
+RUN_ID = r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}(?:\.[0-9]{1,9})?"
+"""Matches what may be taken for a folder's name when a log gives it as an id."""
 TRANSIENT = ("rate_limit", "overloaded", "sandbox")
 
 
@@ -173,12 +175,18 @@ class ForkPoint(Value, frozen=True, kw_only=True):
     """Where a fork left its parent: event `seq` of the log `run_id`, with which `iteration` began.
 
     `hash` is of that line, so it covers all that came before, though the parent may still run.
+    `baselines` are snapshots of what the parent's set-up made, which is not the agent's work.
+    `failed_check` is what that iteration was told to fix. A fork that is not `trusted` gets no
+    variable from `.env` or the host.
     """
 
     run_id: str
     hash: str
     seq: int
     iteration: int
+    baselines: tuple[str, ...] = ()
+    failed_check: Failure | None = None
+    trusted: bool = True
 
 
 class Continuation(Value, frozen=True, kw_only=True):

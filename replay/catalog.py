@@ -1,5 +1,7 @@
 """Find logs. A run that was resumed is a chain of them: ID, ID.2, ID.3 and so on."""
 
+import re
+import shlex
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -9,13 +11,18 @@ from sandreel.actors.folders import LOG, runs_folder
 from sandreel.events.fleet import CallAdmitted, FleetSpec, FleetStarted
 from sandreel.events.life import RunJoined, RunStarted
 from sandreel.events.reader import LogError, LogReader
-from sandreel.events.spec import RunSpec, chain_of
+from sandreel.events.spec import RUN_ID, RunSpec, chain_of
+from sandreel.replay.archive import archive_of, is_archive, unpack
 
 
 @dataclass(frozen=True)
 class Opening:
     spec: RunSpec | FleetSpec
     time: datetime
+
+    @property
+    def id(self) -> str:
+        return self.spec.run_id if isinstance(self.spec, RunSpec) else self.spec.fleet_id
 
 
 def opening_of(log: Path) -> Opening:
@@ -32,9 +39,18 @@ def _link_number(log: Path) -> int:
 def chain(runs: Path, run_id: str) -> list[Path]:
     """The logs of a run and its resumptions, oldest first. `runs` is the folder of all runs."""
     root, logs = chain_of(run_id), list[Path]()
+    if not re.fullmatch(RUN_ID, root):  # It may come from someone else's log.
+        return []
     while (log := runs / (f"{root}.{len(logs) + 1}" if logs else root) / LOG).is_file():
         logs.append(log)
     return logs
+
+
+def with_earlier(logs: list[Path]) -> list[Path]:
+    """A log that was named by its path, after those that it resumes if they are beside it."""
+    last = logs[-1]
+    links = chain(last.parent.parent, last.parent.name)
+    return links[: links.index(last) + 1] if last in links else logs
 
 
 def next_id(logs: list[Path]) -> str:
@@ -60,20 +76,50 @@ def find_root(cwd: Path) -> Path:
 
 
 def resolve(name: str, cwd: Path) -> list[Path]:
-    """The logs that an id, a unique prefix, `last` or a path stands for, oldest first."""
+    """The logs that an id, a unique prefix, `last` or a path stands for, oldest first.
+
+    The path is that of a log, its folder or an archive. ARCHIVE/ID is one run in an archive.
+    """
     runs = runs_folder(find_root(cwd))
     if name == "last":
         return _last(runs)
-    if name and "/" not in name and (chains := all_chains(runs, name)):
-        if len(chains) > 1 and name not in chains:
-            some = ", ".join(sorted(chains)[:5])
-            raise UsageError(f"{name!r} begins several ids ({some}); type more of it.")
-        found = name if name in chains else min(chains)
-        return chain(runs, found) or chains[found]
-    for path in (cwd / name, cwd / name / LOG):
-        if name and path.is_file():
-            return [path]
+    if name and "/" not in name and (logs := _by_prefix(runs, name)):
+        return logs
+    path = cwd / name
+    for archive, member in ((path, None), (path.parent, path.name)):
+        if is_archive(archive):
+            folder, own = unpack(archive)
+            if logs := _by_prefix(folder, member) if member else chain(folder, own):
+                return logs
+            raise UsageError(f"The archive {archive} has no run {member or own!r}.")
+    for log in (path, path / LOG):
+        if name and log.is_file():
+            return [log]
     raise UsageError(f"There is no run or log {name!r}; `sandreel ls` lists the runs.")
+
+
+def _by_prefix(runs: Path, prefix: str) -> list[Path]:
+    chains = all_chains(runs, prefix)
+    if len(chains) > 1 and prefix not in chains:
+        some = ", ".join(sorted(chains)[:5])
+        raise UsageError(f"{prefix!r} begins several ids ({some}); type more of it.")
+    found = prefix if prefix in chains else min(chains, default=None)
+    return (chain(runs, found) or chains[found]) if found else []
+
+
+def name_of(log: Path) -> str:
+    """What to type for this log's run, in a command that is suggested to the user."""
+    run_id, cwd = chain_of(log.parent.name), Path.cwd()
+    path = archive / run_id if (archive := archive_of(log)) else log
+    if path == log and log.parent.parent.parts[-2:] == runs_folder(Path()).parts:
+        return run_id
+    return shlex.quote(str(path.relative_to(cwd) if path.is_relative_to(cwd) else path))
+
+
+def is_own(log: Path, root: Path) -> bool:
+    """Whether the log was written in this checkout, and not just put there."""
+    at_home = log.resolve().parent.parent == runs_folder(root).resolve()
+    return at_home and opening_of(log).spec.repository == str(root)
 
 
 def _last(runs: Path) -> list[Path]:
@@ -100,5 +146,5 @@ def with_members(logs: list[Path]) -> list[Path]:
     for log in logs:
         for record in LogReader(log):
             if isinstance(record.event, CallAdmitted | RunJoined) and record.event.run_id:
-                found |= dict.fromkeys(chain(log.parent.parent, Path(record.event.run_id).name))
+                found |= dict.fromkeys(chain(log.parent.parent, record.event.run_id))
     return list(found)

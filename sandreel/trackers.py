@@ -15,7 +15,7 @@ import msgspec
 import trio
 
 from sandreel.actors.errors import SandreelError, describe_os_error
-from sandreel.api.files import read_text
+from sandreel.actors.inputs import read_text
 
 __all__ = ["Commands", "Folder", "Task", "Tracker", "TrackerError"]
 

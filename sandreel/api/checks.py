@@ -1,10 +1,9 @@
 """Refuse bad settings, each with a sentence that names it."""
 
-import difflib
 import inspect
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
@@ -12,19 +11,12 @@ import msgspec
 
 from sandreel.actors.agent.signals import check_signals
 from sandreel.actors.errors import UsageError
+from sandreel.actors.inputs import known_names as known_names
 from sandreel.events.spec import TRANSIENT, Budget, Hook, Rules
 
 T = TypeVar("T")
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 RESTARTABLE = (*TRANSIENT, "idle_timeout", "agent")
-
-
-def known_names(given: Iterable[str], known: Collection[str], what: str) -> None:
-    for name in given:
-        if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            remedy = f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(known)}."
-            raise UsageError(f"There is no {what} {name!r}; {remedy}")
 
 
 def typed(value: Any, kind: type[T], what: str) -> T:

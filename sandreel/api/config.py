@@ -9,11 +9,10 @@ import msgspec
 from sandreel.actors.agent import adapters
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
+from sandreel.actors.inputs import known_names, read_text
 from sandreel.actors.sandbox import backends
 from sandreel.actors.sandbox.protocol import Sandbox
-from sandreel.api.checks import known_names
 from sandreel.api.choices import Branch, InPlace, Supervision
-from sandreel.api.files import read_text
 from sandreel.api.options import RunOptions
 from sandreel.events.spec import Budget, Hook, Limits, Prices, RestartPolicy
 
@@ -98,9 +97,10 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             if self.agent_format:
                 raise UsageError("`agent_format` describes an `agent_command`; give that too.")
             return _agent(self.agent or DEFAULT_AGENT, {"model": self.model, **options})
-        if self.agent or self.model or options:
+        if self.agent or self.model or options.keys() - {"env"}:
             raise UsageError("`agent_command` takes the place of `agent` and `model`; give one.")
-        return adapters.command(self.agent_command, format=cast(Any, self.agent_format or "text"))
+        stream = cast(Any, self.agent_format or "text")
+        return adapters.command(self.agent_command, format=stream, env=options.get("env"))
 
     def make_sandbox(self) -> Sandbox | None:
         """None leaves the choice to the machine at hand."""

@@ -37,16 +37,20 @@ def gather(
     sandbox: Sandbox | None,
     env: Mapping[str, str],
     plain: Collection[str],
+    trusted: bool = True,
 ) -> Environment:
-    """From weakest to strongest: `.env`, the sandbox's variables, the agent's, the run's."""
+    """From weakest to strongest: `.env`, the sandbox's variables, the agent's, the run's.
+
+    A run that is not `trusted` gets nothing from `.env` or the host.
+    """
     dotenv = declared_in_dotenv(root)
-    shared = {**dotenv, **(sandbox.env if sandbox else {})}
+    shared = {**(dotenv if trusted else {}), **(sandbox.env if sandbox else {})}
     per_agent = []
     for agent in agents:
         own = {**agent.env, **env}
         names = agent.traits.credentials
         # Else a key that lies in the host's environment would be billed in place of the declared.
-        if not any({**shared, **own}.get(name) for name in names):
+        if trusted and not any({**shared, **own}.get(name) for name in names):
             own |= {name: os.environ[name] for name in names if os.environ.get(name)}
         per_agent.append(own)
 
@@ -63,14 +67,19 @@ def gather(
     return Environment({**shared, **env}, tuple(per_agent), secrets)
 
 
-def require_credentials(agents: Sequence[Agent], environment: Environment) -> None:
+def require_credentials(
+    agents: Sequence[Agent], environment: Environment, trusted: bool = True
+) -> None:
     for agent, own in zip(agents, environment.per_agent, strict=True):
         traits, env = agent.traits, {**environment.common, **own}
         if traits.needs_credentials and not any(env.get(name) for name in traits.credentials):
-            raise UsageError(
-                f"{traits.name} has no credentials in the sandbox; "
-                f"put {' or '.join(traits.credentials)} in {DOTENV}."
+            names = " or ".join(traits.credentials)
+            remedy = (
+                f"put {names} in {DOTENV}"
+                if trusted
+                else f"if this log's prompt and commands may have your key, give --env {names}"
             )
+            raise UsageError(f"{traits.name} has no credentials in the sandbox; {remedy}.")
 
 
 def read_secrets_again(

@@ -21,6 +21,7 @@ from sandreel.actors.runtime import Observer
 from sandreel.actors.sandbox import backends
 from sandreel.actors.sandbox.backends import bare, bwrap
 from sandreel.actors.sandbox.git.locks import claim
+from sandreel.actors.sandbox.git.pins import saved_ref
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.api.choices import Branch, InPlace, Merge
@@ -39,6 +40,7 @@ from sandreel.events.spec import (
     SandboxSpec,
     chain_of,
 )
+from sandreel.replay.policy import load_policy
 
 MOST_EXPRESSIONS = 200
 MOST_COPIED = 1000
@@ -93,7 +95,8 @@ async def check_branch(repository: Repository, name: str) -> None:
 
 async def make_job(request: Request, place: Place) -> Job:
     repository, agents, lender = request.repository, request.agents, place.lender
-    warnings: list[str] = []
+    warnings = list(request.warnings)
+    protected = load_policy(repository.root).protected_paths
     if lender:
         git, copied, person = lender.spec.git, lender.spec.copied, lender.spec.started_by
     else:
@@ -105,7 +108,8 @@ async def make_job(request: Request, place: Place) -> Job:
         person = this_user(await repository.identity("AUTHOR"))
         git = await _git_spec(request, place)
         copied = await _copied(repository, request.copy)
-        if git.branch and not place.parent and await repository.has_uncommitted():
+        is_new = not (place.parent or request.forked_from)
+        if git.branch and is_new and await repository.has_uncommitted():
             warnings.append(UNCOMMITTED)
     if request.prompt.file:
         template = template_of(request.prompt, git)
@@ -125,15 +129,23 @@ async def make_job(request: Request, place: Place) -> Job:
     sandbox = lender.sandbox if lender else request.sandbox
     programs = programs_of(agents)
     sandbox = sandbox or await backends.choose_sandbox(repository.root, programs)
+    remote = getattr(sandbox, "remote", False)
+    if remote and isinstance(request.strategy, InPlace):
+        raise UsageError(
+            f"This {sandbox.name} sandbox cannot see your folder, so it cannot work in place; "
+            "leave --in-place out, or use a sandbox on this machine."
+        )
     await sandbox.check(repository.root, programs)
     if any(hook.root for hook in request.hooks):
         if isinstance(sandbox, bwrap.Bubblewrap):
             raise UsageError(bwrap.NO_ROOT)
         if isinstance(sandbox, bare.NoSandbox) and os.geteuid():
             raise UsageError(bare.NO_ROOT)
-    environment = gather(repository.root, agents, sandbox, request.env, request.plain_env)
+    environment = gather(
+        repository.root, agents, sandbox, request.env, request.plain_env, request.trusted
+    )
     if sandbox.isolated:
-        require_credentials(agents, environment)
+        require_credentials(agents, environment, request.trusted)
     nonce = place.earlier.nonce if place.earlier else request.nonce or random.token_hex(4)
     secrets = Secrets(environment.secrets, nonce)
     if any(hook.where == "host" for hook in request.hooks):  # They have the host's variables.
@@ -146,6 +158,8 @@ async def make_job(request: Request, place: Place) -> Job:
     remember_secrets(secrets.values)
     if place.earlier and not lender and not place.afresh:
         git = secrets.unmask_value(place.earlier.git)
+    elif request.forked_from and not place.parent:
+        git = await _plant_fork(request, git, place.run_id)
 
     spec = RunSpec(
         run_id=place.run_id,
@@ -158,10 +172,10 @@ async def make_job(request: Request, place: Place) -> Job:
             _agent_spec(agent, {**environment.common, **own})
             for agent, own in zip(agents, environment.per_agent, strict=True)
         ),
-        sandbox=_sandbox_spec(sandbox, repository.root),
+        sandbox=_sandbox_spec(sandbox, repository.root, remote),
         git=git,
         prompt=request.prompt,
-        rules=request.rules,
+        rules=msgspec.structs.replace(request.rules, protected_paths=protected),
         output=request.output.spec if request.output else None,
         hooks=request.hooks,
         copy=request.copy,
@@ -177,6 +191,7 @@ async def make_job(request: Request, place: Place) -> Job:
         handover=place.handover,
         continues=request.continues,
         parent=place.parent,
+        forked_from=request.forked_from,
         started_by=person,
     )
     return Job(
@@ -192,6 +207,19 @@ async def make_job(request: Request, place: Place) -> Job:
     )
 
 
+async def _plant_fork(request: Request, git: GitSpec, run_id: str) -> GitSpec:
+    """With its branch made now, a fork does not count its parent's commits as its own."""
+    assert request.forked_from
+    updates = [f"create refs/heads/{git.branch} {git.base}"]
+    # The fork must outlive its parent's refs, and an archive brings none.
+    kept = {f"baseline-{n}": oid for n, oid in enumerate(request.forked_from.baselines, 1)}
+    if request.start and request.start.snapshot:
+        kept["fork"] = request.start.snapshot
+    updates += (f"create {saved_ref(run_id, label)} {oid}" for label, oid in kept.items())
+    await request.repository.update_refs(updates)
+    return msgspec.structs.replace(git, ahead=False)
+
+
 def settings_of(part: object) -> dict[str, Any] | None:
     """What rebuilds a built-in agent or sandbox. A subclass is the user's own."""
     if type(part) not in get_args(BuiltinAgent) + get_args(backends.BuiltinSandbox):
@@ -200,9 +228,8 @@ def settings_of(part: object) -> dict[str, Any] | None:
     return settings
 
 
-def _sandbox_spec(sandbox: Sandbox, root: Path) -> SandboxSpec:
+def _sandbox_spec(sandbox: Sandbox, root: Path, remote: bool) -> SandboxSpec:
     image = sandbox.image_for(root) if hasattr(sandbox, "image_for") else None
-    remote = getattr(sandbox, "remote", False)
     return SandboxSpec(name=sandbox.name, settings=settings_of(sandbox), image=image, remote=remote)
 
 

@@ -11,15 +11,15 @@ from sandreel.actors.agent.adapters import claude_code
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.template import BUILT_IN
+from sandreel.actors.inputs import known_names, read_text
 from sandreel.actors.runtime import Observer
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.api import checks
 from sandreel.api.choices import InPlace, Merge, Output, Shell, Strategy, Supervision
 from sandreel.api.config import Config, read_config
-from sandreel.api.files import read_text
 from sandreel.api.options import RunOptions
-from sandreel.events.spec import Continuation, Hook, PromptSpec, RestartPolicy, Rules
+from sandreel.events.spec import Continuation, ForkPoint, Hook, PromptSpec, RestartPolicy, Rules
 from sandreel.events.values import Checkpoint
 
 Mode = Literal["run", "interactive", "hold"]
@@ -47,6 +47,12 @@ class Request:
     start: Checkpoint | None = None
     nonce: str | None = None
     """That of an earlier log, whose masks this run must be able to read."""
+    forked_from: ForkPoint | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def trusted(self) -> bool:
+        return self.forked_from is None or self.forked_from.trusted
 
 
 async def find_repository(options: Options) -> Repository:
@@ -62,7 +68,7 @@ def make_request(
     prompt: PromptSpec | None = None,
 ) -> Request:
     """`config` takes the place of config.toml, and `prompt` that of the options that give one."""
-    checks.known_names(given, list(RunOptions.__annotations__), "option")
+    known_names(given, list(RunOptions.__annotations__), "option")
     defaults: Options = (config or read_config(repository.root)).to_options()
     options = {k: v for layer in (defaults, given) for k, v in layer.items() if v is not None}
     env = {**(defaults.get("env") or {}), **options.get("env", {})}

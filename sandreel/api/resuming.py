@@ -130,4 +130,5 @@ def _request_of(repository: Repository, spec: RunSpec) -> Request:
         plain_env=spec.plain_env,
         continues=spec.continues,
         start=spec.start,
+        forked_from=spec.forked_from,
     )

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from sandreel.actors.errors import UsageError
-from sandreel.api.files import read_text
+from sandreel.actors.inputs import read_text
 
 TASKS_LIMIT = 64 << 20
 

@@ -230,7 +230,7 @@ class WarmSandbox:
                 bus.observers.remove(running.see)
         await trio.lowlevel.checkpoint()
         if running.exited is None or running.exited.lost:
-            raise SandboxError(running.exited.lost if running.exited else "The sandbox is gone.")
+            raise SandboxError((running.exited and running.exited.lost) or "The sandbox is gone.")
         stdout, stderr = (data.decode(errors="replace") for data in running.output.values())
         code = None if running.timed_out else running.exited.exit_code
         return ExecResult(code, stdout, stderr, running.timed_out)

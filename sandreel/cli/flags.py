@@ -1,7 +1,8 @@
-"""The flags that `run`, `interactive` and `fleet` share."""
+"""The flags that `run`, `interactive`, `fleet` and `fork` share."""
 
 import os
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter, Token
@@ -105,6 +106,11 @@ class RunFlags:
         if self.restart_on:
             given["restart_on"] = [*(base.restart_on or TRANSIENT), *self.restart_on]
         return base.under(Config(**given, **more))
+
+    def options(self, prompt_file: Path | None) -> dict[str, Any]:
+        """Those of `run` that config.toml cannot give."""
+        given = {"name": self.name, "prompt": self.prompt, "prompt_file": prompt_file}
+        return given | {"prompt_args": self.prompt_args()}
 
     def prompt_args(self) -> dict[str, str | Shell]:
         code = {key: Shell(value) for key, value in _pairs("--shell-arg", self.shell_arg).items()}

@@ -81,8 +81,7 @@ def fleet(
         fleet_budget_tokens=fleet_budget_tokens,
         fleet_budget_seconds=fleet_budget_seconds,
     )
-    given = {"prompt": flags.prompt, "prompt_file": prompt_file, "prompt_args": flags.prompt_args()}
-    prompt = read_prompt(given, (config.limits or Limits()).prompt_file)
+    prompt = read_prompt(flags.options(prompt_file), (config.limits or Limits()).prompt_file)
     keys = [*keys_needed(prompt.text), *PLACEHOLDER.findall(f"{flags.name} {config.branch}")]
     rows = read_tasks(tasks, [k for k in dict.fromkeys(keys) if k not in (*BUILT_IN, *prompt.args)])
     table = Table(title=tasks.stem, name=flags.name, prompt=prompt, rows=rows, config=config)

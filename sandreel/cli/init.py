@@ -8,7 +8,8 @@ import trio
 
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
-from sandreel.api.checks import known_names, shell_text
+from sandreel.actors.inputs import known_names
+from sandreel.api.checks import shell_text
 from sandreel.api.config import CONFIG, DEFAULT_AGENT, Config, read_config
 from sandreel.api.environment import DOTENV, gather
 from sandreel.api.request import find_repository

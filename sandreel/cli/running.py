@@ -50,14 +50,8 @@ async def _execute(prompt_file: Path | None, flags: RunFlags, mode: Mode) -> End
     default = repository.root / DEFAULT_PROMPT
     if mode == "run" and prompt_file is None and flags.prompt is None and default.exists():
         prompt_file = default
-    options = {
-        "name": flags.name,
-        "prompt": flags.prompt,
-        "prompt_file": prompt_file,
-        "prompt_args": flags.prompt_args(),
-    }
     config = flags.config(read_config(repository.root))
-    request = make_request(repository, options, mode=mode, config=config)
+    request = make_request(repository, flags.options(prompt_file), mode=mode, config=config)
     if mode == "interactive":
         request = await ready_for_terminal(request)
     return await execute(request, Place())

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from sandreel.actors.errors import UsageError
-from sandreel.api.files import read_dotenv, read_text
+from sandreel.actors.inputs import read_text
+from sandreel.api.files import read_dotenv
 
 TEXT = "# Tâche\n\nFix it\u2028now\n"
 

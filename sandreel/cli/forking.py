@@ -1,0 +1,50 @@
+"""`sandreel fork`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import trio
+
+from sandreel.api.environment import declared_in_dotenv
+from sandreel.api.forking import start_fork
+from sandreel.api.result import Result
+from sandreel.cli.display import displaying
+from sandreel.cli.flags import RunFlags
+from sandreel.cli.report import report
+from sandreel.replay.catalog import find_root
+
+
+def fork(
+    run: str = "last",
+    prompt_file: Path | None = None,
+    /,
+    *,
+    iteration: int | None = None,
+    trust: bool = False,
+    flags: RunFlags | None = None,
+) -> int:
+    """Run again from where an iteration began, on a new branch.
+
+    Options that you leave out are as they were in that run.
+
+    Parameters
+    ----------
+    run
+        An id, the start of one, `last`, or the path of a log or an archive.
+    prompt_file
+        A template in place of the recorded prompt.
+    iteration
+        The iteration to start from, by default the last that began.
+    trust
+        Let someone else's log choose the sandbox, run hooks on this machine and use your secrets.
+    """
+    flags = flags or RunFlags()
+    # Someone else's run gets nothing of .env but what `--env KEY` names.
+    dotenv = declared_in_dotenv(find_root(Path.cwd()))
+    env = [f"{key}={dotenv[key]}" if key in dotenv else key for key in flags.env or ()]
+    with_flags = replace(flags, env=env).config
+    with displaying():
+        ended = trio.run(
+            start_fork, run, iteration, trust, flags.options(prompt_file), None, with_flags
+        )
+    return report(Result.of(ended.outcome, ended.log), flags.json)
