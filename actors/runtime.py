@@ -5,6 +5,7 @@
 - Channels are unbounded, since bounded ones in a cycle deadlock. Only output can flood them, and
   its readers wait in `settled`.
 - If the log cannot be written, events are still delivered, so that the run can stop in order.
+- The last line is sealed. Without a usable key it is written all the same, with a warning.
 """
 
 import math
@@ -24,6 +25,7 @@ from sandreel.actors.folders import LOG, log_path, make_run_folder
 from sandreel.actors.machine import Input, Machine
 from sandreel.events.base import Decision, Event, Record, TimerFired
 from sandreel.events.fleet import FleetEnded
+from sandreel.events.keys import SigningKey, own_key
 from sandreel.events.life import RunEnded, RunStarted, StopRequested
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import chain_of
@@ -50,6 +52,7 @@ class Bus:
         self.last = self.first
         self._writer = LogWriter(path, self.first)
         self._synced = 1
+        self._key: SigningKey | None = None
         self._channels: dict[Machine[Any], _Channel] = {}
         self._backlog: Counter[str] = Counter()
 
@@ -65,19 +68,27 @@ class Bus:
         record = Record(self.last.seq + 1, datetime.now(UTC), clock, actor, event, cause)
         if self.ended.is_set():
             return record
-        error = None
+        error, ends = None, isinstance(event, RunEnded | FleetEnded)
         if not self.broken:
             try:
-                self._writer.append(record)
+                self._writer.append(record, self._key_to_seal_with() if ends else None)
             except OSError as caught:
                 error = caught
         self.last = record
-        if isinstance(event, RunEnded | FleetEnded):
+        if ends:
             self.ended.set()
         self._deliver(record)
         if error:
             self._break(error)
         return record
+
+    def _key_to_seal_with(self) -> SigningKey | None:
+        try:
+            return self._key or own_key()
+        except Exception as error:  # Whatever it is, the end matters more than its seal.
+            with suppress(OSError):
+                diagnostics(self.path, "log").warning("the log is not sealed", reason=str(error))
+            return None
 
     def _deliver(self, record: Record[Event]) -> None:
         for machine, (channel, _) in self._channels.items():
@@ -123,6 +134,8 @@ class Bus:
 
     async def tend(self) -> None:
         """Sync output in batches, and look for a request to stop."""
+        with suppress(Exception):  # Loaded while the run waits for git. The end tries again.
+            self._key = await trio.to_thread.run_sync(own_key)
         stop_file, asked = self.path.with_name(STOP_FILE), False
         while True:
             await trio.sleep(0.5)

@@ -1,10 +1,17 @@
 """A scratch repository, and the `sandreel` command."""
 
+import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 SANDREEL = (sys.executable, "-m", "sandreel")
+
+# A benchmark's runs must not make or use the user's own signing key, or fill the user's cache.
+_FOLDER = tempfile.TemporaryDirectory(prefix="sandreel-benchmark-")
+os.environ["SANDREEL_CONFIG_DIR"] = f"{_FOLDER.name}/config"
+os.environ["XDG_CACHE_HOME"] = f"{_FOLDER.name}/cache"
 
 
 def git(repo: Path, *args: str) -> str:

@@ -70,7 +70,7 @@ def soak(folder: Path, kills: int, seed: int, sandbox: str, image: str | None = 
 
 
 def _check_chain(logs: list[Path]) -> None:
-    assert verify_log(logs[-1]).state == "finished", logs[-1]
+    assert verify_log(logs[-1]).ok, logs[-1]
     accepted = current = 0
     for log in logs:
         assert replay_log(log).divergence is None, log

@@ -4,6 +4,7 @@
 - The writer holds a lock on the file for as long as it lives, so the lock tells a running log
   from a crashed one, whatever happened to the process.
 - Each line's `prev` is the SHA-256 of the exact bytes of the line before, its LF included.
+- The seal is inside the last line, so that the end and its seal are one write.
 """
 
 import fcntl
@@ -15,6 +16,8 @@ from pathlib import Path
 import msgspec
 
 from sandreel.events.base import Event, Record
+from sandreel.events.keys import SigningKey
+from sandreel.events.seal import sealed
 
 GENESIS = "0" * 64
 _encode = msgspec.json.Encoder().encode
@@ -51,8 +54,10 @@ class LogWriter:
         finally:
             os.unlink(draft)
 
-    def append(self, record: Record[Event]) -> None:
+    def append(self, record: Record[Event], seal_with: SigningKey | None = None) -> None:
         line = encode_line(record, self.hash)
+        if seal_with:
+            line[:] = sealed(bytes(line), seal_with)
         rest = memoryview(line)
         while rest:
             rest = rest[os.write(self._fd, rest) :]

@@ -7,8 +7,10 @@ from tests.support.repos import make_repo
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _keep_the_developers_settings_out():
+def _keep_the_developers_settings_out(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SANDREEL_CONFIG_DIR", str(tmp_path_factory.mktemp("config")))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
         patch.setenv("GIT_CONFIG_NOSYSTEM", "1")
         if "SANDREEL_TEST_IMAGE" not in os.environ:
@@ -21,9 +23,11 @@ def _every_log_replays_and_verifies(tmp_path, request):
     """Whatever a test ran, and however that ended."""
     yield
     crashes = request.node.get_closest_marker("crashes")
+    unsealed = "no_usable_key" in request.fixturenames
     for log in tmp_path.glob("**/.sandreel/runs/*/events.jsonl"):
         verification = verify_log(log)
-        assert verification.state == "finished" or crashes, verification
+        assert verification.ended or crashes, verification
+        assert verification.key or not verification.ended or unsealed, verification
         assert verification.intact, verification.problem
         assert replay_log(log).divergence is None, log
 
@@ -31,3 +35,10 @@ def _every_log_replays_and_verifies(tmp_path, request):
 @pytest.fixture
 def repo(tmp_path):
     return make_repo(tmp_path / "repo")
+
+
+@pytest.fixture
+def no_usable_key(tmp_path, monkeypatch):
+    """A config folder of the test's own, for it to spoil. Its logs may then be unsealed."""
+    monkeypatch.setenv("SANDREEL_CONFIG_DIR", str(tmp_path / "config"))
+    return tmp_path / "config"

@@ -33,7 +33,7 @@ COMMANDS = {
     "replay": ("checking:replay", "Replay a log, step through it, or try another setting."),
     "diff": ("explaining:diff", "Show where two runs part."),
     "export": ("exporting:export", "Write a run as an archive, a web page or traces."),
-    "verify": ("checking:verify", "Check that a log is whole, and who sealed it."),
+    "verify": ("verifying:verify", "Check that a log is whole, and who sealed it."),
     "audit": ("auditing:audit", "Report what ran and what it cost, and check the policy."),
     "blame": ("blaming:blame", "Find the run behind a commit or a line."),
     "ui": ("viewing:ui", "Look at the runs in a browser."),

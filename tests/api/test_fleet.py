@@ -99,7 +99,7 @@ async def test_a_resume_recalls_results_in_their_order_and_runs_nothing_twice(re
             assert await script(again) == before
     assert (agents_started(repo), effects, before[1]) == (4, [7], {"n": [7]})
     assert again.result.usage.cost_usd == 2 and again.result.warnings == []
-    assert verify_log(again.log).state == "finished"
+    assert verify_log(again.log).state == "sealed"
 
 
 async def test_a_stopped_fleet_goes_on_from_each_runs_last_iteration(repo, tmp_path):
@@ -209,7 +209,7 @@ async def test_cancelling_a_fleet_stops_its_runs_in_order(repo):
 
             await f.map(lambda _: task(f, "tool x; sleep 600.603", on_event=cancel), range(4))
     assert not alive("sleep 600.603") and f.result.status == "cancelled"
-    assert {sandreel.verify_log(log).state for log in logs(repo)} == {"finished"}
+    assert {sandreel.verify_log(log).state for log in logs(repo)} == {"sealed"}
 
 
 async def test_a_run_that_is_stopped_by_itself_fails_the_fleet_and_can_be_resumed(repo, tmp_path):

@@ -28,7 +28,7 @@ def test_a_run_piped_and_then_read_by_every_command(repo):
     assert [(e["id"], e["status"]) for e in cli_json(repo, "ls")] == [(name, "completed")]
     assert cli_json(repo, "events", name) == events(shown["log"])
     assert len(cli(repo, "events", "last", "--type", "ToolCalled").stdout.splitlines()) == 1
-    assert "finished" in cli(repo, "verify", "last").stdout
+    assert "sealed" in cli(repo, "verify", "last").stdout
     assert "| hello none" in cli(repo, "replay", "last").stdout
     assert "no run or log 'zz'" in cli(repo, "show", "zz", status=2).stderr
 

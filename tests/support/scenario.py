@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import sandreel
+from sandreel.events.seal import sealed
 from tests.support.processes import command_lines
 
 DONE = "<promise>COMPLETE</promise>"
@@ -113,11 +114,17 @@ def alive(marker):
     return [line for line in command_lines() if marker in line]
 
 
-def rechain(log, change):
-    """Let `change` edit the log's events, then give it a valid chain again."""
+def rechain(log, change, key=None):
+    """Let `change` edit the log's events, then give it a valid chain again.
+
+    The old seal is dropped. With a `key`, such as `own_key()`, there is a new one.
+    """
     lines, previous, written = events(log), "0" * 64, []
     change(lines)
     for line in lines:
-        written.append(json.dumps(line | {"prev": previous}).encode() + b"\n")
+        fields = {name: value for name, value in line.items() if name not in ("prev", "seal")}
+        written.append(json.dumps(fields | {"prev": previous}).encode() + b"\n")
         previous = hashlib.sha256(written[-1]).hexdigest()
+    if key:
+        written[-1] = sealed(written[-1], key)
     Path(log).write_bytes(b"".join(written))
