@@ -21,7 +21,8 @@ from sandreel.actors.sandbox.machine import SandboxMachine
 from sandreel.actors.supervisor.machine import SupervisorMachine
 from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandOutput
-from sandreel.events.life import RunStarted
+from sandreel.events.fleet import FleetEnded
+from sandreel.events.life import RunEnded, RunStarted
 from sandreel.events.reader import LogReader
 from sandreel.events.values import Usage
 from sandreel.replay.recompute import Replayer
@@ -35,6 +36,7 @@ PHASES = {
     "set_up": "setting up",
     "_set_up": "setting up",
     "_take_over": "taking over from the crashed run",
+    "load_conversation": "loading the conversation",
     "attempt": "refreshing the workspace",
     "_turn": "waiting for the agent",
     "_get_output": "validating the output",
@@ -45,7 +47,9 @@ PHASES = {
     "_keep": "keeping the work on a branch",
     "recover": "waiting to restart",
     "_wait_for_quota": "waiting for the quota",
-    "_hold": "holding the sandbox",
+    "hold": "holding the sandbox",
+    "keep_conversation": "keeping the conversation",
+    "collect": "collecting files",
     "_wind_up": "winding up",
     "_make_workspace": "making the workspace",
     "_run_hooks": "running a hook",
@@ -76,12 +80,15 @@ def _usage(usage: Usage) -> State:
 
 def _supervisor(machine: SupervisorMachine) -> State:
     scripts, context = _scripts(machine._player), machine._context
-    state: State = {"phase": _phase(scripts, "ended"), "waits_for": _awaited(machine._player)}
+    state: State = {
+        "phase": _phase(scripts, "working" if scripts else "ended"),
+        "waits_for": _awaited(machine._player),
+    }
     if "PromptExpanded" in state["waits_for"]:
         state["phase"] = "waiting for the prompt"
     if "_iterate" in scripts:
         local = scripts["_iterate"].f_locals
-        state |= {"iteration": local["number"], "attempt": local["attempt"]}
+        state |= {"iteration": local.get("number"), "attempt": local.get("attempt")}
     if "live" in scripts:
         life = scripts["live"].f_locals["self"]
         state |= {
@@ -182,7 +189,7 @@ class Inspector:
         else:
             stale.update(machine.actor for machine in takers)
             stale.add(record.actor)
-        if record.event.__class__.__name__ in ("RunEnded", "FleetEnded"):
+        if isinstance(record.event, RunEnded | FleetEnded):
             self._ended = True
             stale.update(replayer.machines)
         return made

@@ -18,6 +18,7 @@ from sandreel.cli.terminal import (
 )
 from sandreel.events.spec import chain_of
 from sandreel.events.values import Usage
+from sandreel.replay.wording import labelled, whereabouts
 
 RESUMABLE = ("cancelled", "crashed")
 
@@ -39,9 +40,7 @@ def describe(result: Result[Any] | FleetResult) -> str:
 
 
 def _block(title: str, fields: list[tuple[str, object]]) -> str:
-    indent = "\n" + " " * 11
-    lines = [f"  {name:<9}{str(value).replace(chr(10), indent)}" for name, value in fields if value]
-    return "\n".join([title, *lines])
+    return "\n".join([title, *labelled(fields)])
 
 
 def _usage(usage: Usage) -> str:
@@ -50,21 +49,10 @@ def _usage(usage: Usage) -> str:
 
 
 def _run(result: Result[Any]) -> str:
-    name, error, work = chain_of(result.run_id), result.error, []
-    if result.commits or result.ok:
-        where = f" on {result.branch}" if result.branch else ""
-        work.append(count(len(result.commits), "commit") + where)
-    if result.saved_ref:
-        work.append(
-            f"saved under {result.saved_ref} (see it with `git diff HEAD {result.saved_ref}`)"
-        )
-    if result.workspace:
-        where = "still in" if result.workspace.exists() else "it was in"
-        work.append(f"{where} the workspace {result.workspace}")
-    if not work:
-        work.append(
-            "none saved yet" if result.status in ("running", "crashed") else "none was made"
-        )
+    name, error = chain_of(result.run_id), result.error
+    work = whereabouts(
+        result.status, len(result.commits), result.branch, result.saved_ref, result.workspace
+    )
     title = f"Run {name}{f' ({result.name})' if result.name else ''}: {result.status}"
     title += f", {count(len(result.iterations), 'iteration')}"
     if result.status == "finished":
@@ -74,11 +62,12 @@ def _run(result: Result[Any]) -> str:
         title,
         [
             ("cause", error and f"{error.kind}: {error.message}"),
-            ("work", "\n".join(work)),
+            ("work", work),
             ("files", "\n".join(map(str, result.collected))),
             ("usage", _usage(result.usage)),
             *(("warning", warning) for warning in result.warnings),
             ("log", result.log),
+            ("why", not result.ok and f"sandreel why {name}"),
             ("replay", f"sandreel replay {name}"),
             ("resume", resumable and f"sandreel resume {name}"),
         ],
@@ -106,7 +95,7 @@ def _fleet(result: FleetResult) -> str:
             ("usage", _usage(result.usage)),
             *(("warning", warning) for warning in result.warnings),
             ("log", result.log),
-            ("details", well < len(result.runs) and "sandreel show RUN; sandreel replay RUN"),
+            ("details", well < len(result.runs) and f"sandreel why {name}"),
             ("resume", resumable and f"sandreel resume {name}"),
             ("retry", retry and f"sandreel resume {name} --retry-failed"),
         ],

@@ -1,19 +1,24 @@
 """Printing. Users' and agents' text passes through `inert`, so a terminal never obeys it."""
 
 import os
+import re
 import sys
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from sandreel.events.values import Usage
+from sandreel.replay.wording import count as count
+from sandreel.replay.wording import dollars as dollars
+from sandreel.replay.wording import duration as duration
+from sandreel.replay.wording import tokens as tokens
 
 FAILED, USAGE, INTERRUPTED = 1, 2, 130
 
 _CONTROLS = [*range(0x09), *range(0x0B, 0x20), *range(0x7F, 0xA0)]
 _DIRECTIONS = [*range(0x202A, 0x202F), *range(0x2066, 0x206A)]
 _INERT = dict.fromkeys(_CONTROLS + _DIRECTIONS, "?") | {ord("\r"): None}
+_BARE_IN_JSON = re.compile(b"|".join(chr(code).encode() for code in _INERT if code >= 0x7F))
 
 
 def inert(text: str) -> str:
@@ -47,28 +52,12 @@ def write(data: bytes) -> None:
 
 def print_json(document: Any) -> None:
     text = msgspec.json.format(msgspec.json.encode(document, enc_hook=str), indent=2)
-    write(text + b"\n")
+    write(inert_json(text) + b"\n")
 
 
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(int(seconds), 60)
-    return (
-        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
-    )
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def tokens(usage: Usage) -> str:
-    known = usage.input_tokens is not None or usage.output_tokens is not None
-    return f"{usage.tokens:,}" if known else "-"
-
-
-def dollars(usage: Usage) -> str:
-    cost = usage.cost_usd
-    return "-" if cost is None else f"${cost:.2f}" if cost >= 0.1 or not cost else f"${cost:.4f}"
+def inert_json(document: bytes) -> bytes:
+    """The same value, with the controls that JSON allows in a string escaped too."""
+    return _BARE_IN_JSON.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), document)
 
 
 def columns(rows: list[list[str]]) -> str:

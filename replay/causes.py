@@ -1,0 +1,145 @@
+"""What led to each event of a log.
+
+A decision names its cause. A fact has none, so its place in the chain is worked out here: a reply
+leads back to its request, output to its command's start, an exit to the kill or else to the last
+output, and a timer to what set its deadline.
+"""
+
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandreel.actors.agent.machine import GRACE_CAP
+from sandreel.events import agent, commands, fleet, landing, life, workspace
+from sandreel.events.base import Decision, Event, Record, TimerFired
+from sandreel.events.reader import LogReader
+from sandreel.events.spec import RunSpec
+
+_REQUESTS: dict[type[Event], tuple[type[Event], ...]] = {
+    workspace.WorkRescued: (workspace.RescueRequested,),
+    workspace.WorkspaceCreated: (workspace.WorkspaceRequested,),
+    workspace.SandboxWaiting: (workspace.SandboxRequested,),
+    workspace.SandboxStarted: (workspace.SandboxRequested,),
+    workspace.WorkspaceRefreshed: (workspace.RefreshRequested,),
+    workspace.WorkSaved: (workspace.SaveRequested,),
+    workspace.WorkspaceRestored: (workspace.RestoreRequested,),
+    workspace.ConversationCopied: (
+        workspace.ConversationLoadRequested,
+        workspace.ConversationKeepRequested,
+    ),
+    workspace.FilesCollected: (workspace.CollectRequested,),
+    workspace.SandboxClosed: (workspace.TeardownRequested,),
+    landing.CandidateBuilt: (landing.CandidateRequested,),
+    landing.BranchMoved: (landing.MoveRequested,),
+    landing.BranchRaced: (landing.MoveRequested,),
+    landing.WorkKept: (landing.KeepRequested,),
+    life.OutputValidated: (life.ValidationRequested,),
+    life.WorkRecovered: (life.RecoveryRequested,),
+}
+REQUESTS = tuple({request for requests in _REQUESTS.values() for request in requests})
+_FOLLOWS = _REQUESTS | {
+    life.StepFailed: (*REQUESTS, workspace.SandboxWaiting),  # Only one is open at a time.
+    life.QuotaNoticed: (life.IterationStarted,),
+    life.ExecCancelled: (life.ExecRequested,),
+    life.RunLeft: (life.RunJoined,),
+    fleet.ScriptEnded: (fleet.FleetHalted, fleet.ResultReleased, fleet.CallRefused),
+}
+_CLOSE = 1e-4
+
+
+@dataclass
+class _Command:
+    started: Record[Event]
+    deadline: float | None
+    heard: Record[Event]
+    killed: int = 0
+
+
+class Causes:
+    """Give it each record as `reader` yields it. It keeps 16 bytes of each."""
+
+    def __init__(self, log: Path) -> None:
+        self.reader = LogReader(log)
+        self.last: dict[type[Event], Record[Event]] = {}
+        """The latest record of each type."""
+        self._before, self._offsets = array("q"), array("q", [0])
+        self._commands: dict[str, _Command] = {}
+        self._calls: dict[str, int] = {}
+
+    def see(self, record: Record[Event]) -> None:
+        before = self._of_decision(record) if record.cause else self._of_fact(record)
+        self._before.append(before if 0 < before < record.seq else 0)
+        self._offsets.append(self.reader.offset)
+        self.last[type(record.event)] = record
+        match record.event:
+            case commands.CommandOutput(name) if name in self._commands:
+                self._commands[name].heard = record
+            case commands.CommandStarted(name, invocation):
+                deadline = invocation.timeout and record.clock + invocation.timeout
+                self._commands[name] = _Command(record, deadline, record)
+            case commands.CommandKilled(name) | commands.CommandTimedOut(name):
+                if name in self._commands:
+                    self._commands[name].killed = record.seq
+            case commands.CommandExited(name):
+                self._commands.pop(name, None)
+            case fleet.CallAdmitted(key) | fleet.CallRefused(key):
+                self._calls[key] = record.seq
+
+    def record(self, seq: int) -> Record[Event]:
+        return self.reader.record_at(self._offsets[seq - 1])
+
+    def back_from(self, seq: int) -> Iterator[Record[Event]]:
+        """That event, then what led to it, and so on."""
+        while seq:
+            yield self.record(seq)
+            seq = self._before[seq - 1]
+
+    def latest(self, *kinds: type[Event]) -> int:
+        return max((self.last[kind].seq for kind in kinds if kind in self.last), default=0)
+
+    def _of_decision(self, record: Record[Event]) -> int:
+        if isinstance(record.event, commands.KillRequested):
+            # One timer makes both the reason and the kill, and the reason is the better story.
+            for kind in (agent.IdleKilled, agent.GraceExpired):
+                if kind in self.last and self.last[kind].cause == record.cause:
+                    return self.last[kind].seq
+        return record.cause or 0
+
+    def _of_fact(self, record: Record[Event]) -> int:
+        match event := record.event:
+            case commands.CommandOutput(name) if name in self._commands:
+                return self._commands[name].started.seq
+            case commands.CommandExited(name) if name in self._commands:
+                return self._commands[name].killed or self._commands[name].heard.seq
+            case TimerFired(deadline):
+                return self._set_deadline(record.actor, deadline)
+            case fleet.CallSpent(key) | fleet.CallEnded(fleet.Call(key=key)):
+                return self._calls.get(key, 0)
+            case Decision():  # Only a run that a bug has ended has one without a cause.
+                return record.seq - 1
+        return self.latest(*_FOLLOWS.get(type(event), ()))
+
+    def _set_deadline(self, actor: str, deadline: float) -> int:
+        first = self.last.get(life.RunStarted) or self.last[fleet.FleetStarted]
+        assert isinstance(first.event, life.RunStarted | fleet.FleetStarted)
+        spec = first.event.spec
+        running = {name: one for name, one in self._commands.items() if not one.killed}
+        if actor == "sandbox":
+            due = [(one.deadline, one.started.seq) for one in running.values() if one.deadline]
+            return min(due, default=(0, 0))[1]
+        if actor == "agent" and isinstance(spec, RunSpec):
+            heard = [one.heard.seq for name, one in running.items() if name.startswith("agent")]
+            grace = self.latest(agent.GraceStarted)
+            if grace and (signalled := self._before[grace - 1]):
+                cap = self.record(signalled).clock + GRACE_CAP * spec.rules.grace
+                if abs(cap - deadline) < _CLOSE:
+                    return grace
+            return max([*heard, grace])
+        if isinstance(spec, RunSpec):
+            budget, spent = spec.rules.budget.seconds, spec.progress.seconds
+        else:
+            budget, spent = spec.budget.seconds, spec.parent.seconds if spec.parent else 0
+        if budget is not None and abs(budget - spent - deadline) < _CLOSE:
+            return first.seq
+        return self.latest(life.RestartScheduled, life.QuotaParked, fleet.CallMade)

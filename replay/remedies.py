@@ -1,0 +1,129 @@
+"""Which settings a run's end hung on, and what its owner might type next."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sandreel.events import agent, commands, fleet, landing, life
+from sandreel.events.base import Event
+from sandreel.events.fleet import FleetSpec
+from sandreel.events.spec import Budget, RunSpec
+from sandreel.events.values import Failure
+from sandreel.replay.settings import RUN_SETTINGS, as_typed, value_of
+
+_TIMEOUTS = {"expression": "expansion-timeout", "check": "check-timeout"}
+_WORTH_RAISING = (
+    "idle-timeout",
+    "tool-timeout",
+    "expansion-timeout",
+    "check-timeout",
+    "budget-usd",
+    "budget-tokens",
+    "budget-seconds",
+    "max-restarts",
+    "max-iterations",
+)
+_SEE_THE_PROMPT = ("agent", "failure_signal", "no_progress", "output")
+
+
+def settings_behind(
+    spec: RunSpec | FleetSpec, events: Sequence[Event], status: str, error: Failure | None
+) -> dict[str, Any]:
+    """The settings by which these events, and then the outcome if there is one, were decided."""
+    if isinstance(spec, FleetSpec):
+        names = [name for event in events for name in _of_fleet_event(spec, event)]
+        return {name: value_of(spec, name) for name in names}
+    names = [name for event in events for name in _of_event(spec, event)]
+    names += _of_outcome(spec, status, error)
+    others = {
+        "check": spec.rules.check,
+        "allow-protected": spec.rules.allow_protected,
+        "allow-secrets": spec.rules.allow_secrets,
+        "the output's max_retries": spec.output and spec.output.max_retries,
+    }
+    return {name: value_of(spec, name) if name in RUN_SETTINGS else others[name] for name in names}
+
+
+def _budgets(budget: Budget, failure: Failure) -> Iterator[str]:
+    if failure.kind == "budget":
+        unit = (
+            "usd" if "$" in failure.message else "tokens" if "tokens" in failure.message else None
+        )
+        if getattr(budget, unit or "seconds") is not None:
+            yield f"budget-{unit or 'seconds'}"
+
+
+def _of_fleet_event(spec: FleetSpec, event: Event) -> Iterator[str]:
+    if isinstance(event, fleet.FleetHalted):
+        yield from (f"fleet-{name}" for name in _budgets(spec.budget, event.failure))
+    elif isinstance(event, fleet.CallAdmitted):
+        yield "max-parallel"
+
+
+def _of_event(spec: RunSpec, event: Event) -> Iterator[str]:
+    match event:
+        case agent.IdleKilled(_, tool):
+            yield "tool-timeout" if tool else "idle-timeout"
+        case agent.GraceStarted() | agent.GraceExpired():
+            yield "grace"
+        case agent.SignalSeen(signal):
+            yield "failure-signal" if signal in spec.rules.failure_signals else "signal"
+        case agent.SignalIgnored() | agent.SignalWithdrawn():
+            yield "signal-match"
+        case commands.CommandTimedOut(name) if name.partition("-")[0] in _TIMEOUTS:
+            yield _TIMEOUTS[name.partition("-")[0]]
+        case commands.LimitReached():
+            yield "limits.run-output"
+        case agent.ExpansionFailed(failure) if "`limits.expression_output`" in failure.message:
+            yield "limits.expression-output"
+        case landing.CheckFinished():
+            yield "check"
+        case life.RestartScheduled():
+            yield from ("restart-on", "max-restarts", "backoff")
+        case life.QuotaParked():
+            yield "max-quota-wait"
+        case life.AbortRequested(failure) if not failure.message.startswith("The fleet"):
+            yield from _budgets(spec.rules.budget, failure)
+
+
+def _of_outcome(spec: RunSpec, status: str, error: Failure | None) -> list[str]:
+    if error is None:
+        return ["max-iterations", "signal"] if status == "finished" and spec.mode == "run" else []
+    if "`max_quota_wait`" in error.message:
+        return ["max-quota-wait"]
+    if error.kind in spec.rules.restarts.restart_on and not error.final:
+        return ["max-restarts"]
+    return {
+        "check": ["max-iterations"],
+        "no_progress": ["max-stalled"],
+        "protected_path": ["allow-protected"],
+        "secret": ["allow-secrets"],
+        "output": ["the output's max_retries"],
+    }.get(error.kind, [])
+
+
+def next_commands(
+    name: str, status: str, error: Failure | None, iteration: int | None, settings: dict[str, Any]
+) -> list[str]:
+    """For a run. `name` stands for it in a command."""
+    kind, run, commands = error.kind if error else None, shlex.quote(name), []
+    if status == "running":
+        return [f"sandreel events {run} --follow"]
+    if status == "damaged":
+        return [f"sandreel verify {run}"]
+    if status in ("cancelled", "crashed") or kind == "log":
+        return [f"sandreel resume {run}"]
+    if kind == "internal":
+        return [f"sandreel replay {run} --step"]
+    if kind in ("auth", "sandbox"):
+        commands.append("sandreel doctor")
+    if "signal-match" in settings:
+        commands.append(f"sandreel replay {run} --set signal-match=anywhere")
+    if iteration is None or status == "completed" or kind in ("conflict", "unsaved", "secret"):
+        return commands
+    if kind in _SEE_THE_PROMPT or status == "finished":
+        commands.append(f"sandreel show {run} --prompt {iteration}")
+    fork = f"sandreel fork {run} --iteration {iteration}"
+    if raised := next((one for one in settings if one in _WORTH_RAISING), None):
+        fork += f" --{raised} {as_typed(3 * settings[raised] or 3)}"
+    return [*commands, fork]

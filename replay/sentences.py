@@ -1,0 +1,207 @@
+"""A plain line for any event."""
+
+from sandreel.actors.watch import describe_exit
+from sandreel.events import agent, commands, fleet, landing, life, workspace
+from sandreel.events.base import Event, TimerFired, UnknownEvent
+from sandreel.events.values import Failure
+from sandreel.replay.wording import count, dollars, gist, tokens
+
+
+def sentence(event: Event) -> str:
+    for topic in (_commands, _agent, _life, _work, _fleet):
+        if told := topic(event):
+            return told
+    if isinstance(event, UnknownEvent):
+        return f"an event that this version does not know: {gist(event.name)}"
+    # What is left says little more than its type's own description.
+    described = gist((type(event).__doc__ or "").partition(". ")[0].partition("\n")[0], 200)
+    return described[:1].lower() + described[1:].rstrip(".")
+
+
+def subject(command: str) -> str:
+    kind, _, number = command.partition("-")
+    if kind in ("agent", "check"):
+        return f"the {kind}"
+    return gist(f"{kind} {number.rpartition('-')[2]}")
+
+
+def _why(failure: Failure) -> str:
+    return f"({failure.kind}): {gist(failure.message)}"
+
+
+def _commands(event: Event) -> str | None:
+    match event:
+        case commands.CommandRequested(name):
+            return f"{subject(name)} is to run"
+        case commands.CommandStarted(name, invocation):
+            script = "" if invocation.agent is not None else "".join(invocation.argv[-1:])
+            return f"{subject(name)} started" + (f": {gist(script)}" if script else "")
+        case commands.CommandOutput(name, stream):
+            last = event.readable[-65536:].rstrip().rpartition("\n")[2]
+            where = " on stderr" if stream == "stderr" else ""
+            return f"{subject(name)} printed{where}: {gist(last) or '(nothing readable)'}"
+        case commands.KillRequested(name, reason):
+            return f"{subject(name)} is to be killed ({reason})"
+        case commands.CommandKilled(name, reason):
+            return f"{subject(name)} was told to stop ({reason})"
+        case commands.CommandTimedOut(name, timeout):
+            return f"{subject(name)} timed out after {timeout:g} s"
+        case commands.CommandExited(name, lost=str(lost)):
+            return f"{subject(name)} went with its sandbox: {gist(lost)}"
+        case commands.CommandExited(name):
+            return f"{subject(name)} {describe_exit(event)}"
+        case commands.LimitReached():
+            return "the run's output passed its limit"
+        case TimerFired():
+            return "a deadline passed"
+    return None
+
+
+def _agent(event: Event) -> str | None:
+    match event:
+        case agent.ExpansionRequested(feedback):
+            return "the prompt is to be made" + (f", with: {gist(feedback)}" if feedback else "")
+        case agent.ExpressionEvaluated(_, line, size):
+            return f"the expression on line {line} gave {count(size, 'token')}"
+        case agent.PromptExpanded(text):
+            return f"the prompt was ready, {count(len(text), 'character')}"
+        case agent.ExpansionFailed(failure):
+            return f"the prompt could not be made ({failure.kind})"
+        case agent.AgentRequested():
+            return "the agent is to start"
+        case agent.ToolCalled(_, name, summary):
+            return f"the agent called {gist(f'{name}: {summary}' if summary else name)}"
+        case agent.ToolFinished(_, is_error):
+            return f"the tool call {'failed' if is_error else 'ended'}"
+        case agent.UsageReported(total):
+            cost = "" if total.cost_usd is None else f", {dollars(total)}"
+            return f"the run's usage came to {tokens(total)} tokens{cost}"
+        case agent.SignalSeen(signal):
+            return f"the agent gave the signal {signal}"
+        case agent.SignalWithdrawn(signal, reason):
+            return f"the signal {signal} was withdrawn: {reason}"
+        case agent.SignalIgnored(signal, reason):
+            return f"a mention of {signal} did not count: {reason}"
+        case agent.GraceStarted(seconds):
+            return f"the agent got {seconds:g} s to exit"
+        case agent.GraceExpired(waited):
+            return f"the agent was killed, as it still ran {waited:.1f} s after it was done"
+        case agent.IdleKilled(seconds, tool):
+            during = f", during its {gist(tool)} call" if tool else ""
+            return f"the agent was killed after {seconds:g} s of silence{during}"
+        case agent.AgentFinished(failure=Failure() as failure):
+            return f"the attempt failed ({failure.kind})"
+        case agent.AgentFinished(signal=signal):
+            return f"the agent ended well, with {'the signal ' + signal if signal else 'no signal'}"
+    return None
+
+
+def _life(event: Event) -> str | None:
+    match event:
+        case life.RunStarted(spec=spec):
+            return f"the run {'was resumed' if spec.parent else 'began'}"
+        case life.StopRequested(failure):
+            return f"a stop was asked for {_why(failure)}"
+        case life.AbortRequested(failure):
+            return f"the run began to stop ({failure.kind})"
+        case life.StepFailed(failure):
+            return f"that failed {_why(failure)}"
+        case life.WarningRaised(message):
+            return f"warning: {gist(message)}"
+        case life.IterationStarted(number, attempt):
+            return f"iteration {number} began" + (f", attempt {attempt}" if attempt > 1 else "")
+        case life.ValidationRequested(text):
+            return f"the output is to be validated: {gist(text)}"
+        case life.OutputValidated(_, error):
+            return f"the output was not valid: {gist(error)}" if error else "the output was valid"
+        case life.IterationEnded(iteration):
+            how = "with changes" if iteration.changed else "with no change"
+            how = f"badly ({iteration.error.kind})" if iteration.error else how
+            return f"iteration {iteration.number} ended {how}"
+        case life.RestartScheduled(failure, delay, name):
+            return f"{name} is to start again in {delay:g} s, after {failure.kind}"
+        case life.QuotaNoticed():
+            return "another run had found the quota spent"
+        case life.QuotaParked(delay=delay):
+            return f"the run is to wait {delay:g} s for the quota"
+        case life.ExecRequested(script=script):
+            return f"the caller asked for a command: {gist(script)}"
+        case life.RunJoined(run_id):
+            return f"run {run_id} borrowed the sandbox"
+        case life.RunLeft(run_id, status):
+            return f"run {run_id} left the sandbox: {status}"
+        case life.RunEnded(outcome):
+            kind = (
+                f" ({outcome.error.kind})" if outcome.status == "failed" and outcome.error else ""
+            )
+            return f"the run ended: {outcome.status}{kind}"
+    return None
+
+
+def _work(event: Event) -> str | None:
+    match event:
+        case workspace.SetupRequested(again):
+            return f"{'another' if again else 'a'} sandbox is to be set up"
+        case workspace.WorkspaceRequested():
+            return "the workspace is to be made"
+        case workspace.SandboxWaiting(reason):
+            return f"the sandbox was waiting: {gist(reason)}"
+        case workspace.SetupFinished(failure):
+            return f"set-up failed ({failure.kind})" if failure else "set-up was done"
+        case workspace.WorkspaceRefreshed():
+            return "the workspace's branches were up to date"
+        case workspace.SaveRequested(leftovers=leftovers):
+            more = ", with what is uncommitted as a last commit" if leftovers else " as it is"
+            return f"the work is to be saved{more}"
+        case workspace.WorkSaved(work) if work.stranded:
+            return f"not all of the work came back: {gist(work.stranded)}"
+        case workspace.WorkSaved(work):
+            return f"the work was saved under {work.ref}"
+        case workspace.RestoreRequested(checkpoint):
+            return f"the workspace is to go to {checkpoint.head[:10]}"
+        case workspace.WorkspaceRestored(checkpoint):
+            return f"the workspace was at {checkpoint.head[:10]}"
+        case workspace.TeardownRequested():
+            return "the run is to end, and its sandbox to close"
+        case landing.CandidateRequested(branch, head):
+            return (
+                f"{head[:10]} is to be merged with {branch}"
+                if head
+                else f"{branch} is to be checked"
+            )
+        case landing.CandidateBuilt(commit=commit):
+            return f"the commit to land was {commit[:10]}"
+        case landing.CheckFinished(commit, failure):
+            return f"the check {'failed' if failure else 'passed'} on {commit[:10]}"
+        case landing.MoveRequested(branch, _, commit):
+            return f"{branch} is to move to {commit[:10]}"
+        case landing.BranchMoved(branch, commit):
+            return f"{branch} moved to {commit[:10]}"
+        case landing.WorkKept(branch):
+            return f"the work was kept on the branch {branch}"
+    return None
+
+
+def _fleet(event: Event) -> str | None:
+    match event:
+        case fleet.FleetStarted(spec=spec):
+            return f"the fleet {'was resumed' if spec.parent else 'began'}"
+        case fleet.CallMade(call):
+            return f"the script asked for the {call.kind} {call.key}"
+        case fleet.CallAdmitted(key):
+            return f"{key} is to start"
+        case fleet.CallRefused(key, failure):
+            return f"{key} was not started ({failure.kind})"
+        case fleet.CallSpent(key, usage):
+            return f"{key} had used {tokens(usage)} tokens, {dollars(usage)}"
+        case fleet.CallEnded(call):
+            return f"{call.key} ended: {call.status or 'no result'}"
+        case fleet.ResultReleased(key, recalled):
+            return f"the script got the {'recorded ' if recalled else ''}result of {key}"
+        case fleet.FleetHalted(failure):
+            return f"the fleet began to stop ({failure.kind})"
+        case fleet.ScriptEnded(failure):
+            return f"the script ended {_why(failure)}" if failure else "the script ended"
+        case fleet.FleetEnded(status=status):
+            return f"the fleet ended: {status}"
+    return None

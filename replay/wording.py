@@ -1,0 +1,61 @@
+"""Numbers and places, as reports give them."""
+
+import os
+import shlex
+from pathlib import Path
+
+from sandreel.actors.watch import brief
+from sandreel.events.values import Usage
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    return (
+        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+    )
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def tokens(usage: Usage) -> str:
+    known = usage.input_tokens is not None or usage.output_tokens is not None
+    return f"{usage.tokens:,}" if known else "-"
+
+
+def dollars(usage: Usage) -> str:
+    cost = usage.cost_usd
+    return "-" if cost is None else f"${cost:.2f}" if cost >= 0.1 or not cost else f"${cost:.4f}"
+
+
+def gist(text: str, length: int = 100) -> str:
+    """The start of a text, on one line."""
+    return brief(" ".join(text[: 20 * length].split()), length)
+
+
+def labelled(fields: list[tuple[str, object]], width: int = 9) -> list[str]:
+    """An indented line for each field that has a value."""
+    return [
+        f"  {'' if number else name:<{width}}{line}"
+        for name, value in fields
+        if value
+        for number, line in enumerate(str(value).split("\n"))
+    ]
+
+
+def whereabouts(
+    status: str, commits: int, branch: str | None, saved_ref: str | None, workspace: Path | None
+) -> str:
+    """Where a run's work is, a line for each place."""
+    places = []
+    if commits or status in ("completed", "finished"):
+        places.append(count(commits, "commit") + (f" on {branch}" if branch else ""))
+    if saved_ref:
+        command = f"git diff HEAD {shlex.quote(saved_ref)}"
+        places.append(f"saved under {saved_ref} (see it with `{command}`)")
+    if workspace:
+        where = "still in" if os.path.exists(workspace) else "it was in"
+        places.append(f"{where} the workspace {workspace}")
+    nothing = "none saved yet" if status in ("running", "crashed") else "none was made"
+    return "\n".join(places) or nothing
