@@ -1,0 +1,1 @@
+"""Runs in a browser: served from this machine, or written as one file."""

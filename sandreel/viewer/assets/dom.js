@@ -1,0 +1,72 @@
+// Making elements. Text only ever becomes a text node: nothing here parses markup.
+
+// Controls and direction marks would hide or reorder what is around them, so they are spelled out.
+const UNSEEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]/g;
+
+function inert(text) {
+  return String(text).replaceAll("\r\n", "\n").replace(UNSEEN, (char) => {
+    const code = char.charCodeAt(0);
+    if (code < 0x20) return String.fromCharCode(0x2400 + code);
+    return `⟨U+${code.toString(16).toUpperCase().padStart(4, "0")}⟩`;
+  });
+}
+
+function nodes(children) {
+  return children.flat(Infinity)
+    .filter((child) => child || child === 0)
+    .map((child) => (child instanceof Node ? child : inert(child)));
+}
+
+// h("a.card", {href, onclick}, "text", child, [more]). Empty children are left out.
+function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag || "div");
+  element.classList.add(...classes.filter(Boolean));
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value == null) continue;
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else element.setAttribute(name, inert(value));
+  }
+  element.append(...nodes(children));
+  return element;
+}
+
+// Leaves the element alone if nothing would change, and else keeps the keyboard's place in it.
+function fill(element, ...children) {
+  const fresh = element.cloneNode(false);
+  fresh.append(...nodes(children));
+  if (fresh.isEqualNode(element)) return;
+  const stops = () => [...element.querySelectorAll("a, button, summary")];
+  const focused = document.activeElement;
+  const place = stops().indexOf(focused);
+  element.replaceChildren(...fresh.childNodes);
+  if (place < 0) return;
+  const same = focused.href && stops().find((stop) => stop.href === focused.href);
+  (same || stops()[place] || stops().at(-1))?.focus({ preventScroll: true });
+}
+
+const TONES = {
+  completed: "good", finished: "info", running: "live", failed: "bad", damaged: "bad",
+  crashed: "bad", cancelled: "warn",
+};
+
+function badge(text, tone = Object.hasOwn(TONES, text) ? TONES[text] : "") {
+  return h(`span.badge.${tone}`, text);
+}
+
+function empty(text) {
+  return h("p.empty", text);
+}
+
+function pairs(rows) {
+  return h("dl.pairs", rows.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+}
+
+function figures(rows) {
+  return h("dl.figures", rows.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+}
+
+function runLink(id, at) {
+  return `#/run/${encodeURIComponent(id)}${at == null ? "" : `/events/${at + 1}`}`;
+}

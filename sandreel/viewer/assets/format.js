@@ -1,0 +1,72 @@
+// Numbers, times and events in words.
+
+const NUMBER = new Intl.NumberFormat("en");
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+
+function plural(count, noun) {
+  return `${NUMBER.format(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+function clock(seconds, digits = 0) {
+  const scale = 10 ** digits;
+  const rounded = Math.round(seconds * scale) / scale;
+  const minutes = Math.floor(rounded / 60);
+  const rest = (rounded % 60).toFixed(digits).padStart(digits ? digits + 3 : 2, "0");
+  if (minutes < 60) return `${minutes}:${rest}`;
+  return `${Math.floor(minutes / 60)}:${String(minutes % 60).padStart(2, "0")}:${rest}`;
+}
+
+function duration(seconds) {
+  if (seconds == null) return "–";
+  if (seconds < 59.5) return `${seconds.toFixed(seconds < 1 ? 2 : seconds < 10 ? 1 : 0)} s`;
+  const whole = Math.round(seconds);
+  if (whole < 3600) return `${Math.floor(whole / 60)} min ${whole % 60} s`;
+  return `${Math.floor(whole / 3600)} h ${Math.floor(whole / 60) % 60} min`;
+}
+
+// Unknown is a dash, never a made-up zero.
+function dollars(cost) {
+  return cost == null ? "–" : `$${cost.toFixed(cost && cost < 0.1 ? 4 : 2)}`;
+}
+
+function tokens(count) {
+  return count ? COMPACT.format(count) : "–";
+}
+
+function total(values) {
+  const known = values.filter((value) => value != null);
+  return known.length ? known.reduce((sum, value) => sum + value) : null;
+}
+
+// Every value in a JSON document, with its path.
+function* leaves(value, path = "") {
+  if (value === null || typeof value !== "object") yield [path, value];
+  else for (const [key, item] of Object.entries(value)) yield* leaves(item, path ? `${path}.${key}` : key);
+}
+
+function gist(fields) {
+  let text = "";
+  for (const [path, value] of leaves(fields)) {
+    if (value === null || value === "" || value === false) continue;
+    const shown = String(value).slice(0, 200).replace(/\b([0-9a-f]{10})[0-9a-f]{30,}/g, "$1");
+    text += typeof value === "string" ? `${shown} · ` : `${path.split(".").at(-1)} ${shown} · `;
+    if (text.length > 200) break;
+  }
+  return text.slice(0, -3).replace(/\s+/g, " ");
+}
+
+// How many of the ascending `values` are at most `limit`.
+function countUpTo(values, limit) {
+  let low = 0;
+  for (let high = values.length; low < high; ) {
+    const middle = (low + high) >> 1;
+    if (values[middle] <= limit) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+function clamp(value, least, most) {
+  return Math.max(least, Math.min(most, value));
+}

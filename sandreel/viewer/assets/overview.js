@@ -1,0 +1,75 @@
+// All the runs, with each fleet's under it.
+
+const ROWS_AT_FIRST = 200;
+
+function runTable(rows, label) {
+  const columns = ["Run", "Status", "Agent", "Started", "Took", "Iterations", "Commits", "Cost"];
+  const cell = (column, ...content) => h(`td.column-${column}`, ...content);
+  return h("table.runs", { "aria-label": label },
+    h("thead", h("tr", columns.map((name, column) => h(`th.column-${column}`, { scope: "col" }, name)))),
+    h("tbody", rows.map((row) => h(`tr.${row.depth ? "member" : ""}`,
+      cell(0,
+        row.id ? h("a", { href: runLink(row.id) }, row.name || row.id) : h("span", row.name),
+        row.kind !== "run" && h("span.tag", row.kind), row.name && h("code", row.id)),
+      cell(1, badge(row.status), row.error && h("span.reason", { title: row.error.message },
+        row.status === "damaged" ? row.error.message : row.error.kind.replaceAll("_", " "))),
+      cell(2, row.agent), cell(3, row.started && DATE.format(new Date(row.started))),
+      cell(4, duration(row.seconds)), cell(5, row.iterations), cell(6, row.commits),
+      cell(7, dollars(row.cost))))));
+}
+
+// Newest first, but the members of a fleet or sandbox follow it in the order in which they began.
+function nested(rows) {
+  const ids = new Set(rows.map((row) => row.id));
+  const members = new Map();
+  for (const row of rows.toReversed()) {
+    const owner = ids.has(row.owner) ? row.owner : null;
+    if (!members.has(owner)) members.set(owner, []);
+    members.get(owner).push(row);
+  }
+  const under = (row, depth) =>
+    [{ ...row, depth }, ...(members.get(row.id) ?? []).flatMap((one) => under(one, depth + 1))];
+  return (members.get(null) ?? []).toReversed().flatMap((row) => under(row, 0));
+}
+
+function showOverview(main, signal) {
+  let [rows, most] = [[], ROWS_AT_FIRST];
+  const totals = h("div");
+  const table = h(".table", empty("Loading…"));
+  const filter = h("input.search", {
+    type: "search", placeholder: "Filter  /", "aria-label": "Filter the runs", oninput: draw,
+  });
+  document.title = `${inert(SETTINGS.title)} · Sandreel`;
+  main.replaceChildren(h(".page",
+    h(".head", h(".name", h("h1", "Runs"), h("p.muted", "Updates by itself.")), totals),
+    h("section.card", h(".bar", h("h2", "Newest first"), filter), table)));
+
+  function draw() {
+    const words = filter.value.toLowerCase().split(/\s+/);
+    const shown = nested(rows.filter((row) => {
+      const text = [row.id, row.name, row.kind, row.status, row.agent, row.error?.kind].join(" ").toLowerCase();
+      return words.every((word) => text.includes(word));
+    }));
+    const more = () => {
+      most *= 2;
+      draw();
+    };
+    const nothing = rows.length ? "No run matches." : "No runs yet. Start one with `sandreel run`.";
+    fill(table, shown.length ? runTable(shown.slice(0, most), "Runs") : empty(nothing),
+      shown.length > most && h("button.more", { onclick: more }, `Show more of the ${NUMBER.format(shown.length)}`));
+  }
+
+  watch("overview", signal, (overview) => {
+    rows = overview.rows;
+    // A fleet's figures are the sums of its runs', which are counted already.
+    const runs = rows.filter((row) => row.kind === "run");
+    const count = (...statuses) => NUMBER.format(runs.filter((row) => statuses.includes(row.status)).length);
+    fill(totals, figures([
+      ["Running", count("running")], ["Ended well", count("completed", "finished")],
+      ["Need a look", count("failed", "crashed", "damaged")],
+      ["Commits", NUMBER.format(total(runs.map((row) => row.commits)) ?? 0)],
+      ["Cost", dollars(total(runs.map((row) => row.cost)))],
+    ]));
+    draw();
+  });
+}

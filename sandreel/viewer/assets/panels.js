@@ -1,0 +1,80 @@
+// The Prompts, Changes and Why tabs.
+
+// Adds a fold for each item that has none yet, or whose summary has changed.
+function growFolds(element, items, nothing, make) {
+  const old = new Map([...element.children].map((child) => [child.key, child]));
+  const folds = items.map((item, number) => {
+    const key = JSON.stringify(item);
+    return old.get(key) ?? Object.assign(make(item, number), { key });
+  });
+  if (folds.length && folds.every((fold, number) => fold === element.children[number])) {
+    while (element.children.length > folds.length) element.lastChild.remove();
+  } else {
+    element.replaceChildren(...(folds.length ? folds : [empty(nothing)]));
+  }
+}
+
+function later(promise, draw) {
+  const place = h("div", empty("Loading…"));
+  promise.then((found) => fill(place, draw(found)), (error) => fill(place, empty(error.message)));
+  return place;
+}
+
+function showPrompts(element, run, transcript) {
+  growFolds(element, run.prompts, "No prompt was given to an agent.", (prompt, number) => {
+    const summary = [h("b", prompt.title), h("span.verdict", plural(prompt.length, "character"))];
+    const fold = folded(summary, () => later(transcript.item(prompt.entry), (entry) => h("pre", entry.text)));
+    fold.open = number === 0;
+    return fold;
+  });
+}
+
+function showChanges(element, run) {
+  const opened = 5;
+  growFolds(element, run.changes, "There are no commits, and no uncommitted changes.", (change, number) => {
+    const subject = h("span.subject");
+    const state = change.uncommitted ? "uncommitted" : change.landed ? "landed" : "not landed";
+    const summary = [h("b", change.commit.slice(0, 10)), subject, badge(state, change.landed ? "good" : "warn")];
+    const fold = folded(summary, () => later(load(`run/${run.id}/diff/${change.commit}`), (diff) => {
+      const [first, ...rest] = diff.message.split("\n");
+      fill(subject, change.uncommitted ? "What the agent left uncommitted" : first);
+      const body = !change.uncommitted && rest.join("\n").trim();
+      return [body && h("pre", body), patch(diff.lines), diff.note && h("p.remark", diff.note)];
+    }));
+    fold.open = number < opened;
+    return fold;
+  });
+}
+
+function patch(lines) {
+  const rows = [];
+  let [inHunk, before, after] = [false, 0, 0];
+  for (const line of lines) {
+    const hunk = /^@@ -(\d+)\S* \+(\d+)/.exec(line);
+    if (line.startsWith("diff --git ")) {
+      inHunk = false;
+      rows.push(h(".file", /^diff --git a\/(.*) b\/\1$/.exec(line)?.[1] ?? line.slice(11)));
+    } else if (hunk) {
+      [inHunk, before, after] = [true, Number(hunk[1]), Number(hunk[2])];
+      rows.push(h(".hunk", line));
+    } else if (inHunk && /^[-+ ]/.test(line)) {
+      const kind = { "+": "added", "-": "removed", " ": "same" }[line[0]];
+      rows.push(h(`.line.${kind}`, h("span.number", kind !== "added" && before++),
+        h("span.number", kind !== "removed" && after++), h("span", line)));
+    } else if (!/^(index|---|\+\+\+) /.test(line)) {
+      rows.push(h(".hunk", line));
+    }
+  }
+  return rows.length > 0 && h(".patch", rows);
+}
+
+function showWhy(element, run, select) {
+  const { summary, steps, advice } = run.why;
+  const step = ({ at, log, seq, actor, text }) => h("li",
+    h("span.time", at != null && clock(run.times[at], 1)), actorName(actor), h("p", text),
+    at == null
+      ? h("a", { href: runLink(log.split(".")[0]) }, `${log}, event ${seq}`)
+      : h("button.link", { onclick: () => select(at) }, `event ${seq}`));
+  fill(element, h("p.summary", summary), steps.length > 0 && h("ol.chain", steps.map(step)),
+    advice.map((text) => h("p.remark", text)));
+}

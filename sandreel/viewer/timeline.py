@@ -1,0 +1,217 @@
+"""What each actor was doing from when to when, as bars on lanes."""
+
+import msgspec
+
+from sandreel.actors.watch import brief
+from sandreel.events import agent, commands, fleet, landing, life, workspace
+from sandreel.events.base import Event, TimerFired
+from sandreel.events.spec import Rules
+
+RUN_LANES = ("Supervisor", "Sandbox", "Expander", "Agent", "Tools", "Idle, grace")
+WORTH_DRAWING = 0.02
+"""A silence is drawn if it used up this much of what was allowed."""
+
+_SANDBOX_JOBS: dict[type[Event], str] = {
+    workspace.WorkspaceRequested: "clone",
+    workspace.SandboxRequested: "start",
+    workspace.RescueRequested: "rescue",
+    workspace.RefreshRequested: "refresh",
+    workspace.SaveRequested: "save",
+    workspace.RestoreRequested: "restore",
+    workspace.CollectRequested: "collect",
+    workspace.ConversationLoadRequested: "conversation",
+    workspace.ConversationKeepRequested: "conversation",
+    workspace.TeardownRequested: "close",
+}
+_SANDBOX_REPLIES = (
+    workspace.WorkspaceCreated,
+    workspace.SandboxStarted,
+    workspace.WorkRescued,
+    workspace.WorkspaceRefreshed,
+    workspace.WorkSaved,
+    workspace.WorkspaceRestored,
+    workspace.FilesCollected,
+    workspace.ConversationCopied,
+    workspace.SandboxClosed,
+)
+
+
+class Span(msgspec.Struct, array_like=True, gc=False):
+    """From event `first` to event `last`, which is null while it lasts.
+
+    `kind` chooses its look. `limit` is the seconds that a silence was allowed.
+    """
+
+    lane: str
+    kind: str
+    label: str
+    first: int
+    last: int | None = None
+    limit: float | None = None
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self.lanes: dict[str, None] = {}
+        self.spans: list[Span] = []
+        self._open: dict[str, Span] = {}
+        self._rules = Rules()
+        self._agents: list[str] = []
+        self._command: str | None = None
+        self._tools: set[str] = set()
+        self._silence: Span | None = None
+        self._heard = 0.0
+
+    @property
+    def all_spans(self) -> list[Span]:
+        return [*self.spans, self._silence] if self._silence else self.spans
+
+    def see(self, index: int, time: float, event: Event) -> None:
+        if isinstance(event, life.RunStarted | fleet.FleetStarted):
+            self._end_all(index - 1, "cut")
+        if isinstance(event, life.RunEnded | fleet.FleetEnded):
+            self._end_all(index)
+        if not self._see_agent(index, time, event):
+            self._see_supervisor(index, event)
+            self._see_sandbox(index, event)
+            self._see_fleet(index, event)
+
+    def _see_agent(self, index: int, time: float, event: Event) -> bool:
+        match event:
+            case commands.CommandOutput():
+                if event.command == self._command and self._silence:
+                    self._break_silence(index, time)
+                    self._listen(index, time)
+            case agent.ToolCalled(id, name, summary):
+                self._begin(f"tool {id}", "Tools", "tool", f"{name} {summary}", index)
+                self._tools.add(id)
+                self._set_patience()
+            case agent.ToolFinished(id, failed):
+                self._end(f"tool {id}", index, "bad" if failed else None)
+                self._tools.discard(id)
+                self._set_patience()
+            case commands.CommandStarted(name, invocation) if invocation.agent is not None:
+                self._command = name
+                label = "".join(self._agents[invocation.agent :][:1])
+                self._begin("agent", "Agent", "agent", label, index)
+                if not invocation.terminal:
+                    self._listen(index, time)
+            case agent.GraceStarted(seconds):
+                self._silence = None
+                self._begin("grace", "Idle, grace", "grace", f"grace {seconds:g} s", index)
+            case agent.SignalWithdrawn() if "grace" in self._open:
+                self._end("grace", index)
+                self._listen(index, time)
+            case agent.GraceExpired() if "grace" in self._open:
+                self._open["grace"].label += ", expired"
+                self._end("grace", index)
+            case agent.IdleKilled(seconds) if self._silence:
+                self._silence.kind, self._silence.label = "killed", f"idle {seconds:g} s, killed"
+                self._break_silence(index, time)
+            case agent.AgentFinished():
+                self._break_silence(index, time)
+                self._end("grace", index)
+                for id in self._tools:
+                    self._end(f"tool {id}", index, "cut")
+                self._tools.clear()
+                self._end("agent", index, "bad" if event.failure else None)
+            case _:
+                return False
+        return True
+
+    def _listen(self, index: int, time: float) -> None:
+        self._silence, self._heard = Span("Idle, grace", "idle", "silence", index), time
+        self._set_patience()
+
+    def _set_patience(self) -> None:
+        if self._silence:
+            rules = self._rules
+            self._silence.limit = rules.tool_timeout if self._tools else rules.idle_timeout
+
+    def _break_silence(self, index: int, time: float) -> None:
+        silence, self._silence = self._silence, None
+        if silence and time - self._heard >= WORTH_DRAWING * (silence.limit or 0):
+            silence.last = index
+            self.spans.append(silence)
+
+    def _see_supervisor(self, index: int, event: Event) -> None:
+        def phase(kind: str, label: str) -> None:
+            self._begin("phase", "Supervisor", kind, label, index)
+
+        match event:
+            case life.RunStarted(spec=spec):
+                self.lanes |= dict.fromkeys(RUN_LANES)
+                self._rules, self._agents = spec.rules, [one.name for one in spec.agents]
+            case workspace.SetupRequested():
+                phase("chore", "set-up")
+            case life.IterationStarted(number, attempt):
+                again = f", attempt {attempt}" if attempt > 1 else ""
+                phase("iteration", f"iteration {number}{again}")
+            case life.RestartScheduled(failure):
+                phase("wait", f"backoff after {failure.kind}")
+            case life.QuotaParked():
+                phase("wait", "waiting for the quota")
+            case landing.CandidateRequested(branch):
+                phase("landing", f"landing on {branch}")
+            case landing.CheckFinished(failure=failure) if failure:
+                self._end("phase", index, "bad")
+            case landing.KeepRequested():
+                self._end("phase", index, "bad")
+            case life.IterationEnded(iteration):
+                self._end("phase", index, "bad" if iteration.error else None)
+            case life.SandboxHeld() | life.RunLeft():
+                phase("chore", "held")
+            case life.RunJoined(run_id):
+                phase("iteration", f"run {run_id}")
+            case workspace.TeardownRequested():
+                phase("chore", "teardown")
+            case agent.ExpansionRequested():
+                self._begin("prompt", "Expander", "prompt", "prompt", index)
+            case agent.PromptExpanded():
+                self._end("prompt", index)
+            case agent.ExpansionFailed():
+                self._end("prompt", index, "bad")
+            case TimerFired() if (now := self._open.get("phase")) and now.kind == "wait":
+                self._end("phase", index)
+
+    def _see_sandbox(self, index: int, event: Event) -> None:
+        if job := _SANDBOX_JOBS.get(type(event)):
+            self._begin("job", "Sandbox", "chore", job, index)
+        elif isinstance(event, _SANDBOX_REPLIES):
+            self._end("job", index)
+        elif isinstance(event, life.StepFailed):
+            self._end("job", index, "bad")
+        elif isinstance(event, commands.CommandStarted):
+            label = f"{event.command.partition('-')[0]}: {''.join(event.invocation.argv[-1:])}"
+            self._begin(f"command {event.command}", "Sandbox", "command", label, index)
+        elif isinstance(event, commands.CommandExited):
+            self._end(f"command {event.command}", index, "bad" if event.exit_code != 0 else None)
+
+    def _see_fleet(self, index: int, event: Event) -> None:
+        match event:
+            case fleet.CallMade(call):
+                self.lanes[call.key] = None
+                self._begin(f"call {call.key}", call.key, "wait", "queued", index)
+            case fleet.CallAdmitted(key):
+                self._begin(f"call {key}", key, "agent", "running", index)
+            case fleet.CallRefused(key) | fleet.ResultReleased(key):
+                self._end(f"call {key}", index)
+            case fleet.CallEnded(call):
+                if span := self._open.get(f"call {call.key}"):
+                    span.label = call.status or "no result"
+                looks = {"completed": "landing", "finished": "iteration", "failed": "bad"}
+                self._end(f"call {call.key}", index, looks.get(call.status or "", "cut"))
+
+    def _begin(self, key: str, lane: str, kind: str, label: str, index: int) -> None:
+        self._end(key, index)
+        self._open[key] = Span(lane, kind, brief(label, 80), index)
+        self.spans.append(self._open[key])
+
+    def _end(self, key: str, index: int, kind: str | None = None) -> None:
+        if span := self._open.pop(key, None):
+            span.last, span.kind = index, kind or span.kind
+
+    def _end_all(self, index: int, kind: str | None = None) -> None:
+        for key in list(self._open):
+            self._end(key, index, kind)
+        self._silence, self._tools = None, set()

@@ -1,0 +1,230 @@
+"""A run as a conversation: the agent's words, its tool calls with their results, and the rest.
+
+The log keeps only the start of a tool call, and its result only as raw output. So the agent's
+stream is read again here, a line at a time, with the agent's own parser.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+
+from sandreel.actors.agent.adapters.stream import at, decode, each, text
+from sandreel.actors.agent.lines import LineSplitter
+from sandreel.actors.agent.protocol import Parser, ToolCall, ToolResult, Turn, Words
+from sandreel.actors.cast import builtin_agent
+from sandreel.events import agent, commands, fleet, landing, life
+from sandreel.events.base import Event
+from sandreel.events.spec import RunSpec
+from sandreel.events.values import Failure
+from sandreel.viewer.clipping import LONGEST, SHORTEST, Allowance, clip
+
+Tone = Literal["", "good", "warn", "bad"]
+LONGEST_PROMPT = 200_000
+PARAGRAPH = 4_000
+"""Pieces of text are joined up to this size."""
+
+# Where Gemini, Codex, Copilot, OpenCode and Pi put a tool's output or its error.
+_RESULTS = (
+    ("output",),
+    ("error", "message"),
+    ("item", "aggregated_output"),
+    ("item", "result", "content"),
+    ("item", "error", "message"),
+    ("data", "result", "content"),
+    ("data", "error", "message"),
+    ("part", "state", "output"),
+    ("part", "state", "error"),
+    ("result", "content"),
+)
+
+
+class Entry(msgspec.Struct, omit_defaults=True, gc=False):
+    """`at` is the event that it began with. A tool call or a command gets a `result` later."""
+
+    at: int
+    kind: Literal["heading", "prompt", "words", "tool", "command", "stderr", "output", "note"]
+    text: str
+    title: str = ""
+    tone: Tone = ""
+    result: str | None = None
+
+
+def tool_output(line: bytes, call: str) -> str:
+    event = decode(line)
+    blocks = [one for one in each(event, "message", "content") if text(one, "tool_use_id") == call]
+    places = [at(block, "content") for block in blocks] + [at(event, *keys) for keys in _RESULTS]
+    content: Any = next(filter(None, places), "")
+    if isinstance(content, list):
+        return "\n".join(text(part, "text") or f"[{text(part, 'type')}]" for part in content)
+    return content if isinstance(content, str) else ""
+
+
+@dataclass
+class _Process:
+    command: str
+    lines: LineSplitter
+    parser: Parser | None
+    known: bool
+    """False for an agent of the user's own, whose stream only its adapter can read."""
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self._allowance = Allowance()
+        self._spec: RunSpec | None = None
+        self._process: _Process | None = None
+        self._open: dict[tuple[str, str], Entry] = {}
+        self._growing: Entry | None = None
+
+    def see(self, index: int, event: Event) -> None:
+        process = self._process
+        match event:
+            case commands.CommandOutput() if process and event.command == process.command:
+                self._hear(index, process, event)
+            case commands.CommandOutput():
+                entry = self._open.get(("command", event.command))
+                if entry and len(so_far := entry.result or "") < LONGEST:
+                    entry.result = so_far + self._allowance.clip(event.readable)
+                    if len(entry.result) >= LONGEST:
+                        entry.result += "\n[… any further output is under Events …]"
+            case commands.CommandStarted(name, invocation) if invocation.agent is not None:
+                self._start(name, invocation.agent, invocation.terminal)
+            case commands.CommandStarted(name, invocation):
+                script = invocation.argv[-1] if invocation.argv else ""
+                entry = self._add(index, "command", script, name.partition("-")[0])
+                self._open["command", name] = entry
+            case commands.CommandExited(name) if process and name == process.command:
+                self._parse(index, process, process.lines.close())
+                self._process = None
+            case commands.CommandExited(name, code):
+                self._close(("command", name), None, code != 0)
+            case agent.ToolCalled(id, name, summary) if process and not process.known:
+                self._open["tool", id] = self._add(index, "tool", summary, name)
+            case agent.ToolFinished(id, failed) if process and not process.known:
+                self._close(("tool", id), None, failed)
+            case agent.AgentFinished() if event.failure:
+                self._note(index, _failed("The agent failed", event.failure))
+            case agent.PromptExpanded(prompt):
+                kept = self._allowance.clip(prompt, LONGEST_PROMPT)
+                self.entries.append(Entry(index, "prompt", kept))
+            case life.IterationStarted(number, attempt):
+                again = f", attempt {attempt}" if attempt > 1 else ""
+                self._add(index, "heading", f"Iteration {number}{again}")
+            case life.RunStarted(spec=spec):
+                self._spec, self._process, self._open = spec, None, {}
+                if spec.parent:
+                    self._add(index, "heading", f"Resumed as {spec.run_id}")
+                for warning in spec.warnings:
+                    self._note(index, ("warn", warning))
+            case fleet.FleetStarted(spec=group) if group.parent:
+                self._add(index, "heading", f"Resumed as {group.fleet_id}")
+            case _:
+                self._note(index, _remark(event))
+
+    def _start(self, command: str, number: int, terminal: bool) -> None:
+        if not self._spec:
+            return
+        try:
+            adapter = builtin_agent(self._spec.agents[number])
+        except (msgspec.ValidationError, IndexError):  # From another version, or not from us.
+            adapter = None
+        parser = adapter.parser(Turn()) if adapter and not terminal else None
+        lines = LineSplitter(self._spec.rules.limits.stream_line)
+        self._process = _Process(command, lines, parser, adapter is not None and not terminal)
+
+    def _hear(self, index: int, process: _Process, output: commands.CommandOutput) -> None:
+        if output.stream == "stderr":
+            self._extend(index, "stderr", output.readable)
+        elif process.parser:
+            self._parse(index, process, process.lines.feed(output.data))
+        else:
+            self._extend(index, "words" if process.known else "output", output.readable)
+
+    def _parse(self, index: int, process: _Process, lines: list[bytes]) -> None:
+        for line in lines:
+            for item in process.parser.parse(line) if process.parser else ():
+                if isinstance(item, Words):
+                    self._extend(index, "words", item.text)
+                    if item.ends:
+                        self._growing = None
+                elif isinstance(item, ToolCall):
+                    self._open["tool", item.id] = self._add(index, "tool", item.summary, item.name)
+                elif isinstance(item, ToolResult):
+                    self._close(("tool", item.id), tool_output(line, item.id), item.is_error)
+
+    def _add(self, index: int, kind: Any, words: str, title: str = "", tone: Tone = "") -> Entry:
+        entry = Entry(index, kind, self._allowance.clip(words), clip(title, SHORTEST), tone)
+        self.entries.append(entry)
+        return entry
+
+    def _extend(self, index: int, kind: str, words: str) -> None:
+        last = self._growing
+        if last and last is self.entries[-1] and last.kind == kind and len(last.text) < PARAGRAPH:
+            last.text += self._allowance.clip(words)
+        elif words:
+            self._growing = self._add(index, kind, words)
+
+    def _close(self, key: tuple[str, str], result: str | None, failed: bool) -> None:
+        if entry := self._open.pop(key, None):
+            entry.tone = "bad" if failed else "good"
+            if result is not None:
+                entry.result = self._allowance.clip(result)
+
+    def _note(self, index: int, remark: tuple[Tone, str] | None) -> None:
+        if remark:
+            self._add(index, "note", remark[1], tone=remark[0])
+
+
+def _failed(what: str, failure: Failure) -> tuple[Tone, str]:
+    return "bad", f"{what} ({failure.kind}): {failure.message}"
+
+
+def _remark(event: Event) -> tuple[Tone, str] | None:
+    match event:
+        case agent.SignalSeen(signal):
+            return "good", f"The agent gave the signal {signal}"
+        case agent.SignalWithdrawn(_, reason):
+            return "warn", f"The signal was withdrawn: {reason}"
+        case agent.SignalIgnored(_, reason):
+            return "", f"A mention of the signal was ignored: {reason}"
+        case agent.ExpansionFailed(failure):
+            return _failed("There is no prompt", failure)
+        case commands.CommandTimedOut(name, timeout):
+            return "bad", f"{name} timed out after {timeout:g} s"
+        case landing.CheckFinished(commit, failure):
+            verdict = f"The check {'failed' if failure else 'passed'} on {commit[:10]}"
+            return "bad" if failure else "good", verdict
+        case landing.BranchMoved(branch, commit):
+            return "good", f"Landed: {branch} is at {commit[:10]}"
+        case landing.WorkKept(branch):
+            return "warn", f"The work could not land, and is kept on {branch}"
+        case life.WarningRaised(message):
+            return "warn", message
+        case life.RestartScheduled(_, delay, name):
+            return "warn", f"Restarting {name} in {delay:.1f} s"
+        case life.QuotaParked(_, _, delay):
+            return "warn", f"The quota is spent; waiting {delay:.0f} s"
+        case life.AbortRequested(failure) | fleet.FleetHalted(failure) | life.StepFailed(failure):
+            return _failed("Stopping", failure)
+        case life.RunJoined(run_id):
+            return "", f"Run {run_id} borrows the sandbox"
+        case life.RunLeft(run_id, status):
+            return "", f"Run {run_id} left: {status}"
+        case life.RunEnded(outcome) if outcome.error:
+            return _failed(f"The run ended, {outcome.status}", outcome.error)
+        case life.RunEnded(outcome):
+            return "good", f"The run {outcome.status}"
+        case fleet.CallAdmitted(key):
+            return "", f"{key}: started"
+        case fleet.CallRefused(key, failure):
+            return _failed(f"{key}: not started", failure)
+        case fleet.CallEnded(call) if call.error:
+            return _failed(f"{call.key}: failed", call.error)
+        case fleet.CallEnded(call):
+            well = call.status in ("completed", "finished")
+            return "good" if well else "bad", f"{call.key}: {call.status or 'no result'}"
+        case fleet.FleetEnded(status=status):
+            return "good" if status in ("completed", "finished") else "bad", f"The fleet {status}"
+    return None
