@@ -24,6 +24,7 @@ import msgspec
 T = TypeVar("T")
 Stamp: TypeAlias = tuple[int, int, int, int, int]
 
+NO_STAMP: Stamp = (0, 0, 0, 0, 0)
 SETTLED = 2.0
 """Seconds. The coarsest file systems keep times to this."""
 UNUSED = 30 * 86400
@@ -36,20 +37,24 @@ def stamp_of(path: str | Path) -> Stamp:
 
 def settled(stamp: Stamp) -> bool:
     """To be asked before the file is read."""
-    return time.time() - stamp[-1] / 1e9 >= SETTLED
+    return stamp != NO_STAMP and time.time() - stamp[-1] / 1e9 >= SETTLED
 
 
 class Cache(Generic[T]):
     """Values by the name of a log's folder. They hold only for this `salt`."""
 
-    def __init__(self, runs: Path, kind: type[T], salt: bytes = b"") -> None:
+    def __init__(
+        self, runs: Path, kind: type[T], salt: bytes = b"", *, fresh: bool = False
+    ) -> None:
         from platformdirs import user_cache_path
 
         place = sha256(os.fsencode(runs.resolve())).hexdigest()[:32]
         self.path = user_cache_path("sandreel") / "index" / f"{place}-{kind.__name__}"
         self._salt = sha256(_code() + salt).digest()
-        self._changed = False
+        self._changed = fresh
         self._entries: dict[str, tuple[Stamp, T]] = {}
+        if fresh:
+            return
         with suppress(OSError, msgspec.DecodeError), self.path.open("rb") as file:
             check, body = file.readline(), file.read()
             if os.fstat(file.fileno()).st_uid == os.geteuid() and check == self._checksum(body):

@@ -1,23 +1,21 @@
 """Every run of a repository at a glance. A log that has changed is read and checked again."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from sandreel.actors.errors import describe_os_error
 from sandreel.actors.folders import LOG
-from sandreel.events.base import Event, Record
 from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import chain_of
 from sandreel.events.values import Failure
 from sandreel.events.writer import has_writer
-from sandreel.replay.cache import Cache, Stamp, settled, stamp_of
+from sandreel.replay.cache import NO_STAMP, Cache, Stamp, settled, stamp_of
 from sandreel.replay.summary import Summary
-from sandreel.replay.summing import Summing
+from sandreel.replay.summing import Summing, summarise
 
 CLOCK_SKEW = 600
 FEW = 200
@@ -74,103 +72,47 @@ class Index:
     def __init__(self, runs: Path, *, fresh: bool = False) -> None:
         """`runs` is the folder of all runs. With `fresh`, nothing is taken from the cache."""
         self._folder = runs
-        self._cache = Cache(runs, Summary)
-        self._live: dict[tuple[str, int], Reading] = {}
-        self.stamps: dict[str, Stamp] = {}
-        """The logs as `runs` last found them, by the names of their folders."""
-        if fresh:
-            self._cache.keep_only(set())
+        self._cache = Cache(runs, Summary, fresh=fresh)
+        self._live: dict[tuple[str, int], tuple[LogReader, Summing]] = {}
 
     def runs(self) -> list[Run]:
         """Newest first."""
-        found, self.stamps, live = [], {}, self._live
-        self._live = {}
-        for name, log, stamp in scan(self._folder):
-            if stamp:
-                self.stamps[name] = stamp
-            summary = self._cache.get(name, stamp) if stamp else None
-            found.append((log, summary or self._read(name, log, stamp, live)))
-        self._cache.keep_only(set(self.stamps))
+        logs = scan(self._folder)
+        found = [
+            (log, self._cache.get(name, stamp) or self._read(name, Path(log), stamp))
+            for name, log, stamp in logs
+        ]
+        self._cache.keep_only({name for name, _, _ in logs})
         self._cache.save()
         return gather(found)
 
-    def _read(
-        self, name: str, log: str, stamp: Stamp | None, live: dict[tuple[str, int], "Reading"]
-    ) -> Summary:
-        key, lasting = (name, stamp[1] if stamp else 0), stamp and settled(stamp)
-        with suppress(OSError):
-            # Once it has ended it is read from its start, as earlier lines may have changed.
-            if key in live and has_writer(Path(log)):
-                self._live[key] = live[key]
-        reading = self._live.get(key) or Reading(Path(log))
-        summary = reading.read()
-        if reading.running:
-            self._live[key] = reading
-        elif stamp and lasting and not reading.unreadable:
+    def _read(self, name: str, log: Path, stamp: Stamp) -> Summary:
+        reader, summing = self._live.pop((name, stamp[1]), None) or (LogReader(log), Summing(log))
+        with suppress(OSError, LogError):
+            if log.is_file() and has_writer(log):
+                for record in reader:
+                    summing.see(record)
+                if (summary := summing.summary()).status == "crashed" and summary.run_id == name:
+                    self._live[name, stamp[1]] = reader, summing
+                    return replace(summary, status="running", events=reader.count, hash=reader.hash)
+        # What has ended is read from its start, as earlier lines may have changed meanwhile.
+        lasting, summary = settled(stamp), summarise(log)
+        if lasting and summary.is_final:
             self._cache.put(name, stamp, summary)
         return summary
 
 
-class Reading:
-    """Reads and checks one log. `see` gets each record after the summary has taken it in."""
-
-    def __init__(self, log: Path) -> None:
-        self._log, self._reader = log, LogReader(log)
-        self.running = self.unreadable = False
-        self._stopped: Summary | None = None
-        modified = 0.0
-        with suppress(OSError):
-            modified = min(max(log.stat().st_mtime, 86400), 2**32)
-        name = os.fsencode(log.parent.name).decode(errors="replace")
-        self.summing = Summing(name, datetime.fromtimestamp(modified, UTC))
-        in_runs = log.parts[-4:-2] == (".sandreel", "runs")
-        self._name = name if in_runs else None
-
-    def read(self, see: Callable[[Record[Event]], None] | None = None) -> Summary:
-        if self._stopped:
-            return self._stopped
-        log, reader, problem, line = self._log, self._reader, None, None
-        try:
-            self.running = has_writer(log)  # Asked first: a run that ends meanwhile is no crash.
-            for record in reader:
-                try:
-                    self.summing.see(record)
-                except (LookupError, ValueError, OverflowError):
-                    raise LogError(log, record.seq, "this event does not fit the log") from None
-                if see:
-                    see(record)
-        except LogError as error:
-            problem, line = str(error), error.line
-        except OSError as error:
-            problem, self.unreadable = describe_os_error(error), True
-        summary = self.summing.summary()
-        summary.events, summary.hash = reader.count, reader.hash
-        if self._name not in (None, summary.run_id):
-            # Its figures are left out, or a copy would count twice.
-            problem, line = f"{log} is the log of another run, {summary.run_id}.", 1
-            summary = Summary(
-                run_id=self._name or "", started=summary.started, updated=summary.updated
-            )
-        if problem:
-            problem = problem.encode(errors="replace").decode()
-            summary.status, summary.error, summary.line = "damaged", Failure("log", problem), line
-            self._stopped = summary
-        elif self.running and summary.status == "crashed":
-            summary.status = "running"
-        return summary
-
-
-def scan(runs: Path) -> list[tuple[str, str, Stamp | None]]:
-    """Each log's folder name, path and stamp. One that may not be looked at has no stamp."""
-    found: list[tuple[str, str, Stamp | None]] = []
+def scan(runs: Path) -> list[tuple[str, str, Stamp]]:
+    """Each log's folder name, path and stamp."""
+    found, folder = [], str(runs)
     for name in os.listdir(runs) if runs.is_dir() else ():
-        log = f"{runs}/{name}/{LOG}"
+        log = f"{folder}/{name}/{LOG}"
         try:
             found.append((name, log, stamp_of(log)))
         except (FileNotFoundError, NotADirectoryError):
             pass
         except OSError:
-            found.append((name, log, None))
+            found.append((name, log, NO_STAMP))  # Reading it will name the cause.
     return found
 
 
@@ -214,8 +156,7 @@ def last_started(runs: Path) -> str | None:
     """The chain that was last started or resumed by itself, so a fleet and not one of its runs."""
     newest: dict[str, tuple[str, str, Stamp]] = {}
     for name, log, stamp in sorted(scan(runs), key=lambda one: (len(one[0]), one[0])):
-        if stamp:
-            newest[chain_of(name)] = name, log, stamp
+        newest[chain_of(name)] = name, log, stamp
     cache: Cache[Summary] | None = None
     best: tuple[bool, float, str] | None = None
     by_change = sorted(newest.values(), key=lambda one: one[2][-1], reverse=True)
@@ -225,14 +166,15 @@ def last_started(runs: Path) -> str | None:
             break
         if number == FEW:
             cache = Cache(runs, Summary)
-        summary = (cache and cache.get(name, stamp)) or _opening(Path(log), stamp)
+        summary = (cache and cache.get(name, stamp)) or _opening(Path(log))
         this = summary.owner is None, summary.started.timestamp(), chain_of(name)
         best = max(best, this) if best else this
     return best[2] if best else None
 
 
-def _opening(log: Path, stamp: Stamp) -> Summary:
-    summing = Summing("", datetime.fromtimestamp(min(max(stamp[3] / 1e9, 86400), 2**32), UTC))
-    with suppress(LogError, LookupError, ValueError):
-        summing.see(next(iter(LogReader(log))))
+def _opening(log: Path) -> Summary:
+    summing = Summing(log)
+    with suppress(LogError, OSError):
+        if log.is_file():
+            summing.see(next(iter(LogReader(log))))
     return summing.summary()

@@ -15,6 +15,8 @@ from sandreel.actors.inputs import known_names, read_text
 from sandreel.events.paths import check_pattern
 
 POLICY = Path(".sandreel/policy.toml")
+ACCEPTABLE = ("unfinished", "unsealed", "unknown_key", "unknown_cost", "unread_command")
+"""Doubts that a policy may choose to live with. A breach or an altered log is never one."""
 _CEILINGS = ("max_run_usd", "max_fleet_usd", "max_day_usd")
 
 
@@ -30,6 +32,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     max_run_usd: float | None = None
     max_fleet_usd: float | None = None
     max_day_usd: float | None = None
+    accept: tuple[str, ...] = ()
 
 
 def load_policy(root: Path) -> Policy:
@@ -81,6 +84,7 @@ def check_policy(policy: Policy) -> None:
                 check(pattern)
             except (ValueError, re.error, OverflowError):
                 raise UsageError(f"`{key}` has the bad pattern {pattern!r}; {remedy}.") from None
+    known_names(policy.accept, ACCEPTABLE, "`accept` value")
     for key in _CEILINGS:
         if (ceiling := getattr(policy, key)) is not None and not 0 <= ceiling < math.inf:
             raise UsageError(f"`{key}` is {ceiling:g}; give a finite number of 0 or more.")

@@ -49,8 +49,8 @@ class Summary(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     `commits` take in the logs that this one resumes, and `carried` is their usage. `spends`,
     `landings`, `files` and `saved` (each commit that came back, landed or not) are its own.
 
-    `signer` is the key of a valid seal, trusted or not. `named` gives the hashes that this log
-    states for others. `line` is where it is damaged.
+    `key` is the key of a valid seal, trusted or not. `named` are the logs that this one
+    speaks of, with their last hashes if it gives them. `line` is where it is damaged.
     """
 
     run_id: str
@@ -81,9 +81,14 @@ class Summary(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     files: tuple[str, ...] = ()
     events: int = 0
     hash: str = ""
-    signer: str | None = None
-    named: dict[str, str] | None = None
+    key: str | None = None
+    named: tuple[tuple[str, str | None], ...] = ()
     line: int | None = None
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the same bytes would give the same: not so if they could not be read."""
+        return self.status != "running" and (self.status != "damaged" or self.line is not None)
 
 
 def standing(log: Path) -> tuple[str, Outcome]:

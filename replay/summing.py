@@ -1,22 +1,31 @@
 """Add up a log's records into its summary."""
 
+import errno
 import re
+import stat
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 
 import msgspec
 
+from sandreel.actors.errors import describe_os_error
+from sandreel.actors.folders import LOG
 from sandreel.actors.watch import brief
 from sandreel.events.agent import AgentFinished, AgentRequested, ToolCalled, UsageReported
 from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandOutput
-from sandreel.events.fleet import FleetEnded, FleetSpec, FleetStarted
+from sandreel.events.fleet import CallAdmitted, FleetEnded, FleetSpec, FleetStarted
 from sandreel.events.landing import BranchMoved
-from sandreel.events.life import IterationEnded, RunEnded, RunStarted
+from sandreel.events.life import IterationEnded, RunEnded, RunJoined, RunStarted
+from sandreel.events.reader import LogError
 from sandreel.events.spec import AgentSpec, RunSpec
-from sandreel.events.values import SavedWork, Usage
+from sandreel.events.values import Failure, SavedWork, Usage
 from sandreel.events.workspace import SaveRequested, WorkSaved
 from sandreel.replay.fleets import FleetTally
 from sandreel.replay.summary import Landed, Spend, Summary
+from sandreel.replay.verify import Verification, named_by, verify_alone
 
 # These streams name their model early on, which tells what the CLI's default was.
 _NAME_THEIR_MODEL = ("claude-code", "gemini", "copilot", "pi")
@@ -41,11 +50,54 @@ def _model(agent: AgentSpec) -> str | None:
     return model if isinstance(model, str) else None
 
 
-class Summing:
-    """Give it each record in turn. One that makes no sense raises `LookupError` or `ValueError`."""
+def _named_in(event: Event) -> tuple[str, str | None] | None:
+    if isinstance(event, CallAdmitted | RunJoined) and event.run_id:
+        return event.run_id, None
+    return named_by(event)
 
-    def __init__(self, run_id: str, modified: datetime) -> None:
-        self._summary = Summary(run_id=run_id, started=modified, updated=modified)
+
+def as_text(name: str) -> str:
+    """A file's name may hold bytes that JSON cannot."""
+    return name.encode(errors="replace").decode()
+
+
+def summarise(
+    log: Path, see: Callable[[Record[Event], "Summing"], None] = lambda *_: None
+) -> Summary:
+    """Read and verify a log. `see` gets each record once the summary has taken it in."""
+    summing = Summing(log)
+
+    def take(record: Record[Event]) -> None:
+        summing.see(record)
+        see(record, summing)
+
+    try:
+        if not stat.S_ISREG(log.stat().st_mode):  # Opening a pipe would wait for ever.
+            raise OSError(errno.EINVAL, "This is no regular file", str(log))
+        found = verify_alone(log, {}, take)
+    except OSError as error:
+        found = Verification(log=str(log), state="altered", problem=describe_os_error(error))
+    summary = summing.summary()
+    summary.events, summary.hash, summary.key = found.events, found.hash, found.key
+    if not found.intact:
+        summary.status, summary.line = "damaged", found.line
+        summary.error = Failure("log", as_text(found.problem or ""))
+    elif found.state == "running":
+        summary.status = "running"
+    return summary
+
+
+class Summing:
+    """Give it each record in turn."""
+
+    def __init__(self, log: Path) -> None:
+        # These stand only if the first line cannot be read.
+        name, modified = log.parent.name if log.name == LOG else log.name, 86400.0
+        with suppress(OSError):
+            modified = min(max(log.stat().st_mtime, modified), 2**32)
+        time = datetime.fromtimestamp(modified, UTC)
+        self._log, self._summary = log, Summary(run_id=as_text(name), started=time, updated=time)
+        self._named: list[tuple[str, str | None]] = []
         self.spec: RunSpec | FleetSpec | None = None
         self.changed: list[str] = []
         """The paths that the last saved work changes."""
@@ -56,15 +108,23 @@ class Summing:
         self._landings: list[Landed] = []
         self._files: dict[str, None] = {}
         self._saved: dict[str, None] = {}
-        self._work: SavedWork | None = None
+        self.work: SavedWork | None = None
         self._baseline = False
         self._edited_before: set[str] = set()
 
     def see(self, record: Record[Event]) -> None:
+        try:
+            self._see(record)
+        except (LookupError, ValueError, OverflowError):
+            raise LogError(self._log, record.seq, "this event does not fit its log") from None
+
+    def _see(self, record: Record[Event]) -> None:
         event, summary, time = record.event, self._summary, record.time
         if time.tzinfo is None or not 1970 < time.year < 9999:
             raise ValueError("no such time")
         summary.updated = time
+        if named := _named_in(event):
+            self._named.append(named)
         if self._fleet:
             self._fleet.see(record)
             if isinstance(event, FleetEnded):
@@ -89,6 +149,7 @@ class Summing:
             landings=tuple(self._landings),
             files=tuple(self._files),
             saved=tuple(self._saved),
+            named=tuple(self._named),
         )
 
     def _open(self, spec: RunSpec) -> None:
@@ -103,7 +164,7 @@ class Summing:
             summary.prompt, summary.prompt_file = brief(spec.prompt.text), spec.prompt.file
         summary.usage, summary.carried = progress.usage, progress.usage if spec.parent else None
         summary.iterations, summary.commits = len(progress.iterations), progress.commits
-        self._work = progress.pending.work if progress.pending else None
+        self.work = progress.pending.work if progress.pending else None
 
     def _follow(self, record: Record[Event], spec: RunSpec) -> None:
         event, summary = record.event, self._summary
@@ -134,11 +195,11 @@ class Summing:
                 if self._baseline:
                     self._edited_before = set(work.edited)
                 edited = (path for path in work.edited if path not in self._edited_before)
-                self._work, self.changed = work, list(dict.fromkeys((*work.paths, *edited)))
+                self.work, self.changed = work, list(dict.fromkeys((*work.paths, *edited)))
                 self._files |= dict.fromkeys(self.changed)
                 self._saved |= dict.fromkeys(work.commits)
             case BranchMoved(branch, tip):
-                commits = self._work.commits if self._work else ()
+                commits = self.work.commits if self.work else ()
                 self._landings.append(Landed(record.seq, record.time, branch, tip, commits))
             case IterationEnded(iteration):
                 summary.iterations += 1

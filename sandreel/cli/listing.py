@@ -1,6 +1,5 @@
 """`sandreel ls`. It needs no git, engine or network."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from sandreel.actors.watch import brief
 from sandreel.cli.terminal import columns, dollars, out, print_json
 from sandreel.replay.catalog import find_root
 from sandreel.replay.index import Index, Run
+from sandreel.replay.summing import as_text
 
 
 def ls(*, fresh: bool = False, json: bool = False) -> None:
@@ -40,7 +40,7 @@ def _entry(run: Run) -> dict[str, Any]:
         "owner": run.owner,
         "commits": run.commits,
         "usage": run.last.usage,
-        "log": os.fsencode(run.logs[-1]).decode(errors="replace"),
+        "log": as_text(run.logs[-1]),
         "started": run.first.started,
         "status": run.status,
         "error": run.error,

@@ -1,0 +1,46 @@
+"""CSV in which a spreadsheet takes text for text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from sandreel.cli.terminal import inert
+
+_FORMULA = re.compile(r"[\t\n]|\s*[-=+@'\uff1d\uff0b\uff0d\uff20]")
+_MONTHS = "january february march april may june july august september october november december"
+_DATE_WORDS = {"am", "pm", "a", "p", "e", "t", "z", "sept", "utc"} | {
+    word for month in _MONTHS.split() for word in (month, month[:3])
+}
+_CONSTANT = re.compile(r"\s*(true|false|#[a-z/0]+[!?a])\s*", re.IGNORECASE)
+
+
+def as_cell(text: str) -> str:
+    """An apostrophe goes before what would become a formula, a number, a date or a truth value."""
+    text = inert(text)
+    words = (word[0].lower() for word in re.finditer(r"[^\W\d_]+", text))
+    numeric = re.search(r"\d", text) and all(word in _DATE_WORDS for word in words)
+    return f"'{text}" if numeric or _FORMULA.match(text) or _CONSTANT.fullmatch(text) else text
+
+
+def _value(value: Any) -> Any:
+    match value:
+        case str():
+            return as_cell(value)
+        case bool():
+            return str(value).lower()
+        case datetime():
+            return value.isoformat()
+    return value
+
+
+def to_csv(head: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(head)
+    writer.writerows(map(_value, row) for row in rows)
+    written = text.getvalue()
+    # Without the mark, Excel reads a file in the system's legacy encoding.
+    return written.encode("ascii" if written.isascii() else "utf-8-sig", errors="replace")
