@@ -1,12 +1,19 @@
-"""A scratch repository, and the `sandreel` command."""
+"""Scratch repositories, and timing a whole process."""
 
+import contextlib
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 SANDREEL = (sys.executable, "-m", "sandreel")
+AGENT = Path(__file__).with_name("fake-agent.sh").resolve()
 
 # A benchmark's runs must not make or use the user's own signing key, or fill the user's cache.
 _FOLDER = tempfile.TemporaryDirectory(prefix="sandreel-benchmark-")
@@ -26,3 +33,44 @@ def make_repo(repo: Path) -> Path:
     git(repo, "config", "commit.gpgsign", "false")
     git(repo, "commit", "--quiet", "--allow-empty", "--message=Begin")
     return repo
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(dir=_FOLDER.name) as folder:
+        yield Path(folder)
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    megabytes: float
+    """The peak of the largest single process."""
+    status: int
+    output: str
+
+
+def timed(
+    argv: Sequence[str | Path], cwd: Path, env: Mapping[str, str] | None = None, limit: float = 600
+) -> Timing:
+    """After `limit` seconds the process is killed, with its group."""
+    with tempfile.TemporaryFile("w+") as output:
+        began = time.perf_counter()
+        process = subprocess.Popen(
+            argv, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output,
+            start_new_session=True,
+        )
+        timer = threading.Timer(limit, os.killpg, (process.pid, signal.SIGKILL))
+        timer.start()
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+        timer.cancel()
+        output.seek(0)
+        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+        return Timing(seconds, peak, process.returncode, output.read())
+
+
+def must(timing: Timing) -> Timing:
+    if timing.status:
+        raise SystemExit(f"A timed command failed:\n{timing.output[-2000:]}")
+    return timing

@@ -26,10 +26,22 @@ def root(tmp_path):
     return make_repo(tmp_path / "repo", {"a.txt": "a\n", "b.txt": "b\n", ".gitignore": "*.log\n"})
 
 
-@pytest.fixture(params=["none", *slow("busybox", "bubblewrap", "docker", "remote-docker")])
+LOCAL = ["none", *slow("busybox", "bubblewrap", "docker")]
+
+
+@pytest.fixture(params=LOCAL)
+def local_sandbox(request, tmp_path):
+    return _sandbox(request.param, tmp_path)
+
+
+@pytest.fixture(params=[*LOCAL, *slow("remote-docker")])
 def sandbox(request, tmp_path):
-    if request.param != "busybox":
-        return sandbox_named(request.param)
+    return _sandbox(request.param, tmp_path)
+
+
+def _sandbox(kind, tmp_path):
+    if kind != "busybox":
+        return sandbox_named(kind)
     # The least that a sandbox may have, as in an Alpine image.
     tools = tmp_path / "tools"
     tools.mkdir()

@@ -292,16 +292,16 @@ async def test_three_runs_in_one_sandbox_land_nothing_twice(root, sandbox):
         assert sorted(landed) == sorted(
             (await run.sh(f"git rev-list {run.workspace.base}..")).split()
         )
-    assert (root / "bin").read_bytes() == (run.workspace.path / "bin").read_bytes()
+        assert git(root, "hash-object", "bin") == await run.sh("git hash-object bin")
     git(root, "fsck", "--strict")
 
 
-async def test_a_fresh_object_and_sandbox_save_after_a_crash(root, sandbox):
-    async with session(root, sandbox) as run:
+async def test_a_fresh_object_and_sandbox_save_after_a_crash(root, local_sandbox):
+    async with session(root, local_sandbox) as run:
         await run.sh("echo s >set-up")
         await run.save("set-up", baseline=True)
         await run.sh("work one; echo x >new")
-    async with opened(await workspace_for(root, sandbox), sandbox) as rescue:
+    async with opened(await workspace_for(root, local_sandbox), local_sandbox) as rescue:
         saved = await rescue.finish()
     assert files_of(root, saved.head) - files_of(root, "main") == {"one", "new"}
 

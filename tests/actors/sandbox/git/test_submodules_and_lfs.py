@@ -28,6 +28,7 @@ def outer(tmp_path, root):
 
 @pytest.mark.parametrize("in_place", [False, *slow(True)])
 async def test_submodule_commits_come_back(outer, sandbox, in_place):
+    in_place &= not sandbox.remote  # There is no such run.
     for module in ("vendor/lib", "vendor/lib/deep"):
         git(outer / module, "config", "user.name", "Ada")
         git(outer / module, "config", "user.email", "test@example.com")
@@ -174,9 +175,9 @@ async def test_in_place_a_submodules_own_git_folder_is_out_of_reach(root):
 
 
 @pytest.mark.slow
-async def test_in_place_the_users_edit_of_an_lfs_file_is_saved_first(large, sandbox):
+async def test_in_place_the_users_edit_of_an_lfs_file_is_saved_first(large, local_sandbox):
     (large / "old.bin").write_text("the user's")
-    async with session(large, sandbox, in_place=True) as run:
+    async with session(large, local_sandbox, in_place=True) as run:
         await run.sh("git checkout -q old.bin")
     await run.workspace.remove()
     assert (large / "old.bin").stat().st_size == 4000

@@ -22,8 +22,8 @@ async def test_the_clone_has_the_users_refs_and_identity_but_no_credentials(root
     write(root, {"a.txt": "not committed"})
     workspace = await workspace_for(root, sandbox)
     await workspace.create()
-    assert git(workspace.path, "status", "-sb") == "## sandreel/r1"
     async with opened(workspace, sandbox) as run:
+        assert await run.sh("git status -sb") == "## sandreel/r1"
         assert await run.sh("git describe other; git diff origin/main; cat a.txt") == "v1\na"
         assert await run.sh("git remote get-url origin") == "https://example.com/r.git"
         assert await run.sh("work x; git log -1 --format=%an") == 'Ada "#1" O\\Neil x'
@@ -232,7 +232,7 @@ async def test_create_finishes_a_half_made_clone_and_leaves_a_whole_one(root):
 
 
 @pytest.mark.parametrize("layout", [None, linked])
-async def test_in_place_keeps_the_users_edits_head_and_index(tmp_path, root, sandbox, layout):
+async def test_in_place_keeps_the_users_edits_head_and_index(tmp_path, root, local_sandbox, layout):
     commit(root, {".sandreel/prompt.md": "p"})
     if layout:
         layout(tmp_path, root)
@@ -241,7 +241,7 @@ async def test_in_place_keeps_the_users_edits_head_and_index(tmp_path, root, san
     git(root, "add", "a.txt")
     index = root / git(root, "rev-parse", "--git-path", "index")
     before = index.read_bytes(), git(root, "branch", "-v")
-    async with session(root, sandbox, in_place=True) as run:
+    async with session(root, local_sandbox, in_place=True) as run:
         await run.refresh()
         assert await run.sh("git branch --show-current; git status -s") == (
             "sandreel/r1\n M a.txt\n M b.txt\n?? mine"
