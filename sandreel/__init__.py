@@ -29,10 +29,13 @@ _HOMES = {
     "Output": "api.choices",
     "Shell": "api.choices",
     "Supervision": "api.choices",
+    "Exported": "api.exporting",
+    "export": "api.exporting",
     "FleetStopped": "api.fleet_life",
     "fleet": "api.fleet_life",
     "FleetResult": "api.fleet_result",
     "Fleet": "api.fleets",
+    "fork": "api.forking",
     "AgentError": "api.result",
     "AuthError": "api.result",
     "BudgetError": "api.result",
@@ -76,6 +79,7 @@ __all__ = [
     "BudgetError",
     "CheckError",
     "ExecResult",
+    "Exported",
     "Failure",
     "Fleet",
     "FleetResult",
@@ -117,7 +121,9 @@ __all__ = [
     "command",
     "copilot",
     "docker",
+    "export",
     "fleet",
+    "fork",
     "gemini",
     "interactive",
     "no_sandbox",
@@ -147,9 +153,11 @@ if TYPE_CHECKING:
     from sandreel.actors.sandbox.protocol import Mount, Sandbox
     from sandreel.api.calls import ScriptChanged
     from sandreel.api.choices import Branch, InPlace, Merge, Output, Shell, Supervision
+    from sandreel.api.exporting import Exported, export
     from sandreel.api.fleet_life import FleetStopped, fleet
     from sandreel.api.fleet_result import FleetResult
     from sandreel.api.fleets import Fleet
+    from sandreel.api.forking import fork
     from sandreel.api.result import (
         AgentError,
         AuthError,

@@ -148,6 +148,8 @@ class SandboxShell:
             case events.WorkspaceRequested():
                 hooked = any(hook.where == "host" for hook in job.spec.hooks)
                 await site.workspace.create(used_on_host=hooked)
+                if job.spec.forked_from:
+                    await site.workspace.inherit(job.spec.forked_from.baselines)
                 if job.spec.hooks and (before := job.spec.parent or job.spec.continues):
                     chain = f"refs/sandreel/{chain_of(before.run_id)}"
                     starts = await job.repository.refs(f"{chain}/start*", f"{chain}.*/start*")
@@ -190,8 +192,9 @@ class SandboxShell:
                 if onto:
                     checkpoint = await carry(job.repository, checkpoint, onto) or checkpoint
                     # A resume starts from here, perhaps long after this run's pins have gone.
-                    ref = saved_ref(job.spec.run_id, "checked")
-                    await job.repository.git("update-ref", ref, checkpoint.snapshot or onto)
+                    kept = checkpoint.snapshot or onto
+                    ref = saved_ref(job.spec.run_id, f"checked-{kept[:10]}")
+                    await job.repository.git("update-ref", ref, kept)
                 await workspace.restore(site.box, checkpoint)
                 return events.WorkspaceRestored(checkpoint)
             case events.ConversationLoadRequested() | events.ConversationKeepRequested():

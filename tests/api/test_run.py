@@ -146,7 +146,7 @@ async def test_cancelling_at_any_event_ends_the_log_and_leaves_nothing(repo):
             await run(
                 repo, "work a", on_event=lambda r, at=at: r.seq == at and scope.cancel(), **options
             )
-    assert {sandreel.verify_log(log).state for log in logs(repo)} == {"finished"}
+    assert {sandreel.verify_log(log).state for log in logs(repo)} == {"sealed"}
     assert list(repo.glob(".sandreel/runs/*/work")) == []
 
 
