@@ -48,14 +48,17 @@ class Accepted(Value, frozen=True):
 
 
 class Handover(Value, frozen=True):
-    """The state in which a run left a remote warm sandbox. If `lost`, a new one is needed."""
+    """The state in which a run left a warm sandbox. If `lost`, a new one is needed."""
 
     checkpoint: Checkpoint
     lost: bool
 
 
 class Progress(Value, frozen=True, kw_only=True):
-    """What a resumed run takes over. `checkpoint` is the end of the last good iteration."""
+    """What a resumed run takes over.
+
+    `checkpoint` is the end of the last good iteration, and `last` what was saved of it.
+    """
 
     iterations: tuple[Iteration, ...] = ()
     usage: Usage = Usage()
@@ -63,6 +66,7 @@ class Progress(Value, frozen=True, kw_only=True):
     checkpoint: Checkpoint | None = None
     unsaved: Unsaved | None = None
     pending: Accepted | None = None
+    last: SavedWork | None = None
     text: str = ""
     output: Any = None
     saved_ref: str | None = None

@@ -19,7 +19,13 @@ from sandreel.events.outcome import TEXT_TAIL, Outcome, Progress
 from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
-from sandreel.events.workspace import SandboxStarted, TeardownRequested, WorkRescued, WorkSaved
+from sandreel.events.workspace import (
+    SandboxRequested,
+    SandboxStarted,
+    TeardownRequested,
+    WorkRescued,
+    WorkSaved,
+)
 
 
 class Tally:
@@ -59,8 +65,8 @@ class Tally:
                 so_far = replace(so_far, saved_ref=ref)
             case WarningRaised(message):
                 self._warnings[message] = None
-            case WorkAccepted():
-                so_far = replace(so_far, unsaved=None, pending=event.accepted)
+            case WorkAccepted(accepted):
+                so_far = replace(so_far, unsaved=None, pending=accepted, last=accepted.work)
             case AttemptSucceeded():
                 so_far = replace(so_far, unsaved=event.unsaved)
             case IterationStarted():
@@ -72,6 +78,9 @@ class Tally:
                 so_far = replace(
                     so_far, iterations=done, checkpoint=event.checkpoint, unsaved=None, pending=None
                 )
+            case SandboxRequested() if self.spec.mode == "hold":
+                # Its runs sync their own logs only, so a power cut may take the next line.
+                self.workspace_matters = not self.spec.sandbox.remote
             case SandboxStarted():
                 self.workspace_matters = not self.spec.sandbox.remote
             case TeardownRequested():

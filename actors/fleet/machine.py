@@ -61,6 +61,7 @@ class FleetMachine(Machine[FleetInput]):
         self._waiting = {slot: OrderedDict[str, CallMade]() for slot in (False, True)}
         self._in_slots: set[str] = set()
         self._halt: FleetHalted | None = None
+        self._ended = False
         self._patient_until: float | None = None
         self._out_of_time_at = None
         if spec.budget.seconds is not None:
@@ -68,8 +69,10 @@ class FleetMachine(Machine[FleetInput]):
 
     def step(self, record: Record[FleetInput]) -> Sequence[Decision]:
         event = record.event
+        if self._ended:
+            return []
         if isinstance(event, ScriptEnded):
-            self.deadline = None
+            self._ended, self.deadline = True, None
             return [self._end(event.failure)]
         recalls_before = len(self._to_recall)
         decisions = self._decide(event) + self._release() + self._admit()

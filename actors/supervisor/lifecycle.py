@@ -22,7 +22,7 @@ from sandreel.events.life import (
     WorkAccepted,
     WorkRecovered,
 )
-from sandreel.events.outcome import Accepted, Handover, Iteration, Outcome, Unsaved
+from sandreel.events.outcome import Accepted, Iteration, Outcome, Unsaved
 from sandreel.events.values import Checkpoint, Failure, Status, Usage
 from sandreel.events.workspace import (
     SandboxClosed,
@@ -163,7 +163,10 @@ class Lifecycle:
         return Iteration(number=number, agent=agent, usage=self._attempts.usage)
 
     def _feedback(self) -> str | None:
-        error = self._iterations[-1].error if self._iterations else None
+        forked = self._spec.forked_from
+        error = forked.failed_check if forked else None
+        if self._iterations:
+            error = self._iterations[-1].error
         if error is None:
             return None
         return (
@@ -229,16 +232,19 @@ class Lifecycle:
         if error:
             commits = commits if error.kind in BLOCKED else ()
             iteration = replace(iteration, signal=None, error=error)
+        fault = None
         try:
             yield from self._landing.return_from_check()
         except Failed as failed:
-            if not final:
-                raise
             # What has landed stands, whatever became of the workspace since.
-            yield self._context.warn(failed.failure.message)
+            fault = failed
+            if final:
+                yield self._context.warn(failed.failure.message)
         if not error:
             self._clean = work.good
         yield self._end(replace(iteration, commits=commits))
+        if fault and not final:
+            raise fault
 
     def _end(self, iteration: Iteration) -> IterationEnded:
         self._iterations.append(iteration)
@@ -273,6 +279,8 @@ class Lifecycle:
         status: Status = "completed" if signal else "finished"
         if failure:
             status = "cancelled" if failure.kind == "cancelled" else "failed"
+        if not failure and len(done) == len(spec.progress.iterations):
+            work.latest = spec.progress.last or work.latest  # It was resumed only to be wound up.
         unlanded = work.latest if spec.git.branch is None else work.unlanded
         return Outcome(
             run_id=spec.run_id,
@@ -292,5 +300,5 @@ class Lifecycle:
             workspace=workspace,
             conversation=self._keeping.conversation,
             collected=self._keeping.collected,
-            handover=Handover(work.good, work.lost) if spec.borrowed and work.remote else None,
+            handover=work.hand_over(),
         )

@@ -57,6 +57,12 @@ class Work:
             if handover.lost:
                 self.lose()
 
+    def hand_over(self) -> Handover | None:
+        """A local workspace speaks for itself, as long as its sandbox has never been left lost."""
+        spec = self._context.spec
+        needed = spec.borrowed and (self.remote or self.lost or spec.handover)
+        return Handover(self.good, self.lost) if needed else None
+
     def lose(self) -> None:
         self.lost = True
         self.unsaved = self.unsaved and not self.remote
@@ -76,7 +82,8 @@ class Work:
             yield SetupRequested(again)
             failure = (yield Await(SetupFinished)).failure
             if not failure:
-                self.lost = self.gone
+                # After a halt the hooks are left out, so it is good for nothing but saving.
+                self.lost = self.gone or (again and self._context.halt is not None)
                 return
             yield from self._restarts.recover(failure)
             again = True
