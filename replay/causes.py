@@ -37,8 +37,10 @@ _REQUESTS: dict[type[Event], tuple[type[Event], ...]] = {
     life.OutputValidated: (life.ValidationRequested,),
     life.WorkRecovered: (life.RecoveryRequested,),
 }
-REQUESTS = tuple({request for requests in _REQUESTS.values() for request in requests})
-_FOLLOWS = _REQUESTS | {
+REQUESTS: tuple[type[Event], ...] = tuple(
+    {request for requests in _REQUESTS.values() for request in requests}
+)
+_FOLLOWS: dict[type[Event], tuple[type[Event], ...]] = _REQUESTS | {
     life.StepFailed: (*REQUESTS, workspace.SandboxWaiting),  # Only one is open at a time.
     life.QuotaNoticed: (life.IterationStarted,),
     life.ExecCancelled: (life.ExecRequested,),

@@ -12,11 +12,11 @@ from pathlib import Path
 import msgspec
 
 from sandreel.actors.agent.protocol import Agent
-from sandreel.actors.errors import UsageError
+from sandreel.actors.inputs import known_names
 from sandreel.events.agent import AgentSpoke
 from sandreel.events.base import Decision, Event, Record
 from sandreel.events.catalog import EVENT_TYPES
-from sandreel.events.reader import LogReader
+from sandreel.events.reader import LogError, LogReader
 from sandreel.replay.recompute import Divergence
 from sandreel.replay.states import Inspector, States, no_such_event
 
@@ -39,6 +39,8 @@ class Debugger:
     def __init__(self, log: Path | str, adapters: Sequence[Agent] = ()) -> None:
         self._reader = LogReader(Path(log))
         self._adapters = adapters
+        self.damage: LogError | None = None
+        """Set once a damaged line is reached. The log then ends before it."""
         self._inspector: Inspector | None = None
         self._offsets, self._types = array("q", [0]), bytearray()
         self._blocks: list[bytes] = []
@@ -53,6 +55,8 @@ class Debugger:
     def seek(self, seq: int) -> Frame:
         if seq < 1 or not self._read_to(seq):
             self._read_to(None)
+            if self.damage and seq >= 1:
+                raise self.damage
             raise no_such_event(seq, len(self._types))
         block, place = divmod(seq - 1, BLOCK)
         if block < len(self._blocks):
@@ -74,10 +78,7 @@ class Debugger:
 
     def run_to(self, kind: str, *, back: bool = False) -> Frame | None:
         """Go to the nearest event of this type. If there is none, stay and return None."""
-        if kind not in _CODES:
-            raise UsageError(
-                f"There is no event type {kind!r}; `sandreel events` shows those of a log."
-            )
+        known_names([kind], _CODES, "event type")
         code, here = _CODES[kind], self.frame.record.seq
         found = self._types.rfind(code, 0, here - 1) if back else self._types.find(code, here)
         if found < 0 and not back:
@@ -85,10 +86,17 @@ class Debugger:
         return self.seek(found + 1) if found >= 0 else None
 
     def _read_to(self, seq: int | None) -> bool:
-        return (seq is not None and seq <= len(self._types)) or seq in self._read()
+        known = seq is not None and seq <= len(self._types)
+        return known or any(read == seq for read in self._read())
+
+    def _records(self) -> Iterator[Record[Event]]:
+        try:
+            yield from self._reader
+        except LogError as error:
+            self.damage = error
 
     def _read(self) -> Iterator[int]:
-        for record in self._reader:
+        for record in self._records():
             if self._inspector is None:
                 self._inspector = Inspector(self._reader.path, record.event, self._adapters)
             made = self._inspector.see(record)

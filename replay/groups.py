@@ -47,7 +47,7 @@ def failures_of(scene: Scene) -> tuple[int, list[Group]]:
     groups: dict[tuple[str, str], Group] = {}
     total = 0
     for call in _calls(scene):
-        run_id = call.run_id and chain_of(Path(call.run_id).name)
+        run_id = call.run_id and chain_of(call.run_id)
         logs = chain(scene.log.parent.parent, run_id) if run_id and not call.error else []
         failure = _failure(call, logs)
         total += call.kind == "run" or failure is not None

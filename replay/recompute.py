@@ -122,7 +122,9 @@ class Replayer:
         elif not _ends_after_bug(record):
             crash = self.crashed.get(record.actor)
             recorded = shown(record.cause, event)
-            return Divergence(record.seq, record.actor, recorded, crash and crash.recomputed)
+            return Divergence(
+                record.seq, record.actor, recorded, crash.recomputed if crash else None
+            )
         return None
 
     def takers(self, record: Record[Event]) -> list[Machine[Any]]:

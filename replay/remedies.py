@@ -1,6 +1,5 @@
 """Which settings a run's end hung on, and what its owner might type next."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -103,10 +102,10 @@ def _of_outcome(spec: RunSpec, status: str, error: Failure | None) -> list[str]:
 
 
 def next_commands(
-    name: str, status: str, error: Failure | None, iteration: int | None, settings: dict[str, Any]
+    run: str, status: str, error: Failure | None, iteration: int | None, settings: dict[str, Any]
 ) -> list[str]:
-    """For a run. `name` stands for it in a command."""
-    kind, run, commands = error.kind if error else None, shlex.quote(name), []
+    """`run` is what stands for the run in a command."""
+    kind, commands = error.kind if error else None, []
     if status == "running":
         return [f"sandreel events {run} --follow"]
     if status == "damaged":
@@ -127,3 +126,17 @@ def next_commands(
     if raised := next((one for one in settings if one in _WORTH_RAISING), None):
         fork += f" --{raised} {as_typed(3 * settings[raised] or 3)}"
     return [*commands, fork]
+
+
+def next_for_fleet(
+    fleet: str, status: str, error: Failure | None, settings: dict[str, Any]
+) -> list[str]:
+    if status in ("running", "damaged", "cancelled", "crashed"):
+        return next_commands(fleet, status, error, None, {})
+    if error is None or error.kind == "exit":
+        return []
+    if error.kind in ("script", "log"):
+        return [f"sandreel resume {fleet}"]
+    budgets = {name: value for name, value in settings.items() if "budget" in name}
+    raised = "".join(f" --{name} {as_typed(3 * value)}" for name, value in budgets.items())
+    return [f"sandreel resume {fleet} --retry-failed{raised}"]

@@ -228,12 +228,16 @@ def _inspected(log: Path, adapters: Sequence[Agent]) -> Iterator[tuple[Record[Ev
         yield record, inspector
 
 
+def position(log: Path, seq: int, adapters: Sequence[Agent] = ()) -> tuple[Record[Event], States]:
+    for record, inspector in _inspected(log, adapters):
+        if record.seq == seq:
+            return record, inspector.states
+    raise no_such_event(seq, record.seq)
+
+
 def states_at(log: Path | str, seq: int, adapters: Sequence[Agent] = ()) -> States:
     """Each actor's state after event `seq`. For many positions, use a `Debugger`."""
-    for record, inspector in _inspected(Path(log), adapters):
-        if record.seq == seq:
-            return inspector.states
-    raise no_such_event(seq, record.seq)
+    return position(Path(log), seq, adapters)[1]
 
 
 def states_over(

@@ -16,10 +16,11 @@ from sandreel.events.spec import Parent, RunSpec, chain_of
 from sandreel.events.tally import Tally
 from sandreel.events.values import Failure
 from sandreel.events.writer import has_writer
+from sandreel.replay.catalog import name_of
 from sandreel.replay.causes import REQUESTS
 from sandreel.replay.groups import Group, failures_of
 from sandreel.replay.logs import Logs, logs_of
-from sandreel.replay.remedies import next_commands, settings_behind
+from sandreel.replay.remedies import next_commands, next_for_fleet, settings_behind
 from sandreel.replay.scene import Scene
 from sandreel.replay.sentences import sentence
 from sandreel.replay.settings import as_typed
@@ -27,7 +28,12 @@ from sandreel.replay.wording import count, duration, gist, labelled, whereabouts
 
 MOST_STEPS = 12
 MOST_NAMED = 8
-_BEGINNINGS = (commands.CommandStarted, life.IterationStarted, fleet.CallAdmitted, *REQUESTS)
+_BEGINNINGS: tuple[type[Event], ...] = (
+    commands.CommandStarted,
+    life.IterationStarted,
+    fleet.CallAdmitted,
+    *REQUESTS,
+)
 _PLUMBING = (
     commands.CommandRequested,
     commands.KillRequested,
@@ -81,10 +87,8 @@ class Explanation(msgspec.Struct, kw_only=True):
     lines: list[str] = []
 
 
-def explain(
-    logs: Logs, seq: int | None = None, *, adapters: Sequence[Agent] = (), name: str | None = None
-) -> Explanation:
-    """Explain the outcome, or event `seq` of the last log. Suggested commands call the run `name`."""
+def explain(logs: Logs, seq: int | None = None, *, adapters: Sequence[Agent] = ()) -> Explanation:
+    """Explain the outcome, or event `seq` of the last log."""
     chain = logs_of(logs)
     alive = has_writer(chain[-1])  # Asked first: a run that ends meanwhile is then no crash.
     scene = Scene(chain[-1], seq, adapters)
@@ -97,16 +101,16 @@ def explain(
         seq=scene.record.seq,
         status=status,
         error=error,
-        iteration=scene.iteration and scene.iteration.iteration,
+        iteration=scene.iteration.iteration if scene.iteration else None,
         chain=_whole_chain(scene, causes),
         steps=[Step(r.seq, r.clock, type(r.event).__name__, sentence(r.event)) for r in told],
         settings=settings_behind(spec, [one.event for one in causes], status or "", error),
-        open_tool=_open_tool(scene),
+        open_tool=None if status == "completed" else _open_tool(scene),
         last_words=_tail(scene.words, 5),
         stderr=_tail(scene.stderr, 5),
     )
     if status:
-        _sum_up(found, scene, status, name or found.id)
+        _sum_up(found, scene, status)
     else:
         where = f", in iteration {found.iteration}" if found.iteration else ""
         found.headline = f"Event {found.seq} of {found.id}{where}: {found.steps[-1].text}"
@@ -172,7 +176,7 @@ def _tail(text: str, lines: int) -> str:
     return "\n".join(brief(line, 300) for line in text.strip().split("\n")[-lines:])
 
 
-def _sum_up(found: Explanation, scene: Scene, status: str, name: str) -> None:
+def _sum_up(found: Explanation, scene: Scene, status: str) -> None:
     spec, tally, error = scene.spec, scene.tally, found.error
     what = "Fleet" if not isinstance(spec, RunSpec) else "Sandbox" if spec.mode == "hold" else "Run"
     how = {
@@ -189,7 +193,8 @@ def _sum_up(found: Explanation, scene: Scene, status: str, name: str) -> None:
     if what != "Run":
         total, found.groups = failures_of(scene)
         failed = sum(len(group.runs) for group in found.groups)
-        found.headline += f" {failed or 'None'} of {count(total, 'run')} went wrong."
+        if failed:
+            found.headline += f" {failed} of {count(total, 'run')} went wrong."
     if status == "crashed":
         found.notes.append(
             "The log has no end, and nothing writes to it: Sandreel was killed, its machine "
@@ -198,18 +203,17 @@ def _sum_up(found: Explanation, scene: Scene, status: str, name: str) -> None:
     if status in ("crashed", "running", "damaged"):
         phase = next(iter(scene.inspector.states.values()))["phase"]
         found.notes.append(f"At its last event it was {phase}.")
+    name = name_of(scene.log)
     if isinstance(tally, Tally):
         found.work = _work(scene, tally, status)
         found.next = next_commands(name, status, error, found.iteration, found.settings)
-    elif status in ("crashed", "cancelled") or (error and error.kind in ("script", "log")):
-        found.next = [f"sandreel resume {shlex.quote(name)}"]
-    elif status == "failed" and found.groups:
-        raised = (
-            f" --{key} {as_typed(3 * value)}"
-            for key, value in found.settings.items()
-            if "budget" in key
-        )
-        found.next = [f"sandreel resume {shlex.quote(name)} --retry-failed{''.join(raised)}"]
+    else:
+        found.next = next_for_fleet(name, status, error, found.settings)
+    if name != found.id:  # Only a log in its own repository can be resumed.
+        found.next = [line for line in found.next if not line.startswith("sandreel resume")]
+    elif isinstance(spec, RunSpec) and spec.owner:
+        owner = shlex.quote(chain_of(spec.owner))
+        found.next = [f"sandreel why {owner}" if " resume " in one else one for one in found.next]
 
 
 def _work(scene: Scene, tally: Tally, status: str) -> str:
@@ -229,7 +233,7 @@ def _notes(scene: Scene) -> list[str]:
         notes.append(f"It had restarted {count(scene.restarts.total(), 'time')}, after {kinds}.")
     if parent := scene.spec.parent:
         earlier = parent.run_id if isinstance(parent, Parent) else parent.fleet_id
-        notes.append(f"It was resumed from {earlier}. Events and times are of this log alone.")
+        notes.append(f"It was resumed from {earlier}. The events above are of the last log.")
     if divergence := scene.inspector.replayer.report.divergence:
         notes.append(f"Replay diverges at event {divergence.seq}. {divergence.note or ''}".strip())
     return notes
@@ -254,8 +258,7 @@ def _lines(found: Explanation) -> list[str]:
         lines += ["", f"{count(len(group.runs), 'run')}, {group.kind}: {', '.join(names)}{more}"]
         lines += (f"  {line}" for line in _message(group.message))
         if one := next((run for run in group.runs if run.log), None):
-            beside = one.run_id if ".sandreel/runs" in found.log else one.log
-            lines.append(f"  sandreel why {shlex.quote(beside or '')}")
+            lines.append(f"  sandreel why {name_of(Path(one.log or ''))}")
     if not (error and error.kind == "runs"):
         lines.append("")
         lines += (f"{one.seq:>7} {duration(one.clock):>7}  {one.text}" for one in found.steps)

@@ -1,72 +1,134 @@
-"""`sandreel replay` and `sandreel verify`. They need no git, engine or network."""
+"""`sandreel replay`. It needs no git, engine or network."""
 
-import sys
+import math
+from collections.abc import Sequence
+from contextlib import closing
 from itertools import zip_longest
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+from cyclopts import Parameter
 
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.watch import brief
-from sandreel.api.fleet_result import result_of
-from sandreel.cli.narration import Narrator
-from sandreel.cli.terminal import (
-    FAILED,
-    count,
-    out,
-    print_json,
-)
-from sandreel.events.base import Event, Record
-from sandreel.events.life import RunEnded
+from sandreel.cli.adapters import load_adapters
+from sandreel.cli.terminal import FAILED, count, duration, out, print_json
+from sandreel.cli.timeline import Timeline, event_line, state_lines
 from sandreel.replay import recompute
-from sandreel.replay.catalog import resolve, with_members
-from sandreel.replay.verify import Verification
-from sandreel.replay.verify import verify as verify_log
+from sandreel.replay.catalog import name_of, resolve, with_members
+from sandreel.replay.logs import up_to_log
+from sandreel.replay.settings import as_typed
+from sandreel.replay.states import position
+from sandreel.replay.wording import labelled
 
 
-def replay(run: str = "last", /, *, adapter: list[str] | None = None, json: bool = False) -> int:
+def replay(
+    run: str = "last",
+    /,
+    *,
+    until: int | None = None,
+    step: bool = False,
+    speed: float | None = None,
+    settings: Annotated[list[str] | None, Parameter(name="--set")] = None,
+    log: int | None = None,
+    adapter: list[str] | None = None,
+    json: bool = False,
+) -> int:
     """Derive a run again from its log alone, and compare every decision with the record.
+
+    Exits with 1 if a decision differs.
 
     Parameters
     ----------
     run
-        An id, the start of one, `last`, or the path of a log.
+        An id, the start of one, `last`, or the path of a log or an archive.
+    until
+        Stop after this event, and show each actor's state.
+    step
+        Move through the events with commands from stdin. `help` lists them.
+    speed
+        Play the run in time: 1 is as it happened, 10 is ten times as fast.
+    settings
+        NAME=VALUE, such as idle-timeout=5: show the first decision that would have differed.
+        May be repeated.
+    log
+        Of a resumed run, go only as far as this log, in which --until and --step then count.
     adapter
         MODULE:NAME of an agent of your own that the run used. Without it, its decisions are
         taken as given.
     json
         Print the report as JSON.
     """
-    adapters = [_load_agent(name) for name in adapter or ()]
-    named, reports = resolve(run, Path.cwd()), []
-    for log in with_members(named):
-        narrator = Narrator()
+    if settings and (step or speed is not None or until is not None):
+        raise UsageError("--set reads the log to the first difference; give it by itself.")
+    if speed is not None and (step or json):
+        raise UsageError("--speed plays the timeline; give it without --step and --json.")
+    if speed is not None and not 0 < speed < math.inf:
+        raise UsageError(f"--speed is {speed:g}; give a finite number above 0.")
+    adapters, whole = load_adapters(adapter), resolve(run, Path.cwd())
+    logs = up_to_log(whole, log)
+    if settings:
+        return _what_if(logs, settings, adapters, json)
+    if step:
+        from sandreel.cli.stepping import Stepper
 
-        def tell(record: Record[Event], narrator: Narrator = narrator) -> None:
-            if (text := narrator.lines(record.event, record.clock)) is not None:
-                out(text)
-            if isinstance(record.event, RunEnded) and record.event.outcome.error:
-                out(f"     {record.event.outcome.error.message}")
+        return Stepper(whole, adapters, json).run(len(logs), 1 if until is None else until)
+    if until is not None:
+        return _until(logs, until, speed, adapters, json)
+    reports = _play(logs, None, speed, adapters, json)
+    reports += (recompute.replay(one, adapters) for one in with_members(logs)[len(logs) :])
+    return _verdict(reports, logs, json)
 
-        told = tell if log in named and not json else lambda _: None
-        reports.append(recompute.replay(log, adapters, told))
-    diverged = next((report for report in reports if report.divergence), None)
+
+def _play(
+    logs: list[Path], until: int | None, speed: float | None, adapters: Sequence[Agent], quiet: bool
+) -> list[recompute.Replay]:
+    reports = []
+    for number, log in enumerate(logs, 1):
+        if len(logs) > 1 and not quiet:
+            out(f"Log {number} of {len(logs)}:")
+        with closing(Timeline(speed)) as timeline:
+            see, last = None if quiet else timeline.see, until if number == len(logs) else None
+            reports.append(recompute.replay(log, adapters, see, until=last))
+    return reports
+
+
+def _until(
+    logs: list[Path], seq: int, speed: float | None, adapters: Sequence[Agent], json: bool
+) -> int:
+    record, states = position(logs[-1], seq, adapters)
+    diverged = _first_diverged(_play(logs, seq, speed, adapters, json))
+    if json:
+        verdict = {"ok": not diverged, "divergence": diverged and diverged.divergence}
+        print_json({**verdict, "seq": seq, "event": record.as_dict(), "states": states})
+    else:
+        out("\n".join(["", event_line(record), *state_lines(states)]))
+        if diverged and diverged.divergence:
+            _tell_divergence(diverged.divergence, diverged.log)
+    return FAILED if diverged else 0
+
+
+def _first_diverged(reports: list[recompute.Replay]) -> recompute.Replay | None:
+    return next((report for report in reports if report.divergence), None)
+
+
+def _verdict(reports: list[recompute.Replay], named: list[Path], json: bool) -> int:
+    diverged = _first_diverged(reports)
     total = {
         key: sum(getattr(report, key) for report in reports)
         for key in ("events", "decisions", "unchecked")
     }
     finished = reports[len(named) - 1].finished
     if json:
+        from sandreel.api.fleet_result import result_of
+
         verdict = {"ok": not diverged, "divergence": diverged and diverged.divergence}
         result = None if diverged else result_of(named[-1]).as_dict()
         print_json({**verdict, **total, "finished": finished, "result": result, "logs": reports})
-    elif diverged and (first := diverged.divergence):
-        out(f"Replay diverged at event {first.seq} of {diverged.log}, in the {first.actor}:")
-        for side, value in (("recorded", first.recorded), ("recomputed", first.recomputed)):
-            out(f"  {side:<11}{_differing(value, first)}")
+    elif diverged and diverged.divergence:
+        _tell_divergence(diverged.divergence, diverged.log)
     else:
         logs = f" in {count(len(reports), 'log')}" if len(reports) > 1 else ""
         out(
@@ -78,6 +140,48 @@ def replay(run: str = "last", /, *, adapter: list[str] | None = None, json: bool
         if not finished:
             out("The log is unfinished, and was replayed as far as it goes.")
     return FAILED if diverged else 0
+
+
+def _tell_divergence(first: recompute.Divergence, log: str) -> None:
+    if first.note:
+        out(first.note)
+    out(f"Replay diverged at event {first.seq} of {log}, in the {first.actor}:")
+    for side, value in (("recorded", first.recorded), ("recomputed", first.recomputed)):
+        out(f"  {side:<11}{_differing(value, first)}")
+
+
+def _what_if(logs: list[Path], pairs: list[str], adapters: Sequence[Agent], json: bool) -> int:
+    from sandreel.api.whatif import try_settings
+
+    given: dict[str, list[str]] = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise UsageError(f"--set {pair} has no value; give NAME=VALUE, as in idle-timeout=5.")
+        given.setdefault(name, []).append(value)
+    found = try_settings(logs, given, adapters)
+    ok = not (found.differences or found.divergence)
+    changed = ", ".join(f"{name} = {as_typed(value)}" for name, value in found.settings.items())
+    if json:
+        print_json({"ok": ok, "difference": found.difference, **msgspec.to_builtins(found)})
+    elif found.divergence:
+        out("The log does not replay under its own settings, so no other can be tried.")
+        _tell_divergence(found.divergence, found.diverged_log or "")
+    elif ok:
+        all_ = count(found.decisions, "decision")
+        out(f"With {changed}, no decision would have differed ({all_} compared).")
+    else:
+        out(f"With {changed}, this is the first decision that would have differed.")
+        for one in found.differences:
+            log = Path(one.log)
+            resumed = len(logs) > 1 and log in logs
+            where = f"{name_of(log)}, log {logs.index(log) + 1}" if resumed else name_of(log)
+            after = f"event {one.seq}: {one.after}"
+            sides = [("after", after), ("recorded", one.was), ("instead", one.would)]
+            title = f"In {where}, at {duration(one.clock)}, by the {one.actor} actor:"
+            out("\n".join(["", title, *labelled(list(sides), 10)]))
+        out("\nThe log cannot tell what would have followed. `sandreel fork` tries it for real.")
+    return 0 if ok else FAILED
 
 
 def _differing(side: dict[str, Any] | None, both: recompute.Divergence) -> str:
@@ -95,56 +199,3 @@ def _differing(side: dict[str, Any] | None, both: recompute.Divergence) -> str:
         start = max(0, next(unlike, 0) - 60)
         shown.append(f"{key}={'…' if start else ''}{brief(text[start:])}")
     return " ".join(shown)
-
-
-def _load_agent(name: str) -> Agent:
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        found = resolve_name(name)
-        agent: Agent = found() if callable(found) else found
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise UsageError(
-            f"--adapter {name} cannot be loaded ({error}); give MODULE:NAME."
-        ) from None
-    if not hasattr(agent, "parser"):
-        raise UsageError(f"--adapter {name} is no agent; name one, or a function that makes one.")
-    return agent
-
-
-def verify(run: str = "last", /, *, json: bool = False) -> int:
-    """Check a log's chain of hashes, and whether it is finished.
-
-    Exits with 1 if it is damaged, or has no end although nothing writes to it.
-
-    Parameters
-    ----------
-    run
-        An id, the start of one, `last`, or the path of a log.
-    json
-        Print the report as JSON.
-    """
-    found = verify_log(resolve(run, Path.cwd())[-1])
-    ok = found.state in ("finished", "running")
-    if json:
-        print_json({"ok": ok, "intact": found.intact, **msgspec.to_builtins(found)})
-    elif not found.intact:
-        out(f"Damaged: {found.problem}")
-    else:
-        how = {
-            "finished": "finished",
-            "running": "unfinished, and still being written",
-            "unfinished": "unfinished: the run crashed, or the log was cut short",
-        }[found.state]
-        out(f"The chain of {count(found.events, 'event')} is intact. The log is {how}.")
-        if found.torn:
-            out("Its last line is torn, and was left out.")
-        if others := _count_named(found):
-            out(f"The hashes that it gives for {count(others, 'other log')} are right.")
-        if found.missing:
-            out(f"Not checked, as their logs are not beside it: {', '.join(found.missing)}")
-        out(f"Last hash: {found.hash}")
-    return 0 if ok else FAILED
-
-
-def _count_named(found: Verification) -> int:
-    return sum(1 + _count_named(other) for other in found.named)

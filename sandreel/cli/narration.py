@@ -1,10 +1,18 @@
 """A line for each event that a person wants to hear of, live or in a replay."""
 
+from collections.abc import Callable
 from datetime import datetime
 
 from sandreel.cli.terminal import count, duration, one_line
 from sandreel.events import agent, commands, fleet, landing, life
 from sandreel.events.base import Event
+
+
+def _time_of_day(unix_time: float) -> str:
+    try:
+        return datetime.fromtimestamp(unix_time).strftime("%H:%M:%S")
+    except (OverflowError, ValueError, OSError):
+        return "a time past the calendar"
 
 
 def narrate(event: Event) -> str | None:
@@ -20,7 +28,7 @@ def narrate(event: Event) -> str | None:
         case life.IterationStarted(number, attempt):
             return f"iteration {number}" + (f", attempt {attempt}" if attempt > 1 else "")
         case commands.CommandStarted(name, invocation) if not name.startswith(("agent", "expr")):
-            return f"{name.partition('-')[0]}: {one_line(invocation.argv[-1])[:200]}"
+            return f"{name.partition('-')[0]}: {one_line(''.join(invocation.argv[-1:]))[:200]}"
         case commands.CommandTimedOut(name, timeout):
             return f"{name} timed out after {timeout:g} s"
         case agent.ExpressionEvaluated(_, line, tokens):
@@ -44,8 +52,7 @@ def narrate(event: Event) -> str | None:
             why = one_line(failure.message)[:200]
             return f"restarting {name} in {delay:.0f} s after {failure.kind}: {why}"
         case life.QuotaParked(_, until, delay):
-            at = datetime.fromtimestamp(until).strftime("%H:%M:%S")
-            return f"the quota is spent; waiting {duration(delay)}, until {at}"
+            return f"the quota is spent; waiting {duration(delay)}, until {_time_of_day(until)}"
         case life.AbortRequested(failure) | fleet.FleetHalted(failure):
             return f"stopping: {failure.message}"
         case life.WarningRaised(message):
@@ -72,20 +79,26 @@ class Narrator:
     MARGIN = "     | "
     LONGEST = 4096
 
-    def __init__(self, *, words: bool = True) -> None:
-        self._words, self._partial = words, ""
+    def __init__(
+        self, *, words: bool = True, tell: Callable[[Event], str | None] = narrate
+    ) -> None:
+        self._words, self._tell, self._partial = words, tell, ""
 
     def lines(self, event: Event, clock: float, label: str = "") -> str | None:
         if isinstance(event, agent.AgentSpoke):
             return self._speak(event.text) if self._words else None
         if not self._words and isinstance(event, agent.ToolCalled | agent.ExpressionEvaluated):
             return None
-        told = narrate(event)
+        told = self._tell(event)
         if told is None:
             return None
         prefix = f"{duration(clock):>4} {label}"
         line = prefix + told.replace("\n", "\n" + " " * len(prefix))
         return f"{self._speak(chr(10))}\n{line}" if self._partial else line
+
+    def rest(self) -> str | None:
+        """Words whose line never ended."""
+        return self._speak("\n") if self._partial else None
 
     def _speak(self, text: str) -> str | None:
         whole, found, self._partial = (self._partial + text).rpartition("\n")

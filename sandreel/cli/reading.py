@@ -1,102 +1,97 @@
-"""`sandreel ls`, `show` and `events`. They need no git, engine or network."""
+"""`sandreel show` and `events`. They need no git, engine or network."""
 
+import sys
 import time
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from sandreel.actors.folders import runs_folder
+from sandreel.actors.errors import UsageError
+from sandreel.actors.inputs import known_names
 from sandreel.actors.watch import brief
-from sandreel.api.checks import known_names
-from sandreel.api.fleet_result import FleetResult, result_of
-from sandreel.api.result import Result
-from sandreel.cli.report import describe
-from sandreel.cli.terminal import FAILED, columns, dollars, one_line, out, print_json, say, write
+from sandreel.cli.terminal import FAILED, count, inert_json, one_line, out, print_json, say, write
 from sandreel.events.base import Event, Record, UnknownEvent
 from sandreel.events.catalog import EVENT_TYPES
-from sandreel.events.fleet import FleetSpec
 from sandreel.events.reader import LogError, LogReader
-from sandreel.events.spec import chain_of
-from sandreel.events.values import Failure, Usage
+from sandreel.events.spec import RunSpec
 from sandreel.events.writer import has_writer
-from sandreel.replay.catalog import all_chains, find_root, opening_of, resolve
+from sandreel.replay.catalog import opening_of, resolve
+from sandreel.replay.prompts import prompts_of
 
 
-def ls(*, json: bool = False) -> None:
-    """List this repository's runs and fleets, newest first.
-
-    Parameters
-    ----------
-    json
-        Print them as JSON.
-    """
-    chains = all_chains(runs_folder(find_root(Path.cwd())))
-    entries = sorted(map(_entry, chains, chains.values()), key=lambda e: e["started"], reverse=True)
-    if json:
-        print_json(entries)
-    elif not entries:
-        out("No runs yet. Start one with `sandreel run`.")
-    else:
-        rows = [["ID", "KIND", "STARTED", "STATUS", "COMMITS", "COST", "IN", "NAME"]]
-        for entry in entries:
-            started = entry["started"].astimezone().strftime("%Y-%m-%d %H:%M")
-            failed = entry["status"] == "failed" and entry["error"]
-            status = f"failed ({failed.kind})" if failed else entry["status"]
-            counts = [str(entry["commits"]), dollars(entry["usage"])]
-            names = [entry["owner"] or "", brief(entry["name"] or "", 60)]
-            rows.append([entry["id"], entry["kind"], started, status, *counts, *names])
-        out(columns(rows))
-
-
-def _entry(name: str, logs: list[Path]) -> dict[str, Any]:
-    entry: dict[str, Any] = {"id": name, "run_id": logs[-1].parent.name, "kind": "run"}
-    entry |= {"name": None, "owner": None, "commits": 0, "usage": Usage(), "log": logs[-1]}
-    try:
-        opening, result = opening_of(logs[0]), result_of(logs[-1])
-    except LogError as error:
-        started = datetime.fromtimestamp(logs[0].stat().st_mtime, UTC)
-        return entry | {
-            "started": started,
-            "status": "damaged",
-            "error": Failure("log", str(error)),
-        }
-    if isinstance(opening.spec, FleetSpec):
-        entry["kind"] = "fleet"
-    else:
-        entry["kind"] = "sandbox" if opening.spec.mode == "hold" else "run"
-        entry["owner"] = opening.spec.owner and chain_of(opening.spec.owner)
-    runs = result.runs if isinstance(result, FleetResult) else [result]
-    return entry | {
-        "name": result.name,
-        "started": opening.time,
-        "status": result.status,
-        "commits": sum(len(run.commits) for run in runs),
-        "usage": result.usage,
-        "error": result.error,
-    }
-
-
-def show(run: str = "last", /, *, json: bool = False) -> None:
-    """Show how a run or fleet stands.
+def show(
+    run: str = "last",
+    /,
+    *,
+    prompt: int | None = None,
+    attempt: int | None = None,
+    json: bool = False,
+) -> None:
+    """Show how a run or fleet stands, or a prompt that its agent got.
 
     Parameters
     ----------
     run
-        An id, the start of one, `last`, or the path of a log.
+        An id, the start of one, `last`, or the path of a log or an archive.
+    prompt
+        Print the prompt of this iteration: to a file or a pipe, byte for byte.
+    attempt
+        Which of that iteration's prompts, if it had several. By default the last.
     json
         Print the result as JSON.
     """
-    result = result_of(resolve(run, Path.cwd())[-1])
+    logs = resolve(run, Path.cwd())
+    if prompt is not None:
+        _show_prompt(logs, prompt, attempt, json)
+    elif attempt is not None:
+        raise UsageError("--attempt chooses among an iteration's prompts; give --prompt N too.")
+    else:
+        _show_result(logs[-1], json)
+
+
+def _show_result(log: Path, json: bool) -> None:
+    from sandreel.api.fleet_result import FleetResult, result_of
+    from sandreel.cli.report import describe
+
+    result = result_of(log)
     if json:
         print_json(result.as_dict())
         return
     out(describe(result))
-    if isinstance(result, Result) and result.text.strip():
+    if not isinstance(result, FleetResult) and result.text.strip():
         out("The agent's last words:")
         out("\n".join(f"  | {line}" for line in result.text.strip().split("\n")[-10:]))
+
+
+def _show_prompt(logs: list[Path], iteration: int, attempt: int | None, json: bool) -> None:
+    spec = opening_of(logs[0]).spec
+    if not isinstance(spec, RunSpec) or spec.mode == "hold":
+        raise UsageError(
+            "Only a run has prompts; `sandreel ls` lists the runs that belong to this."
+        )
+    found, others = [], set()
+    for prompt in prompts_of(logs):
+        others.add(prompt.iteration)
+        if prompt.iteration == iteration:
+            found.append(prompt)
+        elif found:
+            break
+    if not found:
+        some = f"those from {min(others)} to {max(others)} did" if others else "none did"
+        raise UsageError(f"Iteration {iteration} did not get as far as a prompt; {some}.")
+    if attempt is not None and not 1 <= attempt <= len(found):
+        had = count(len(found), "prompt")
+        raise UsageError(f"Iteration {iteration} had {had}; give an --attempt from 1 to that.")
+    chosen = found[(attempt or 0) - 1]
+    if attempt is None and len(found) > 1:
+        say(f"This is the last of {len(found)} prompts; --attempt chooses another.")
+    if json:
+        print_json(chosen)
+    elif sys.stdout.isatty():
+        out(chosen.text.removesuffix("\n"))
+    else:
+        write(chosen.text.encode())
 
 
 def events(
@@ -107,7 +102,7 @@ def events(
     Parameters
     ----------
     run
-        An id, the start of one, `last`, or the path of a log.
+        An id, the start of one, `last`, or the path of a log or an archive.
     follow
         Go on printing until the run ends.
     type
@@ -124,7 +119,7 @@ def events(
             if type and name not in type:
                 continue
             if json:
-                write((b",\n" if opened else b"[\n") + line.rstrip())
+                write((b",\n" if opened else b"[\n") + inert_json(line.rstrip()))
                 opened = True
             else:
                 fields = msgspec.json.encode(event).partition(b",")[2][:-1][:800]

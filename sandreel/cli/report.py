@@ -18,6 +18,8 @@ from sandreel.cli.terminal import (
 )
 from sandreel.events.spec import chain_of
 from sandreel.events.values import Usage
+from sandreel.replay.archive import archive_of
+from sandreel.replay.catalog import name_of
 from sandreel.replay.wording import labelled, whereabouts
 
 RESUMABLE = ("cancelled", "crashed")
@@ -49,7 +51,7 @@ def _usage(usage: Usage) -> str:
 
 
 def _run(result: Result[Any]) -> str:
-    name, error = chain_of(result.run_id), result.error
+    name, error, typed = chain_of(result.run_id), result.error, name_of(result.log)
     work = whereabouts(
         result.status, len(result.commits), result.branch, result.saved_ref, result.workspace
     )
@@ -66,16 +68,16 @@ def _run(result: Result[Any]) -> str:
             ("files", "\n".join(map(str, result.collected))),
             ("usage", _usage(result.usage)),
             *(("warning", warning) for warning in result.warnings),
-            ("log", result.log),
-            ("why", not result.ok and f"sandreel why {name}"),
-            ("replay", f"sandreel replay {name}"),
-            ("resume", resumable and f"sandreel resume {name}"),
+            ("log", typed if archive_of(result.log) else result.log),
+            ("why", not result.ok and f"sandreel why {typed}"),
+            ("replay", f"sandreel replay {typed}"),
+            ("resume", resumable and typed == name and f"sandreel resume {name}"),
         ],
     )
 
 
 def _fleet(result: FleetResult) -> str:
-    name, error = chain_of(result.fleet_id), result.error
+    name, error, typed = chain_of(result.fleet_id), result.error, name_of(result.log)
     rows = [["RUN", "NAME", "STATUS", "COMMITS", "COST", "CAUSE"]]
     for run in result.runs:
         cause = f"{run.error.kind}: {brief(run.error.message, 120)}" if run.error else ""
@@ -94,10 +96,10 @@ def _fleet(result: FleetResult) -> str:
             ("cause", error and f"{error.kind}: {error.message}"),
             ("usage", _usage(result.usage)),
             *(("warning", warning) for warning in result.warnings),
-            ("log", result.log),
-            ("details", well < len(result.runs) and f"sandreel why {name}"),
-            ("resume", resumable and f"sandreel resume {name}"),
-            ("retry", retry and f"sandreel resume {name} --retry-failed"),
+            ("log", typed if archive_of(result.log) else result.log),
+            ("details", well < len(result.runs) and f"sandreel why {typed}"),
+            ("resume", resumable and typed == name and f"sandreel resume {name}"),
+            ("retry", retry and typed == name and f"sandreel resume {name} --retry-failed"),
         ],
     )
     return f"{columns(rows)}\n{summary}" if result.runs else summary

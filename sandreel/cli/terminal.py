@@ -57,6 +57,7 @@ def print_json(document: Any) -> None:
 
 def inert_json(document: bytes) -> bytes:
     """The same value, with the controls that JSON allows in a string escaped too."""
+    document = document.replace(b"\r", b"")  # Bare, it can only be space between tokens.
     return _BARE_IN_JSON.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), document)
 
 

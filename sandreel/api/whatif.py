@@ -1,0 +1,142 @@
+"""Try other settings on a recorded run, checked as they are for a real one."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from sandreel.actors.agent.protocol import Agent
+from sandreel.actors.errors import UsageError
+from sandreel.api.checks import at_least, check_budget, check_rules
+from sandreel.events.fleet import FleetSpec
+from sandreel.events.spec import RunSpec, chain_of
+from sandreel.replay.catalog import name_of, opening_of, with_members
+from sandreel.replay.logs import Logs, logs_of
+from sandreel.replay.recompute import Divergence
+from sandreel.replay.settings import FLEET_SETTINGS, RUN_SETTINGS, as_typed, with_settings
+from sandreel.replay.whatif import Difference, Trial
+
+_KNOWN = RUN_SETTINGS | FLEET_SETTINGS
+_FOR_THE_WORLD = (
+    "prompt prompt-file prompt-args arg shell-arg env plain-env agent model agent-command "
+    "agent-format agent-options fallback sandbox sandbox-options image branch in-place strategy "
+    "check hooks copy collect output allow-protected allow-secrets"
+)
+_WANTED = {int: "a whole number", float: "a number", bool: "true or false", str: "one word"}
+
+
+class WhatIf(msgspec.Struct, kw_only=True):
+    """`differences` has the first of each run, and of the fleet, that would have differed.
+
+    With a `divergence`, `diverged_log` does not replay under its own settings.
+    """
+
+    settings: dict[str, Any]
+    logs: int = 0
+    decisions: int = 0
+    differences: list[Difference] = []
+    divergence: Divergence | None = None
+    diverged_log: str | None = None
+
+    @property
+    def difference(self) -> Difference | None:
+        return self.differences[0] if self.differences else None
+
+
+def what_if(run: Logs, /, *, adapters: Sequence[Agent] = (), **settings: Any) -> WhatIf:
+    """Run the machines over the recorded facts under other settings, such as `idle_timeout=5`."""
+    return try_settings(logs_of(run), settings, adapters)
+
+
+def try_settings(logs: list[Path], given: Mapping[str, Any], adapters: Sequence[Agent]) -> WhatIf:
+    names = RUN_SETTINGS if isinstance(opening_of(logs[0]).spec, RunSpec) else _KNOWN
+    values = dict(_value(name, value, names, logs[-1]) for name, value in given.items())
+    found, ended = WhatIf(settings=values), set[str]()
+    specs = {log: opening_of(log).spec for log in with_members(logs)}
+    if values.keys() & RUN_SETTINGS and not any(isinstance(s, RunSpec) for s in specs.values()):
+        raise UsageError("The logs of this fleet's runs are not beside it; use its whole archive.")
+    for log, spec in specs.items():
+        changes = _changes(spec, values)
+        name = chain_of(spec.run_id if isinstance(spec, RunSpec) else spec.fleet_id)
+        if name in ended:  # What was resumed would itself have been another run.
+            continue
+        trial = Trial(log, changes, adapters)
+        if isinstance(spec, RunSpec) and "agent" not in trial.replayer.machines:
+            _refuse_without_adapter(values)
+        result = trial.run()
+        found.logs += 1
+        found.decisions += trial.replayer.report.decisions
+        if isinstance(result, Divergence):
+            found.divergence, found.diverged_log = result, str(log)
+            break
+        if result:
+            ended.add(name)
+            found.differences.append(result)
+    return found
+
+
+def _value(name: str, value: Any, names: Mapping[str, Any], log: Path) -> tuple[str, Any]:
+    name = name.strip().removeprefix("--").replace("_", "-").replace("completion-signal", "signal")
+    if name in _FOR_THE_WORLD.split():
+        raise UsageError(
+            f"`{name}` changes what the agent or the sandbox is given, and the log cannot tell "
+            f"what would come of that; try it for real with `sandreel fork {name_of(log)}`."
+        )
+    if name not in names:
+        close = difflib.get_close_matches(name, names, n=1)
+        guess = f" (did you mean {close[0]}?)" if close else ""
+        raise UsageError(f"There is no setting {name!r}{guess}; use one of {', '.join(names)}.")
+    kind = names[name].kind
+    if kind == tuple[str, ...]:
+        value = [value] if isinstance(value, str) else value
+    elif isinstance(value, list) and value:  # Given more than once, the last stands.
+        value = value[-1]
+    try:
+        text = isinstance(value, str) and kind is not str
+        return name, msgspec.convert(_number(value) if text else value, kind, strict=not text)
+    except (msgspec.ValidationError, ValueError):
+        wanted = _WANTED.get(kind) or next(
+            (f"{words}, or none" for one, words in _WANTED.items() if kind == one | None), "text"
+        )
+        raise UsageError(
+            f"`{name}` cannot be {as_typed(value)!r}; give {wanted}. "
+            f"The settings are {', '.join(names)}."
+        ) from None
+
+
+def _number(text: str) -> Any:
+    """As the options of `run` read it, which take more than JSON does, such as `.5`."""
+    if text.lower() in ("none", "true", "false"):
+        return None if text.lower() == "none" else text
+    return int(text) if text.lstrip("+-").isdecimal() else float(text)
+
+
+def _changes(spec: RunSpec | FleetSpec, values: dict[str, Any]) -> dict[str, Any]:
+    """The values as the options of the same names would act, if they are in range."""
+    if isinstance(spec, FleetSpec):
+        fleet = with_settings(spec, values)
+        at_least("max_parallel", fleet.max_parallel, 1)
+        check_budget(fleet.budget)
+        return values
+    rules, changes = spec.rules, dict(values)
+    if "idle-timeout" in values and rules.tool_timeout == rules.idle_timeout:
+        changes.setdefault("tool-timeout", values["idle-timeout"])
+    if "restart-on" in values:
+        changes["restart-on"] = (*rules.restarts.restart_on, *values["restart-on"])
+    if values.get("signal-match", "line") not in ("line", "anywhere"):
+        raise UsageError(
+            f"`signal-match` cannot be {values['signal-match']!r}; give line or anywhere."
+        )
+    check_rules(with_settings(spec, changes).rules)
+    return changes
+
+
+def _refuse_without_adapter(values: dict[str, Any]) -> None:
+    for name in values:
+        if _KNOWN[name].needs_agent:
+            raise UsageError(
+                f"`{name}` acts on the stream of an agent of your own, which only its adapter can "
+                "read; give that with --adapter MODULE:NAME."
+            )
