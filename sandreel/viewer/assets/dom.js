@@ -67,6 +67,6 @@ function figures(rows) {
   return h("dl.figures", rows.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
 }
 
-function runLink(id, at) {
-  return `#/run/${encodeURIComponent(id)}${at == null ? "" : `/events/${at + 1}`}`;
+function runLink(id) {
+  return `#/run/${encodeURIComponent(id)}`;
 }

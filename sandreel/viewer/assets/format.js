@@ -45,17 +45,6 @@ function* leaves(value, path = "") {
   else for (const [key, item] of Object.entries(value)) yield* leaves(item, path ? `${path}.${key}` : key);
 }
 
-function gist(fields) {
-  let text = "";
-  for (const [path, value] of leaves(fields)) {
-    if (value === null || value === "" || value === false) continue;
-    const shown = String(value).slice(0, 200).replace(/\b([0-9a-f]{10})[0-9a-f]{30,}/g, "$1");
-    text += typeof value === "string" ? `${shown} · ` : `${path.split(".").at(-1)} ${shown} · `;
-    if (text.length > 200) break;
-  }
-  return text.slice(0, -3).replace(/\s+/g, " ");
-}
-
 // How many of the ascending `values` are at most `limit`.
 function countUpTo(values, limit) {
   let low = 0;

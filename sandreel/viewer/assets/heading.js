@@ -1,14 +1,15 @@
 // The top of a run's page: what it is, how it stands, and what is wrong.
 
 function runHeading(run) {
-  const link = (id) => (run.related.includes(id) ? h("a", { href: runLink(id) }, id) : id);
+  const link = (id) => (SETTINGS.served || document.getElementById(`data:run/${id}`) ? h("a", { href: runLink(id) }, id) : id);
   const about = [
-    h("code", run.id), run.kind !== "run" && run.kind, run.about, DATE.format(new Date(run.started)),
+    h("code", run.id), run.kind !== "run" && run.kind, ...run.about, DATE.format(new Date(run.started)),
     run.owner && ["in ", link(run.owner)], run.forked_from && ["forked from ", link(run.forked_from)],
     run.links.length > 1 && `resumed ${plural(run.links.length - 1, "time")}`,
   ];
   const seal = badge(run.seal.label, run.seal.tone);
-  seal.title = inert(run.seal.text);
+  // A file cannot check itself, so it only tells what was found when it was written.
+  seal.title = inert(`${SETTINGS.served ? "" : "When this file was written: "}${run.seal.text}`);
   seal.classList.add("seal");
   return [
     h(".name", h(".title", h("h1", run.name || run.id), badge(run.status), seal),

@@ -9,8 +9,8 @@ function runTable(rows, label) {
     h("thead", h("tr", columns.map((name, column) => h(`th.column-${column}`, { scope: "col" }, name)))),
     h("tbody", rows.map((row) => h(`tr.${row.depth ? "member" : ""}`,
       cell(0,
-        row.id ? h("a", { href: runLink(row.id) }, row.name || row.id) : h("span", row.name),
-        row.kind !== "run" && h("span.tag", row.kind), row.name && h("code", row.id)),
+        h("a", { href: runLink(row.id) }, row.name || firstLine(row.prompt).slice(0, 70) || row.id),
+        row.kind !== "run" && h("span.tag", row.kind), h("code", row.id)),
       cell(1, badge(row.status), row.error && h("span.reason", { title: row.error.message },
         row.status === "damaged" ? row.error.message : row.error.kind.replaceAll("_", " "))),
       cell(2, row.agent), cell(3, row.started && DATE.format(new Date(row.started))),
@@ -23,7 +23,7 @@ function nested(rows) {
   const ids = new Set(rows.map((row) => row.id));
   const members = new Map();
   for (const row of rows.toReversed()) {
-    const owner = ids.has(row.owner) ? row.owner : null;
+    const owner = ids.has(row.owner) && row.owner !== row.id ? row.owner : null;
     if (!members.has(owner)) members.set(owner, []);
     members.get(owner).push(row);
   }
@@ -47,7 +47,7 @@ function showOverview(main, signal) {
   function draw() {
     const words = filter.value.toLowerCase().split(/\s+/);
     const shown = nested(rows.filter((row) => {
-      const text = [row.id, row.name, row.kind, row.status, row.agent, row.error?.kind].join(" ").toLowerCase();
+      const text = [row.id, row.name, row.prompt, row.kind, row.status, row.agent, row.error?.kind].join(" ").toLowerCase();
       return words.every((word) => text.includes(word));
     }));
     const more = () => {

@@ -68,13 +68,16 @@ function patch(lines) {
   return rows.length > 0 && h(".patch", rows);
 }
 
-function showWhy(element, run, select) {
-  const { summary, steps, advice } = run.why;
-  const step = ({ at, log, seq, actor, text }) => h("li",
-    h("span.time", at != null && clock(run.times[at], 1)), actorName(actor), h("p", text),
-    at == null
-      ? h("a", { href: runLink(log.split(".")[0]) }, `${log}, event ${seq}`)
-      : h("button.link", { onclick: () => select(at) }, `event ${seq}`));
-  fill(element, h("p.summary", summary), steps.length > 0 && h("ol.chain", steps.map(step)),
-    advice.map((text) => h("p.remark", text)));
+async function showWhy(element, run, select) {
+  if (!element.hasChildNodes()) fill(element, empty("Following the causes…"));
+  const why = await load(`run/${run.id}/why`).catch((error) => fill(element, empty(error.message)));
+  if (!why) return;
+  const step = ({ at, seq, text }) => h("li",
+    h("span.time", at != null && clock(run.times[at], 1)), h("p", text),
+    at == null ? h("span.muted", `event ${seq}`) : h("button.link", { onclick: () => select(at) }, `event ${seq}`));
+  const group = ({ kind, message, runs }) => h(".group", badge(kind.replaceAll("_", " "), "bad"),
+    runs.map(({ id, name }) => (id ? h("a", { href: `${runLink(id.split(".")[0])}/why` }, name) : h("span", name))),
+    h("p.muted", message));
+  fill(element, h("p.summary", why.headline), why.groups.map(group),
+    h("ol.chain", { "aria-label": "The chain of causes" }, why.steps.map(step)), pairs(why.facts));
 }

@@ -81,6 +81,7 @@ class RunPage {
 
   load(run) {
     const before = this.run;
+    if (run.count < before?.count) return route(); // The log was cut or changed meanwhile.
     this.run = run;
     document.title = `${inert(run.name || run.id)} · Sandreel`;
     fill(this.head, runHeading(run));
@@ -109,7 +110,7 @@ class RunPage {
     const atEnd = before ? this.cursor >= before.count - 1 : this.cursor == null;
     if (!before || (atEnd && grown)) this.select(atEnd ? Infinity : this.cursor);
     else this.timeline.moveTo(this.cursor);
-    this.open(this.tab, !before);
+    if (grown || this.tab !== "why") this.open(this.tab, !before);
   }
 
   open(name, scroll = true) {
@@ -120,7 +121,7 @@ class RunPage {
       tab.tabIndex = other === name ? 0 : -1;
       panels[other].hidden = other !== name;
     }
-    if (name === "runs") fill(panels.runs, runTable(run.members, "Its runs"));
+    if (name === "runs") fill(panels.runs, runTable(run.members.toReversed(), "Its runs"));
     if (name === "prompts") showPrompts(panels.prompts, run, this.entries);
     if (name === "changes") showChanges(panels.changes, run);
     if (name === "why") showWhy(panels.why, run, (index) => this.select(index));

@@ -4,36 +4,38 @@ const SETTINGS = JSON.parse(document.getElementById("settings").textContent);
 const TOKEN = new URLSearchParams(location.search).get("token");
 const PAGES_KEPT = 40;
 
-// With `have`, gives null if that version is still the current one.
-async function load(path, have = "") {
+// Gives a document and its version. The document is null if `known` is still the version.
+async function request(path, known) {
   if (!SETTINGS.served) {
     const embedded = document.getElementById(`data:${path}`);
     if (!embedded) throw new Error("That is not in this file.");
-    return JSON.parse(embedded.textContent);
+    return [JSON.parse(embedded.textContent), null];
   }
-  const query = new URLSearchParams({ token: TOKEN, have });
-  const url = `/api/${path.split("/").map(encodeURIComponent).join("/")}?${query}`;
-  const response = await fetch(url).catch(() => {
+  const url = `/api/${path.split("/").map(encodeURIComponent).join("/")}?token=${encodeURIComponent(TOKEN)}`;
+  const response = await fetch(url, { headers: known ? { "If-None-Match": known } : {} }).catch(() => {
     throw new Error("The viewer's server does not answer. Start `sandreel ui` again.");
   });
+  if (response.status === 304) return [null, known];
   if (!response.ok) throw new Error(await response.text());
-  return response.status === 204 ? null : response.json();
+  return [await response.json(), response.headers.get("ETag")];
+}
+
+async function load(path) {
+  return (await request(path))[0];
 }
 
 // Shows a document, and then each new version of it, until `signal` aborts.
 async function watch(path, signal, show) {
   const notice = document.getElementById("notice");
-  let version = "";
+  let version = null;
   while (!signal.aborted) {
     const began = performance.now();
     try {
-      const found = version && document.hidden ? null : await load(path, version);
+      const [found, latest] = version && document.hidden ? [null, version] : await request(path, version);
       if (signal.aborted) return;
+      version = latest;
       fill(notice);
-      if (found) {
-        version = found.version;
-        show(found);
-      }
+      if (found) show(found);
     } catch (error) {
       if (!signal.aborted) fill(notice, error.message);
     }

@@ -39,5 +39,5 @@ function folded(summary, body) {
 
 function eventRow(row, seconds) {
   return h(".event", h("span.seq", row.seq), h("span.time", clock(seconds, 2)), actorName(row.actor),
-    h("b", row.type), h("code", gist(row.fields)));
+    h("b", row.type), h("span.muted", row.says));
 }

@@ -1,0 +1,130 @@
+"""The JSON that the page asks for: a row of the overview, and the head of a run's page."""
+
+from pathlib import Path
+from typing import Any
+
+from sandreel.actors.errors import SandreelError
+from sandreel.events.spec import RunSpec, chain_of
+from sandreel.events.values import Failure
+from sandreel.replay.index import Run
+from sandreel.replay.verify import verify
+from sandreel.viewer.clipping import LONGEST, SHORTEST, clip
+from sandreel.viewer.reel import Reel
+
+_SEALS = {
+    "sealed": ("Sealed", "good"),
+    "running": ("Not sealed yet", ""),
+    "unknown_key": ("Sealed by an unknown key", "warn"),
+    "unsealed": ("No seal", "warn"),
+    "unfinished": ("Unfinished, no seal", "warn"),
+    "incomplete": ("Logs missing", "warn"),
+    "altered": ("Altered", "bad"),
+}
+
+
+def seal_of(log: Path, running: bool) -> dict[str, Any]:
+    state, text, key, head = "running", "A log is sealed when it ends.", None, None
+    try:
+        if not running:
+            found = verify(log)
+            state, key, head = found.state, found.key, found.hash
+            text = found.problem or "Intact, and sealed by a trusted key."
+    except (SandreelError, OSError) as error:
+        state, text = "unchecked", str(error)
+    label, tone = _SEALS.get(state, ("Seal not checked", "warn"))
+    return {"state": state, "label": label, "tone": tone, "text": text, "key": key, "hash": head}
+
+
+def _error(failure: Failure | None, most: int) -> dict[str, str] | None:
+    return {"kind": failure.kind, "message": clip(failure.message, most)} if failure else None
+
+
+def row_of(run: Run) -> dict[str, Any]:
+    first, last = run.first, run.last
+    return {
+        "id": run.id,
+        "kind": first.kind,
+        "name": clip(last.name or first.name or "", SHORTEST),
+        "prompt": first.prompt_file or first.prompt,
+        "owner": run.owner,
+        "status": run.status,
+        "error": _error(run.error, SHORTEST),
+        "agent": first.model or first.agent,
+        "started": first.started,
+        "seconds": run.seconds,
+        "iterations": last.iterations if first.kind == "run" else None,
+        "commits": run.commits,
+        "tokens": last.usage.tokens,
+        "cost": last.usage.cost_usd,
+    }
+
+
+def members_of(run_id: str, runs: list[Run]) -> list[Run]:
+    """The runs of a fleet or warm sandbox, those in a fleet's warm sandboxes too."""
+    owners = {run_id} | {run.id for run in runs if run.owner == run_id}
+    return [run for run in runs if run.owner in owners and run.id != run_id]
+
+
+def page_of(reel: Reel, members: list[Run], seal: dict[str, Any]) -> dict[str, Any]:
+    run, first, spec = reel.run, reel.run.first, reel.spec
+    damage = [link.error.message for link in run.links if link.status == "damaged" and link.error]
+    if seal["state"] == "altered" and not damage:
+        damage.append(seal["text"])
+    fork = spec.forked_from if isinstance(spec, RunSpec) else None
+    where = "no sandbox" if first.sandbox == "none" else first.sandbox
+    return row_of(run) | {
+        "about": [first.agent, first.model, where, first.branch and f"on {first.branch}"],
+        "forked_from": fork and chain_of(fork.run_id),
+        "error": None if run.status == "damaged" else _error(run.error, LONGEST),
+        "problems": [*damage, *filter(None, [reel.problem])],
+        "commits": run.commits + sum(one.commits for one in members if one.first.kind == "run"),
+        "seconds": reel.seconds,
+        "seal": seal,
+        "details": _details(reel, seal),
+        "members": list(map(row_of, members)),
+        "links": reel.links,
+        "count": len(reel.times),
+        "times": reel.times,
+        "lanes": list(reel.timeline.lanes),
+        "spans": reel.timeline.all_spans,
+        "costs": reel.costs,
+        "anchors": [entry.at for entry in reel.transcript.entries],
+        "prompts": reel.prompts(),
+        "changes": reel.changes.all,
+    }
+
+
+def _details(reel: Reel, seal: dict[str, Any]) -> list[tuple[str, str]]:
+    first, usage, spec = reel.run.first, reel.run.last.usage, reel.spec
+    person = first.started_by
+    counts = {
+        "in": usage.input_tokens,
+        "read from the cache": usage.cache_read_tokens,
+        "written to the cache": usage.cache_write_tokens,
+        "out": usage.output_tokens,
+    }
+    rows: dict[str, object] = {
+        "Seal": f"{seal['label']}. {seal['text']}",
+        "Sealed with": seal["key"],
+        "Last hash": seal["hash"],
+        "Logs": ", ".join(link.run_id for link in reel.run.links),
+        "Started by": person and (person.name or f"{person.login}@{person.host}"),
+        "Agent": first.agent,
+        "Model": first.model,
+        "Sandbox": first.sandbox,
+        "Image": first.image,
+        "Branch": first.branch,
+        "Prompt file": first.prompt_file,
+        "Tokens": ", ".join(f"{n:,} {what}" for what, n in counts.items() if n is not None),
+        "Masked secrets": spec and ", ".join(spec.secrets),
+    }
+    if isinstance(spec, RunSpec):
+        rules = spec.rules
+        rows |= {
+            "Base commit": spec.git.base,
+            "Check": rules.check,
+            "Most iterations": rules.max_iterations,
+            "Idle timeout": f"{rules.idle_timeout:g} s, in a tool call {rules.tool_timeout:g} s",
+            "Grace": f"{rules.grace:g} s",
+        }
+    return [(name, clip(str(value), LONGEST)) for name, value in rows.items() if value]

@@ -1,0 +1,178 @@
+"""The runs that can be looked at, and each document about them by its path. Thread-safe.
+
+overview    run/ID    run/ID/why    run/ID/events/N    run/ID/transcript/N    run/ID/diff/COMMIT
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from sandreel.actors.folders import runs_folder
+from sandreel.events.reader import LogError
+from sandreel.events.writer import has_writer
+from sandreel.replay.cache import Stamp, stamp_of
+from sandreel.replay.catalog import chain, find_root, with_earlier, with_members
+from sandreel.replay.index import Index, Reading, Run, gather
+from sandreel.viewer.diffs import Diff
+from sandreel.viewer.documents import members_of, page_of, row_of, seal_of
+from sandreel.viewer.reel import Reel
+from sandreel.viewer.rows import PAGE
+
+RUNS_KEPT = 4
+MOST_SHARED_DIFFS = 16 << 20
+
+
+class Missing(Exception):
+    """There is no such document."""
+
+
+def _stamps(logs: list[Path]) -> list[Stamp | None]:
+    found: list[Stamp | None] = [None] * len(logs)
+    for number, log in enumerate(logs):
+        with suppress(OSError):
+            found[number] = stamp_of(log)
+    return found
+
+
+class _Given:
+    """Logs that were named by their paths, and the runs that belong to them."""
+
+    def __init__(self, logs: list[Path]) -> None:
+        self._given = self._logs = logs
+        self._seen: object = None
+        self._runs: list[Run] = []
+
+    def runs(self) -> list[Run]:
+        stamps = _stamps(self._logs)
+        if stamps != self._seen or any(run.status == "running" for run in self._runs):
+            with suppress(LogError):
+                self._logs = with_members(self._given)
+            self._seen = stamps
+            self._runs = gather((str(log), Reading(log).read()) for log in self._logs)
+        return self._runs
+
+
+class _Open:
+    """A run that has been read. It is read from its start again unless it has only grown."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.reel: Reel | None = None
+        self._stamps: object = None
+        self._sealed: tuple[object, dict[str, Any]] | None = None
+
+    def update(self, run_id: str, logs: list[Path]) -> Reel:
+        reel, stamps = self.reel, _stamps(logs)
+        if reel and reel.running and reel.logs == logs and stamps[-1] and has_writer(logs[-1]):
+            reel.read_on()
+        elif not reel or reel.running or stamps != self._stamps:
+            self.reel = reel = Reel(run_id, logs)
+        self._stamps = stamps
+        return reel
+
+    def seal(self, reel: Reel, members: list[Run]) -> dict[str, Any]:
+        others = [Path(log) for run in members for log in run.logs]
+        state = reel.running, self._stamps, _stamps(others)
+        if not self._sealed or self._sealed[0] != state:
+            self._sealed = state, seal_of(reel.logs[-1], reel.running)
+        return self._sealed[1]
+
+
+class Library:
+    def __init__(self, cwd: Path, logs: list[Path] | None = None, *, shared: bool = False) -> None:
+        """All the runs of the repository at `cwd`, or else `logs` if they are from elsewhere.
+
+        A `shared` library is for a file that others will read, and has nothing but `logs`.
+        """
+        logs = with_earlier([log.absolute() for log in logs]) if logs and not shared else logs
+        self.root, self._shared = find_root(cwd), shared
+        if logs and runs_folder(Path()).parts == logs[0].absolute().parts[-4:-2]:
+            self.root = logs[0].absolute().parents[3]
+        folder = runs_folder(self.root)
+        own = not logs or (not shared and logs[0].parent.parent == folder)
+        self._folder = folder if own else None
+        self._source = _Given(logs) if logs and not own else Index(folder)
+        self._listing, self._opening = threading.Lock(), threading.Lock()
+        self._open: dict[str, _Open] = {}
+        self.home = (
+            next(run.id for run in self.runs() if str(logs[0]) in run.logs) if logs else None
+        )
+
+    def runs(self) -> list[Run]:
+        with self._listing:
+            return self._source.runs()
+
+    def get(self, path: str) -> bytes:
+        match path.split("/"):
+            case ["overview"]:
+                return msgspec.json.encode({"rows": list(map(row_of, self.runs()))})
+            case ["run", run_id, *rest]:
+                return self._with_run(
+                    run_id, lambda one, reel: self._part(one, reel, rest), not rest
+                )
+        raise Missing("There is no such page.")
+
+    def _with_run(self, run_id: str, use: Callable[[_Open, Reel], Any], update: bool) -> bytes:
+        """Only the head of a page reads on, so that its other parts agree with it."""
+        logs = self._logs_of(run_id) if update or run_id not in self._open else None
+        with self._opening:
+            self._open[run_id] = one = self._open.pop(run_id, None) or _Open()
+            if len(self._open) > RUNS_KEPT:
+                del self._open[next(iter(self._open))]
+        with one.lock:
+            reel = one.reel
+            if update or not reel:
+                reel = one.update(run_id, logs or self._logs_of(run_id))
+            return msgspec.json.encode(use(one, reel))
+
+    def _logs_of(self, run_id: str) -> list[Path]:
+        if self._folder and (logs := chain(self._folder, run_id)):
+            return logs
+        for run in self.runs():
+            if run.id == run_id:
+                return list(map(Path, run.logs))
+        raise Missing(f"There is no run {run_id!r} here.")
+
+    def _part(self, one: _Open, reel: Reel, path: list[str]) -> Any:
+        match path:
+            case []:
+                run = reel.run
+                members = [] if run.first.kind == "run" else members_of(run.id, self.runs())
+                return page_of(reel, members, one.seal(reel, members))
+            case ["why"]:
+                return reel.why()
+            case ["events" | "transcript" as kind, page] if page.isdecimal() and len(page) < 9:
+                items = reel.rows.encoded if kind == "events" else reel.transcript.entries
+                return items[int(page) * PAGE : (int(page) + 1) * PAGE]
+            case ["diff", commit]:
+                for change in reel.changes.all:
+                    if change.commit == commit:
+                        return reel.changes.differ(self.root, shared=self._shared).diff(change)
+        raise Missing("There is no such page.")
+
+    def everything(self) -> Iterator[tuple[str, bytes]]:
+        """Each document, with its path."""
+        room = MOST_SHARED_DIFFS
+        for run in self.runs():
+            base = f"run/{run.id}"
+            yield base, self.get(base)
+            reel = self._open[run.id].reel
+            assert reel
+            parts = ["why"] if reel.times else []
+            for kind, count in (
+                ("events", len(reel.times)),
+                ("transcript", len(reel.transcript.entries)),
+            ):
+                parts += (f"{kind}/{page}" for page in range(-(-count // PAGE)))
+            for part in parts:
+                yield f"{base}/{part}", self.get(f"{base}/{part}")
+            differ = reel.changes.differ(self.root, shared=self._shared)
+            for change in reel.changes.all:
+                full = Diff(note="This file has no room for more diffs. `sandreel ui` shows them.")
+                diff = msgspec.json.encode(differ.diff(change) if room > 0 else full)
+                room -= len(diff)
+                yield f"{base}/diff/{change.commit}", diff

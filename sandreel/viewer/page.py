@@ -1,0 +1,65 @@
+"""The one HTML page. Its script and style are inside it, and its policy allows nothing else."""
+
+import base64
+import hashlib
+from collections.abc import Iterable, Iterator
+from functools import cache
+from importlib.resources import files
+
+import jinja2
+
+from sandreel.viewer.library import Library
+from sandreel.viewer.rows import PAGE
+
+# The scripts share one scope, and the last one starts the page.
+SCRIPTS = (
+    *("dom", "format", "source", "list", "chart", "timeline", "inspector", "transcript"),
+    *("panels", "search", "overview", "heading", "run", "main"),
+)
+STYLES = ("theme", "layout", "run")
+
+templates = jinja2.Environment(loader=jinja2.PackageLoader("sandreel.viewer"), autoescape=True)
+
+
+@cache
+def _joined(names: tuple[str, ...], suffix: str) -> str:
+    folder = files("sandreel.viewer") / "assets"
+    return "\n".join((folder / f"{name}.{suffix}").read_text(encoding="utf-8") for name in names)
+
+
+def _script() -> str:
+    return f'"use strict";\n{_joined(SCRIPTS, "js")}'
+
+
+def _style() -> str:
+    return _joined(STYLES, "css")
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+def policy(served: bool) -> str:
+    """The Content-Security-Policy. Trusted types make the browser refuse any text as markup."""
+    return (
+        f"default-src 'none'; script-src {_hash(_script())}; style-src {_hash(_style())}; "
+        "img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+    ) + ("; connect-src 'self'" if served else "")
+
+
+def render(
+    library: Library, documents: Iterable[tuple[str, bytes]] | None = None
+) -> Iterator[bytes]:
+    """With `documents`, the page has them inside it, and needs no server."""
+    served = documents is None
+    title = library.root.name if served else ""
+    # In JSON a `<` can only be in a string, and without one nothing can end the element.
+    inside = ((path, json.decode().replace("<", "\\u003c")) for path, json in documents or ())
+    pieces = templates.get_template("page.html").generate(
+        policy=policy(served),
+        script=_script(),
+        style=_style(),
+        settings={"served": served, "home": library.home, "page": PAGE, "title": title},
+        documents=inside,
+    )
+    return (piece.encode(errors="replace") for piece in pieces)

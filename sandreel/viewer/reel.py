@@ -1,0 +1,150 @@
+"""All that the viewer shows of one run or fleet, gathered in one pass over its chain of logs.
+
+Events are numbered from 0 through the whole chain, and their times leave out the wait before a
+resume.
+"""
+
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from sandreel.events.agent import UsageReported
+from sandreel.events.base import Event, Record
+from sandreel.events.fleet import CallEnded, CallSpent, FleetSpec, FleetStarted
+from sandreel.events.life import RunStarted
+from sandreel.events.spec import RunSpec
+from sandreel.events.values import Usage
+from sandreel.replay.index import Reading, Run
+from sandreel.replay.why import explain
+from sandreel.viewer.diffs import Changes
+from sandreel.viewer.rows import Rows
+from sandreel.viewer.timeline import Timeline
+from sandreel.viewer.transcript import Transcript
+
+MOST_EVENTS = 500_000
+"""A browser cannot lay out a longer list."""
+LONGEST_RUN = 1e9
+
+
+class Reel:
+    def __init__(self, run_id: str, logs: list[Path]) -> None:
+        self.logs = logs
+        self.rows, self.timeline = Rows(), Timeline()
+        self.transcript, self.changes = Transcript(), Changes()
+        self.times: list[float] = []
+        self.costs: list[tuple[int, float | None, int]] = []
+        self.links: list[dict[str, Any]] = []
+        self.spec: RunSpec | FleetSpec | None = None
+        self.problem: str | None = None
+        """Why the events that are shown end before the log does."""
+        self._id = run_id
+        self._readings = [Reading(log) for log in logs]
+        self._offset = 0.0
+        self._calls: dict[str, Usage] = {}
+        self._spent = Usage()
+        self.run = self._read()
+
+    @property
+    def running(self) -> bool:
+        return self._readings[-1].running
+
+    @property
+    def seconds(self) -> float:
+        quiet = (datetime.now(UTC) - self.run.last.updated).total_seconds() if self.running else 0
+        return round((self.times[-1] if self.times else 0) + max(0, quiet), 3)
+
+    def read_on(self) -> None:
+        self.run = self._read()
+
+    def _read(self) -> Run:
+        summaries = [
+            reading.read(partial(self._see, log))
+            for log, reading in zip(self.logs, self._readings, strict=True)
+        ]
+        return Run(self._id, list(map(str, self.logs)), summaries, len(summaries[-1].commits))
+
+    def _see(self, log: Path, record: Record[Event]) -> None:
+        index, event = len(self.times), record.event
+        if index == MOST_EVENTS:
+            self.problem = f"Only the first {index:,} events are shown; `sandreel events` has all."
+        if self.problem:
+            return
+        latest = self.times[-1] if index else 0.0
+        if record.seq == 1 and isinstance(event, RunStarted | FleetStarted):
+            self.spec, self._offset = event.spec, latest
+            name = event.spec.run_id if isinstance(event, RunStarted) else event.spec.fleet_id
+            self.links.append({"id": name, "first": index})
+        time = max(latest, round(self._offset + min(record.clock, LONGEST_RUN), 4))
+        try:
+            self.rows.see(log, record)
+            self.times.append(time)
+            self.timeline.see(index, time, event)
+            self.transcript.see(index, event)
+            self.changes.see(index, event)
+            self._count(index, event)
+        except Exception as error:  # A log from someone else can hold anything.
+            self.problem = f"Line {record.seq} and what follows cannot be shown: {error!r}."
+
+    def _count(self, index: int, event: Event) -> None:
+        before = self._spent
+        match event:
+            case UsageReported(total):
+                self._spent = total
+            case RunStarted(spec=spec):
+                self._spent = spec.progress.usage
+            case FleetStarted(spec=fleet) if fleet.parent:
+                for call in fleet.parent.calls:
+                    self._charge(call.key, call.usage)
+            case CallSpent(key, usage):
+                self._charge(key, usage)
+            case CallEnded(call):
+                self._charge(call.key, call.usage)
+        if self._spent != before:
+            self.costs.append((index, self._spent.cost_usd, self._spent.tokens))
+
+    def _charge(self, key: str, usage: Usage) -> None:
+        self._spent += usage - self._calls.get(key, Usage())
+        self._calls[key] = usage
+
+    def prompts(self) -> list[dict[str, Any]]:
+        found, title = [], "Prompt"
+        for number, entry in enumerate(self.transcript.entries):
+            if entry.kind == "heading":
+                title = entry.text
+            elif entry.kind == "prompt":
+                found.append({"entry": number, "title": title, "length": len(entry.text)})
+        return found
+
+    def why(self) -> dict[str, Any]:
+        """The cause chain, with its steps numbered as the page numbers events."""
+        told = explain(self.logs)
+        first = self.links[-1]["first"] if len(self.links) == len(self.logs) else MOST_EVENTS
+        steps = [
+            {"at": at if at < len(self.times) else None, "seq": step.seq, "text": step.text}
+            for step in told.steps
+            for at in [first + step.seq - 1]
+        ]
+        tool = told.open_tool
+        facts = {
+            "Settings": "\n".join(f"{name} = {value}" for name, value in told.settings.items()),
+            "Open tool": tool and f"{tool.name}: {tool.summary}",
+            "Last words": told.last_words,
+            "Stderr": told.stderr,
+            "The work": told.work,
+            "Notes": "\n".join(told.notes),
+            "To go on": "\n".join(told.next),
+        }
+        return {
+            "headline": told.headline,
+            "steps": steps,
+            "groups": [
+                {
+                    "kind": group.kind,
+                    "message": group.message,
+                    "runs": [{"id": run.run_id, "name": run.name} for run in group.runs],
+                }
+                for group in told.groups
+            ],
+            "facts": [(name, text) for name, text in facts.items() if text],
+        }

@@ -1,0 +1,76 @@
+"""Every event of a run as a row of JSON, with what it changed in the actors' states."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from sandreel.events.base import Event, Record, UnknownEvent
+from sandreel.events.commands import CommandOutput
+from sandreel.replay.sentences import sentence
+from sandreel.replay.states import Inspector, States
+from sandreel.viewer.clipping import SHORTEST, Allowance, clip
+
+PAGE = 200
+"""Rows are fetched and drawn this many at a time."""
+
+
+class Rows:
+    def __init__(self) -> None:
+        self.encoded: list[msgspec.Raw] = []
+        self._allowance = Allowance()
+        self._inspector: Inspector | None = None
+        self._states: States = {}
+
+    def see(self, log: Path, record: Record[Event]) -> None:
+        index, event = len(self.encoded), record.event
+        if record.seq == 1:
+            self._inspector = _inspector_for(log, event)
+        cause = record.cause if record.cause and 0 < record.cause < record.seq else None
+        row = {
+            "seq": record.seq,
+            "time": record.time,
+            "actor": clip(record.actor, SHORTEST),
+            "type": clip(_type_of(event), SHORTEST),
+            "cause": cause and index - (record.seq - cause),
+            "says": clip(sentence(event), SHORTEST),
+            "fields": self._allowance.clip_all(_fields(event)),
+            "states": self._changes(record, whole=index % PAGE == 0),
+        }
+        self.encoded.append(msgspec.Raw(msgspec.json.encode(row)))
+
+    def _changes(self, record: Record[Event], whole: bool) -> States:
+        """Only what differs from the row before, with null for what has gone."""
+        before, now = {} if whole else self._states, {}
+        if self._inspector:
+            self._inspector.see(record)
+            now = self._inspector.states
+        self._states, changes = now, {}
+        for actor, state in now.items():
+            old = before.get(actor, {})
+            if state is not old:
+                new = {key: value for key, value in state.items() if value != old.get(key)}
+                new |= dict.fromkeys(old.keys() - state.keys())
+                new.pop("last_words", None)  # The transcript has them.
+                if new:
+                    changes[actor] = new
+        return changes
+
+
+def _inspector_for(log: Path, first: Event) -> Inspector | None:
+    try:
+        return Inspector(log, first)
+    except Exception:  # Settings that this version cannot build on. The events still show.
+        return None
+
+
+def _type_of(event: Event) -> str:
+    return event.name if isinstance(event, UnknownEvent) else type(event).__name__
+
+
+def _fields(event: Event) -> dict[str, Any]:
+    if isinstance(event, CommandOutput):
+        return {"command": event.command, "stream": event.stream, "text": event.readable}
+    fields: dict[str, Any] = msgspec.to_builtins(event)
+    del fields["type"]
+    return fields
