@@ -9,6 +9,15 @@ from sandreel.events.values import Failure, Status, Usage, Value
 CallKind = Literal["run", "sandbox", "step"]
 
 
+class Raised(Value, frozen=True, kw_only=True):
+    """An exception: the names of its class and its bases, its text, and its plain values."""
+
+    classes: tuple[str, ...]
+    message: str
+    args: tuple[Any, ...]
+    fields: dict[str, Any]
+
+
 class Call(Value, frozen=True, kw_only=True):
     """What is known of a call. `request` is a hash of what was asked for.
 
@@ -17,6 +26,7 @@ class Call(Value, frozen=True, kw_only=True):
     `number` is its place among the calls, and `within` the key of its warm sandbox.
 
     `given_up` is how old the fleet was, in seconds, when the script itself cancelled it.
+    `raised` is a step's exception.
     """
 
     key: str
@@ -31,6 +41,7 @@ class Call(Value, frozen=True, kw_only=True):
     value: Any = None
     error: Failure | None = None
     given_up: float | None = None
+    raised: Raised | None = None
 
     @property
     def settled(self) -> bool:

@@ -1,5 +1,6 @@
 """Find logs. A run that was resumed is a chain of them: ID, ID.2, ID.3 and so on."""
 
+import os
 import re
 import shlex
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import LOG, runs_folder
 from sandreel.events.fleet import CallAdmitted, FleetSpec, FleetStarted
 from sandreel.events.life import RunJoined, RunStarted
-from sandreel.events.reader import LogError, LogReader
+from sandreel.events.reader import LogReader
 from sandreel.events.spec import RUN_ID, RunSpec, chain_of
 from sandreel.replay.archive import archive_of, is_archive, unpack
 
@@ -60,8 +61,8 @@ def next_id(logs: list[Path]) -> str:
 def all_chains(runs: Path, prefix: str = "") -> dict[str, list[Path]]:
     chains: dict[str, list[Path]] = {}
     # Listed, since a glob would take a folder that it may not read for an empty one.
-    folders = runs.iterdir() if runs.is_dir() else ()
-    logs = (folder / LOG for folder in folders if folder.name.startswith(prefix))
+    names = os.listdir(runs) if runs.is_dir() else ()
+    logs = (runs / name / LOG for name in names if name.startswith(prefix))
     for log in sorted(filter(Path.is_file, logs), key=_link_number):
         chains.setdefault(chain_of(log.parent.name), []).append(log)
     return chains
@@ -124,17 +125,12 @@ def is_own(log: Path, root: Path) -> bool:
 
 def _last(runs: Path) -> list[Path]:
     """The newest that was started by itself, so a fleet and not one of its runs."""
-    newest: list[tuple[bool, float, list[Path]]] = []
-    for logs in all_chains(runs).values():
-        try:
-            opening = opening_of(logs[-1])
-            owned = isinstance(opening.spec, RunSpec) and opening.spec.owner is not None
-            newest.append((not owned, opening.time.timestamp(), logs))
-        except LogError:
-            newest.append((True, logs[-1].stat().st_mtime, logs))
-    if not newest:
+    from sandreel.replay.index import last_started  # It builds on this module.
+
+    name = last_started(runs)
+    if name is None:
         raise UsageError(f"There are no runs in {runs} yet; start one with `sandreel run`.")
-    return max(newest)[2]
+    return chain(runs, name) or all_chains(runs, name)[name]
 
 
 def with_members(logs: list[Path]) -> list[Path]:

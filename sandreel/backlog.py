@@ -78,8 +78,9 @@ class Backlog:
 
     async def waiting(self) -> list[Task]:
         """Read the tracker, and give the open tasks that this fleet has yet to try."""
+        # The root is no argument of the step, or the log would replay in no other clone.
         root = self._repository.root
-        listed = await self._fleet.step("list tasks", self._tracker.open_tasks, root)
+        listed = await self._fleet.step("list tasks", partial(self._tracker.open_tasks, root))
         self._listed = list({t.id: t for t in msgspec.convert(listed, list[Task])}.values())
         room = self._max_tasks - len(self._tried)
         if room <= 0:
@@ -108,7 +109,7 @@ class Backlog:
         except LeftOpen as error:
             self._reasons[task.id] = str(error)
         # Not a step: a resumed attempt may have got further than the one on record.
-        if await self._drop_if_merged(task.branch):
+        if not self._fleet.replaying and await self._drop_if_merged(task.branch):
             where = f"on the branch {task.branch}"
             if where not in self._reasons[task.id]:
                 self._reasons[task.id] += f" Its work is {where}."
@@ -146,9 +147,9 @@ class Backlog:
                     allow_protected=True,
                 )
                 require_signal(resolved)
-        root = self._repository.root
+        close = partial(self._tracker.close_task, self._repository.root)
         try:
-            await self._fleet.step(f"close {task.id}", self._tracker.close_task, root, task)
+            await self._fleet.step(f"close {task.id}", close, task)
         except (TrackerError, UsageError) as error:
             raise LeftOpen(f"It was merged, but could not be closed: {error}") from error
         self._closed.add(task.id)
@@ -240,7 +241,7 @@ async def open_backlog(
     """On leaving, print what became of each task, and exit with status 1 if any is undone."""
     if scripts.retries_failed():
         raise UsageError("Tasks that were left open are tried again by `sandreel start`; use that.")
-    repository = await Repository.discover(fleet.log.parents[3])
+    repository = fleet._repository
     require_merging(read_config(repository.root))
     target = await fleet.step("find the target", repository.current_branch)
     if target is None:

@@ -19,6 +19,7 @@ from sandreel.actors.folders import new_id, runs_folder
 from sandreel.api.environment import gather
 from sandreel.api.launch import Ended
 from sandreel.api.prepare import Place, settings_of
+from sandreel.api.raising import record_of
 from sandreel.api.request import Request
 from sandreel.api.resuming import take_up
 from sandreel.api.warm import Execute
@@ -48,7 +49,7 @@ Slot = bool | trio.StrictFIFOLock
 
 
 class ScriptChanged(UsageError):
-    """A resumed script makes a call that does not fit the record of that name."""
+    """A resumed or replayed script does not make the calls that are on record."""
 
 
 def fingerprint(*parts: object) -> str:
@@ -67,6 +68,21 @@ def fingerprint_of(request: Request) -> str:
         request.output.spec.tag if request.output else None,
         (continues.run_id, continues.fork) if continues else None,
     )
+
+
+def name_for(kind: CallKind, request: Request, asked: str) -> str:
+    return request.name or f"{kind}-{asked[:8]}"
+
+
+def never_started(call: Call, request: Request, failure: Failure, fleet_log: Path) -> Ended:
+    outcome = Outcome(
+        run_id=call.run_id or "",
+        name=request.name,
+        status="cancelled" if failure.kind == "cancelled" else "failed",
+        usage=call.usage,
+        error=failure,
+    )
+    return Ended(outcome, fleet_log, None, None)
 
 
 class OpenCall:
@@ -153,6 +169,14 @@ class Calls:
         self._recorded_keys = {self._opening.unmask(key): key for key in self.recorded}
         self._age_at_start = spec.parent.seconds if spec.parent else 0
 
+    @property
+    def log(self) -> Path:
+        return self.shell.bus.path
+
+    @property
+    def is_over(self) -> bool:
+        return self.shell.bus.ended.is_set()
+
     @contextmanager
     def open(
         self,
@@ -164,7 +188,7 @@ class Calls:
         spends: bool,
         within: str | None = None,
     ) -> Iterator[OpenCall]:
-        if self.shell.bus.ended.is_set():
+        if self.is_over:
             raise UsageError("This fleet has ended; use it inside its `async with` block.")
         call = Call(
             key=self._key_for(name, within),
@@ -225,7 +249,7 @@ class Calls:
     ) -> Ended:
         self.learn_secrets(request)
         asked = fingerprint_of(request)
-        name = request.name or f"run-{asked[:8]}"
+        name = name_for("run", request, asked)
         with self.open("run", name, asked, slot=slot, spends=spends, within=within) as opened:
             if opened.recalled:
                 # Read first: nothing may come between the release and the script.
@@ -238,13 +262,13 @@ class Calls:
                 await opened.admission()
                 return ended
             if refusal := await opened.admission():
-                return self.never_started(opened, request, refusal)
+                return never_started(opened.call, request, refusal, self.log)
             try:
                 ended = await self._execute(opened, execute)
             except (SandreelError, LogError) as error:
                 failure = Failure("usage", self.shell.bus.secrets.mask(str(error)))
                 opened.call = replace(opened.call, error=failure)
-                return self.never_started(opened, request, failure)
+                return never_started(opened.call, request, failure, self.log)
             opened.note(ended.outcome, ended.hash)
             await opened.release()
             return ended
@@ -265,16 +289,6 @@ class Calls:
             for conductor in conductors:
                 opened.note(conductor.outcome, conductor.bus.hash)
 
-    def never_started(self, opened: OpenCall, request: Request, failure: Failure) -> Ended:
-        outcome = Outcome(
-            run_id=opened.call.run_id or "",
-            name=request.name,
-            status="cancelled" if failure.kind == "cancelled" else "failed",
-            usage=opened.call.usage,
-            error=failure,
-        )
-        return Ended(outcome, self.shell.bus.path, None, None)
-
     async def step(
         self, name: str, request: str, do: Callable[[], Awaitable[Any]], within: str | None = None
     ) -> Any:
@@ -284,15 +298,23 @@ class Calls:
                 raise UsageError(f"The step {name} did not run: {refusal.message}")
             if opened.recalled:
                 return self.shell.bus.secrets.unmask_value(opened.recalled.value)
-            returned = await do()
             try:
-                value = msgspec.json.decode(msgspec.json.encode(returned))
-            except (TypeError, ValueError):
-                # It has had its effect, so it is recorded as done all the same.
-                opened.call = replace(opened.call, status="completed")
-                raise UsageError(
-                    f"The step {name} returned a {type(returned).__name__}; return JSON values."
-                ) from None
+                value = await _as_json(opened, name, do)
+            except Exception as error:
+                opened.call = replace(opened.call, raised=record_of(error))
+                raise
             opened.call = replace(opened.call, status="completed", value=value)
             await opened.release()
             return value
+
+
+async def _as_json(opened: OpenCall, name: str, do: Callable[[], Awaitable[Any]]) -> Any:
+    returned = await do()
+    try:
+        return msgspec.json.decode(msgspec.json.encode(returned))
+    except (TypeError, ValueError):
+        # It has had its effect, so it is recorded as done all the same.
+        opened.call = replace(opened.call, status="completed")
+        raise UsageError(
+            f"The step {name} returned a {type(returned).__name__}; return JSON values."
+        ) from None

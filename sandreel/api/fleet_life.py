@@ -10,7 +10,7 @@ from typing import Any
 import trio
 
 from sandreel.actors.effects import first_cause
-from sandreel.actors.errors import SandreelError, UsageError
+from sandreel.actors.errors import UsageError
 from sandreel.actors.fleet.machine import FleetMachine
 from sandreel.actors.fleet.shell import FleetShell
 from sandreel.actors.folders import new_id, runs_folder
@@ -21,7 +21,8 @@ from sandreel.api.blocks import plain_nursery
 from sandreel.api.calls import ACTOR, Calls
 from sandreel.api.config import Config, read_config
 from sandreel.api.environment import gather, read_secrets_again
-from sandreel.api.fleet_result import FleetResult
+from sandreel.api.fleet_replay import replay_fleet
+from sandreel.api.fleet_result import FleetStopped as FleetStopped
 from sandreel.api.fleets import Fleet
 from sandreel.api.interrupts import on_interrupt
 from sandreel.api.people import this_user
@@ -41,14 +42,6 @@ from sandreel.replay.fleets import FleetTally
 DEFAULT_PARALLEL = 4
 
 
-class FleetStopped(SandreelError):
-    """The fleet was stopped from outside, or could not write its log. `result` has its runs."""
-
-    def __init__(self, result: FleetResult) -> None:
-        super().__init__(result.error.message if result.error else result.status)
-        self.result = result
-
-
 @asynccontextmanager
 async def fleet(
     name: str,
@@ -58,9 +51,17 @@ async def fleet(
     cwd: str | PathLike[str] | None = None,
     resume: str | None = None,
     retry_failed: bool = False,
+    replay: str | PathLike[str] | None = None,
     on_event: Observer | None = None,
 ) -> AsyncIterator[Fleet]:
-    """Open a fleet. With `resume`, go on with the fleet of that id, as `sandreel resume` does."""
+    """Open a fleet. With `resume`, go on with the fleet of that id, as `sandreel resume` does.
+
+    With `replay`, every call is answered from that fleet's log, and nothing is run.
+    """
+    if log := scripts.log_to_replay(name, replay, Path(cwd or ".").absolute()):
+        async with replay_fleet(log, cwd) as opened:
+            yield opened
+        return
     repository = await find_repository({"cwd": cwd})
     config = read_config(repository.root)
     resume = resume or scripts.fleet_to_resume(name)
@@ -92,6 +93,7 @@ async def open_fleet(
     on_event: Observer | None = None,
     table: dict[str, Any] | None = None,
 ) -> AsyncIterator[Fleet]:
+    scripts.refuse_if_replaying()
     root = repository.root
     if max_parallel is None:
         max_parallel = DEFAULT_PARALLEL if config.max_parallel is None else config.max_parallel

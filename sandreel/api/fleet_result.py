@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import msgspec
 
+from sandreel.actors.errors import SandreelError
 from sandreel.api.result import Result
 from sandreel.events.fleet import Call, FleetSpec
 from sandreel.events.outcome import Outcome
@@ -36,6 +37,14 @@ class FleetResult:
         """As `--json` prints it."""
         own = msgspec.to_builtins(replace(self, runs=[]), enc_hook=str)
         return {**own, "runs": [run.as_dict() for run in self.runs]}
+
+
+class FleetStopped(SandreelError):
+    """The fleet was stopped from outside, or could not write its log. `result` has its runs."""
+
+    def __init__(self, result: FleetResult) -> None:
+        super().__init__(result.error.message if result.error else result.status)
+        self.result = result
 
 
 def result_of(log: Path) -> Result[Any] | FleetResult:

@@ -16,13 +16,14 @@ from sandreel.actors.agent.adapters import command
 from sandreel.actors.conductor import Conductor
 from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.api.calls import Calls, Slot, fingerprint, fingerprint_of
+from sandreel.api.calls import Calls, Slot, fingerprint, fingerprint_of, name_for, never_started
 from sandreel.api.choices import Merge, Output, Supervision
 from sandreel.api.config import Config
 from sandreel.api.fleet_result import FleetResult, fleet_result
 from sandreel.api.launch import Ended, execute, start_for_result
 from sandreel.api.options import RunOptions
 from sandreel.api.prepare import Place
+from sandreel.api.recording import Recording
 from sandreel.api.request import Options, Request, make_request
 from sandreel.api.result import Result, RunError, checked
 from sandreel.api.warm import ExecResult, Execute, Keeper, WarmSandbox, hold
@@ -41,22 +42,28 @@ _place_held: ContextVar[tuple["Fleet", trio.StrictFIFOLock] | None] = ContextVar
 
 
 class Fleet:
-    def __init__(self, repository: Repository, config: Config, calls: Calls, cwd: Any) -> None:
+    def __init__(
+        self, repository: Repository, config: Config, calls: Calls | Recording, cwd: Any
+    ) -> None:
         self._repository, self._config, self._calls, self._cwd = repository, config, calls, cwd
-        self._bus = calls.shell.bus
 
     @property
     def id(self) -> str:
-        return self._bus.path.parent.name
+        return self.log.parent.name
 
     @property
     def log(self) -> Path:
-        return self._bus.path
+        return self._calls.log
+
+    @property
+    def replaying(self) -> bool:
+        """Whether calls are answered from the log. The script should then change nothing itself."""
+        return isinstance(self._calls, Recording)
 
     @property
     def result(self) -> FleetResult:
         """The result of the fleet and of each of its runs, once it has ended."""
-        if not self._bus.ended.is_set():
+        if not self._calls.is_over:
             raise UsageError("The fleet is still running; read `result` after its block.")
         return fleet_result(self.log)
 
@@ -148,8 +155,17 @@ class Fleet:
     @asynccontextmanager
     async def _open_sandbox(self, options: Options) -> AsyncIterator[WarmSandbox]:
         request = make_request(self._repository, options, mode="hold", config=self._config)
-        self._calls.learn_secrets(request)
-        async with _sandbox(self, request, options, self._slot()) as box:
+        calls = self._calls
+        if isinstance(calls, Recording):
+            async with calls.sandbox(request) as (key, ended):
+                box = WarmSandbox(ended, request, options, _FleetKeeper(self, calls, key))
+                try:
+                    yield box
+                finally:
+                    await box._close(land=False)
+            return
+        calls.learn_secrets(request)
+        async with _sandbox(self, calls, request, options, self._slot()) as box:
             live = isinstance(box._holder, Conductor)
             outer = _place_held.set((self, trio.StrictFIFOLock()) if live else _place_held.get())
             try:
@@ -177,10 +193,10 @@ def _alone(request: Request) -> Execute:
 
 @asynccontextmanager
 async def _sandbox(
-    fleet: Fleet, request: Request, options: Options, slot: Slot
+    fleet: Fleet, calls: Calls, request: Request, options: Options, slot: Slot
 ) -> AsyncIterator[WarmSandbox]:
-    calls, asked, holders = fleet._calls, fingerprint_of(request), list[Conductor]()
-    name = request.name or f"sandbox-{asked[:8]}"
+    asked, holders = fingerprint_of(request), list[Conductor]()
+    name = name_for("sandbox", request, asked)
     with calls.open("sandbox", name, asked, slot=slot, spends=True) as opened:
         keeper = _FleetKeeper(fleet, calls, opened.call.key)
         if opened.record and opened.record.status == "finished":
@@ -215,7 +231,7 @@ async def _sandbox(
                 if opened.call.status == "finished" and not well:  # Its last commits did not land.
                     opened.call = msgspec.structs.replace(opened.call, status=None)
         if refusal:
-            ended = calls.never_started(opened, request, refusal)
+            ended = never_started(opened.call, request, refusal, calls.log)
             checked(Result.of(ended.outcome, ended.log))
 
 
@@ -227,7 +243,7 @@ def _describe(argument: object) -> str:
 @dataclass
 class _FleetKeeper(Keeper):
     fleet: Fleet
-    calls: Calls
+    calls: Calls | Recording
     key: str
 
     async def run(self, request: Request, execute: Execute) -> Ended:

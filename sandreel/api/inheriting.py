@@ -14,16 +14,8 @@ from sandreel.api.config import Config
 from sandreel.events.spec import AgentSpec, Limits, RunSpec
 
 _HARMLESS = (
-    "image",
-    "host",
-    "user",
-    "cpus",
-    "memory",
-    "pids_limit",
-    "selinux_label",
-    "context",
-    "namespace",
-    "kubeconfig",
+    *("image", "user", "cpus", "memory", "pids_limit", "selinux_label"),
+    *("host", "context", "namespace", "kubeconfig"),
 )
 """A sandbox's settings that open nothing of the user's to it."""
 

@@ -28,6 +28,7 @@ from sandreel.api.choices import Branch, InPlace, Merge
 from sandreel.api.environment import gather, require_credentials
 from sandreel.api.people import this_user
 from sandreel.api.request import Request
+from sandreel.api.scripts import refuse_if_replaying
 from sandreel.api.watchers import remember_secrets
 from sandreel.events.outcome import Handover
 from sandreel.events.secrets import Secrets, secret_variables
@@ -73,6 +74,7 @@ class Place:
 @asynccontextmanager
 async def prepared(request: Request, place: Place) -> AsyncIterator[Job]:
     """The job, with its claim on a branch or on the checkout."""
+    refuse_if_replaying()
     repository, strategy = request.repository, request.strategy
     with ExitStack() as claims:
         if isinstance(strategy, Branch) and not place.lender:

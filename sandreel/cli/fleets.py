@@ -16,28 +16,28 @@ from msgspec.structs import replace
 from sandreel.actors.effects import first_cause
 from sandreel.actors.errors import SandreelError, UsageError
 from sandreel.actors.expander.template import BUILT_IN, keys_needed
-from sandreel.actors.folders import runs_folder
+from sandreel.actors.folders import log_path, runs_folder
 from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.api.calls import ScriptChanged
 from sandreel.api.config import Config, read_config
 from sandreel.api.environment import read_secrets_again
-from sandreel.api.fleet_life import FleetStopped
-from sandreel.api.fleet_result import FleetResult, fleet_result
+from sandreel.api.fleet_result import FleetResult, FleetStopped, fleet_result
 from sandreel.api.request import find_repository, read_prompt
 from sandreel.api.result import Result, RunError
 from sandreel.api.resuming import refuse_if_running, resume_run
-from sandreel.api.scripts import run_script
+from sandreel.api.scripts import REPLAY, Replay, fleets_of_script, run_script
 from sandreel.api.table import PLACEHOLDER, Table, run_table
 from sandreel.api.tasks import read_tasks
 from sandreel.api.watchers import masked
 from sandreel.cli.display import Display, displaying
-from sandreel.cli.flags import RunFlags, Texts, variables
+from sandreel.cli.flags import RunFlags, Text, Texts, variables
 from sandreel.cli.report import exit_status, report
 from sandreel.cli.terminal import FAILED, INTERRUPTED, print_json, say
 from sandreel.events.fleet import FleetSpec
 from sandreel.events.reader import LogError
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Limits, chain_of
-from sandreel.replay.catalog import all_chains, chain, opening_of, resolve
+from sandreel.replay.catalog import chain, find_root, opening_of, resolve
 
 DEFAULT_SCRIPT = Path(".sandreel/main.py")
 
@@ -88,7 +88,9 @@ def fleet(
     return _supervise(partial(trio.run, run_table, repository, table), flags.json)
 
 
-def start(script: Path | None = None, /, *arguments: str, json: bool = False) -> int:
+def start(
+    script: Path | None = None, /, *arguments: str, replay: Text = None, json: bool = False
+) -> int:
     """Run a script that uses Sandreel, with progress, so that its fleets can be resumed.
 
     Parameters
@@ -97,14 +99,27 @@ def start(script: Path | None = None, /, *arguments: str, json: bool = False) ->
         By default .sandreel/main.py, which runs in the repository's root.
     arguments
         The script's own. Put `--` before any that begin with a dash.
+    replay
+        A fleet whose log answers the script's calls, so that nothing is run or changed.
     json
         Print the result as JSON.
     """
-    cwd = Path.cwd() if script else trio.run(find_repository, {}).root
+    cwd = Path.cwd() if script else find_root(Path.cwd())
     path = cwd / (script or DEFAULT_SCRIPT)
     if not path.is_file():
         raise UsageError(f"There is no script {path}; name one, or run `sandreel init`.")
-    return _supervise(partial(run_script, path, arguments, cwd), json, script=path)
+    replay = os.environ.get(REPLAY) or None if replay is None else replay
+    if replay is None:
+        return _supervise(partial(run_script, path, arguments, cwd), json, script=path)
+    record = Replay(replay, Path.cwd())
+    work = partial(run_script, path, arguments, cwd, replay=record)
+    try:
+        return _supervise(work, json, script=path, replay=record)
+    except ScriptChanged as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        if lines := [frame.lineno for frame in frames if frame.filename == str(path)]:
+            raise ScriptChanged(f"{path.name}, line {lines[-1]}: {error}") from None
+        raise
 
 
 def resume(
@@ -186,28 +201,17 @@ def _resume_fleet(
             f"The fleet's script{f' {origin.script}' if origin.script else ''} cannot be found; "
             f"open the fleet from Python with resume={chain_of(spec.fleet_id)!r}."
         )
-    script, fleets = Path(origin.script), _fleets_of_script(repository.root, spec)
+    script, fleets = Path(origin.script), fleets_of_script(log_path(repository.root, spec.fleet_id))
+    for log in fleets:  # It runs from its top, so all are taken up.
+        refuse_if_running(log)
     os.environ.update(env)
-    work = partial(run_script, script, origin.argv, Path(origin.cwd), fleets, retry)
+    work = partial(run_script, script, origin.argv, Path(origin.cwd), list(fleets.values()), retry)
     return _supervise(work, json, script=script)
 
 
-def _fleets_of_script(root: Path, spec: FleetSpec) -> list[FleetSpec]:
-    """All that one start of the script opened. It runs from its top, so all are taken up."""
-    first = (*spec.origin.earlier, chain_of(spec.fleet_id))[0]
-    found = []
-    for name, logs in all_chains(runs_folder(root)).items():
-        try:
-            other = opening_of(logs[-1]).spec
-        except LogError:
-            continue
-        if isinstance(other, FleetSpec) and first in (name, *other.origin.earlier):
-            refuse_if_running(logs[-1])
-            found.append(other)
-    return sorted(found, key=lambda other: len(other.origin.earlier))
-
-
-def _supervise(work: Callable[[], object], json: bool, script: Path | None = None) -> int:
+def _supervise(
+    work: Callable[[], object], json: bool, script: Path | None = None, replay: Replay | None = None
+) -> int:
     """Report every fleet that `work` opened, and every run outside one, however it ends."""
     status, refusal = 0, None
     with redirect_stdout(sys.stderr) if json else nullcontext(), displaying() as display:
@@ -230,7 +234,10 @@ def _supervise(work: Callable[[], object], json: bool, script: Path | None = Non
                 status = FAILED
     if refusal:
         raise refusal
-    results: list[Result[Any] | FleetResult] = [fleet_result(log) for log in display.fleets]
+    if replay and replay.named in replay.waiting and not status:
+        raise UsageError(f"The script never opened the fleet {replay.waiting[replay.named]!r}.")
+    fleets = replay.opened if replay else display.fleets
+    results: list[Result[Any] | FleetResult] = [fleet_result(log) for log in fleets]
     results += (
         Result.of(row.outcome, log)
         for log, row in display.rows.items()

@@ -17,7 +17,8 @@ from tests.support.scenario import agent_flags, events, failed, rechain, run, sc
 # Each iteration commits a file, and leaves a new file, an edit and an ignored file uncommitted.
 THREE_STEPS = """n=$(start); work c$n; echo $n >> loose; echo $n > README.md; touch ignored
 [ $n != 3 ] || exit 1; fin more"""
-LOOK = scripted('say "$(echo $(ls) / $(cat loose README.md) / $(git status -s))"; fin "$DONE"')
+LOOK = scripted("""set -f; say "$(echo $(ls) / $(cat loose README.md) / $(git status -s))"
+fin "$DONE" """)
 FILES = {"README.md": "0\n", ".gitignore": "ignored\n"}
 
 
@@ -133,7 +134,7 @@ async def test_every_option_is_inherited_and_secrets_are_read_again(repo):
         "prompt_args": {"A": "swordfish", "B": Shell("echo b")},
         "env": {"X": "swordfish"},
         "sandbox": no_sandbox(env={"Y": "2"}),
-        "hooks": ["true", Hook("true", where="host", timeout=3)],
+        "hooks": [Hook("true", where="host", timeout=3), "true"],
         "copy": ["local"],
         "collect": ["README.md"],
         "completion_signal": "END",
@@ -141,7 +142,9 @@ async def test_every_option_is_inherited_and_secrets_are_read_again(repo):
         "tool_timeout": 11,
         "check": "true",
         "budget": sandreel.Budget(seconds=500),
-        "supervision": sandreel.Supervision(backoff=2, fallback=sandreel.command("x", env={"Z": "3"})),
+        "supervision": sandreel.Supervision(
+            backoff=2, fallback=sandreel.command("x", env={"Z": "3"})
+        ),
         "output": Output.object("n", int),
     }
     parent = await run(repo, "", agent=agent, **options)
@@ -164,7 +167,7 @@ async def test_every_option_is_inherited_and_secrets_are_read_again(repo):
 
 @pytest.mark.slow
 async def test_a_fork_after_checks_gets_their_complaint_and_survives_a_prune(repo):
-    script = 'n=$(start); work c$n; echo $n >> loose; fin "$DONE"'
+    script = "n=$(start); work c$n; echo $n >> loose; fin more"
     parent = await run(repo, script, max_iterations=3, check="ls c3")
     git(repo, "reflog", "expire", "--expire=now", "--all")
     git(repo, "gc", "--quiet", "--prune=now")

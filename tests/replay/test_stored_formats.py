@@ -15,7 +15,7 @@ FORMAT_1 = Path(__file__).parents[1] / "data/format-1"
 @pytest.mark.parametrize("log", sorted(FORMAT_1.glob("*/*")), ids=lambda log: log.parent.name)
 def test_each_verifies_and_replays_whole(log):
     verification, report = verify_log(log), replay_log(log)
-    assert (verification.state, verification.missing) == ("finished", [])
+    assert (verification.state, verification.missing) == ("unsealed", [])
     assert (report.divergence, report.unchecked) == (None, 0)
 
 
