@@ -1,6 +1,7 @@
 """An exception of a script's step, into the log and back out of it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from sandreel.events.fleet import Raised
@@ -41,20 +42,25 @@ def _loaded(kind: type[Exception] = Exception) -> Iterator[type[Exception]]:
 
 def revive(raised: Raised) -> Exception:
     """An exception that the same `except` catches. Nothing is imported, and no constructor runs."""
-    loaded = {_name(kind): kind for kind in _loaded() if "_revived" not in vars(kind)}
+    loaded = {_name(kind): kind for kind in _loaded() if "_stands_in" not in vars(kind)}
     for kind in filter(None, map(loaded.get, raised.classes)):
-        try:
-            # Its own __str__ may need what was not stored.
-            members = {"__str__": lambda _: raised.message, "__module__": kind.__module__}
-            twin: type[Exception] = type(kind.__name__, (kind,), members | {"_revived": True})
-            error = (OSError if issubclass(kind, OSError) else Exception).__new__(twin)
-        except TypeError:  # It cannot be made in this way, but its base class may.
-            continue
-        error.args = raised.args
-        for name, value in raised.fields.items():
-            if name in _OF_OS_ERRORS and isinstance(error, OSError):
-                setattr(error, name, value)
-            elif not name.startswith("__"):
-                vars(error)[name] = value
-        return error
+        with suppress(Exception):
+            if str(error := _filled(kind, raised)) == raised.message:
+                return error
+        # Its own __str__ needs what was not stored. If a subclass fails too, its base may do.
+        with suppress(Exception):
+            members = {"__module__": kind.__module__, "__str__": lambda _: raised.message}
+            return _filled(type(kind.__name__, (kind,), members | {"_stands_in": True}), raised)
     return Exception(raised.message)
+
+
+def _filled(kind: type[Exception], raised: Raised) -> Exception:
+    error = OSError.__new__(kind) if issubclass(kind, OSError) else Exception.__new__(kind)
+    error.args = raised.args
+    for name, value in raised.fields.items():
+        if name in _OF_OS_ERRORS and isinstance(error, OSError):
+            if value is not None:
+                setattr(error, name, value)
+        elif not name.startswith("__"):
+            vars(error)[name] = value
+    return error

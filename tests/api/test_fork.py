@@ -127,11 +127,13 @@ async def test_an_archive_with_commits_forks_in_another_clone(_parent, tmp_path,
 
 @pytest.mark.slow
 async def test_every_option_is_inherited_and_secrets_are_read_again(repo):
-    write(repo, {"p.md": "{{A}} !`{{B}} c` <n>", "local": "", ".sandreel/.env": "KEY=swordfish\n"})
+    write(
+        repo, {"p.md": "{{A}} !`echo {{B}}` <n>", "local": "", ".sandreel/.env": "KEY=swordfish\n"}
+    )
     agent = scripted('test "$OWN$X$Y" = 1swordfish2 && fin "<n>5</n> END"', env={"OWN": "1"})
     options = {
         "prompt_file": "p.md",
-        "prompt_args": {"A": "swordfish", "B": Shell("echo b")},
+        "prompt_args": {"A": "swordfish", "B": Shell("b c")},
         "env": {"X": "swordfish"},
         "sandbox": no_sandbox(env={"Y": "2"}),
         "hooks": [Hook("true", where="host", timeout=3), "true"],
@@ -158,7 +160,7 @@ async def test_every_option_is_inherited_and_secrets_are_read_again(repo):
         return {key: value for key, value in spec.items() if key not in own}
 
     assert settings(result.log) == settings(parent.log)
-    result = await fork(parent.log, cwd=repo, prompt_args={"B": "echo"}, output=options["output"])
+    result = await fork(parent.log, cwd=repo, prompt_args={"B": "d"}, output=options["output"])
     assert spec_of(result.log)["prompt"]["shell_args"] == []
     (repo / ".sandreel/.env").unlink()
     with pytest.raises(UsageError, match="KEY can no longer be found"):

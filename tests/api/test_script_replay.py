@@ -63,7 +63,7 @@ def refuse(code):
 async def test_every_kind_of_call_is_answered_as_it_was(repo, monkeypatch):
     async def script(f, note):
         note(await f.step("list", lambda: [os.urandom(4).hex()]))
-        agent = scripted('work a; fin "<n>{\\"n\\": 1}</n>" 0.5')
+        agent = scripted(r"""work a; fin '<n>{\"n\": 1}</n>' 0.5""")
         options = {"output": Output.object("n", Answer), "strategy": sandreel.Branch("side")}
         note(await f.run(prompt="<n>", agent=agent, **options))
         note(await f.land("side"))
