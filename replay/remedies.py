@@ -20,7 +20,6 @@ _WORTH_RAISING = (
     "budget-tokens",
     "budget-seconds",
     "max-restarts",
-    "max-iterations",
 )
 _SEE_THE_PROMPT = ("agent", "failure_signal", "no_progress", "output")
 
@@ -125,6 +124,8 @@ def next_commands(
     fork = f"sandreel fork {run} --iteration {iteration}"
     if raised := next((one for one in settings if one in _WORTH_RAISING), None):
         fork += f" --{raised} {as_typed(3 * settings[raised] or 3)}"
+    elif settings.get("max-iterations") == 1:  # Any other number, a fork has to itself again.
+        fork += " --max-iterations 3"
     return [*commands, fork]
 
 
