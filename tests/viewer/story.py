@@ -129,12 +129,12 @@ async def tell(folder, pace=0.0, **options):
             )
 
         async def rounding():
-            retry = sandreel.RestartPolicy(backoff=4 * pace + 0.05)
+            retry = sandreel.Supervision(backoff=4 * pace + 0.05)
             timers = {"grace": 6 * pace + 0.3, "idle_timeout": 10 * pace + 60 * (not pace)}
             check = f"sh test.sh {2 * pace}"
             script = _rounding(pace)
             await task(
-                "Fix cart rounding", script, max_iterations=3, restarts=retry, check=check, **timers
+                "Fix cart rounding", script, max_iterations=3, supervision=retry, check=check, **timers
             )
 
         async def english():
