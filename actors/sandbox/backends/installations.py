@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sandreel.actors.sandbox.backends.layout import below
+from sandreel.events.keys import config_folder
 
 SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc"),
@@ -21,7 +22,7 @@ class View:
     def __init__(self, private: Iterable[Path]) -> None:
         self._private = [os.path.realpath(folder) for folder in private]
         self._home = Path(os.path.realpath(os.path.expanduser("~")))
-        self._private.append(str(self._home))
+        self._private += [str(self._home), os.path.realpath(config_folder())]
         self._shown: set[str] = set()
         self._links: dict[str, str] = {}
         self._path: list[str] = []

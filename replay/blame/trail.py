@@ -1,0 +1,140 @@
+"""What one log says about commits: when each came back, and what the agent did before that."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from sandreel.events.agent import PromptExpanded
+from sandreel.events.base import Event, Record
+from sandreel.events.landing import CandidateBuilt, CandidateRequested
+from sandreel.events.life import IterationStarted, RunStarted, WorkAccepted
+from sandreel.events.reader import LogError, LogReader
+from sandreel.events.spec import RunSpec
+from sandreel.events.values import SavedWork
+from sandreel.events.workspace import SaveRequested, WorkSaved
+from sandreel.replay.actions import Action, Actions
+from sandreel.replay.summing import Summing
+
+Kind = Literal["agent", "leftovers", "snapshot", "merge", "setup", "exec"]
+
+
+@dataclass
+class Save:
+    """`began` is the `seq` of the attempt's start, or 0 if no agent had run in this log."""
+
+    record: Record[Event]
+    work: SavedWork
+    request: SaveRequested
+    began: int
+    accepted: bool = False
+
+
+@dataclass
+class Merge:
+    """`commit` was built to join `parts`."""
+
+    record: Record[Event]
+    commit: str
+    parts: list[str]
+    began: int
+
+
+@dataclass
+class Trail:
+    log: Path
+    spec: RunSpec
+    saves: list[Save] = field(default_factory=list)
+    merges: list[Merge] = field(default_factory=list)
+    last_began: int = 0
+
+    @property
+    def given(self) -> list[str]:
+        """The commits that the run began from, under which nothing is its own."""
+        starts = filter(None, (self.spec.start, self.spec.progress.checkpoint))
+        return [self.spec.git.base, *(start.head for start in starts)]
+
+
+def read_trail(log: Path) -> Trail | None:
+    """As far as the log can be read. A fleet's has none."""
+    trail, request, head = None, SaveRequested(""), None
+    with suppress(LogError, OSError):
+        for record in LogReader(log):
+            event = record.event
+            if trail is None:
+                if not isinstance(event, RunStarted):
+                    return None
+                trail = Trail(log, event.spec)
+            match event:
+                case IterationStarted():
+                    trail.last_began = record.seq
+                case SaveRequested():
+                    request = event
+                case WorkSaved(work):
+                    trail.saves.append(Save(record, work, request, trail.last_began))
+                case WorkAccepted() if trail.saves:
+                    trail.saves[-1].accepted = True
+                case CandidateRequested():
+                    head = event.head
+                case CandidateBuilt(tip, commit) if head and tip and commit not in (tip, head):
+                    trail.merges.append(Merge(record, commit, [tip, head], trail.last_began))
+    return trail
+
+
+class ToolCall(msgspec.Struct, kw_only=True):
+    """`text` is its command or main argument. `names_file`: that has the blamed file's name."""
+
+    seq: int
+    name: str
+    text: str
+    result: str | None
+    names_file: bool = False
+
+
+class Attempt(msgspec.Struct, kw_only=True):
+    """One attempt at an iteration. `blind`: this agent's output does not show its tool calls."""
+
+    iteration: int | None = None
+    attempt: int | None = None
+    agent: str | None = None
+    model: str | None = None
+    prompt: str | None = None
+    tool_calls: list[ToolCall] = []
+    blind: bool = False
+
+
+def read_attempt(trail: Trail, began: int, path: str | None) -> Attempt:
+    found, calls = Attempt(), list[Action]()
+    summing, actions = Summing(trail.log), Actions(trail.spec)
+    with suppress(LogError, OSError):
+        for record in LogReader(trail.log):
+            event = record.event
+            if record.seq == 1:
+                summing.see(record)
+            if record.seq < began:
+                continue
+            if isinstance(event, IterationStarted):
+                if record.seq > began:
+                    break
+                found.iteration, found.attempt = event.iteration, event.attempt
+            elif isinstance(event, PromptExpanded) and found.prompt is None:
+                found.prompt = event.text
+            summing.see(record)
+            calls += actions.see(record)
+    for spend in summing.summary().spends[:1]:
+        found.agent, found.model = spend.agent, spend.model
+    found.blind = actions.blind
+    found.tool_calls = [
+        ToolCall(
+            seq=call.seq,
+            name=call.name,
+            text=call.text,
+            result=call.result,
+            names_file=path is not None and Path(path).name in call.text,
+        )
+        for call in (*calls, *actions.close())
+        if call.kind in ("tool", "subagent_tool")
+    ]
+    return found
