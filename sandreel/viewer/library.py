@@ -16,7 +16,8 @@ from sandreel.events.reader import LogError
 from sandreel.events.writer import has_writer
 from sandreel.replay.cache import Stamp, stamp_of
 from sandreel.replay.catalog import chain, find_root, with_earlier, with_members
-from sandreel.replay.index import Index, Reading, Run, gather
+from sandreel.replay.index import Index, Run, gather
+from sandreel.replay.summing import summarise
 from sandreel.viewer.diffs import Diff
 from sandreel.viewer.documents import members_of, page_of, row_of, seal_of
 from sandreel.viewer.reel import Reel
@@ -52,7 +53,7 @@ class _Given:
             with suppress(LogError):
                 self._logs = with_members(self._given)
             self._seen = stamps
-            self._runs = gather((str(log), Reading(log).read()) for log in self._logs)
+            self._runs = gather((str(log), summarise(log)) for log in self._logs)
         return self._runs
 
 
@@ -67,9 +68,11 @@ class _Open:
 
     def update(self, run_id: str, logs: list[Path]) -> Reel:
         reel, stamps = self.reel, _stamps(logs)
-        if reel and reel.running and reel.logs == logs and stamps[-1] and has_writer(logs[-1]):
-            reel.read_on()
-        elif not reel or reel.running or stamps != self._stamps:
+        if reel and reel.running:
+            current = reel.logs == logs and has_writer(logs[-1]) and reel.read_on()
+        else:
+            current = stamps == self._stamps
+        if not reel or not current:
             self.reel = reel = Reel(run_id, logs)
         self._stamps = stamps
         return reel

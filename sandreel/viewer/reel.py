@@ -5,17 +5,21 @@ resume.
 """
 
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from sandreel.events.agent import UsageReported
 from sandreel.events.base import Event, Record
 from sandreel.events.fleet import CallEnded, CallSpent, FleetSpec, FleetStarted
 from sandreel.events.life import RunStarted
+from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Usage
-from sandreel.replay.index import Reading, Run
+from sandreel.replay.index import Run
+from sandreel.replay.summary import Summary
+from sandreel.replay.summing import Summing, summarise
 from sandreel.replay.why import explain
 from sandreel.viewer.diffs import Changes
 from sandreel.viewer.rows import Rows
@@ -38,31 +42,46 @@ class Reel:
         self.spec: RunSpec | FleetSpec | None = None
         self.problem: str | None = None
         """Why the events that are shown end before the log does."""
-        self._id = run_id
-        self._readings = [Reading(log) for log in logs]
+        self._reader = LogReader(logs[-1])
+        self._summing: Summing | None = None
         self._offset = 0.0
         self._calls: dict[str, Usage] = {}
         self._spent = Usage()
-        self.run = self._read()
+        summaries = list(map(self._read, logs))
+        self.run = Run(run_id, list(map(str, logs)), summaries, len(summaries[-1].commits))
 
     @property
     def running(self) -> bool:
-        return self._readings[-1].running
+        return self.run.last.status == "running"
 
     @property
     def seconds(self) -> float:
         quiet = (datetime.now(UTC) - self.run.last.updated).total_seconds() if self.running else 0
         return round((self.times[-1] if self.times else 0) + max(0, quiet), 3)
 
-    def read_on(self) -> None:
-        self.run = self._read()
+    def read_on(self) -> bool:
+        """Take in a running log's new lines. False if it has ended or broken meanwhile."""
+        summing, taken = self._summing, self.run.last.events
+        if not summing:
+            return False
+        try:
+            for record in self._reader:
+                if record.seq > taken:
+                    summing.see(record)
+                    self._see(self.logs[-1], record)
+        except LogError:
+            return False
+        summary = summing.summary()
+        self.run.links[-1] = replace(summary, status="running", events=self._reader.count)
+        self.run.commits = len(summary.commits)
+        return summary.status == "crashed"  # A summary's word for a log with no end.
 
-    def _read(self) -> Run:
-        summaries = [
-            reading.read(partial(self._see, log))
-            for log, reading in zip(self.logs, self._readings, strict=True)
-        ]
-        return Run(self._id, list(map(str, self.logs)), summaries, len(summaries[-1].commits))
+    def _read(self, log: Path) -> Summary:
+        def see(record: Record[Event], summing: Summing) -> None:
+            self._summing = summing
+            self._see(log, record)
+
+        return summarise(log, see)
 
     def _see(self, log: Path, record: Record[Event]) -> None:
         index, event = len(self.times), record.event

@@ -120,13 +120,14 @@ async def tell(folder, pace=0.0, **options):
     async with sandreel.fleet("nightly backlog", max_parallel=3, cwd=repo) as f:
 
         async def task(name, script, **more):
-            results[name] = await f.run(
-                name=name,
-                agent=script.agent(),
-                prompt_file=repo / ".sandreel/prompt.md",
-                prompt_args={"TASK": name, "WAIT": pace},
-                **options | more,
-            )
+            prompt = {"prompt_file": repo / ".sandreel/prompt.md"}
+            args = {"TASK": name, "WAIT": pace}
+            try:
+                results[name] = await f.run(
+                    name=name, agent=script.agent(), prompt_args=args, **prompt | options | more
+                )
+            except sandreel.RunError as error:
+                results[name] = error.result
 
         async def rounding():
             retry = sandreel.Supervision(backoff=4 * pace + 0.05)
@@ -134,7 +135,12 @@ async def tell(folder, pace=0.0, **options):
             check = f"sh test.sh {2 * pace}"
             script = _rounding(pace)
             await task(
-                "Fix cart rounding", script, max_iterations=3, supervision=retry, check=check, **timers
+                "Fix cart rounding",
+                script,
+                max_iterations=3,
+                supervision=retry,
+                check=check,
+                **timers,
             )
 
         async def english():
