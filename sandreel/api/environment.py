@@ -44,7 +44,9 @@ def gather(
     A run that is not `trusted` gets nothing from `.env` or the host.
     """
     dotenv = declared_in_dotenv(root)
-    shared = {**(dotenv if trusted else {}), **(sandbox.env if sandbox else {})}
+    if not trusted:  # Not even to mask, since a guessed mask would turn into its value.
+        dotenv = {name: value for name, value in dotenv.items() if env.get(name) == value}
+    shared = {**dotenv, **(sandbox.env if sandbox else {})}
     per_agent = []
     for agent in agents:
         own = {**agent.env, **env}

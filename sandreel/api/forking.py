@@ -103,8 +103,8 @@ async def start_fork(
         spec, left_out = distrusted(spec)
         config = config_of(spec).under(confinement(read_config(root)))
         warnings.append(
-            "The log is not from this checkout, so the fork gets none of your secrets, and leaves "
-            f"out the log's {', '.join(left_out)}. --trust takes it as it is."
+            "The run comes from outside this checkout, so the fork gets only the secrets that you "
+            f"name, and not the log's {', '.join(left_out)}. With --trust it gets all."
         )
     request = _request(repository, spec, changes, output, with_flags(config))
     if trust or own:

@@ -30,6 +30,7 @@ from sandreel.api.people import this_user
 from sandreel.api.request import Request
 from sandreel.api.scripts import refuse_if_replaying
 from sandreel.api.watchers import remember_secrets
+from sandreel.events.keys import config_folder, holds_key
 from sandreel.events.outcome import Handover
 from sandreel.events.secrets import Secrets, secret_variables
 from sandreel.events.spec import (
@@ -131,18 +132,7 @@ async def make_job(request: Request, place: Place) -> Job:
     sandbox = lender.sandbox if lender else request.sandbox
     programs = programs_of(agents)
     sandbox = sandbox or await backends.choose_sandbox(repository.root, programs)
-    remote = getattr(sandbox, "remote", False)
-    if remote and isinstance(request.strategy, InPlace):
-        raise UsageError(
-            f"This {sandbox.name} sandbox cannot see your folder, so it cannot work in place; "
-            "leave --in-place out, or use a sandbox on this machine."
-        )
-    await sandbox.check(repository.root, programs)
-    if any(hook.root for hook in request.hooks):
-        if isinstance(sandbox, bwrap.Bubblewrap):
-            raise UsageError(bwrap.NO_ROOT)
-        if isinstance(sandbox, bare.NoSandbox) and os.geteuid():
-            raise UsageError(bare.NO_ROOT)
+    await _check_sandbox(request, sandbox, programs)
     environment = gather(
         repository.root, agents, sandbox, request.env, request.plain_env, request.trusted
     )
@@ -174,7 +164,7 @@ async def make_job(request: Request, place: Place) -> Job:
             _agent_spec(agent, {**environment.common, **own})
             for agent, own in zip(agents, environment.per_agent, strict=True)
         ),
-        sandbox=_sandbox_spec(sandbox, repository.root, remote),
+        sandbox=_sandbox_spec(sandbox, repository.root),
         git=git,
         prompt=request.prompt,
         rules=msgspec.structs.replace(request.rules, protected_paths=protected),
@@ -209,6 +199,27 @@ async def make_job(request: Request, place: Place) -> Job:
     )
 
 
+async def _check_sandbox(request: Request, sandbox: Sandbox, programs: tuple[str, ...]) -> None:
+    root, in_place = request.repository.root, isinstance(request.strategy, InPlace)
+    if in_place and getattr(sandbox, "remote", False):
+        raise UsageError(
+            f"This {sandbox.name} sandbox cannot see your folder, so it cannot work in place; "
+            "leave --in-place out, or use a sandbox on this machine."
+        )
+    for path in [root] if in_place else [root / path for path in request.copy]:
+        if sandbox.isolated and holds_key(path):
+            raise UsageError(
+                f"{path} holds the key that seals your logs, which a sandbox must not see; "
+                f"move {config_folder()} out of it and set SANDREEL_CONFIG_DIR."
+            )
+    await sandbox.check(root, programs)
+    if any(hook.root for hook in request.hooks):
+        if isinstance(sandbox, bwrap.Bubblewrap):
+            raise UsageError(bwrap.NO_ROOT)
+        if isinstance(sandbox, bare.NoSandbox) and os.geteuid():
+            raise UsageError(bare.NO_ROOT)
+
+
 async def _plant_fork(request: Request, git: GitSpec, run_id: str) -> GitSpec:
     """With its branch made now, a fork does not count its parent's commits as its own."""
     assert request.forked_from
@@ -230,8 +241,9 @@ def settings_of(part: object) -> dict[str, Any] | None:
     return settings
 
 
-def _sandbox_spec(sandbox: Sandbox, root: Path, remote: bool) -> SandboxSpec:
+def _sandbox_spec(sandbox: Sandbox, root: Path) -> SandboxSpec:
     image = sandbox.image_for(root) if hasattr(sandbox, "image_for") else None
+    remote = getattr(sandbox, "remote", False)
     return SandboxSpec(name=sandbox.name, settings=settings_of(sandbox), image=image, remote=remote)
 
 

@@ -262,6 +262,7 @@ def test_a_strangers_log_reaches_nothing_of_the_users_unless_asked(tmp_path, mon
     spec = spec_of(result["log"])
     assert result["text"].startswith("got .") and "--trust" in result["warnings"][0]
     assert (spec["sandbox"]["name"], spec["rules"]["allow_protected"]) == ("bubblewrap", False)
+    assert spec["secrets"] == []
     assert forked(result["run_id"])["text"].startswith("got .")
     shutil.copytree(parent.log.parent, mine / ".sandreel/runs" / parent.run_id)
     assert forked(parent.run_id, "--env", "MY_TOKEN")["text"].startswith("got MY-TOKEN.")
