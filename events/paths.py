@@ -24,7 +24,8 @@ def check_pattern(pattern: str) -> None:
     from pathspec import GitIgnoreSpec
 
     parts = pattern.removeprefix("!").removeprefix("/").removesuffix("/").split("/")
-    if "\n" in pattern or {"", ".", ".."} & set(parts):
+    # A backslash before a letter is a Windows path.
+    if re.search(r"\n|\\\w", pattern) or {"", ".", ".."} & set(parts):
         raise ValueError(pattern)
     if all(line.include is None for line in GitIgnoreSpec.from_lines([pattern]).patterns):
         raise ValueError(pattern)

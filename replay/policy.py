@@ -94,7 +94,7 @@ def check_policy(policy: Policy) -> None:
 
 def _check_command(pattern: str) -> None:
     words = shlex.split(pattern)
-    if not words or re.search(r"[|;&<>\n]|\\[bsdw]|\.[*+]\S|^\^|\$$", pattern):
+    if not words or re.search(r"[|;&<>\n]|\\[bsdw]|(^|\s)\.[*+]\s|^\^|\$$", pattern):
         raise ValueError(pattern)
 
 

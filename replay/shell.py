@@ -204,20 +204,18 @@ def commands_in(script: str, values: Mapping[str, str]) -> list[list[str]]:
 def _scripts_in(reader: _Reader) -> Iterator[str]:
     reads_stdin = False
     for words in reader.commands:
-        for start in _starts(words):
-            program = _program(words[start])
-            if program not in SHELLS and program not in _EVALUATORS:
-                continue
-            arguments = words[start + 1 :]
+        # From the last, so that each program keeps its first place.
+        places = {_program(words[at]): at for at in reversed(_starts(words))}
+        for program in sorted(places.keys() & (SHELLS | _EVALUATORS)):
+            arguments = words[places[program] + 1 :]
+            operands = [word for word in arguments if not word.startswith("-")]
             yield from (word for word in arguments if not word.isalnum())
             if program in ("eval", "ssh", "watch"):
                 yield " ".join(arguments)
-            if program in SHELLS or program in ("ssh", "su"):
-                operands = [word for word in arguments if not word.startswith("-")]
-                reads_stdin |= not operands or "-s" in arguments or program in ("ssh", "su")
             if program in SHELLS:
                 yield from operands[:1]
-                break
+                reads_stdin |= not operands or "-s" in arguments
+            reads_stdin |= program in ("ssh", "su")
     if reads_stdin:
         yield from reader.fed
         printed = (words[1:] for words in reader.commands if words[0] in ("echo", "printf"))

@@ -20,13 +20,17 @@ from sandreel.replay.summing import difference
 
 
 class Charge(NamedTuple):
-    """A spend, with the log `run_id` of the chain `run` that has it. `day` is local."""
+    """A spend, with the log `run_id` of the chain `run` that has it. `day` is local.
+
+    While it is `open`, its cost may be yet to come.
+    """
 
     run: str
     run_id: str
     fleet: str | None
     day: str
     spend: Spend
+    open: bool
 
 
 class Total(msgspec.Struct, gc=False):
@@ -49,7 +53,8 @@ def charges_of(run: Run, fleet: str | None) -> list[Charge]:
             spends = (lost, *spends)
         for spend in spends:
             day = spend.time.astimezone().date().isoformat()
-            found.append(Charge(run.id, link.run_id, fleet, day, spend))
+            is_open = link.status == "running" and spend is spends[-1]
+            found.append(Charge(run.id, link.run_id, fleet, day, spend, is_open))
         counted = link.usage
     return found
 
@@ -104,10 +109,10 @@ def over_ceilings(
                 message = f"The {by} {key} cost ${cost:g}, over `max_{by}_usd` of ${ceiling:g}."
                 yield Finding(last.run_id, last.spend.seq, f"{by}_cost", message)
         for one in chosen:
-            if one.spend.unpriced and getattr(one, by):
+            if one.spend.unpriced and not one.open and getattr(one, by):
                 unknown.setdefault(one.run, one)
     for one in unknown.values():
-        message = f"{one.spend.agent} gave no cost, so no ceiling can be checked; set `prices`."
+        message = f"{one.spend.agent} gave no cost, so the ceilings cannot be checked."
         yield Finding(one.run_id, one.spend.seq, "unknown_cost", message)
 
 

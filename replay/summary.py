@@ -21,7 +21,7 @@ LAST_LINE = 1 << 20
 class Spend(msgspec.Struct, gc=False):
     """What one start of an agent used. `seq` is the last event that told of it.
 
-    It is `unpriced` if the agent did something and no cost is known.
+    It is `unpriced` if no cost is known, unless the model's provider refused it from the start.
     """
 
     time: datetime

@@ -31,6 +31,7 @@ from sandreel.replay.verify import Verification, named_by, verify_alone
 _NAME_THEIR_MODEL = ("claude-code", "gemini", "copilot", "pi")
 _MODEL = re.compile(r'"model":"([A-Za-z0-9][^"\\\s]{0,99})"')
 _OPENING = 1 << 17
+_REFUSALS = ("auth", "rate_limit", "overloaded")
 
 
 def stream_format(agent: AgentSpec) -> str | None:
@@ -174,20 +175,21 @@ class Summing:
                     self._look_for_model(event.text)
             case ToolCalled():
                 summary.tool_calls += 1
-                self._spends[-1].unpriced = self._spends[-1].usage.cost_usd is None
             case AgentRequested():
                 agent = spec.agents[event.agent]
                 self._spends.append(
-                    Spend(record.time, record.seq, agent.name, _model(agent), Usage())
+                    Spend(record.time, record.seq, agent.name, _model(agent), Usage(), True)
                 )
                 self._before = summary.usage
                 named = not _model(agent) and stream_format(agent) in _NAME_THEIR_MODEL
                 self._unread = _OPENING if named else 0
             case UsageReported():
                 summary.usage = event.total
-                self._spend(record.seq, difference(event.total, self._before), worked=False)
+                self._spend(record.seq, difference(event.total, self._before))
             case AgentFinished():
-                self._spend(record.seq, event.usage, worked=not event.failure)
+                self._spend(record.seq, event.usage)
+                if event.failure and event.failure.kind in _REFUSALS and not event.usage.tokens:
+                    self._spends[-1].unpriced = False
             case SaveRequested():
                 self._baseline = event.baseline
             case WorkSaved(work):
@@ -208,10 +210,9 @@ class Summing:
                 summary.status, summary.error = outcome.status, outcome.error
                 summary.commits = outcome.commits
 
-    def _spend(self, seq: int, usage: Usage, worked: bool) -> None:
+    def _spend(self, seq: int, usage: Usage) -> None:
         spend = self._spends[-1]
-        spend.seq, spend.usage = seq, usage
-        spend.unpriced = usage.cost_usd is None and (spend.unpriced or worked or usage.tokens > 0)
+        spend.seq, spend.usage, spend.unpriced = seq, usage, usage.cost_usd is None
 
     def _look_for_model(self, text: str) -> None:
         self._unread -= len(text)

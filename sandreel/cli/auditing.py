@@ -154,6 +154,7 @@ def _verdict(found: Audit) -> Iterator[str]:
 _REMEDIES = {
     "unfinished": "For a crash, `sandreel resume` the run, or add `--accept unfinished`.",
     "unknown_key": "If you know whose key it is, give it with --key.",
+    "unknown_cost": "Set `prices` for an agent that gives only tokens, or `--accept unknown_cost`.",
 }
 
 
@@ -211,7 +212,8 @@ def _actions(actions: list[Action]) -> str:
     head, *lines = columns(rows).split("\n")
     width = max(map(len, (head, *lines)))
     # Whole, and outside the columns, which one long command would widen for all.
-    texts = (one_line(one.text.strip().replace("\n", " \u21b5 ")) for one in actions)
+    whole = (brief(one.text, 100) if one.kind == "agent" else one.text for one in actions)
+    texts = (one_line(text.strip().replace("\n", " \u21b5 ")) for text in whole)
     pairs = zip((head, *lines), ("WHAT", *texts), strict=True)
     return "\n".join(f"{line:<{width}}  {text}".rstrip() for line, text in pairs)
 
