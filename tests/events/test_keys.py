@@ -1,10 +1,13 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
-from sandreel import verify_log
+from sandreel import bubblewrap, verify_log
 from sandreel.events.keys import holds_key, own_key, trusted_keys
+from tests.actors.sandbox.boxes import make_plan, output
+from tests.support.repos import write
 from tests.support.scenario import run
 
 
@@ -50,3 +53,15 @@ def test_which_folders_hold_the_key(no_usable_key, tmp_path):
     (tmp_path / "link").symlink_to(no_usable_key)
     held = [tmp_path, tmp_path / "link", no_usable_key / "seal.key", no_usable_key / "trusted"]
     assert all(map(holds_key, held)) and not holds_key(tmp_path / "config-2")
+
+
+async def test_bubblewrap_covers_a_config_folder_inside_what_it_shows(tmp_path, monkeypatch):
+    shown = tmp_path / "tools"
+    write(shown, {"pyvenv.cfg": "", "bin/agent": "#!/bin/sh\n"})
+    (shown / "bin/agent").chmod(0o755)
+    monkeypatch.setenv("SANDREEL_CONFIG_DIR", str(shown / "config"))
+    own_key()
+    (shown / "config").chmod(0o755)
+    plan = replace(make_plan(tmp_path), programs=(str(shown / "bin/agent"),))
+    async with bubblewrap().open(plan) as box:
+        assert await output(box, f"ls -A {shown}/bin; ls -A {shown}/config") == "agent"

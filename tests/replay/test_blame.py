@@ -271,6 +271,7 @@ def test_a_merge_made_by_a_resume_leads_to_the_iteration_before_the_crash(repo, 
 async def test_lines_written_in_place_are_found_by_their_text(repo):
     write(repo, {"README.md": "# A project\nmine\n"})
     result = await run(repo, "echo theirs >> README.md", strategy=InPlace())
+    write(repo, {"README.md": "# A project\nmine\ntheirs\nmine too\n"})
     for _ in ("uncommitted", "committed by the user"):
         assert told(repo, "README.md:3", "run_id", "matched_by") == (result.run_id, "text")
         assert told(repo, "README.md:2") is None
