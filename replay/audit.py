@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -225,6 +226,7 @@ def _files(chain: Sequence[Examined]) -> list[FileChange]:
     return list(found.values())
 
 
+@lru_cache
 def _who(person: Person) -> str:
     account = f"{person.login}@{person.host}"
     identity = " ".join(filter(None, (person.name, person.email and f"<{person.email}>")))

@@ -52,7 +52,8 @@ class Run(msgspec.Struct, gc=False):
 
     @property
     def owner(self) -> str | None:
-        return self.first.owner and chain_of(self.first.owner)
+        owner = self.links[0].owner
+        return owner and chain_of(owner)
 
     @property
     def seconds(self) -> float:

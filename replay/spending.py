@@ -7,7 +7,7 @@ those, and so is never added in.
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from operator import attrgetter
 
 import msgspec
 
@@ -19,7 +19,10 @@ from sandreel.replay.summary import Spend
 from sandreel.replay.summing import difference
 
 
-class Charge(NamedTuple):
+_NOTHING = Usage()
+
+
+class Charge(msgspec.Struct, gc=False):
     """A spend, with the log `run_id` of the chain `run` that has it. `day` is local.
 
     While it is `open`, its cost may be yet to come.
@@ -44,11 +47,11 @@ class Total(msgspec.Struct, gc=False):
 
 
 def charges_of(run: Run, fleet: str | None) -> list[Charge]:
-    found, counted = [], Usage()
+    found, counted = [], _NOTHING
     for link in run.links:
         spends = link.spends
         # What a log that is missing or damaged had spent is known only from the next one.
-        if link.carried and (gap := difference(link.carried, counted)) != Usage():
+        if link.carried and (gap := difference(link.carried, counted)) != _NOTHING:
             lost = Spend(link.started, 1, link.agent or "", link.model, gap, gap.cost_usd is None)
             spends = (lost, *spends)
         for spend in spends:
@@ -61,20 +64,21 @@ def charges_of(run: Run, fleet: str | None) -> list[Charge]:
 
 def usage_of(charges: Sequence[Charge]) -> Usage:
     if len(charges) <= 1:
-        return charges[0].spend.usage if charges else Usage()
-    columns = zip(*(msgspec.structs.astuple(one.spend.usage) for one in charges), strict=True)
+        return charges[0].spend.usage if charges else _NOTHING
+    columns = zip(*map(msgspec.structs.astuple, [one.spend.usage for one in charges]), strict=True)
     known = ([value for value in column if value is not None] for column in columns)
     return Usage(*(round(sum(values), 9) if values else None for values in known))
 
 
 def unpriced_in(charges: Sequence[Charge]) -> int:
-    return sum(one.spend.unpriced for one in charges)
+    return sum([one.spend.unpriced for one in charges])
 
 
 def _groups(charges: Sequence[Charge], by: str) -> dict[str | None, list[Charge]]:
     groups = defaultdict(list)
+    key = attrgetter("spend.agent" if by == "agent" else by)
     for one in charges:
-        groups[one.spend.agent if by == "agent" else getattr(one, by)].append(one)
+        groups[key(one)].append(one)
     return groups
 
 

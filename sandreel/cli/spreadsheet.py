@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 from sandreel.cli.terminal import inert
@@ -14,14 +15,16 @@ _MONTHS = "january february march april may june july august september october n
 _DATE_WORDS = {"am", "pm", "a", "p", "e", "t", "z", "sept", "utc"} | {
     word for month in _MONTHS.split() for word in (month, month[:3])
 }
+_WORD = re.compile(r"[^\W\d_]+")
 _CONSTANT = re.compile(r"\s*(true|false|#[a-z/0]+[!?a])\s*", re.IGNORECASE)
 
 
+@lru_cache(maxsize=1024)
 def as_cell(text: str) -> str:
     """An apostrophe goes before what would become a formula, a number, a date or a truth value."""
     text = inert(text)
-    words = (word[0].lower() for word in re.finditer(r"[^\W\d_]+", text))
-    numeric = re.search(r"\d", text) and all(word in _DATE_WORDS for word in words)
+    words = (word[0].lower() for word in _WORD.finditer(text))
+    numeric = all(word in _DATE_WORDS for word in words) and re.search(r"\d", text)
     return f"'{text}" if numeric or _FORMULA.match(text) or _CONSTANT.fullmatch(text) else text
 
 

@@ -20,8 +20,8 @@ from tests.replay.audit.history import (
     log_of,
     rules,
 )
-from tests.support.repos import git
-from tests.support.scenario import events, rechain, run
+from tests.support.repos import write, git
+from tests.support.scenario import failed, events, rechain, run
 
 
 def test_it_says_who_ran_what_and_what_came_of_it(history):
@@ -196,3 +196,12 @@ def test_a_run_that_is_missing_swapped_or_copied_is_found(history, copy):
     assert rules(audit()) == rules(audit(alone)) == [(alone, "altered")]
     shutil.rmtree(runs / alone)
     assert rules(audit()) == rules(audit(history.fleet)) == [(history.fleet, "incomplete")]
+
+
+async def test_what_the_policy_kept_from_landing_is_a_finding(repo):
+    write(repo, {".sandreel/policy.toml": 'protected_paths = ["*.pem"]'})
+    result = await failed(repo, "work a.pem", "protected_path")
+    found = audit("last", cwd=repo)
+    assert rules(found) == [(result.run_id, "protected_path")]
+    assert [(one.path, one.landed) for one in found.files] == [("a.pem", False)]
+    assert result.commits and not found.commits

@@ -81,3 +81,12 @@ def test_text_stays_text_in_a_spreadsheet():
     for text in ("a0695862c0", "51fe94aea6", "main", "git push\n=1", "may", ""):
         assert as_cell(text) == text
     assert as_cell("\r\x1b=a") == "?=a" and as_cell("\r=a") == "'=a"
+
+
+def test_an_archive_is_audited_without_its_repository(history, copy, capsys, tmp_path, monkeypatch):
+    command(capsys, "export", history.fleet, "--output", tmp_path / "night.zip")
+    here = audit(history.fleet)
+    monkeypatch.chdir(tmp_path)
+    there = audit("night.zip")
+    assert there.ok and (there.totals, there.actions) == (here.totals, here.actions)
+    assert len(there.runs) == 4
