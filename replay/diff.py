@@ -7,7 +7,6 @@ side by side, and are no difference in themselves.
 from collections.abc import Iterator
 from difflib import unified_diff
 from itertools import islice, zip_longest
-from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,7 @@ from sandreel.replay.fleets import FleetTally
 from sandreel.replay.logs import Logs, logs_of
 from sandreel.replay.profiles import Lap, Profile
 from sandreel.replay.summary import standing
-from sandreel.replay.wording import count
+from sandreel.replay.wording import count, first_unlike
 
 MOST_LINES = 20
 _WINDOW = 200
@@ -178,7 +177,8 @@ def _laps(where: str, a: Lap, b: Lap) -> Iterator[Change]:
         yield Change(where, "files", _files(a), _files(b))
     commits = [lap.ended.commits if lap.ended else () for lap in (a, b)]
     if len(commits[0]) != len(commits[1]):
-        yield Change(where, "commits", *([commit[:10] for commit in one] for one in commits))
+        mine, theirs = ([commit[:10] for commit in one] for one in commits)
+        yield Change(where, "commits", mine, theirs)
     yield from _unlike(where, "end", _end(a), _end(b))
 
 
@@ -211,9 +211,8 @@ def _unlike(where: str, what: str, a: Any, b: Any) -> list[Change]:
 def _text_diff(a: str, b: str) -> tuple[str, ...]:
     """From just before the first difference, even if that is deep in a long line."""
     old, new = a.split("\n"), b.split("\n")
-    first = next(at for at, pair in enumerate(zip_longest(old, new)) if pair[0] != pair[1])
-    column = len(commonprefix(old[first : first + 1] + new[first : first + 1]))
-    if first < min(len(old), len(new)) and column > 100:
+    first = first_unlike(old, new)
+    if first < min(len(old), len(new)) and (column := first_unlike(old[first], new[first])) > 100:
         old[first], new[first] = (f"…{lines[first][column - 40 :]}" for lines in (old, new))
     start = max(0, first - 1)
     found = unified_diff(old[start : start + _WINDOW], new[start : start + _WINDOW], n=1)

@@ -112,8 +112,9 @@ class Replayer:
             return None
         expected = self.expected.get(record.actor)
         if expected:
-            if (recomputed := expected.popleft()) != (record.cause, event):
-                sides = shown(record.cause, event), shown(*recomputed)
+            cause, recomputed = expected.popleft()
+            if cause != record.cause or recomputed != event:
+                sides = shown(record.cause, event), shown(cause, recomputed)
                 if not _alike(*sides):
                     return Divergence(record.seq, record.actor, *sides)
             self.report.decisions += 1
@@ -139,8 +140,8 @@ class Replayer:
 
     def feed(self, record: Record[Event]) -> list[tuple[str, Event]]:
         """Returns all that the machines make of it, with the actor of each."""
-        made = []
-        for machine in self.takers(record):
+        made, takers = [], self._takers.get(type(record.event))
+        for machine in self.takers(record) if takers is None else takers:
             try:
                 found = machine.take(record)
             except Exception as error:  # As it did in the run, or else the next decision shows it.

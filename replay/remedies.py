@@ -21,6 +21,7 @@ _WORTH_RAISING = (
     "budget-seconds",
     "max-restarts",
 )
+_HAVE_THEIR_REMEDY = ("conflict", "protected_path", "secret", "unsaved")
 _SEE_THE_PROMPT = ("agent", "failure_signal", "no_progress", "output")
 
 
@@ -117,7 +118,7 @@ def next_commands(
         commands.append("sandreel doctor")
     if "signal-match" in settings:
         commands.append(f"sandreel replay {run} --set signal-match=anywhere")
-    if iteration is None or status == "completed" or kind in ("conflict", "unsaved", "secret"):
+    if iteration is None or status == "completed" or kind in _HAVE_THEIR_REMEDY:
         return commands
     if kind in _SEE_THE_PROMPT or status == "finished":
         commands.append(f"sandreel show {run} --prompt {iteration}")

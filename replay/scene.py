@@ -1,6 +1,6 @@
 """How things stood at one event of a log: all that an explanation draws on, read in one pass."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,8 +15,11 @@ from sandreel.events.tally import Tally
 from sandreel.events.values import Failure
 from sandreel.replay.causes import Causes
 from sandreel.replay.fleets import FleetTally
+from sandreel.replay.sentences import sentence
 from sandreel.replay.states import Inspector, no_such_event
+from sandreel.replay.wording import gist
 
+MOST_MEANINGS = 200
 # Where a failure first shows. What a stop has killed carries the stop's failure too.
 _STOPS = (life.AbortRequested, fleet.FleetHalted)
 _FAULTS = (
@@ -48,6 +51,7 @@ class Scene:
         self.words = self.stderr = ""
         self.members: dict[str, None] = {}
         self._failures: dict[tuple[bool, str], tuple[int, Failure]] = {}
+        self._meanings: deque[tuple[int, Event]] = deque(maxlen=MOST_MEANINGS)
         self._see(self.record)
         try:
             while self.record.seq != seq and (record := next(records, None)):
@@ -63,9 +67,15 @@ class Scene:
         self.record = record
         self.causes.see(record)
         self.tally.see(record)
+        meant = None
         for _, made in self.inspector.see(record):
             if isinstance(made, agent.AgentSpoke):
                 self.words = (self.words + made.text[-TAIL:])[-TAIL:]
+                meant = agent.AgentSpoke(self.words) if made.text.strip() else meant
+            elif isinstance(made, agent.ToolCalled | agent.ToolFinished):
+                meant = made
+        if meant and isinstance(record.event, commands.CommandOutput):
+            self._meanings.append((record.seq, meant))
         match event := record.event:
             case commands.CommandOutput(name, stream):
                 if stream == "stderr" and name.startswith("agent"):
@@ -89,6 +99,19 @@ class Scene:
                 self.members[run_id] = None
         if isinstance(event, _STOPS + _FAULTS) and (fault := getattr(event, "failure", None)):
             self._failures[isinstance(event, _STOPS), fault.kind] = record.seq, fault
+
+    def tell(self, record: Record[Event]) -> str:
+        """A sentence in which the agent's recent output is what it meant, and not raw JSON."""
+        match dict(self._meanings).get(record.seq):
+            case agent.AgentSpoke(text):
+                return f"the agent said: {gist(text.strip().rpartition(chr(10))[2])}"
+            case agent.ToolCalled(_, name, summary):
+                return (
+                    f"the agent printed a call of {gist(f'{name}: {summary}' if summary else name)}"
+                )
+            case agent.ToolFinished():
+                return "the agent printed a tool's result"
+        return sentence(record.event)
 
     def origin_of(self, error: Failure) -> int:
         """The event that brought the failure in which a run or fleet has ended."""

@@ -90,7 +90,8 @@ def _agent(event: Event) -> str | None:
             during = f", during its {gist(tool)} call" if tool else ""
             return f"the agent was killed after {seconds:g} s of silence{during}"
         case agent.AgentFinished(failure=Failure() as failure):
-            return f"the attempt failed ({failure.kind})"
+            own = failure.kind in ("auth", "rate_limit", "overloaded")
+            return f"the attempt failed ({failure.kind})" + (", by the agent's own report" * own)
         case agent.AgentFinished(signal=signal):
             return f"the agent ended well, with {'the signal ' + signal if signal else 'no signal'}"
     return None

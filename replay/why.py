@@ -22,7 +22,6 @@ from sandreel.replay.groups import Group, failures_of
 from sandreel.replay.logs import Logs, logs_of
 from sandreel.replay.remedies import next_commands, next_for_fleet, settings_behind
 from sandreel.replay.scene import Scene
-from sandreel.replay.sentences import sentence
 from sandreel.replay.settings import as_typed
 from sandreel.replay.wording import count, duration, gist, labelled, whereabouts
 
@@ -103,7 +102,7 @@ def explain(logs: Logs, seq: int | None = None, *, adapters: Sequence[Agent] = (
         error=error,
         iteration=scene.iteration.iteration if scene.iteration else None,
         chain=_whole_chain(scene, causes),
-        steps=[Step(r.seq, r.clock, type(r.event).__name__, sentence(r.event)) for r in told],
+        steps=[Step(r.seq, r.clock, type(r.event).__name__, scene.tell(r)) for r in told],
         settings=settings_behind(spec, [one.event for one in causes], status or "", error),
         open_tool=None if status == "completed" else _open_tool(scene),
         last_words=_tail(scene.words, 5),
@@ -195,6 +194,8 @@ def _sum_up(found: Explanation, scene: Scene, status: str) -> None:
         failed = sum(len(group.runs) for group in found.groups)
         if failed:
             found.headline += f" {failed} of {count(total, 'run')} went wrong."
+    if error and error.kind == "auth":
+        found.notes.append("The provider refused the agent's key; see the one in .sandreel/.env.")
     if status == "crashed":
         found.notes.append(
             "The log has no end, and nothing writes to it: Sandreel was killed, its machine "

@@ -2,6 +2,8 @@
 
 import os
 import shlex
+from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from sandreel.actors.watch import brief
@@ -32,6 +34,11 @@ def dollars(usage: Usage) -> str:
 def gist(text: str, length: int = 100) -> str:
     """The start of a text, on one line."""
     return brief(" ".join(text[: 20 * length].split()), length)
+
+
+def first_unlike(a: Sequence[object], b: Sequence[object]) -> int:
+    """Where two texts or lists first differ, or 0 if they do not."""
+    return next((at for at, pair in enumerate(zip_longest(a, b)) if pair[0] != pair[1]), 0)
 
 
 def labelled(fields: list[tuple[str, object]], width: int = 9) -> list[str]:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from contextlib import closing
-from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,7 +20,7 @@ from sandreel.replay.catalog import name_of, resolve, with_members
 from sandreel.replay.logs import up_to_log
 from sandreel.replay.settings import as_typed
 from sandreel.replay.states import position
-from sandreel.replay.wording import labelled
+from sandreel.replay.wording import first_unlike, labelled
 
 
 def replay(
@@ -195,7 +194,6 @@ def _differing(side: dict[str, Any] | None, both: recompute.Divergence) -> str:
             for s in (both.recorded, both.recomputed)
         ]
         text = msgspec.json.encode(value).decode()
-        unlike = (at for at, pair in enumerate(zip_longest(*texts)) if pair[0] != pair[1])
-        start = max(0, next(unlike, 0) - 60)
+        start = max(0, first_unlike(*texts) - 60)
         shown.append(f"{key}={'…' if start else ''}{brief(text[start:])}")
     return " ".join(shown)
