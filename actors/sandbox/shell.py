@@ -111,6 +111,7 @@ class SandboxShell:
             env |= invocation.env
         stdout = _Reader(bus, name, "stdout", deltas, echo=invocation.terminal)
         stderr = _Reader(bus, name, "stderr")
+        site.undisturbed = False
         await bus.durable()
         try:
             async with AsyncExitStack() as stack:
@@ -180,21 +181,21 @@ class SandboxShell:
         job, site, workspace = self._job, self._site, self._site.workspace
         match request:
             case events.RefreshRequested():
-                await workspace.refresh(site.box)
+                await workspace.refresh(site.box, undisturbed=site.undisturbed)
                 return events.WorkspaceRefreshed()
             case events.SaveRequested(label, leftovers, baseline):
-                return events.WorkSaved(
-                    await workspace.save(
-                        site.box, label, commit_leftovers=leftovers, baseline=baseline
-                    )
+                work = await workspace.save(
+                    site.box, label, commit_leftovers=leftovers, baseline=baseline
                 )
+                site.undisturbed = True
+                return events.WorkSaved(work)
             case events.RestoreRequested(checkpoint, onto):
                 if onto:
                     checkpoint = await carry(job.repository, checkpoint, onto) or checkpoint
                     # A resume starts from here, perhaps long after this run's pins have gone.
-                    kept = checkpoint.snapshot or onto
-                    ref = saved_ref(job.spec.run_id, f"checked-{kept[:10]}")
-                    await job.repository.git("update-ref", ref, kept)
+                    state = checkpoint.snapshot or onto
+                    ref = saved_ref(job.spec.run_id, f"checked-{state[:10]}")
+                    await job.repository.git("update-ref", ref, state)
                 await workspace.restore(site.box, checkpoint)
                 return events.WorkspaceRestored(checkpoint)
             case events.ConversationLoadRequested() | events.ConversationKeepRequested():

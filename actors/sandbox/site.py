@@ -85,6 +85,8 @@ class Site:
             state=self.folder / "state",
             programs=programs,
         )
+        self.undisturbed = True
+        """No command has run in the workspace since it was made or saved."""
         self._held: _Held | None = None
         self._host: _Held | None = None
 

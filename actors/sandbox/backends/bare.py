@@ -10,7 +10,8 @@ import msgspec
 
 from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.sandbox.backends import options
-from sandreel.actors.sandbox.backends.local import LAUNCHER, launcher_argv, open_local
+from sandreel.actors.sandbox.backends.launching import LAUNCHER, forked, launcher_argv
+from sandreel.actors.sandbox.backends.local import open_local
 from sandreel.actors.sandbox.protocol import Box, Plan
 
 HARMLESS = ("HOME", "PATH", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "TERM", "COLORTERM")
@@ -51,7 +52,7 @@ class NoSandbox(msgspec.Struct, frozen=True, tag_field="kind", tag="none"):
         env |= {name: os.environ[name] for name in (*HARMLESS, *LOCALE) if name in os.environ}
         env["SANDREEL_SCRATCH"] = str(scratch)
         folder, no_root = str(plan.workspace.absolute()), NO_ROOT if os.geteuid() else ""
-        async with open_local(launcher_argv(str(LAUNCHER)), folder, env, no_root) as box:
+        async with open_local(forked(launcher_argv(str(LAUNCHER))), folder, env, no_root) as box:
             yield box
 
 

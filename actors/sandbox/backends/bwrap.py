@@ -21,7 +21,8 @@ import trio
 from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.sandbox.backends import layout, options, owners, probe
 from sandreel.actors.sandbox.backends.installations import View
-from sandreel.actors.sandbox.backends.local import LAUNCHER, PYTHON, launcher_argv, open_local
+from sandreel.actors.sandbox.backends.launching import LAUNCHER, PYTHON, launched, launcher_argv
+from sandreel.actors.sandbox.backends.local import open_local
 from sandreel.actors.sandbox.backends.tasks import in_thread, once
 from sandreel.actors.sandbox.protocol import WORKDIR, Box, Command, Exit, Mount, Plan, Sink
 
@@ -162,7 +163,7 @@ class Bubblewrap(msgspec.Struct, frozen=True, tag_field="kind", tag="bubblewrap"
             argv += ["--remount-ro", "/", "--"]
             argv += launcher_argv(INIT, *(borrower or (-1, -1)), self.pids_limit)
             env = {**layout.ENV, "PATH": view.path, "USER": "agent", "LANG": "C.UTF-8"}
-            async with open_local(argv, WORKDIR, env, NO_ROOT) as box:
+            async with open_local(launched(argv), WORKDIR, env, NO_ROOT) as box:
                 yield _BubblewrapBox(box, folders)
 
 

@@ -12,7 +12,8 @@ For each command Sandreel sends a new socket, and the launcher forks a *keeper* 
 On Linux a keeper is a subreaper, so no process can stop being its descendant. Elsewhere orphans go
 to the system's init, and are found by their process group or by a tag in their environment.
 
-It starts once for each sandbox, so it imports little, and nothing of Sandreel.
+Under bubblewrap it starts once for each sandbox, so it imports little, and nothing of Sandreel.
+Without a sandbox one `parent` starts, and forks a launcher for each socket that it is sent.
 """
 
 import ctypes
@@ -31,11 +32,12 @@ import warnings  # noqa: F401 - os.execvpe imports it, when the library may be o
 PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 4, 15, 36
 IGNORED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGPIPE)
 ADOPTS_ORPHANS = sys.argv[1:2] == ["adopt"]
+LIBC = ctypes.CDLL(None)
 
 
 def prctl(option: int, value: int | bytes) -> None:
     if ADOPTS_ORPHANS:
-        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+        LIBC.prctl(option, value, 0, 0, 0)
 
 
 def survey(tag: str, group: int) -> tuple[dict[int, list[int]], list[int]]:
@@ -196,6 +198,7 @@ def keep(line: socket.socket, tag: str) -> None:
 
 
 def serve(control: socket.socket) -> None:
+    prctl(PR_SET_CHILD_SUBREAPER, 1)
     prefix, count = os.urandom(8).hex(), 0
     keepers: dict[int, tuple[socket.socket, str]] = {}
     everything = Tree(prefix)
@@ -248,7 +251,28 @@ def serve(control: socket.socket) -> None:
         os._exit(0)
 
 
-def main(uid: int = -1, gid: int = -1, processes: int = 0) -> None:
+def fork_launchers(control: socket.socket) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps them.
+    control.sendall(b"+")
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        with socket.socket(fileno=descriptors[0]) as line:
+            line.set_inheritable(False)
+            try:
+                if os.fork():
+                    continue
+            except BlockingIOError:
+                continue
+            try:
+                control.close()
+                os.setsid()
+                line.sendall(os.getpid().to_bytes(4))
+                serve(line)
+            finally:
+                os._exit(1)
+    os._exit(0)
+
+
+def prepare(uid: int = -1, gid: int = -1, processes: int = 0) -> socket.socket:
     for number in IGNORED:
         signal.signal(number, signal.SIG_IGN)
     if uid >= 0:
@@ -261,11 +285,12 @@ def main(uid: int = -1, gid: int = -1, processes: int = 0) -> None:
         resource.setrlimit(resource.RLIMIT_NPROC, (processes, processes))
     prctl(PR_SET_DUMPABLE, 0)  # Commands have our uid, but must not trace us.
     prctl(PR_SET_NAME, b"sandreel-init")  # An agent's `killall python` is not meant for us.
-    prctl(PR_SET_CHILD_SUBREAPER, 1)
     control = socket.socket(fileno=os.dup(0))
     os.dup2(1, 0)
-    serve(control)
+    return control
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[2:]))
+    if sys.argv[2:] == ["parent"]:
+        fork_launchers(prepare())
+    serve(prepare(*map(int, sys.argv[2:])))

@@ -9,22 +9,19 @@ import subprocess
 import sys
 import termios
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 import trio
 
 from sandreel.actors.errors import SandboxError
+from sandreel.actors.sandbox.backends.launching import KILL_SECONDS, START_SECONDS, Line, hang_up, receive, send_socket
 from sandreel.actors.sandbox.backends.tasks import Drains, helpers, together
 from sandreel.actors.sandbox.protocol import KILL_AFTER, Command, Exit, Sink, Terminal
 
-LAUNCHER = Path(__file__).resolve().with_name("launcher.py")
-PYTHON = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 CHUNK = 1 << 18
 PIPE_CAPACITY = 1 << 20
-START_SECONDS = 60
-KILL_SECONDS = 10
 LOST = "The sandbox was lost: its init process has ended or does not answer."
 
 
@@ -105,14 +102,7 @@ async def _resize(pipe: Pipe, terminal: Terminal) -> None:
         termios.tcsetwinsize(pipe.descriptor, (rows, columns))
 
 
-async def _receive(line: trio.socket.SocketType) -> bytes:
-    try:
-        return await line.recv(1)
-    except ConnectionError:
-        return b""
-
-
-async def _pass_on_stop(line: trio.socket.SocketType, stop: trio.Event) -> None:
+async def _pass_on_stop(line: Line, stop: trio.Event) -> None:
     await stop.wait()
     with suppress(OSError):
         await line.send(b"T")
@@ -122,7 +112,7 @@ async def _pass_on_stop(line: trio.socket.SocketType, stop: trio.Event) -> None:
 
 class LocalBox:
     def __init__(
-        self, control: trio.socket.SocketType, folder: str, env: Mapping[str, str], no_root: str
+        self, control: Line, folder: str, env: Mapping[str, str], no_root: str
     ) -> None:
         self._control, self._folder, self._env, self._no_root = control, folder, env, no_root
         self._turn = trio.Lock()
@@ -139,34 +129,33 @@ class LocalBox:
                 outputs = pipes[-2:]
                 status = await self._attend(line, command, pipes, (stdout, stderr), stop)
             except BaseException:
-                await self._kill(line)
+                await hang_up(line)
                 raise
             if command.keep_children and status and not stop.is_set():
                 for pipe in outputs:
                     self.drains.add(pipe.receive)
                 self.kept.enter_context(resources.pop_all())
-            elif not await self._kill(line):
+            elif not await hang_up(line):
                 raise SandboxError(LOST)
         if not status:
             with ExitStack() as resources:  # Raises if more than the keeper was lost.
                 await self._call_keeper(resources)
         return Exit(status[0] if status else None)
 
-    async def _call_keeper(self, resources: ExitStack) -> trio.socket.SocketType:
+    async def _call_keeper(self, resources: ExitStack) -> Line:
         line, theirs = trio.socket.socketpair()
         resources.enter_context(line)
-        rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [theirs.fileno()]))]
         with theirs:
             async with self._turn:
                 # Shielded, or the next caller would take the answer for its own.
                 with trio.move_on_after(START_SECONDS, shield=True), suppress(OSError):
-                    await self._control.sendmsg([b"+"], rights)
+                    await send_socket(self._control, theirs)
                     if await self._control.recv(1):
                         return line
         raise SandboxError(LOST)
 
     async def _start(
-        self, line: trio.socket.SocketType, command: Command, resources: ExitStack
+        self, line: Line, command: Command, resources: ExitStack
     ) -> list[Pipe]:
         env = {**self._env, **command.env}
         request = marshal.dumps(
@@ -195,7 +184,7 @@ class LocalBox:
 
     async def _attend(
         self,
-        line: trio.socket.SocketType,
+        line: Line,
         command: Command,
         pipes: list[Pipe],
         sinks: tuple[Sink, Sink],
@@ -207,7 +196,7 @@ class LocalBox:
             nonlocal status
             async with helpers() as nursery:
                 nursery.start_soon(_pass_on_stop, line, stop)
-                status = await _receive(line)
+                status = await receive(line)
             for pipe in outputs:
                 pipe.finish()
 
@@ -220,59 +209,16 @@ class LocalBox:
             await together(wait, *map(partial, (pipe.pump for pipe in outputs), sinks))
         return status
 
-    async def _kill(self, line: trio.socket.SocketType) -> bool:
-        """Have the tree killed, and say whether it is known to be gone."""
-        with trio.move_on_after(KILL_SECONDS, shield=True):
-            with suppress(OSError):
-                line.shutdown(socket.SHUT_WR)
-            while await _receive(line):
-                pass
-            return True
-        return False
-
-
-def launcher_argv(script: str, *numbers: int, adopt: bool = sys.platform == "linux") -> list[str]:
-    return [PYTHON, "-I", "-S", "-B", script, "adopt" if adopt else "tag", *map(str, numbers)]
-
 
 @asynccontextmanager
 async def open_local(
-    argv: Sequence[str], folder: str, env: Mapping[str, str], no_root: str
+    launcher: AbstractAsyncContextManager[Line], folder: str, env: Mapping[str, str], no_root: str
 ) -> AsyncIterator[LocalBox]:
-    """Start a launcher. `no_root` is why commands cannot run as root, or empty if they can."""
-    ours, theirs = socket.socketpair()
-    with trio.socket.from_stdlib_socket(ours) as control:
-        try:
-            with theirs:
-                process = await trio.lowlevel.open_process(
-                    argv,
-                    stdin=theirs.fileno(),
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.PIPE,
-                    cwd="/",
-                    # Some builds of Python cannot find their own library without it.
-                    env={k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"},
-                    start_new_session=True,
-                )
-        except OSError as error:
-            raise SandboxError(f"The sandbox could not be started: {error}.") from error
-        assert process.stderr is not None
+    """`no_root` is why commands cannot run as root, or empty if they can."""
+    async with launcher as control:
         box = LocalBox(control, folder, env, no_root)
         try:
-            ready, complaint = b"", b"it did not answer"
-            with trio.move_on_after(START_SECONDS):
-                if not (ready := await _receive(control)):
-                    complaint = b"".join([data async for data in process.stderr])
-            if not ready:
-                reason = complaint.decode(errors="replace").strip().rstrip(".")
-                raise SandboxError(f"The sandbox could not be started: {reason}.")
             yield box
         finally:
-            with trio.CancelScope(shield=True):
-                await box.drains.aclose()
-                box.kept.close()
-                control.close()
-                with trio.move_on_after(KILL_SECONDS):
-                    await process.wait()
-                process.kill()
-                await process.stderr.aclose()
+            await box.drains.aclose()
+            box.kept.close()

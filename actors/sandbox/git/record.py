@@ -40,6 +40,10 @@ class Clone(msgspec.Struct):
     snapshot: str | None = None
     inherited: list[tuple[str, str]] = []
     """The baselines of earlier runs, whose files may be restored here."""
+    clean: tuple[str, str, str] | None = None
+    """A head, a snapshot that has nothing more than it, and their tree."""
+    in_order: bool = True
+    """When last seen, it was on the agent's branch and had the user's refs as given."""
     held: list[str] = []
     """With `held_lfs`, what a remote sandbox has been sent."""
     held_lfs: list[str] = []
@@ -74,10 +78,17 @@ class Record(msgspec.Struct):
         except (OSError, ValueError) as error:
             raise GitError(f"There is no usable workspace in {folder}: {error}.") from error
 
-    def store(self, folder: Path) -> None:
+    def _encoded(self) -> str:
         # The json module, because names that are not UTF-8 hold surrogates, which msgspec refuses.
+        return json.dumps(msgspec.to_builtins(self))
+
+    def has_changed(self, folder: Path) -> bool:
+        stored = folder / "git.json"
+        return not stored.exists() or stored.read_text() != self._encoded()
+
+    def store(self, folder: Path) -> None:
         with (folder / "git.json.new").open("w") as file:
-            file.write(json.dumps(msgspec.to_builtins(self)))
+            file.write(self._encoded())
             file.flush()
             os.fsync(file.fileno())
         os.replace(file.name, folder / "git.json")

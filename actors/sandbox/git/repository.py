@@ -12,6 +12,8 @@ from typing import IO, Any
 import trio
 
 from sandreel.actors.errors import GitError, UsageError
+from sandreel.actors.sandbox.backends.tasks import once
+from sandreel.actors.sandbox.git.spawning import run_program
 
 OLDEST_GIT = (2, 38)
 
@@ -31,6 +33,7 @@ _INHERITED = re.compile(
     r"(?!GIT_).*|GIT_((AUTHOR|COMMITTER)_(NAME|EMAIL)|CONFIG_(?!PARAMETERS).+|EXEC_PATH"
     r"|CEILING_DIRECTORIES|DISCOVERY_ACROSS_FILESYSTEM|ASKPASS|SSH.*|SSL_.+|LFS_.+)"
 )
+_PLAIN_NAME = re.compile(r"[\w-]+(/[\w-]+)*", re.ASCII)
 
 
 def host_environment() -> dict[str, str]:
@@ -79,23 +82,13 @@ async def run_git(
     accept: Iterable[int] = (),
 ) -> Answer:
     """Run git. An exit code that is neither 0 nor in `accept` is a `GitError`."""
-    output: dict[str, Any] = {"stdout": stdout} if stdout else {"capture_stdout": True}
     try:
-        done = await trio.run_process(
-            ["git", *args],
-            cwd=cwd,
-            env=host_environment() | dict(env or {}),
-            stdin=subprocess.DEVNULL if stdin is None else stdin,
-            **output,
-            capture_stderr=True,
-            check=False,
-            start_new_session=True,  # Ctrl-C is ours to act on, in order
+        code, printed, errors = await run_program(
+            ["git", *args], cwd, host_environment() | dict(env or {}), stdin, stdout
         )
     except OSError as error:
         raise GitError(f"git could not be run in {cwd}: {error}.") from error
-    answer = Answer(
-        done.returncode, done.stdout or b"", done.stderr.decode(errors="replace").strip()
-    )
+    answer = Answer(code, printed, errors.decode(errors="replace").strip())
     if answer.code != 0 and answer.code not in accept:
         reason = answer.stderr[-2000:] or f"exit code {answer.code}"
         verb = next(arg for arg in args if arg != "-c" and "=" not in arg)
@@ -139,7 +132,7 @@ class Repository:
         """The repository that `cwd` is in, if a run can start from it."""
         if not cwd.is_dir():
             raise UsageError(f"{cwd} is not a folder. Name one inside a git repository.")
-        await _require_git(cwd)
+        await once("git version", lambda: _require_git(cwd))
         found = await run_git(
             cwd,
             *("rev-parse", "--is-bare-repository", "--path-format=absolute", "--show-toplevel"),
@@ -246,7 +239,8 @@ class Repository:
             or name.startswith(("-", "refs/"))
             or "\0" in name
             or any(len(os.fsencode(part)) > 250 for part in name.split("/"))
-            or (await self.run("check-ref-format", ref, accept=(1,))).code
+            or (
+                not _PLAIN_NAME.fullmatch(name) and (await self.run("check-ref-format", ref, accept=(1,))).code)
         ):
             raise UsageError(f"{name!r} cannot be a branch's name. Use one like agent/fix-42.")
         for other in await self.refs("refs/heads"):

@@ -3,12 +3,27 @@
 #   sent      the same for what has come back already
 #   fallback  the commit to take for HEAD if that names none
 #   modules   "ID PATH" for each submodule, with the commit that it began at
+#   at_rest   what `git show-ref` prints if nothing has happened. If so, the report is "at rest".
 #   $@        the paths that were copied in
-mkdir -p "$SANDREEL_SCRATCH"
+[ ! -f "$GIT_DIR/sandreel" ] || break_locks
+
+nothing_happened() {
+    ! unfinished && [ ! -d "$GIT_DIR/worktrees" ] &&
+        read -r on <"$GIT_DIR/HEAD" && [ "$on" = "ref: refs/heads/$branch" ] &&
+        [ "$(git show-ref 2>&1)" = "$at_rest" ] &&
+        [ -z "$(git status --porcelain -unormal --ignore-submodules=none 2>&1 || echo failed)" ] &&
+        entries=$(git ls-files -v) &&
+        case $NL$entries in *"$NL"[!H]*) false ;; esac # A marked entry may hide an edit.
+}
+if [ -n "$at_rest" ] && nothing_happened; then
+    echo "at rest"
+    exit
+fi
+
+[ -d "$SANDREEL_SCRATCH" ] || mkdir -p "$SANDREEL_SCRATCH"
 tmp=$(mktemp -d "$SANDREEL_SCRATCH/save.XXXXXX")
 trap 'rm -rf "$tmp"' EXIT
 report() { printf '%s %s\n' "$1" "$2"; }
-[ ! -f "$GIT_DIR/sandreel" ] || break_locks
 
 own=$(git rev-parse --quiet --verify "refs/heads/$branch^{commit}" || :)
 head=$(git rev-parse --quiet --verify 'HEAD^{commit}' || echo "${own:-$fallback}")

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,7 @@ from sandreel.actors.sandbox.git.transfer import Report, receive, receive_lfs, s
 from sandreel.events.values import SavedWork
 
 GITLINK = "160000"
+SNAPSHOT = "Snapshot of the workspace"
 
 
 @dataclass
@@ -27,6 +29,7 @@ class _Snapshot:
     report: Report
     uncommitted: list[Change]
     """What differs from `head` and is the agent's doing."""
+    at_rest: bool = False
 
 
 @dataclass
@@ -47,6 +50,8 @@ class Saver:
         main, *modules = self.record.clones
         repo, last_head = main.repo, main.head
         taken = await self._take(main)
+        if taken.at_rest:
+            return await self._result(taken, extra=False)
         if self.baseline:
             self.record.filters = sorted(set(taken.report["filter"]))
         changed = set(taken.report["module"])
@@ -71,6 +76,10 @@ class Saver:
             if self.supplier:
                 await self.supplier.send(main, [commit])
             await self.scripts.run("advance", "commit what was left", commit=commit)
+        return await self._result(taken, extra)
+
+    async def _result(self, taken: _Snapshot, extra: bool) -> SavedWork:
+        repo = self.record.clones[0].repo
         args = ("rev-list", "--reverse", "--topo-order", taken.head, "--not", "--branches", "--")
         commits = (await repo.git(*args)).split()
         return SavedWork(
@@ -92,18 +101,24 @@ class Saver:
     async def _take(self, clone: Clone) -> _Snapshot:
         """Bring one repository's snapshot to the host, and pin it."""
         repo = clone.repo
-        theirs = {clone.base, *(await repo.refs("refs/heads")).values()}
-        whole = [f"^{oid}" for oid in theirs]  # what refs hold now, so nothing under it is missing
+        head = clone.head or clone.base
         # The workspace's own script looks at every submodule, the nested ones too.
         modules = {} if clone.path else self._modules()
         async with spooled(
             *(self.scripts, self.folder, "save", clone),
             *within(clone.path, self.copied),
-            known="\n".join(f"^{oid}" for oid in theirs.union(clone.given.values())),
-            sent=f"^{clone.snapshot}" if clone.snapshot else "",
-            fallback=clone.head or clone.base,
+            known="\n".join(f"^{oid}" for oid in {clone.base, *clone.given.values()}),
+            sent=f"^{clone.snapshot}\n^{head}" if clone.snapshot else "",
+            fallback=head,
+            at_rest="" if clone.path or modules or self.baseline else self._refs_at_rest(clone),
             modules="\n".join(f"{commit} {path}" for path, commit in modules.items()),
         ) as file:
+            clone.in_order = file.readline(16) == b"at rest\n"
+            if clone.in_order:
+                return await self._pin_head(clone, head)
+            file.seek(0)
+            # What refs hold now, so nothing under it is missing.
+            whole = [f"^{oid}" for oid in {clone.base, *(await repo.refs("refs/heads")).values()}]
             report = await receive(repo, file, whole)
         [snapshot] = report["snapshot"]
         tree, *parents = (
@@ -139,6 +154,20 @@ class Saver:
             if not listed.startswith("040000"):
                 self._problem(f"There are files in {path}, a submodule that is not checked out")
         return _Snapshot(snapshot, tree, head, extras, report, uncommitted)
+
+    def _refs_at_rest(self, clone: Clone) -> str:
+        refs = clone.given | {f"refs/heads/{self.scripts.branch}": clone.head or clone.base}
+        return "\n".join(f"{refs[ref]} {ref}" for ref in sorted(refs, key=os.fsencode))
+
+    async def _pin_head(self, clone: Clone, head: str) -> _Snapshot:
+        """The workspace holds nothing but a commit that we have."""
+        repo = clone.repo
+        if not clone.clean or clone.clean[0] != head:
+            tree = await repo.git("rev-parse", f"{head}^{{tree}}")
+            clone.clean = head, await repo.commit_tree(tree, [head], SNAPSHOT), tree
+        clone.head, clone.snapshot, tree = clone.clean
+        await repo.git("update-ref", "--create-reflog", self.ref, clone.snapshot)
+        return _Snapshot(clone.snapshot, tree, head, [], defaultdict(list), [], at_rest=True)
 
     def _modules(self) -> dict[str, str]:
         found = {clone.path: clone.base for clone in self.record.clones[1:]}
@@ -187,7 +216,7 @@ class Saver:
 
     async def _rebuild(self, clone: Clone, taken: _Snapshot, head: str, tree: str) -> None:
         repo = clone.repo
-        taken.id = await repo.commit_tree(tree, (head, *taken.extras), "Snapshot of the workspace")
+        taken.id = await repo.commit_tree(tree, (head, *taken.extras), SNAPSHOT)
         taken.head, taken.tree, taken.uncommitted = head, tree, []
         await repo.git("update-ref", self.ref, taken.id)
         clone.head, clone.snapshot = head, taken.id

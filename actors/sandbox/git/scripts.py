@@ -39,13 +39,15 @@ class Scripts:
         """Run a script, or raise a `GitError` that names `purpose`."""
         variables |= {"module": module, "branch": self.branch, "filters": "\n".join(self.filters)}
         program = [
+            "{",  # The shell reads a block to its end first, so a script cut short does nothing.
             *(f"{key}={shlex.quote(value)}" for key, value in variables.items()),
             shlex.join(["set", "--", *args]),
             source("prelude"),
             source(name),
+            "} </dev/null\n",
         ]
         # On stdin there is no limit to size, and names that are not UTF-8 pass through any engine.
-        command = Command(("sh", "-c", 'eval "$(cat)"'), self.env, os.fsencode("\n".join(program)))
+        command = Command(("sh", "-s"), self.env, os.fsencode("\n".join(program)))
         done = await capture(self.box, command, into=into)
         if done.code != 0:
             reason = " ".join(map(printable, done.stderr.splitlines())) or f"exit code {done.code}"

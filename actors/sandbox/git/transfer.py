@@ -38,7 +38,7 @@ async def spooled(
         async def write(data: bytes) -> None:
             try:
                 if not failures:
-                    await trio.to_thread.run_sync(file.write, data)
+                    file.write(data)
             except OSError as error:  # raised here, it would look like the sandbox's fault
                 failures.append(error)
 

@@ -24,6 +24,7 @@ from sandreel.actors.sandbox.git.record import Clone, Record, file_errors
 from sandreel.actors.sandbox.git.repository import Repository, config_variables
 from sandreel.actors.sandbox.git.saving import Saver
 from sandreel.actors.sandbox.git.scripts import Scripts
+from sandreel.actors.sandbox.git.spawning import run_program
 from sandreel.actors.sandbox.git.supply import Supplier
 from sandreel.actors.sandbox.protocol import Box, Command, Mount
 from sandreel.events.values import Checkpoint, SavedWork
@@ -138,11 +139,16 @@ class Workspace:
             await trio.to_thread.run_sync(os.fsync, file.fileno())
             os.link(file.name, self.archive)
 
-    async def refresh(self, box: Box) -> None:
-        """Update the user's refs in the clone. But for the target, those the agent moved stay."""
+    async def refresh(self, box: Box, *, undisturbed: bool = False) -> None:
+        """Update the user's refs in the clone. But for the target, those the agent moved stay.
+
+        `undisturbed`: no command has run in it since it was made or saved.
+        """
         record = await self._load()
         clone = record.clones[0]
         old, new = clone.given, await shared_refs(self.repo, self.branch)
+        if undisturbed and clone.in_order and new == old:
+            return
         target = f"refs/heads/{self.target}" if self.target else ""
         updates = [f"delete {ref} {oid}" for ref, oid in old.items() if ref not in new]
         updates += (
@@ -164,9 +170,8 @@ class Workspace:
         )
         if (waiting := os.fsdecode(done.stdout).strip()) in old:
             new[waiting] = old[waiting]
-        if new != old or supplier:
-            clone.given = new
-            await self._store(record)
+        clone.given = new
+        await self._store(record)
 
     async def save(
         self, box: Box, label: str, *, commit_leftovers: str | None = None, baseline: bool = False
@@ -234,11 +239,12 @@ class Workspace:
         return Supplier(self._scripts(box, record), record, self.folder) if self.remote else None
 
     async def _load(self) -> Record:
-        return await trio.to_thread.run_sync(Record.load, self.folder)
+        return Record.load(self.folder)
 
     async def _store(self, record: Record) -> None:
         with file_errors(f"write to {self.folder}"):
-            await trio.to_thread.run_sync(record.store, self.folder)
+            if record.has_changed(self.folder):
+                await trio.to_thread.run_sync(record.store, self.folder)
 
 
 async def _submodules_at(record: Record, commit: str) -> list[tuple[Clone, str]]:
@@ -257,12 +263,7 @@ async def _submodules_at(record: Record, commit: str) -> list[tuple[Clone, str]]
 async def _delete(path: Path) -> None:
     if not os.path.lexists(path):
         return
-    done = await trio.run_process(
-        ["sh", "-c", _DELETE, "sh", path.absolute()],
-        capture_stderr=True,
-        check=False,
-        start_new_session=True,
-    )
-    if done.returncode != 0:
-        reason = done.stderr[-500:].decode(errors="replace").strip()
+    code, _, errors = await run_program(["sh", "-c", _DELETE, "sh", path.absolute()])
+    if code != 0:
+        reason = errors[-500:].decode(errors="replace").strip()
         raise GitError(f"{path} could not be deleted: {reason}")

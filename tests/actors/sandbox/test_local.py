@@ -13,7 +13,8 @@ import trio
 
 from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.sandbox.backends import bubblewrap, choose_sandbox, installations, no_sandbox
-from sandreel.actors.sandbox.backends.local import LAUNCHER, launcher_argv, open_local
+from sandreel.actors.sandbox.backends.launching import LAUNCHER, forked, launcher_argv
+from sandreel.actors.sandbox.backends.local import open_local
 from sandreel.actors.sandbox.protocol import Exit
 from tests.actors.sandbox.boxes import Run, alive, make_plan, output, sleeper, succeeds, until
 from tests.support.engines import require, sandbox_named
@@ -33,7 +34,7 @@ async def test_without_a_subreaper_trees_are_found_by_descent_group_and_tag(tmp_
     detach = f"{sys.executable} -c '{code}'"
     script = f"env -i {detach} {sleep} & (env -i {sleep} &); ({detach} {sleep} &); wait"
     argv = launcher_argv(str(LAUNCHER), adopt=False)
-    async with open_local(argv, str(tmp_path), {"PATH": os.environ["PATH"]}, "") as box:
+    async with open_local(forked(argv), str(tmp_path), {"PATH": os.environ["PATH"]}, "") as box:
         await output(box, f"({detach} {kept} &)", keep_children=True)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(Run(box), script)
