@@ -59,6 +59,8 @@ class Record(msgspec.Struct):
     filters: list[str] = []
     handed_over: bool = False
     """A sandbox may have had the clones, so the host stays out of them."""
+    stranded: bool = False
+    """The last save had to leave something behind."""
     checked_out: bool = True
     """Whether the host laid the files out. For a remote sandbox, only its own hooks need that."""
     as_made: list[Clone] = []

@@ -80,6 +80,7 @@ class Saver:
 
     async def _result(self, taken: _Snapshot, extra: bool) -> SavedWork:
         repo = self.record.clones[0].repo
+        self.record.stranded = bool(self.problems)
         args = ("rev-list", "--reverse", "--topo-order", taken.head, "--not", "--branches", "--")
         commits = (await repo.git(*args)).split()
         return SavedWork(
@@ -104,13 +105,14 @@ class Saver:
         head = clone.head or clone.base
         # The workspace's own script looks at every submodule, the nested ones too.
         modules = {} if clone.path else self._modules()
+        look_closely = clone.path or modules or self.baseline or self.record.stranded
         async with spooled(
             *(self.scripts, self.folder, "save", clone),
             *within(clone.path, self.copied),
             known="\n".join(f"^{oid}" for oid in {clone.base, *clone.given.values()}),
             sent=f"^{clone.snapshot}\n^{head}" if clone.snapshot else "",
             fallback=head,
-            at_rest="" if clone.path or modules or self.baseline else self._refs_at_rest(clone),
+            at_rest="" if look_closely else self._refs_at_rest(clone),
             modules="\n".join(f"{commit} {path}" for path, commit in modules.items()),
         ) as file:
             clone.in_order = file.readline(16) == b"at rest\n"
@@ -163,6 +165,10 @@ class Saver:
         """The workspace holds nothing but a commit that we have."""
         repo = clone.repo
         if not clone.clean or clone.clean[0] != head:
+            if head != clone.base:
+                await repo.git(
+                    "rev-list", "--objects", "--quiet", head, "--not", "--branches", "--"
+                )
             tree = await repo.git("rev-parse", f"{head}^{{tree}}")
             clone.clean = head, await repo.commit_tree(tree, [head], SNAPSHOT), tree
         clone.head, clone.snapshot, tree = clone.clean

@@ -341,3 +341,33 @@ async def test_a_folder_that_cannot_be_read_is_stranded(root):
     async with session(root, sandbox_named("bubblewrap")) as run:
         await run.sh("mkdir locked; echo x >locked/x; chmod 0 locked")
         assert "locked" in (await run.finish()).stranded
+
+
+async def test_what_was_stranded_stays_so_when_nothing_more_happens(root):
+    async with session(root) as run:
+        await run.sh(
+            "git init -q inner; git -C inner -c user.name=a -c user.email=a@b commit -q "
+            "--allow-empty -m Inner; git add inner; git commit -qm Link"
+        )
+        assert (await run.save("1")).stranded and (await run.save("2")).stranded
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "git update-index --assume-unchanged a.txt; echo more >>a.txt",
+        "git config status.showUntrackedFiles no; echo x >new",
+        "echo more >>a.txt; git stash -q",
+        "git checkout -q --detach; work x",
+    ],
+)
+async def test_an_idle_save_is_pinned_and_hides_no_later_change(root, script):
+    async with session(root) as run:
+        idle = await run.save("1")
+        assert git(root, "rev-parse", idle.ref, f"{idle.ref}^").split() == [
+            idle.snapshot,
+            idle.head,
+        ]
+        await run.sh(script)
+        saved = await run.save("2")
+    assert saved.dirty or saved.extra or saved.commits
