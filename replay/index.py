@@ -141,18 +141,6 @@ def fleet_of(run: Run, runs: dict[str, Run]) -> str | None:
     return sandbox.owner if sandbox else None
 
 
-def runs_with_commit(runs: Path, commit: str) -> list[Path]:
-    """The logs that saved a commit or moved a branch to it, oldest first. Give its whole id."""
-    found = [
-        (link.started, Path(log))
-        for run in Index(runs).runs()
-        for log, link in zip(run.logs, run.links, strict=True)
-        if commit in link.saved
-        or any(commit == one.tip or commit in one.commits for one in link.landings)
-    ]
-    return [log for _, log in sorted(found)]
-
-
 def last_started(runs: Path) -> str | None:
     """The chain that was last started or resumed by itself, so a fleet and not one of its runs."""
     newest: dict[str, tuple[str, str, Stamp]] = {}

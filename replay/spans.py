@@ -165,7 +165,7 @@ class _Tracer:
         yield from map(self._cut, self._tools.values())
         self._tools = {}
         if agent := self._agent:
-            self._agent, spend = None, self._summing.summary().spends[-1]
+            self._agent, spend = None, self._summing.last_spend
             if not agent.attributes["gen_ai.request.model"]:
                 agent.attributes["gen_ai.request.model"] = spend.model
             agent.attributes |= _usage_attributes(spend.usage)

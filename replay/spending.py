@@ -18,7 +18,6 @@ from sandreel.replay.policy import Policy
 from sandreel.replay.summary import Spend
 from sandreel.replay.summing import difference
 
-
 _NOTHING = Usage()
 
 

@@ -142,6 +142,10 @@ class Summing:
                 summary.run_id, summary.kind, summary.branch = spec.fleet_id, "fleet", spec.branch
                 self._fleet = FleetTally(spec)
 
+    @property
+    def last_spend(self) -> Spend:
+        return self._spends[-1]
+
     def summary(self) -> Summary:
         return msgspec.structs.replace(
             self._summary,

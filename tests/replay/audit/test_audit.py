@@ -20,8 +20,8 @@ from tests.replay.audit.history import (
     log_of,
     rules,
 )
-from tests.support.repos import write, git
-from tests.support.scenario import failed, events, rechain, run
+from tests.support.repos import git, write
+from tests.support.scenario import events, failed, rechain, run
 
 
 def test_it_says_who_ran_what_and_what_came_of_it(history):
@@ -38,9 +38,6 @@ def test_it_says_who_ran_what_and_what_came_of_it(history):
     assert {one.text for one in found.actions if "tool" in one.kind} == {LONG, "sudo id"}
     assert {(one.path, one.landed) for one in found.files} == {("a", True), ("infra/main.tf", True)}
     assert [one.commit for one in found.commits] == list(history.wild.commits)
-    assert index.runs_with_commit(history.wild.log.parent.parent, history.wild.commits[0]) == [
-        history.wild.log
-    ]
 
 
 def test_each_dollar_is_counted_once(history):
@@ -205,3 +202,11 @@ async def test_what_the_policy_kept_from_landing_is_a_finding(repo):
     assert rules(found) == [(result.run_id, "protected_path")]
     assert [(one.path, one.landed) for one in found.files] == [("a.pem", False)]
     assert result.commits and not found.commits
+
+
+async def test_work_in_place_is_unchecked_and_the_users_own_edits_are_not_its(repo):
+    write(repo, {"mine.pem": "edited before"})
+    result = await run(repo, "touch theirs.pem", strategy=sandreel.InPlace())
+    found = audit("last", cwd=repo, policy=Policy(require_check=True, protected_paths=("*.pem",)))
+    assert {rule for _, rule in rules(found)} == {"unchecked_landing", "protected_path"}
+    assert [(one.run_id, one.path) for one in found.files] == [(result.run_id, "theirs.pem")]

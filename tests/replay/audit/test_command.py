@@ -6,6 +6,7 @@ import os
 import pytest
 
 from sandreel.cli.spreadsheet import as_cell
+from sandreel.replay.audit import audit
 from tests.replay.audit.history import (
     LONG,
     command,
