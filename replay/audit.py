@@ -167,7 +167,7 @@ def audit(
         totals=totals(spent),
         findings=[finding for finding in found if finding.rule not in rules.accept],
         accepted=[finding for finding in found if finding.rule in rules.accept],
-        notes=_notes(chosen, spent, examined),
+        notes=_notes(chosen, spent, examined, rules),
     )
 
 
@@ -270,7 +270,10 @@ def _listed(names: Sequence[str | None]) -> str | None:
 
 
 def _notes(
-    runs: Sequence[Run], charges: Sequence[Charge], examined: dict[str, list[Examined]]
+    runs: Sequence[Run],
+    charges: Sequence[Charge],
+    examined: dict[str, list[Examined]],
+    policy: Policy,
 ) -> list[str]:
     concerned = {
         "Still running, so not yet whole or sealed": [r.id for r in runs if r.status == "running"],
@@ -284,4 +287,6 @@ def _notes(
         if ids := list(dict.fromkeys(names)):
             more = f" and {len(ids) - 5:,} more" if len(ids) > 5 else ""
             notes.append(f"{note}: {', '.join(ids[:5])}{more}.")
+    if policy == Policy(accept=policy.accept):
+        notes.append("The policy has no rules, so only the logs and their seals were checked.")
     return notes

@@ -1,7 +1,7 @@
 """Keep what was worked out from each log, for as long as that log is unchanged.
 
 - A file is unchanged while its device, inode, size and both times are. Its change time moves with
-  every write, and no call sets it back. A file that has only just changed is not kept, since a
+  a write, and no call sets it back. A file that has only just changed is not kept, since a
   second write within the same tick of the file system's clock would not show.
 - The cache is in the user's own folder, so none comes with a repository or an archive.
 - It is replaced whole. Of two commands that write at once, one's work is lost and done again.

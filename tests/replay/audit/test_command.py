@@ -41,7 +41,7 @@ def test_one_bad_log_is_reported_with_the_rest(history, copy, capsys, spoil):
 
 
 def test_the_command_fails_on_a_finding_in_every_form(history, copy, capsys):
-    assert command(capsys, "audit").out.endswith("6 runs audited: 0 findings.\n")
+    assert command(capsys, "audit").out.endswith("were checked.\n6 runs audited: 0 findings.\n")
     (copy / ".sandreel/policy.toml").write_text('forbidden_commands = ["git push"]')
     wild, seq = history.wild.run_id, events(history.wild.log, "ToolCalled")[0]["seq"]
     table = command(capsys, "audit", wild, status=1).out
