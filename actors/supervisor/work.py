@@ -82,8 +82,9 @@ class Work:
             yield SetupRequested(again)
             failure = (yield Await(SetupFinished)).failure
             if not failure:
-                # After a halt the hooks are left out, so it is good for nothing but saving.
-                self.lost = self.gone or (again and self._context.halt is not None)
+                if again and not self.remote:
+                    # After a halt the hooks are left out, so it is good for nothing but saving.
+                    self.lost = self._context.halt is not None
                 return
             yield from self._restarts.recover(failure)
             again = True

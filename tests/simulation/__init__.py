@@ -1,0 +1,1 @@
+"""The real machines in a seeded fake world. See docs/simulation.md."""

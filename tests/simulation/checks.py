@@ -1,0 +1,231 @@
+"""The invariants. They hold what the machines do and say against what the world knows."""
+
+from sandreel.events.fleet import FleetEnded
+from sandreel.events.life import RunEnded, WorkAccepted
+from sandreel.replay.recompute import Replayer
+from tests.simulation.repository import members
+from tests.simulation.world import Violation
+
+INVARIANTS = (
+    "ends once",
+    "does not hang",
+    "nothing left running",
+    "nothing lands twice",
+    "nothing lands after a failure",
+    "no work dropped",
+    "no false success",
+    "no false failure",
+    "no false start",
+    "replay agrees",
+)
+
+
+def fail(invariant, message):
+    assert invariant in INVARIANTS
+    raise Violation(invariant, message)
+
+
+def none(pieces, invariant, message):
+    if pieces:
+        fail(invariant, f"pieces {members(pieces)} {message}")
+
+
+def _union(attempts):
+    pieces = 0
+    for attempt in attempts:
+        pieces |= attempt.pieces
+    return pieces
+
+
+def _spoiled(task):
+    """The pieces of attempts that failed, or that were made again."""
+    latest = task.latest
+    return _union(one for one in task.attempts if not one.sound or latest[one.number] is not one)
+
+
+def _tokens(task):
+    """The least that its logs must know of. A crash may take the last report with it."""
+    if any(log.crashed or log.broken for log in task.logs):
+        return 0
+    return sum(attempt.tokens for attempt in task.attempts)
+
+
+def not_after_stop(record, stopped_at):
+    if stopped_at and record.cause >= stopped_at:
+        name = type(record.event).__name__
+        invariant = "nothing lands after a failure" if "Move" in name else "no false start"
+        fail(invariant, f"{name} was decided after the stop")
+
+
+def is_set_up(run, what):
+    missing = {hook.command for hook in run.spec.hooks if not hook.optional} - run.site.hooks_run
+    if missing:
+        fail("no false start", f"{what} starts in a sandbox without the hooks {sorted(missing)}")
+
+
+def agent_starts(run):
+    task, attempt, repository = run.task, run.attempt, run.world.repository
+    is_set_up(run, "the agent")
+    conversation = run.agent_request.conversation
+    if conversation and conversation.id not in run.site.conversations:
+        fail("no false start", f"the sandbox lacks the conversation {conversation.id}")
+    budget = run.spec.rules.budget.tokens
+    if budget and _tokens(task) >= budget:
+        fail("no false start", f"the agent starts after {_tokens(task)} tokens of {budget}")
+    if attempt in task.attempts:
+        return
+    if attempt.number > run.spec.rules.max_iterations:
+        fail("no false start", f"iteration {attempt.number} is one too many")
+    if before := task.latest.get(attempt.number):
+        landed = repository.tree(repository.branches.get(run.spec.git.branch))
+        none(before.pieces & landed, "nothing lands twice", "have landed, and are made again")
+        for record in (record for log in task.logs for record in log.lines):
+            event = record.event
+            if type(event) is WorkAccepted and event.accepted.iteration.number == attempt.number:
+                fail("no work dropped", f"iteration {attempt.number} was saved, and is made again")
+    task.attempts.append(attempt)
+    files = run.site.workspace.files
+    earlier = _union(one for one in task.latest.values() if one.number < attempt.number)
+    none(earlier & ~files, "no work dropped", "of earlier iterations are not in the workspace")
+    if run.spec.git.branch:
+        none(_spoiled(task) & files, "no false start", "of a failed attempt are in the workspace")
+
+
+def discards(site, how):
+    if site.workspace:
+        repository = site.world.repository
+        pieces = site.workspace.pieces & repository.kinds["work"]
+        none(pieces & ~repository.safe, "no work dropped", f"are only in a workspace that is {how}")
+
+
+def lands(run, tip, commit):
+    world, repository = run.world, run.world.repository
+    new = repository.tree(commit) & ~repository.tree(tip)
+    invariant = "nothing lands after a failure"
+    for task in world.tasks:
+        none(new & _spoiled(task), invariant, "of a failed attempt land")
+    none(new & world.doomed, invariant, "of a failed run land")
+    none(new & repository.kinds["hook"], invariant, "that a hook made land")
+    if run.spec.rules.check and commit not in world.passed:
+        fail(invariant, f"{commit} lands, and the check has not passed on it")
+
+
+def run_ends(run):
+    site, outcome, world = run.site, run.outcome, run.world
+    if run.under_way or any(process.log is run.log for process in site.processes):
+        fail("nothing left running", "the run ends with a command or a step under way")
+    if site.alive and not run.spec.borrowed:
+        fail("nothing left running", "the run ends, and its sandbox is still there")
+    if outcome.conversation and outcome.conversation.id != run.conversation_kept:
+        fail("no false success", "the result offers a conversation that was not kept")
+    if outcome.usage.tokens < _tokens(run.task):
+        fail("no false success", f"the result has {outcome.usage.tokens} tokens, and more are used")
+    _commits_are_true(run)
+    if outcome.error:
+        last_good = max((one.number for one in outcome.iterations if not one.error), default=0)
+        failed = _union(one for one in run.task.attempts if one.number > last_good)
+        branches = world.repository.branches
+        world.doomed |= failed & ~world.repository.tree(branches.get(run.spec.git.branch))
+    if outcome.error is None:
+        _success_is_true(run)
+    elif outcome.error.kind not in world.causes:
+        fail("no false failure", f"nothing gave cause for {outcome.error}")
+    elif run.spec.mode != "hold":
+        _work_can_be_found(run)
+
+
+def _commits_are_true(run):
+    outcome, repository = run.outcome, run.world.repository
+    if len(set(outcome.commits)) < len(outcome.commits):
+        fail("nothing lands twice", f"the result has the commits {outcome.commits}")
+    if not outcome.branch:
+        return
+    tips = [repository.branches.get(name) for name in (outcome.branch, run.spec.git.branch)]
+    for commit in outcome.commits:
+        if not any(repository.has(tip, commit) for tip in tips):
+            fail("no false success", f"the result has {commit}, and {outcome.branch} does not")
+    listed = 0
+    for commit in outcome.commits:
+        listed |= repository.tree(commit)
+    for number in members(run.landed):
+        pieces = repository.tree(f"c{number}") & _union(run.task.attempts)
+        none(pieces & ~listed, "no work dropped", "have landed, and the result lacks their commits")
+
+
+def _success_is_true(run):
+    spec, outcome, repository = run.spec, run.outcome, run.world.repository
+    if spec.mode == "hold":
+        return
+    latest, count = run.task.latest, len(outcome.iterations)
+    if sorted(latest) != list(range(1, count + 1)) or not all(a.sound for a in latest.values()):
+        fail("no false success", f"{count} iterations did not all end well")
+    if (outcome.status == "completed") != latest[count].done and not spec.output:
+        fail("no false success", f"it is {outcome.status}, which is not what the agent said")
+    if outcome.status == "completed" and not latest[count].done:
+        fail("no false success", "it is completed, and the agent never said so")
+    if outcome.status == "finished" and count != spec.rules.max_iterations:
+        fail("no false success", "it is finished with iterations left")
+    if spec.output and (outcome.output is None or outcome.output != latest[count].answer):
+        fail("no false success", f"the agent did not answer {outcome.output}")
+    made = _union(latest.values())
+    if spec.git.branch:
+        tip = repository.branches.get(spec.git.branch)
+        if not repository.has(tip, spec.git.base):
+            fail("no false success", f"{spec.git.branch} lacks what the run began from")
+        made &= ~repository.tree(tip)
+        if spec.rules.commit_leftovers:
+            none(made, "no false success", "have not landed")
+        good = [commit for commit in run.world.passed if repository.has(tip, commit)]
+        landed = _union(latest.values()) & ~made
+        if spec.rules.check and not any(not landed & ~repository.tree(one) for one in good):
+            fail("no false success", "the check has not passed on what has landed")
+    if outcome.saved_ref:
+        made &= ~repository.held_by(repository.refs[outcome.saved_ref])
+    none(made & ~repository.checkout, "no work dropped", "have not landed, and no ref is named")
+
+
+def _work_can_be_found(run):
+    """What the last attempts made is in a place that the result names."""
+    outcome, world, repository = run.outcome, run.world, run.world.repository
+    found = world.destroyed | repository.checkout
+    for name in (outcome.branch, run.spec.git.branch):
+        found |= repository.tree(repository.branches.get(name))
+    named = " ".join((outcome.saved_ref or "", *outcome.warnings))
+    for ref, snapshot in repository.refs.items():
+        found |= repository.held_by(snapshot) if ref in named else 0
+    for site in world.sites.values():
+        found |= site.pieces if site.on_disk else 0
+    if not any(log.broken or log.crashed for log in run.task.logs[:-1]):
+        made = _union(run.task.latest.values())
+        none(made & ~found, "no work dropped", "are in no place that the result names")
+
+
+def at_rest(world):
+    repository = world.repository
+    held = repository.safe | world.destroyed
+    for site in world.sites.values():
+        held |= site.pieces
+        if site.alive:
+            fail("nothing left running", f"the sandbox of {site.spec.run_id} is still there")
+    none(repository.kinds["work"] & ~held, "no work dropped", "are nowhere")
+    for task in (task for task in world.tasks if task.spec.mode != "hold"):
+        ends = [log.lines[-1].event for log in task.logs]
+        final = [e for e in ends if type(e) is RunEnded and e.outcome.status != "cancelled"]
+        if final and (len(final) > 1 or final[0] is not ends[-1]):
+            fail("ends once", f"{task.spec.run_id} went on after it had ended")
+    for log in world.logs:
+        if not (log.ended.is_set or log.crashed):
+            fail("does not hang", f"{log.name} waits, and nothing more will happen")
+        if divergence := _replay(log):
+            fail("replay agrees", f"{log.name} diverges: {divergence}")
+
+
+def _replay(log):
+    replayer = Replayer(log.name, log.lines[0].event)
+    for record in log.lines:
+        if divergence := replayer.compare(record):
+            return divergence
+        if type(record.event) in (RunEnded, FleetEnded):
+            return replayer.never_recorded()
+        replayer.feed(record)
+    return None

@@ -1,0 +1,86 @@
+"""Commands in a fake sandbox: hooks, expressions, checks, a caller's own, and the agent."""
+
+from sandreel.events.commands import CommandExited
+from tests.simulation import checks
+from tests.simulation.agents import FakeAgent
+from tests.simulation.sites import Killed, Lost, Process
+
+GONE = "The sandbox is gone."
+
+
+class Commands:
+    def __init__(self, run):
+        self._run, self._world, self._site = run, run.world, run.site
+        self._processes = {}
+
+    def start(self, name, invocation):
+        process = Process(self._run.log, self._site, name, invocation.on_host)
+        self._processes[name] = process
+        self._run.begin(self._live(process, invocation))
+
+    def kill(self, name):
+        if name in self._processes:
+            self._processes[name].kill()
+
+    def _live(self, process, invocation):
+        world, site = self._world, self._site
+        process.log.sync()
+        site.processes.append(process)
+        try:
+            yield from process.sleep(0)
+            exited = CommandExited(process.name, (yield from self._program(process, invocation)))
+        except Killed:
+            # Some take their time over TERM, and some answer it with a clean exit.
+            yield world.pick(0, 0.001, 5)
+            exited = CommandExited(process.name, world.pick(143, 137, 0))
+        except Lost:
+            exited = CommandExited(process.name, None, lost=GONE)
+        site.processes.remove(process)
+        del self._processes[process.name]
+        process.flush()
+        return exited
+
+    def _program(self, process, invocation):
+        run, world, script = self._run, self._world, invocation.argv[-1]
+        if invocation.agent is not None:
+            checks.agent_starts(run)
+            return FakeAgent(process, run.spec, run.agent_request, run.attempt).run()
+        kind = process.name.partition("-")[0]
+        causes = {"hook": ("hook",), "expression": ("expansion_timeout",), "check": ("check",)}
+        slow = world.fault("command is slow", *causes.get(kind, ()))
+        seconds = world.about(invocation.timeout) if slow else world.moment()
+        return getattr(self, f"_{kind}")(process, script, seconds)
+
+    def _hook(self, process, script, seconds):
+        self._site.run_hook(script)
+        yield from process.sleep(seconds)
+        if self._world.fault("hook fails", "hook"):
+            self._site.hooks_run.discard(script)
+            return 1
+        return 0
+
+    def _expression(self, process, script, seconds):
+        process.print("one task, naïvely\n")
+        yield from process.sleep(seconds)
+        return int(self._world.fault("expression fails", "prompt"))
+
+    def _check(self, process, script, seconds):
+        checks.is_set_up(self._run, "the check")
+        repository, workspace = self._world.repository, self._site.workspace
+        head, files = workspace.head, workspace.files
+        yield from process.sleep(seconds)
+        if not repository.passes(files):
+            process.print("1 test failed\n")
+            return 1
+        if files == repository.tree(head):
+            self._world.passed.add(head)
+        return 0
+
+    def _exec(self, process, script, seconds):
+        repository, workspace = self._world.repository, self._site.workspace
+        piece = repository.piece("work")
+        workspace.files |= piece
+        workspace.head = repository.commit(repository.tree(workspace.head) | piece, workspace.head)
+        self._world.tell(f"exec makes piece {piece.bit_length() - 1}, in {workspace.head}")
+        yield from process.sleep(seconds)
+        return 0

@@ -1,0 +1,226 @@
+"""Bugs to plant in the real machines, each with the invariant that must give it away."""
+
+import inspect
+import textwrap
+from dataclasses import dataclass, field
+
+from sandreel.actors.agent.machine import AgentMachine
+from sandreel.actors.agent.stream import Stream
+from sandreel.actors.expander.machine import ExpanderMachine
+from sandreel.actors.fleet.machine import FleetMachine
+from sandreel.actors.sandbox.machine import SandboxMachine
+from sandreel.actors.supervisor.attempt import Attempts
+from sandreel.actors.supervisor.landing import Landing
+from sandreel.actors.supervisor.lifecycle import Lifecycle
+from sandreel.actors.supervisor.machine import SupervisorMachine
+from sandreel.actors.supervisor.restarts import Restarts
+from sandreel.actors.supervisor.work import Work
+from sandreel.events.tally import Tally
+from tests.simulation.fleets import Fleet
+from tests.simulation.histories import histories
+from tests.simulation.stories import Alone, Warm
+
+
+@dataclass
+class Mutant:
+    name: str
+    invariant: str
+    method: str
+    old: str
+    new: str
+    focus: dict = field(default_factory=dict)
+    """For a rare bug: the stories and faults that bring it out, in place of the seed's own."""
+
+    def plant(self, monkeypatch):
+        owner, name = self.method.split(".")
+        method = getattr(OWNERS[owner], name)
+        source = textwrap.dedent(inspect.getsource(method))
+        assert source.count(self.old) == 1, f"{self.method} has changed; change the mutant too"
+        made = {}
+        exec(source.replace(self.old, self.new), method.__globals__, made)
+        monkeypatch.setattr(OWNERS[owner], name, made[name])
+
+    def hunt(self, seeds):
+        """The first history in which its invariant breaks."""
+        for seed in seeds:
+            for history in histories(seed, sweep=False, **self.focus):
+                if history.violation and history.violation.invariant == self.invariant:
+                    return history
+        return None
+
+
+OWNERS = {
+    owner.__name__: owner
+    for owner in (
+        *(AgentMachine, Stream, ExpanderMachine, FleetMachine, SandboxMachine, SupervisorMachine),
+        *(Attempts, Landing, Lifecycle, Restarts, Work, Tally),
+    )
+}
+
+PLANTED = [
+    Mutant(
+        "a failed run ends twice",
+        "ends once",
+        "Lifecycle._wind_up",
+        "    workspace = None\n",
+        "    workspace = None\n    if failure: yield RunEnded(self._outcome(failure, None))\n",
+    ),
+    Mutant(
+        "a timeout forgets its command",
+        "does not hang",
+        "ExpanderMachine._evaluate",
+        "isinstance(event, CommandExited):",
+        "isinstance(event, CommandExited) and not evaluation.watch.timed_out:",
+    ),
+    Mutant(
+        "a fleet keeps the place of a failed run",
+        "does not hang",
+        "FleetMachine._decide",
+        "self._in_slots.discard(call.key)",
+        "call.status == 'failed' or self._in_slots.discard(call.key)",
+    ),
+    Mutant(
+        "no teardown after a failed set-up",
+        "nothing left running",
+        "Lifecycle._wind_up",
+        "    workspace = None\n",
+        "    workspace = None\n    if not self._clean:\n"
+        "        return (yield RunEnded(self._outcome(failure, None)))\n",
+    ),
+    Mutant(
+        "a resume forgets an iteration that has yet to be recorded as landed",
+        "nothing lands twice",
+        "Tally.see",
+        "pending=accepted,",
+        "",
+    ),
+    Mutant(
+        "a fleet makes a recorded call again",
+        "nothing lands twice",
+        "FleetMachine._match",
+        "    if key in self._to_recall:\n",
+        "    record = None\n    if self._to_recall.pop(key, None):\n",
+    ),
+    Mutant(
+        "a branch moves after a stop",
+        "nothing lands after a failure",
+        "Landing._raise_if_stopped",
+        "if self._context.hard_halt:",
+        "if False:",
+    ),
+    Mutant(
+        "a candidate that is built again is not checked again",
+        "nothing lands after a failure",
+        "Landing._through_queue",
+        "if context.rules.check and",
+        "if context.rules.check and not self._checked and",
+    ),
+    Mutant(
+        "a missing exit status counts as 0",
+        "nothing lands after a failure",
+        "AgentMachine._verdict",
+        "exited.exit_code == 0",
+        "not exited.exit_code",
+    ),
+    Mutant(
+        "a workspace goes although it could not be saved",
+        "no work dropped",
+        "Lifecycle._wind_up",
+        "TeardownRequested(work.unsaved)",
+        "TeardownRequested(False)",
+    ),
+    Mutant(
+        "a new remote sandbox starts from the base",
+        "no work dropped",
+        "Work.replace_if_lost",
+        "yield from self.restore(self.good)",
+        "pass",
+    ),
+    Mutant(
+        "a tool call does not withdraw the signal",
+        "no false success",
+        "Stream._note",
+        "self._report(self.signals.tool_called())",
+        "pass",
+    ),
+    Mutant(
+        "an agent that is killed after its grace has failed",
+        "no false failure",
+        "AgentMachine._verdict",
+        " or process.killed:",
+        ":",
+    ),
+    Mutant(
+        "a replaced sandbox gets no hooks",
+        "no false start",
+        "SandboxMachine._set_up",
+        "not (again and self._abort)",
+        "not again",
+    ),
+    Mutant(
+        "a final fault restarts",
+        "no false start",
+        "Restarts.recover",
+        "failure.final or ",
+        "",
+    ),
+    Mutant(
+        "the backoff's jitter is not in the log",
+        "replay agrees",
+        "Restarts._backoff",
+        "{self._context.spec.nonce}",
+        "{id(self)}",
+    ),
+]
+
+FOUND = [
+    Mutant(
+        "a fleet is halted after its end",
+        "ends once",
+        "FleetMachine.step",
+        "if self._ended:",
+        "if False:",
+        {"stories": [Fleet], "faults": {"agent fails": 1}},
+    ),
+    Mutant(
+        "commits that have landed are left out of the result if git then fails",
+        "no work dropped",
+        "Lifecycle._conclude",
+        "fault = failed\n",
+        "if not final: raise\n",
+        {"stories": [Alone], "faults": {"git fails": 0.04}},
+    ),
+    Mutant(
+        "a run that is resumed only to be wound up names no ref for its uncommitted work",
+        "no work dropped",
+        "Lifecycle._outcome",
+        "spec.progress.last or ",
+        "",
+        {"stories": [Alone], "faults": {}},
+    ),
+    Mutant(
+        "a sandbox that was started only to save a stopped run is lent without its hooks",
+        "no false start",
+        "Work.set_up",
+        "self._context.halt is not None",
+        "False",
+        {"stories": [Warm], "faults": {"lose sandbox": 0.1}},
+    ),
+    Mutant(
+        "the next run in a warm sandbox forgets that it lacks its hooks",
+        "no false start",
+        "Work.set_up",
+        "if again and not self.remote:",
+        "if not self.remote:",
+        {"stories": [Warm], "faults": {"lose sandbox": 0.1}},
+    ),
+    Mutant(
+        "after a power cut, a warm sandbox's workspace is removed unsaved",
+        "no work dropped",
+        "Tally.see",
+        'self.spec.mode == "hold"',
+        "False",
+        {"stories": [Warm], "faults": {}},
+    ),
+]
+"""What the simulation has found in the product. Each mutant puts one of these bugs back."""

@@ -1,0 +1,125 @@
+"""The truth about git. Each edit is a piece that nothing else makes, and a tree is a set of them.
+
+Sets of pieces and of commits are the bits of an int: quick, and the same in every process.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from sandreel.events.values import Checkpoint, SavedWork
+
+
+def members(bits):
+    return [number for number in range(bits.bit_length()) if bits >> number & 1]
+
+
+@dataclass(slots=True)
+class Commit:
+    tree: int
+    history: int
+    """Itself and its ancestors."""
+    parents: tuple
+
+
+@dataclass(slots=True)
+class Workspace:
+    head: str
+    files: int
+    baseline: int = 0
+    stranded: int = 0
+    """Pieces that no save brings back, as in a nested repository."""
+    stashed: int = 0
+
+    @property
+    def pieces(self):
+        return self.files | self.stranded | self.stashed
+
+
+class Repository:
+    def __init__(self):
+        self.commits, self.refs = {}, {}
+        self.kinds = defaultdict(int)
+        """All pieces, by what they are."""
+        self.checkout = 0
+        """The pieces in the user's own folder."""
+        self._pieces = 0
+        self.branches = {"main": self.commit(0)}
+
+    def piece(self, *kinds):
+        piece = 1 << self._pieces
+        self._pieces += 1
+        for kind in kinds:
+            self.kinds[kind] |= piece
+        return piece
+
+    def commit(self, tree, *parents):
+        number = len(self.commits)
+        history = 1 << number
+        for parent in parents:
+            history |= self.commits[parent].history
+        self.commits[f"c{number}"] = Commit(tree, history, parents)
+        return f"c{number}"
+
+    def tree(self, commit):
+        return self.commits[commit].tree if commit else 0
+
+    def history(self, commit):
+        return self.commits[commit].history if commit else 0
+
+    def has(self, tip, commit):
+        return not self.history(commit) & ~self.history(tip)
+
+    def clash(self, ours, theirs):
+        shared = self.kinds["shared"]
+        return bool(ours & ~theirs & shared and theirs & ~ours & shared)
+
+    def passes(self, tree):
+        """Each fix mends all the bugs before it."""
+        return (tree & self.kinds["bug"]).bit_length() <= (tree & self.kinds["fix"]).bit_length()
+
+    def held_by(self, commit):
+        """A snapshot also holds what its other parents do."""
+        held = self.tree(commit)
+        for parent in self.commits[commit].parents:
+            held |= self.tree(parent)
+        return held
+
+    @property
+    def safe(self):
+        held = self.checkout
+        for commit in (*self.refs.values(), *self.branches.values()):
+            held |= self.held_by(commit)
+        return held
+
+    def save(self, workspace, ref, leftovers=False, baseline=False):
+        uncommitted = workspace.files & ~self.tree(workspace.head)
+        if baseline:
+            workspace.baseline |= uncommitted
+        uncommitted &= ~workspace.baseline
+        if leftovers and uncommitted and not workspace.stranded:
+            workspace.head = self.commit(self.tree(workspace.head) | uncommitted, workspace.head)
+            uncommitted = 0
+        head = workspace.head
+        stashes = [self.commit(workspace.stashed, head)] if workspace.stashed else []
+        snapshot = self.refs[ref] = self.commit(workspace.files, head, *stashes)
+        new = self.history(head)
+        for tip in self.branches.values():
+            new &= ~self.history(tip)
+        return SavedWork(
+            ref=ref,
+            head=head,
+            snapshot=snapshot,
+            files=f"t{workspace.files:x}",
+            commits=tuple(f"c{number}" for number in members(new)),
+            dirty=bool(uncommitted),
+            extra=bool(stashes),
+            stranded="There is a nested repository." if workspace.stranded else None,
+        )
+
+    def carry(self, checkpoint, onto):
+        if checkpoint.snapshot is None or checkpoint.head == onto:
+            return Checkpoint(onto, checkpoint.snapshot)
+        files = self.tree(checkpoint.snapshot)
+        if self.clash(files, self.tree(onto)):
+            return checkpoint
+        return Checkpoint(onto, self.commit(self.tree(onto) | files, onto))

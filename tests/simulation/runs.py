@@ -1,0 +1,138 @@
+"""One log of a run: the real four machines, with shells that act on the fake world."""
+
+from msgspec.structs import replace
+
+from sandreel.actors.cast import cast_for
+from sandreel.api.resuming import progress_to_resume
+from sandreel.events import agent, commands, landing, life, workspace
+from sandreel.events.base import FORMAT, VERSION
+from sandreel.events.spec import Parent
+from sandreel.events.values import Checkpoint
+from tests.simulation import checks, workspaces
+from tests.simulation.commands import Commands
+from tests.simulation.landings import Landings
+from tests.simulation.log import Log
+from tests.simulation.sites import Site
+from tests.simulation.world import EPOCH, Attempt
+
+WORKSPACE_JOBS = {
+    *workspace.WorkspaceJob.__args__,
+    workspace.RescueRequested,
+    workspace.WorkspaceRequested,
+    workspace.SandboxRequested,
+}
+
+
+def next_spec(world, task, retry=False):
+    """The spec with which a task starts or goes on, as `take_up` has it. None if it is over."""
+    if not task.logs:
+        return task.spec
+    resumed = progress_to_resume(workspaces.tally_of(task.logs[-1]), retry)
+    if resumed is None:
+        return None
+    progress, afresh = resumed
+    if afresh:
+        git, branches = task.spec.git, world.repository.branches
+        tip = branches.get(git.branch)
+        git = replace(git, base=tip or branches["main"], base_branch=None, ahead=tip is None)
+        task.spec, task.logs, task.attempts = replace(task.spec, git=git), [], []
+    for attempt in task.attempts:
+        world.doomed &= ~attempt.pieces
+    names = task.names
+    left = tuple(name for name in names if name in world.sites and world.sites[name].on_disk)
+    parent = Parent(run_id=names[-1], hash="", progress=progress, workspaces=left)
+    return replace(task.spec, run_id=f"{names[0]}.{len(names) + 1}", parent=parent)
+
+
+class Run:
+    def __init__(self, world, task, spec, site=None, observers=()):
+        self.world, self.task, self.spec = world, task, spec
+        self.site = site or Site(world, spec)
+        self.log = Log(world, spec.run_id)
+        self.outcome = self.attempt = self.agent_request = self.conversation_kept = None
+        self.refused_for_good = self.has_started = False
+        self.abort = None
+        self.stopped_at = self.hard_stopped_at = None
+        self.under_way = self.landed = 0
+        self._commands, self._landings = Commands(self), Landings(self)
+        task.logs.append(self.log)
+        task.names.append(spec.run_id)
+        if task not in world.tasks:
+            world.tasks.append(task)
+        self.log.observers += [self._watch, *observers]
+        supervisor, sandbox, *others = cast_for(spec)
+        shells = [(supervisor, self._for_supervisor), (sandbox, self._for_sandbox)]
+        shells += [(machine, None) for machine in others]
+        self.log.begin("supervisor", life.RunStarted(FORMAT, VERSION, spec), shells)
+
+    def begin(self, effect, actor="sandbox"):
+        self.under_way += 1
+        self.world.clock.spawn(self._answer(effect, actor))
+
+    def _answer(self, effect, actor):
+        self.log.sync()
+        fact = yield from effect
+        self.world.step(self.log, f"done, with no {type(fact).__name__} yet")
+        self.under_way -= 1
+        self.log.post(actor, fact)
+
+    def _watch(self, record):
+        event = record.event
+        kind = type(event)
+        if kind is life.StopRequested:
+            self.stopped_at = self.stopped_at or record.seq
+            if not event.gentle and self.spec.mode != "interactive":
+                self.hard_stopped_at = self.hard_stopped_at or record.seq
+        elif kind is life.IterationStarted:
+            self.attempt = Attempt(event.iteration)
+        elif kind is agent.AgentRequested:
+            self.agent_request = event
+            checks.not_after_stop(record, self.stopped_at)
+        elif kind is landing.MoveRequested:
+            checks.not_after_stop(record, self.hard_stopped_at)
+        elif kind is life.RunEnded:
+            self.outcome = event.outcome
+            checks.run_ends(self)
+
+    def _for_sandbox(self, record):
+        event = record.event
+        kind = type(event)
+        if kind in WORKSPACE_JOBS:
+            self.begin(workspaces.do(self, event))
+        elif kind is life.AbortRequested and not (event.gentle and self.has_started):
+            self.abort = event.failure
+        elif kind is commands.CommandStarted:
+            self._commands.start(event.command, event.invocation)
+        elif kind is commands.CommandKilled or kind is commands.CommandTimedOut:
+            self._commands.kill(event.command)
+
+    def _for_supervisor(self, record):
+        world, event = self.world, record.event
+        kind = type(event)
+        if kind is landing.CandidateRequested or kind is landing.MoveRequested:
+            self.begin(self._landings.in_queue(event), "supervisor")
+        elif kind is landing.QueueLeft:
+            self._landings.leave()
+        elif kind is life.AbortRequested and not event.gentle:
+            self._landings.abort(event.failure)
+        elif kind is landing.KeepRequested:
+            self.begin(self._landings.keep(event), "supervisor")
+        elif kind is life.RecoveryRequested:
+            self.begin(self._recover(event.run_id), "supervisor")
+        elif kind is life.ValidationRequested:
+            valid = (int(event.text), None) if event.text.isdigit() else (None, "Expected `int`")
+            self.log.post("supervisor", life.OutputValidated(*valid))
+        elif kind is life.QuotaParked:
+            world.quotas[event.account] = event.until
+        elif kind is life.IterationStarted:
+            for account, until in world.quotas.items():
+                if until > EPOCH + world.clock.now:
+                    self.log.post("supervisor", life.QuotaNoticed(account, until))
+
+    def _recover(self, run_id):
+        yield self.world.moment()
+        repository = self.world.repository
+        snapshot = repository.refs.get(f"refs/sandreel/{run_id}/rescued")
+        if not snapshot or any(log.power_cut for log in self.world.logs):
+            return life.WorkRecovered(None)
+        return life.WorkRecovered(Checkpoint(repository.commits[snapshot].parents[0], snapshot))

@@ -1,0 +1,101 @@
+"""The simulation holds, reaches everything that it should, and catches bugs."""
+
+import os
+import subprocess
+import sys
+from hashlib import sha256
+from pathlib import Path
+
+import pytest
+
+from sandreel import replay_log
+from sandreel.api.result import _ERRORS
+from sandreel.events.base import Decision
+from sandreel.events.catalog import EVENT_TYPES
+from sandreel.events.writer import GENESIS, encode_line
+from tests.simulation.__main__ import main
+from tests.simulation.checks import INVARIANTS
+from tests.simulation.histories import histories, play
+from tests.simulation.mutants import FOUND, PLANTED
+from tests.simulation.survey import survey
+from tests.simulation.world import BLOWS, FAULTS
+
+
+def test_a_few_seeds():
+    found = survey(range(1, 101), sweep_every=100)
+    assert found.failures == [] and found.counts["blows"] > 200
+
+
+@pytest.mark.slow
+def test_a_thousand_seeds_reach_every_decision_error_and_fault_and_break_nothing():
+    thousand = survey(range(1000), sweep_every=25)
+    assert thousand.failures == []
+    decisions = {name for name, kind in EVENT_TYPES.items() if issubclass(kind, Decision)}
+    # The API refuses a request before there is a log, and a bug breaks an invariant here.
+    errors = {kind for kinds in _ERRORS.values() for kind in kinds} - {"usage", "internal"}
+    wanted = {*decisions, *errors, *FAULTS, *BLOWS, "completed", "finished"}
+    assert wanted - thousand.seen == set()
+
+
+def test_a_sweep_kills_at_every_position():
+    unharmed, *struck = histories(1, sweep=True)
+    killed = [min(one.blows) for one in struck if one.world.struck[0] == "kill"]
+    assert killed == list(range(1, unharmed.world.position + 1))
+    for history in struck:
+        before = [told for told in history.world.story if told[0] < min(history.blows)]
+        same = unharmed.world.story[: len(before)]
+        assert [told[3] for told in before] == [told[3] for told in same]
+
+
+def test_its_logs_replay_from_files_too(tmp_path):
+    path = tmp_path / "events.jsonl"
+    for seed in range(30):
+        for log in (log for history in histories(seed, sweep=False) for log in history.world.logs):
+            previous, lines = GENESIS, []
+            for record in log.lines:
+                lines.append(encode_line(record, previous))
+                previous = sha256(lines[-1]).hexdigest()
+            path.write_bytes(b"".join(lines))
+            report = replay_log(path)
+            assert (report.divergence, report.events) == (None, len(lines)), seed
+
+
+def test_each_invariant_has_a_planted_bug():
+    assert {mutant.invariant for mutant in PLANTED} == set(INVARIANTS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mutant", PLANTED + FOUND, ids=lambda mutant: mutant.name)
+def test_a_bug_is_caught_and_the_same_history_holds_without_it(mutant, monkeypatch):
+    mutant.plant(monkeypatch)
+    caught = mutant.hunt(range(1000))
+    assert caught, f"nothing broke `{mutant.invariant}`"
+    monkeypatch.undo()
+    assert play(caught.seed, caught.blows, **mutant.focus).violation is None
+
+
+def test_a_failure_names_the_command_that_tells_its_history(monkeypatch, capsys):
+    mutant = next(one for one in PLANTED if one.invariant == "nothing lands twice")
+    mutant.plant(monkeypatch)
+    seed, broken, command = survey(range(1, 60), sweep_every=1000).failures[0]
+    assert main(command.split()[3:]) == 1
+    told = capsys.readouterr().out
+    assert "RunStarted" in told and f"Broken: {broken}\nTo see it again: {command}" in told
+    assert main(["--seed", str(seed)]) == 1
+
+
+@pytest.mark.slow
+def test_the_command_plays_the_same_in_every_process():
+    def printed(hash_seed, *args):
+        return subprocess.run(
+            [sys.executable, "-m", "tests.simulation", *args],
+            cwd=Path(__file__).parents[2],
+            env={**os.environ, "PYTHONHASHSEED": hash_seed},
+            capture_output=True,
+            text=True,
+            check=True,
+        ).stdout
+
+    one = ("--seed", "8", "--blows", "power@40,stop@70")
+    assert "*** power ***" in (told := printed("1", *one)) and told == printed("2", *one)
+    assert printed("1", "--first", "1", "--seeds", "20").startswith("20 seeds, 40 histories")

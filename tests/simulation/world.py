@@ -1,0 +1,154 @@
+"""All that lies outside the machines, and the luck that the seed gives it."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from random import Random
+
+from sandreel.events.spec import RunSpec
+from tests.simulation.clock import Clock
+from tests.simulation.repository import Repository
+
+EPOCH = 1_800_000_000
+BLOWS = ("kill", "power", "disk", "stop")
+"""kill -9; a power cut, which also takes the log's unsynced end; a full disk; Ctrl-C."""
+
+# How likely each fault is at each chance of it, in a world that has that fault at all.
+FAULTS = {
+    "lose sandbox": 0.04,
+    "sandbox does not start": 0.25,
+    "git fails": 0.02,
+    "disk fails": 0.02,
+    "hook fails": 0.15,
+    "expression fails": 0.1,
+    "command is slow": 0.15,
+    "agent fails": 0.35,
+    "agent is silent": 0.08,
+    "agent stays": 0.5,
+    "agent does nothing": 0.7,
+    "agent makes a mess": 0.2,
+    "agent writes a bug": 0.4,
+    "bad output": 0.5,
+    "quota is spent": 0.25,
+    "user commits": 0.4,
+    "user has edits": 0.1,
+    "queue is busy": 0.5,
+    "script changes": 0.3,
+}
+
+
+class Crash(BaseException):
+    """The process is gone."""
+
+
+class Violation(BaseException):
+    def __init__(self, invariant, message):
+        super().__init__(f"{invariant}: {message}")
+        self.invariant = invariant
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    """What the agent really did in one attempt at an iteration."""
+
+    number: int
+    pieces: int = 0
+    sound: bool = False
+    """Its last process did its job, and so its work may land."""
+    done: bool = False
+    """That one, or one before it, gave the signal and did not take it back."""
+    answer: int | None = None
+    tokens: int = 0
+    """The least that it has reported."""
+
+
+@dataclass(slots=True, eq=False)
+class Task:
+    """A run with its resumptions."""
+
+    spec: RunSpec
+    names: list = field(default_factory=list)
+    logs: list = field(default_factory=list)
+    """With `attempts`, those since it last started afresh."""
+    attempts: list = field(default_factory=list)
+
+    @property
+    def latest(self):
+        """The last attempt at each iteration."""
+        return {attempt.number: attempt for attempt in self.attempts}
+
+
+class World:
+    def __init__(self, seed, blows, faults=None):
+        """`blows` maps a position to what strikes there."""
+        self.random = random = Random(seed)
+        self.clock, self.repository = Clock(random), Repository()
+        share = random.choice((0.1, 0.25, 0.25, 0.5))
+        self.faults = {name: rate for name, rate in FAULTS.items() if random.random() < share}
+        self.faults = self.faults if faults is None else faults
+        self.position, self._blows = 0, blows
+        self.struck = []
+        self.logs, self.tasks, self.sites = [], [], {}
+        self.quotas, self.queues = {}, defaultdict(list)
+        self.passed = set()
+        """The commits on which the check really passed."""
+        self.destroyed = self.doomed = 0
+        """Pieces that went with a remote sandbox, and pieces that must never land."""
+        self.causes = set()
+        """The kinds of failure for which the world has given cause."""
+        self.story = []
+        self._time = (None, None)
+
+    @property
+    def time(self):
+        if self._time[0] != self.clock.now:
+            self._time = self.clock.now, datetime.fromtimestamp(EPOCH + self.clock.now, UTC)
+        return self._time[1]
+
+    def pick(self, *choices):
+        return choices[int(self.random.random() * len(choices))]
+
+    def chance(self, rate):
+        return self.random.random() < rate
+
+    def fault(self, name, *causes):
+        if name not in self.faults or self.random.random() >= self.faults[name]:
+            return False
+        self.causes.update(causes)
+        self.tell(name)
+        return True
+
+    def moment(self):
+        """With no delay at all, a fact races the actors' inboxes."""
+        return self.pick(0, 0, 0.001, 0.02, 0.5)
+
+    def about(self, seconds):
+        """A time that races a timer of that length, or lies far past it."""
+        return seconds + self.pick(-0.001, 0, 0.001, 0.001, 0.02, 0.02, 1e5, 1e5)
+
+    def tell(self, text):
+        self.story.append((self.position, self.clock.now, None, text))
+
+    def step(self, log, what):
+        """A position: a line has just been written, or an effect has happened and has no fact."""
+        self.position += 1
+        self.story.append((self.position, self.clock.now, log, what))
+        if blow := self._blows.get(self.position):
+            self.struck.append(blow)
+            self.tell(f"*** {blow} ***")
+            if blow == "disk":
+                log.disk_full = True
+            elif blow == "stop":
+                self.clock.soon(log.stop)
+            else:
+                raise Crash
+
+    def crash(self):
+        for site in self.sites.values():
+            site.processes.clear()
+            site.die()
+        self.clock.drop_everything()
+        self.queues.clear()
+        for log in self.logs:
+            log.crash(power_cut=self.struck[-1] == "power")
+        self.clock.now += 60
