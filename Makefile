@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-all lint docs compiled
+.PHONY: demo test test-slow test-all lint docs simulate bench compiled
 
 demo: .venv/installed
 	$(BIN)/sandreel demo
@@ -19,6 +19,12 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict -p sandreel
 	$(BIN)/lint-imports
+
+simulate: .venv/installed-dev compiled
+	$(BIN)/python -m tests.simulation --seeds 100000
+
+bench: .venv/installed-dev compiled
+	$(BIN)/python -m benchmarks.compare
 
 docs: .venv/installed
 	$(BIN)/python docs/generate.py

@@ -5,21 +5,16 @@ python -m benchmarks.stream [--sandbox none] [--repeats 7]
 
 import argparse
 import hashlib
-import os
-import shlex
 import shutil
 import statistics
 import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 
 import msgspec
 
-from benchmarks.common import SANDREEL, git, make_repo
+from benchmarks.common import AGENT, SANDREEL, Timing, git, make_repo, must, scratch, timed
 
-AGENT = Path(__file__).with_name("fake-agent.sh").resolve()
 LINES = 200_000
 GIBIBYTE_OF_LINES = (1 << 30) // 200 + 1
 
@@ -29,7 +24,7 @@ def bare_loop(folder: Path, prompt: str) -> float:
     began, digest = time.perf_counter(), hashlib.sha256()
     with (
         subprocess.Popen(
-            [AGENT, prompt], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+            ["sh", "-c", f'echo {prompt} | "$0"', AGENT], stdout=subprocess.PIPE
         ) as agent,
         (folder / "bare.jsonl").open("wb") as log,
     ):
@@ -41,53 +36,45 @@ def bare_loop(folder: Path, prompt: str) -> float:
     return time.perf_counter() - began
 
 
-def timed(repo: Path, *args: str) -> tuple[float, float]:
-    """Seconds, and peak megabytes."""
-    began = time.perf_counter()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen([*SANDREEL, *args], cwd=repo, **quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"sandreel {shlex.join(args)} failed")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return time.perf_counter() - began, peak / 1e6
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sandbox", default="none")
     parser.add_argument("--repeats", type=int, default=7)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        repo = make_repo(Path(scratch, "repo"))
+    with scratch() as folder:
+        repo = make_repo(folder / "repo")
         shutil.copy(AGENT, repo)
         git(repo, "add", ".")
         git(repo, "commit", "--quiet", "--message=Add the agent")
-        flags = ("--agent-command", "./fake-agent.sh", "--agent-format", "claude-code")
-        # With a secret, so that masking is measured too.
-        flags += ("--sandbox", options.sandbox, "--env", "API_KEY=sk-0123456789abcdef")
 
-        def run(prompt: str) -> tuple[float, float]:
-            return timed(repo, "run", "--prompt", prompt, *flags)
+        def run(prompt: str, agent: str = "./fake-agent.sh") -> Timing:
+            flags = ("--agent-command", agent, "--agent-format", "claude-code")
+            # With a secret, so that masking is measured too.
+            flags += ("--sandbox", options.sandbox, "--env", "API_KEY=sk-0123456789abcdef")
+            shutil.rmtree(repo / ".sandreel", ignore_errors=True)
+            return must(timed([*SANDREEL, "run", "--prompt", prompt, *flags], repo))
 
-        for kind in ("text", "tool"):
-            prompt = f"FAKE:{kind}:{LINES}"
+        def log_ratio(lines: int) -> float:
+            [log] = repo.glob(".sandreel/runs/*/events.jsonl")
+            return log.stat().st_size / (200 * lines)
+
+        for kind in ("words", "results"):
+            prompt = f"{kind} {LINES}"
             rounds = [
-                (bare_loop(repo.parent, prompt), run(f"FAKE:{kind}:1")[0], run(prompt)[0])
+                (bare_loop(folder, prompt), run(f"{kind} 1").seconds, run(prompt).seconds)
                 for _ in range(options.repeats)
             ]
             bare, start_up, whole = map(statistics.median, zip(*rounds, strict=True))
-            net = whole - start_up
             print(
-                f"{LINES:,} {kind} lines: bare loop {bare:.2f} s, Sandreel {net:.2f} s "
-                f"({net / bare:.1f} times), start-up {start_up:.2f} s"
+                f"{LINES:,} lines of {kind}: bare loop {bare:.2f} s, Sandreel {whole:.2f} s with "
+                f"{start_up:.2f} s of start-up; the log is {log_ratio(LINES):.2f} times the output"
             )
-        print(
-            "1 GiB of lines: {:.0f} s, {:.0f} MB at most".format(
-                *run(f"FAKE:text:{GIBIBYTE_OF_LINES}")
-            )
-        )
-        print("its replay: {:.0f} s, {:.0f} MB at most".format(*timed(repo, "replay", "last")))
+        paced = './fake-agent.sh | while read -r line; do printf "%s\\n" "$line"; sleep 0.005; done'
+        run("words 1000", paced)
+        print(f"One line at a time, the log is {log_ratio(1000):.2f} times the output")
+        for lines in (10 * LINES, GIBIBYTE_OF_LINES):
+            took = run(f"words {lines}")
+            print(f"{lines:,} lines of words: {took.seconds:.1f} s, {took.megabytes:.0f} MB")
 
 
 if __name__ == "__main__":

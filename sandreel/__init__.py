@@ -66,6 +66,11 @@ _HOMES = {
     "Prices": "events.spec",
     "Failure": "events.values",
     "Usage": "events.values",
+    "Audit": "replay.audit",
+    "audit_runs": "replay.audit:audit",
+    "Finding": "replay.examine",
+    "Policy": "replay.policy",
+    "load_policy": "replay.policy",
     "replay_log": "replay.recompute:replay",
     "verify_log": "replay.verify:verify",
     "__version__": "events.base:VERSION",
@@ -73,6 +78,7 @@ _HOMES = {
 __all__ = [
     "Agent",
     "AgentError",
+    "Audit",
     "AuthError",
     "Branch",
     "Budget",
@@ -81,6 +87,7 @@ __all__ = [
     "ExecResult",
     "Exported",
     "Failure",
+    "Finding",
     "Fleet",
     "FleetResult",
     "FleetStopped",
@@ -97,6 +104,7 @@ __all__ = [
     "Mount",
     "Output",
     "OutputError",
+    "Policy",
     "Prices",
     "PromptError",
     "RateLimitError",
@@ -115,6 +123,7 @@ __all__ = [
     "UsageError",
     "WarmSandbox",
     "__version__",
+    "audit_runs",
     "bubblewrap",
     "claude_code",
     "codex",
@@ -126,6 +135,7 @@ __all__ = [
     "fork",
     "gemini",
     "interactive",
+    "load_policy",
     "no_sandbox",
     "open_sandbox",
     "opencode",
@@ -182,6 +192,10 @@ if TYPE_CHECKING:
     from sandreel.events.reader import LogError, LogReader
     from sandreel.events.spec import Budget, Hook, Limits, Prices
     from sandreel.events.values import Failure, Usage
+    from sandreel.replay.audit import Audit
+    from sandreel.replay.audit import audit as audit_runs
+    from sandreel.replay.examine import Finding
+    from sandreel.replay.policy import Policy, load_policy
     from sandreel.replay.recompute import replay as replay_log
     from sandreel.replay.verify import verify as verify_log
 else:

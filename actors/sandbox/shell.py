@@ -153,7 +153,9 @@ class SandboxShell:
                     await site.workspace.inherit(job.spec.forked_from.baselines)
                 if job.spec.hooks and (before := job.spec.parent or job.spec.continues):
                     chain = f"refs/sandreel/{chain_of(before.run_id)}"
-                    starts = await job.repository.refs(f"{chain}/start*", f"{chain}.*/start*")
+                    # A warm sandbox's runs take a baseline only after it was lost.
+                    names = ("/start*", ".*/start*", "/*/start-*", ".*/*/start-*")
+                    starts = await job.repository.refs(*(chain + name for name in names))
                     await site.workspace.inherit(starts)
                 if job.spec.copy:
                     path = site.workspace.path
@@ -209,7 +211,7 @@ class SandboxShell:
             case events.TeardownRequested(keep):
                 if job.spec.borrowed:
                     await drop_pins(job.repository, job.spec.run_id)
-                    kept = workspace.path if keep and not workspace.remote else None
+                    kept = workspace.keeping_place if keep else None
                 else:
                     kept = await site.tear_down(keep)
                 return events.SandboxClosed(str(kept) if kept else None)

@@ -1,7 +1,6 @@
 """A workspace with the sandbox around it. It may outlive a run: a warm sandbox lends its own."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -120,18 +119,17 @@ class Site:
     async def tear_down(self, keep: bool) -> Path | None:
         """Close the sandbox, and remove the workspace or say where it is kept."""
         workspace = self.workspace
-        kept = workspace.path if keep else None
         try:
             if keep and workspace.remote:
-                kept = None
-                with suppress(SandboxError):
-                    await workspace.bring_back(self.box)
-                    kept = workspace.archive
+                await workspace.bring_back(self.box)
+        except SandboxError:
+            keep = False  # It went with its sandbox.
         finally:
             await self.close()
-        if not kept:
-            await workspace.remove()
-        return kept
+        if keep:
+            return workspace.keeping_place
+        await workspace.remove()
+        return None
 
     async def close(self) -> None:
         held, self._held, self._host = (self._held, self._host), None, None

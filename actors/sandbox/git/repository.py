@@ -2,15 +2,13 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-import trio
-
+from sandreel.actors.descriptors import allow_many_files
 from sandreel.actors.errors import GitError, UsageError
 from sandreel.actors.sandbox.backends.tasks import once
 from sandreel.actors.sandbox.git.spawning import run_program
@@ -132,6 +130,7 @@ class Repository:
         """The repository that `cwd` is in, if a run can start from it."""
         if not cwd.is_dir():
             raise UsageError(f"{cwd} is not a folder. Name one inside a git repository.")
+        allow_many_files()  # Every run begins here.
         await once("git version", lambda: _require_git(cwd))
         found = await run_git(
             cwd,
@@ -240,7 +239,9 @@ class Repository:
             or "\0" in name
             or any(len(os.fsencode(part)) > 250 for part in name.split("/"))
             or (
-                not _PLAIN_NAME.fullmatch(name) and (await self.run("check-ref-format", ref, accept=(1,))).code)
+                not _PLAIN_NAME.fullmatch(name)
+                and (await self.run("check-ref-format", ref, accept=(1,))).code
+            )
         ):
             raise UsageError(f"{name!r} cannot be a branch's name. Use one like agent/fix-42.")
         for other in await self.refs("refs/heads"):

@@ -54,8 +54,12 @@ class Workspace:
 
     @property
     def archive(self) -> Path:
-        """Where a remote workspace is kept, if it holds work that git could not bring back."""
         return self.folder / "workspace.tar"
+
+    @property
+    def keeping_place(self) -> Path:
+        """Where it is kept, if it holds work that git could not bring back."""
+        return self.archive if self.remote else self.path
 
     @property
     def path(self) -> Path:
