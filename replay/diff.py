@@ -27,6 +27,7 @@ from sandreel.replay.summary import standing
 from sandreel.replay.wording import count, first_unlike
 
 MOST_LINES = 20
+_OF_ANY_FORK = ("git.strategy", "git.base_branch", "base commit", "branch")
 _WINDOW = 200
 """Lines of each text that are matched up. That takes time with their square, or worse."""
 
@@ -78,7 +79,8 @@ def diff(a: Logs, b: Logs) -> Diff:
     one, other = map(Profile, logs)
     if isinstance(one.spec, RunSpec) != isinstance(other.spec, RunSpec):
         raise UsageError("One is a run and the other a fleet; give two of a kind.")
-    shift = _forked_at(other, one) - _forked_at(one, other)
+    forks = _forked_at(other, one), _forked_at(one, other)
+    shift = max(forks[0] - 1, 0) - max(forks[1] - 1, 0)
     if isinstance(one.spec, RunSpec):
         left, right = _run(one, logs[0][-1]), _run(other, logs[1][-1])
         changes = list(_iterations(one, other, shift))
@@ -90,6 +92,7 @@ def diff(a: Logs, b: Logs) -> Diff:
     settings = [
         change
         for name in mine_set | theirs_set
+        if not (any(forks) and name in _OF_ANY_FORK)
         for change in _unlike("settings", name, mine_set.get(name), theirs_set.get(name))
     ]
     same = not (settings or changes)
@@ -97,12 +100,12 @@ def diff(a: Logs, b: Logs) -> Diff:
 
 
 def _forked_at(fork: Profile, parent: Profile) -> int:
-    """How many of the parent's iterations came before the fork."""
+    """The parent's iteration from which the fork began, or 0 if it is no fork of that run."""
     if not (isinstance(fork.spec, RunSpec) and isinstance(parent.spec, RunSpec)):
         return 0
     point = fork.spec.forked_from
     if point and chain_of(point.run_id) == chain_of(parent.spec.run_id):
-        return point.iteration - 1
+        return point.iteration
     return 0
 
 

@@ -67,7 +67,7 @@ class Scene:
         self.record = record
         self.causes.see(record)
         self.tally.see(record)
-        meant = None
+        meant: Event | None = None
         for _, made in self.inspector.see(record):
             if isinstance(made, agent.AgentSpoke):
                 self.words = (self.words + made.text[-TAIL:])[-TAIL:]

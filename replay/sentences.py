@@ -120,7 +120,7 @@ def _life(event: Event) -> str | None:
             how = f"badly ({iteration.error.kind})" if iteration.error else how
             return f"iteration {iteration.number} ended {how}"
         case life.RestartScheduled(failure, delay, name):
-            return f"{name} is to start again in {delay:g} s, after {failure.kind}"
+            return f"a restart of {name} is to come in {delay:g} s, after {failure.kind}"
         case life.QuotaNoticed():
             return "another run had found the quota spent"
         case life.QuotaParked(delay=delay):
@@ -152,7 +152,7 @@ def _work(event: Event) -> str | None:
         case workspace.WorkspaceRefreshed():
             return "the workspace's branches were up to date"
         case workspace.SaveRequested(leftovers=leftovers):
-            more = ", with what is uncommitted as a last commit" if leftovers else " as it is"
+            more = " as the run's last, with what is uncommitted" if leftovers else " as it is"
             return f"the work is to be saved{more}"
         case workspace.WorkSaved(work) if work.stranded:
             return f"not all of the work came back: {gist(work.stranded)}"

@@ -9,7 +9,7 @@ the recorded one did. Any other is timed on the log's clock, between the recorde
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, zip_longest
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ from sandreel.events.reader import LogReader
 from sandreel.replay.recompute import Divergence, Replayer, machines_for, shown
 from sandreel.replay.sentences import sentence
 from sandreel.replay.settings import with_settings
-from sandreel.replay.wording import duration
+from sandreel.replay.wording import duration, first_unlike
 
 LAG = 0.025
 """A shell lets the readers run for this long before it posts a timer."""
@@ -64,10 +64,16 @@ def _counted(events: Sequence[Event]) -> list[Event]:
 
 
 def _first_unlike(old: list[Event], new: list[Event]) -> tuple[Event | None, Event | None] | None:
-    for pair in zip_longest(old, new) if old != new else ():
-        if _essence(msgspec.to_builtins(pair[0])) != _essence(msgspec.to_builtins(pair[1])):
-            return pair
-    return None
+    if old == new:
+        return None
+    mine, theirs = (_essence(msgspec.to_builtins(side)) for side in (old, new))
+    if mine == theirs:
+        return None
+    at = first_unlike(mine, theirs)
+    # One that the other side makes a little later is not what differs.
+    was = old[at] if old[at:] and mine[at] not in theirs[at:] else None
+    would = new[at] if new[at:] and (theirs[at] not in mine[at:] or not was) else None
+    return was, would
 
 
 class Trial:

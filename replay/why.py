@@ -139,7 +139,10 @@ def _back_to(scene: Scene, seq: int, beginnings: tuple[type[Event], ...]) -> lis
 
 
 def _causes_of_event(scene: Scene) -> list[Record[Event]]:
-    found = _back_to(scene, scene.record.seq, (life.IterationStarted,))
+    """As far back as the start of its attempt, which is seldom a cause itself."""
+    found, began = _back_to(scene, scene.record.seq, ()), scene.causes.latest(life.IterationStarted)
+    if 0 < began < scene.record.seq:
+        found = [*(one for one in found if one.seq > began), scene.causes.record(began)]
     while sum(not isinstance(one.event, _PLUMBING) for one in found) > MOST_STEPS:
         found.pop()
     return found[::-1]

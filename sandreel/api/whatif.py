@@ -58,7 +58,10 @@ def try_settings(logs: list[Path], given: Mapping[str, Any], adapters: Sequence[
     if values.keys() & RUN_SETTINGS and not any(isinstance(s, RunSpec) for s in specs.values()):
         raise UsageError("The logs of this fleet's runs are not beside it; use its whole archive.")
     for log, spec in specs.items():
-        changes = _changes(spec, values)
+        try:
+            changes = _changes(spec, values)
+        except UsageError as error:
+            raise UsageError(f"{error} The settings are {', '.join(names)}.") from None
         name = chain_of(spec.run_id if isinstance(spec, RunSpec) else spec.fleet_id)
         if name in ended:  # What was resumed would itself have been another run.
             continue

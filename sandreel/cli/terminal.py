@@ -62,6 +62,10 @@ def inert_json(document: bytes) -> bytes:
 
 
 def columns(rows: list[list[str]]) -> str:
-    cells = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    padded = []
+    for column in zip(*rows, strict=True):
+        # Most cells of a long table repeat.
+        shown = {cell: one_line(cell) for cell in set(column)}
+        width = max(map(len, shown.values()))
+        padded.append([shown[cell].ljust(width) for cell in column])
+    return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))

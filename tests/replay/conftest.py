@@ -1,0 +1,1 @@
+from tests.replay.recorded import recorded as recorded
