@@ -27,8 +27,8 @@ async def replay_fleet(log: Path, cwd: Any) -> AsyncIterator[Fleet]:
     spec, root = opening_of(log).spec, find_root(Path(cwd or ".").resolve())
     assert isinstance(spec, FleetSpec)
     # Someone else's log must not choose which of the user's secrets the script is handed.
-    names = spec.secrets if is_own(log, root) else ()
-    secrets = Secrets(read_secrets_again(root, names, {}, required=False), spec.nonce)
+    values = read_secrets_again(root, spec.secrets, {}, required=False) if is_own(log, root) else {}
+    secrets = Secrets(values, spec.nonce)
     remember_secrets(secrets.values)
     recording, body = Recording(log, spec, secrets), trio.CancelScope()
     # Only its root is needed, for the settings and prompts, so there need be no git here.

@@ -90,8 +90,10 @@ async def resume_run(
     if spec.mode == "interactive" and not (so_far.pending or so_far.unsaved or so_far.iterations):
         where = f"it is under {so_far.saved_ref}" if so_far.saved_ref else "`sandreel gc` saves it"
         raise UsageError(f"An interactive session cannot be resumed. If it left work, {where}.")
-    secrets = Secrets(read_secrets_again(repository.root, spec.secrets, env), spec.nonce)
-    spec = secrets.unmask_value(spec)
+    values = read_secrets_again(repository.root, spec.secrets, env)
+    if spec.forked_from and not spec.forked_from.trusted:  # The rest of `.env` is not for it.
+        values = {name: value for name, value in values.items() if name in spec.secrets}
+    spec = Secrets(values, spec.nonce).unmask_value(spec)
     request, place = _request_of(repository, spec), replace(place, target=spec.git.target_branch)
     return await execute(replace(request, env={**request.env, **env}), place)
 

@@ -77,6 +77,7 @@ def test_reading_commands_take_an_archive_where_there_is_no_repository(
     assert [log.read_bytes() for log in resolve(done["path"], tmp_path)][1] == f.log.read_bytes()
 
     monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     failed = f.result.runs[0]
     for name, run_id in (
         (done["path"], f.id),

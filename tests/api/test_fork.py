@@ -4,15 +4,34 @@ import subprocess
 
 import pytest
 import trio
+from msgspec.structs import replace
 
 import sandreel
 from sandreel import Branch, Hook, InPlace, Output, Shell, UsageError, no_sandbox
+from sandreel.actors.agent import adapters
+from sandreel.actors.sandbox import backends
 from sandreel.api.exporting import export
 from sandreel.api.forking import fork
+from sandreel.api.inheriting import config_of
+from sandreel.api.prepare import settings_of
 from sandreel.cli import invoke
 from sandreel.events.reader import LogReader
+from sandreel.replay.catalog import opening_of
+from tests.api.test_conversations import Diarist
 from tests.support.repos import commit, git, make_repo, write
-from tests.support.scenario import agent_flags, events, failed, rechain, run, scripted
+from tests.support.scenario import (
+    agent_flags,
+    cli,
+    cli_json,
+    events,
+    failed,
+    logs,
+    rechain,
+    run,
+    scripted,
+    spawn,
+    wait_until,
+)
 
 # Each iteration commits a file, and leaves a new file, an edit and an ignored file uncommitted.
 THREE_STEPS = """n=$(start); work c$n; echo $n >> loose; echo $n > README.md; touch ignored
@@ -286,3 +305,51 @@ async def test_a_log_names_its_commit_by_id_or_not_at_all(_parent, tmp_path, bas
     rechain(log, lambda lines: lines[0]["spec"]["git"].update(base=base))
     with pytest.raises(UsageError, match="not in this repository"):
         await fork(log, cwd=repo, iteration=1)
+
+
+@pytest.mark.parametrize("name", backends.FACTORIES)
+def test_every_built_in_sandbox_and_agent_comes_back_from_its_record(_parent, name):
+    spec, sandbox = opening_of(_parent[1].log).spec, backends.FACTORIES[name](env={"A": "b"})
+    for make in adapters.FACTORIES.values():
+        agent = make(model="m", args=["-x"], env={"C": "d"})
+        agents = (replace(spec.agents[0], settings=settings_of(agent)),)
+        recorded = replace(spec.sandbox, settings=settings_of(sandbox))
+        config = config_of(replace(spec, agents=agents, sandbox=recorded))
+        assert (config.make_agent(), config.make_sandbox()) == (agent, sandbox)
+
+
+@pytest.mark.slow
+async def test_a_first_iteration_that_went_on_with_a_conversation_does_so_again(repo):
+    first = await run(repo, "", agent=Diarist(), prompt=": one")
+    second = await first.resume(": two")
+    with pytest.raises(UsageError, match="agent of your own"):
+        await fork(second.run_id, cwd=repo)
+    result = await fork(second.run_id, cwd=repo, agent=Diarist(), prompt=": other")
+    assert result.text == ": one\n: other\n"
+
+
+@pytest.mark.slow
+@pytest.mark.crashes
+def test_a_live_run_forks_and_a_confined_fork_resumes_confined(tmp_path):
+    theirs, mine = (make_repo(tmp_path / name, object_format="sha256") for name in "ab")
+    write(mine, {".sandreel/.env": "MY_TOKEN=my-token\n", "other": ""})
+    hang = tmp_path / "hang"
+    script = f"""if [ -e c1 ]; then [ ! -e {hang} ] || {{ tool wait; sleep 60; }}
+    fin "got ${{#MY_TOKEN}} $(cat loose)"; else work c1; echo 7 > loose; fin more; fi"""
+
+    def until_it_hangs(repo, *args):
+        process = spawn(repo, *args)
+        wait_until(lambda: logs(repo) and events(logs(repo)[0], "ToolCalled"))
+        return process
+
+    hang.touch()
+    flags = ("--prompt", "Go.", "--max-iterations", 2, *agent_flags(script))
+    with until_it_hangs(theirs, "run", *flags) as parent:
+        assert "still running" in cli(theirs, "export", "--commits", "-o", "../r.zip").stderr
+        parent.kill()
+    flags = ("--sandbox", "none", "--max-iterations", 1)
+    with until_it_hangs(mine, "fork", "../r.zip", *flags) as child:
+        child.kill()
+    hang.unlink()
+    git(mine, "gc", "--quiet", "--prune=now")
+    assert cli_json(mine, "resume")["text"].startswith("got 0 7")

@@ -275,3 +275,18 @@ def test_a_template_replays_from_an_archive_with_no_repository(
     monkeypatch.setenv("PATH", "")
     assert invoke(["start", "--replay", archive.name]) == 0
     assert capsys.readouterr().out.startswith(report)
+
+
+async def test_a_steps_secrets_are_masked_and_come_back_only_from_ones_own_log(repo, tmp_path):
+    async def script(f, note):
+        note(await f.step("read", lambda: "my-token"))
+        with pytest.raises(Refused) as caught:
+            await f.step("fail", lambda: refuse("my-token"))
+        note(caught.value.code)
+
+    write(repo, {".sandreel/.env": "MY_TOKEN=my-token\n"})
+    _, f = await play(script, repo)
+    assert b"my-token" not in f.log.read_bytes()
+    assert (await play(script, repo, replay=f.id))[0] == ["my-token"] * 2
+    notes, _ = await play(script, repo, replay=shutil.copy(f.log, tmp_path))
+    assert [note[:16] for note in notes] == ["[secret:MY_TOKEN"] * 2
