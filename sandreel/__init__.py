@@ -56,6 +56,7 @@ _HOMES = {
     "ExecResult": "api.warm",
     "WarmSandbox": "api.warm",
     "open_sandbox": "api.warm",
+    "what_if": "api.whatif",
     "Record": "events.base",
     "Iteration": "events.outcome",
     "LogError": "events.reader",
@@ -68,11 +69,17 @@ _HOMES = {
     "Usage": "events.values",
     "Audit": "replay.audit",
     "audit_runs": "replay.audit:audit",
+    "Debugger": "replay.debugger",
+    "decisions_of": "replay.debugger",
+    "diff_runs": "replay.diff:diff",
     "Finding": "replay.examine",
     "Policy": "replay.policy",
     "load_policy": "replay.policy",
+    "prompts_of": "replay.prompts",
     "replay_log": "replay.recompute:replay",
+    "states_at": "replay.states",
     "verify_log": "replay.verify:verify",
+    "explain": "replay.why",
     "__version__": "events.base:VERSION",
 }
 __all__ = [
@@ -84,6 +91,7 @@ __all__ = [
     "Budget",
     "BudgetError",
     "CheckError",
+    "Debugger",
     "ExecResult",
     "Exported",
     "Failure",
@@ -129,7 +137,10 @@ __all__ = [
     "codex",
     "command",
     "copilot",
+    "decisions_of",
+    "diff_runs",
     "docker",
+    "explain",
     "export",
     "fleet",
     "fork",
@@ -141,10 +152,13 @@ __all__ = [
     "opencode",
     "pi",
     "podman",
+    "prompts_of",
     "replay_log",
     "run",
     "run_sync",
+    "states_at",
     "verify_log",
+    "what_if",
 ]
 
 if TYPE_CHECKING:
@@ -186,6 +200,7 @@ if TYPE_CHECKING:
     )
     from sandreel.api.runs import interactive, run, run_sync
     from sandreel.api.warm import ExecResult, WarmSandbox, open_sandbox
+    from sandreel.api.whatif import what_if
     from sandreel.events.base import VERSION as __version__
     from sandreel.events.base import Record
     from sandreel.events.outcome import Iteration
@@ -194,10 +209,15 @@ if TYPE_CHECKING:
     from sandreel.events.values import Failure, Usage
     from sandreel.replay.audit import Audit
     from sandreel.replay.audit import audit as audit_runs
+    from sandreel.replay.debugger import Debugger, decisions_of
+    from sandreel.replay.diff import diff as diff_runs
     from sandreel.replay.examine import Finding
     from sandreel.replay.policy import Policy, load_policy
+    from sandreel.replay.prompts import prompts_of
     from sandreel.replay.recompute import replay as replay_log
+    from sandreel.replay.states import states_at
     from sandreel.replay.verify import verify as verify_log
+    from sandreel.replay.why import explain
 else:
 
     def __getattr__(name: str) -> object:
