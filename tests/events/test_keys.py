@@ -1,10 +1,10 @@
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 
-from sandreel import bubblewrap, verify_log
+from sandreel import InPlace, UsageError, bubblewrap, verify_log
+from sandreel.actors.sandbox.backends import installations
 from sandreel.events.keys import holds_key, own_key, trusted_keys
 from tests.actors.sandbox.boxes import make_plan, output
 from tests.support.repos import write
@@ -55,13 +55,24 @@ def test_which_folders_hold_the_key(no_usable_key, tmp_path):
     assert all(map(holds_key, held)) and not holds_key(tmp_path / "config-2")
 
 
-async def test_bubblewrap_covers_a_config_folder_inside_what_it_shows(tmp_path, monkeypatch):
-    shown = tmp_path / "tools"
-    write(shown, {"pyvenv.cfg": "", "bin/agent": "#!/bin/sh\n"})
-    (shown / "bin/agent").chmod(0o755)
+async def test_bubblewrap_covers_a_config_folder_among_the_systems(tmp_path, monkeypatch):
+    shown = tmp_path / "system"
+    write(shown, {"beside/seen": "", "config/trusted/a.pub": ""})
+    monkeypatch.setattr(installations, "SYSTEM", (*installations.SYSTEM, str(shown)))
     monkeypatch.setenv("SANDREEL_CONFIG_DIR", str(shown / "config"))
     own_key()
-    (shown / "config").chmod(0o755)
-    plan = replace(make_plan(tmp_path), programs=(str(shown / "bin/agent"),))
-    async with bubblewrap().open(plan) as box:
-        assert await output(box, f"ls -A {shown}/bin; ls -A {shown}/config") == "agent"
+    async with bubblewrap().open(make_plan(tmp_path)) as box:
+        assert await output(box, f"ls -A {shown}/beside; ls -A {shown}/config") == "seen"
+
+
+@pytest.mark.parametrize("way", ["mount", "in place", "copy"])
+async def test_a_run_that_would_show_the_key_is_refused(repo, monkeypatch, way):
+    monkeypatch.setenv("SANDREEL_CONFIG_DIR", str(repo / "dot/config"))
+    own_key()
+    options = {
+        "mount": {"sandbox": bubblewrap(mounts=[f"{repo}/dot:/dot"])},
+        "in place": {"sandbox": bubblewrap(), "strategy": InPlace()},
+        "copy": {"sandbox": bubblewrap(), "copy": ["dot"]},
+    }
+    with pytest.raises(UsageError, match="SANDREEL_CONFIG_DIR"):
+        await run(repo, ":", **options[way])

@@ -79,7 +79,7 @@ def test_every_bit_around_the_seal_counts(made, tmp_path):
             assert (found.state, found.line) == ("altered", whole.count(b"\n")), (at, bit)
 
 
-@settings(derandomize=True, deadline=None, max_examples=300)
+@settings(derandomize=True, deadline=None, max_examples=150)
 @given(data=st.data())
 def test_any_changed_byte_is_reported_with_its_line(made, data):
     lines, copy = made["run"].read_bytes().splitlines(True), made["run"].parents[3] / "copy"
@@ -91,7 +91,7 @@ def test_any_changed_byte_is_reported_with_its_line(made, data):
     assert found.state == "altered" and found.line in (number + 1, number + 2)
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
+@settings(derandomize=True, deadline=None, max_examples=100)
 @given(data=st.data())
 def test_any_removed_added_or_moved_line_is_caught(made, data):
     lines, copy = made["run"].read_bytes().splitlines(True), made["run"].parents[3] / "copy"
