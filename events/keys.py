@@ -22,10 +22,14 @@ class BadKey(ValueError):
 
 def config_folder() -> Path:
     if named := os.environ.get("SANDREEL_CONFIG_DIR"):
-        return Path(named).expanduser().absolute()
+        return Path(os.path.expanduser(named)).absolute()
     import platformdirs
 
-    return platformdirs.user_config_path("sandreel")
+    with suppress(RuntimeError):
+        if (folder := platformdirs.user_config_path("sandreel")).is_absolute():
+            return folder
+    # An account with no home, as in some containers, gets a folder that cannot be made.
+    return Path(os.devnull, "no-home")
 
 
 def key_file() -> Path:
@@ -115,7 +119,7 @@ def _given_keys(given: str) -> dict[str, str]:
     if keys := _public_keys(given):
         return dict.fromkeys(keys, "the key that you gave")
     try:
-        if keys := _public_keys(_text_of(Path(given).expanduser())):
+        if keys := _public_keys(_text_of(Path(os.path.expanduser(given)))):
             return dict.fromkeys(keys, f"the key in {given}")
         problem = "holds no public key"
     except OSError as error:

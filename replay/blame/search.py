@@ -5,6 +5,7 @@
 - Anything weaker is named in `Match.by`.
 """
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ from sandreel.replay.summary import Summary
 By = Literal["id", "ref", "patch", "squash", "author", "text"]
 
 SLACK = 600
-"""Seconds by which a sandbox's clock may differ, or a silent agent outlast its log's last line."""
+"""Seconds by which a sandbox's clock may differ from ours."""
 MOST_COMPARED = 25
 """How many of the newest runs that changed the same files have their content compared."""
 
@@ -79,7 +80,7 @@ class Search:
             if commit.id in link.saved or any(commit.id == one.tip for one in link.landings)
         ]
         names += claimed_runs(commit)
-        if commit.author.startswith("Sandreel <"):  # A snapshot.
+        if _is_snapshot(commit):
             names += [
                 name for name, refs in self._refs.items() for _, ids in refs if ids[0] == commit.id
             ]
@@ -103,18 +104,23 @@ class Search:
                     trail, commit.id, _kind(trail, save, commit), save.began, save.record.seq
                 )
                 yield save.record.time.timestamp(), match
-                return
+                break
+        # After a failed check the agent goes on from the merge, so a later save lists that too.
         for merge in trail.merges if len(commit.parents) > 1 else ():
             if commit.id in self._git.between([merge.commit], merge.parts):
                 match = Match(trail, commit.id, "merge", merge.began, merge.record.seq)
                 yield merge.record.time.timestamp(), match
 
-    def _active(self, time: int) -> list[Summary]:
+    def _active(self, commit: Commit, time: int) -> list[Summary]:
+        """The logs of runs that may have made the commit at that time."""
+        # A crashed run may have been silent for hours, and its snapshot is made at its rescue.
+        open_ended = math.inf if _is_snapshot(commit) else 86400
+        after = {"crashed": open_ended, "running": math.inf, "damaged": math.inf}
         return [
             link
             for _, link in self.links.values()
             if link.started.timestamp() - SLACK <= time
-            and (link.status in _OPEN or time <= link.updated.timestamp() + SLACK)
+            and time <= link.updated.timestamp() + after.get(link.status, SLACK)
         ]
 
     def _unlisted(self, link: Summary) -> Iterator[Match]:
@@ -147,14 +153,14 @@ class Search:
         return trail
 
     def _under_ref(self, commit: Commit) -> Match | None:
-        links = sorted(self._active(commit.committed), key=lambda link: link.started)
+        links = sorted(self._active(commit, commit.committed), key=lambda link: link.started)
         found = (match for link in links for match in self._unlisted(link))
         return next((match for match in found if match.original == commit.id), None)
 
     def _copied(self, commit: Commit, line: Line | None) -> Match | None:
         """A rebase or a cherry-pick keeps the author and the date, and mostly the change."""
         git, ids = self._git, list[str]()
-        for link in self._active(commit.written):
+        for link in self._active(commit, commit.written):
             ids += [*link.saved, *(of_ref[0] for _, of_ref in self._refs.get(link.run_id, ()))]
             ids += [match.original for match in self._unlisted(link)]
         patch, paths = git.patch_id(commit), set(git.paths(commit.id))
@@ -248,7 +254,8 @@ class Search:
         return None
 
 
-_OPEN = ("running", "crashed", "damaged")
+def _is_snapshot(commit: Commit) -> bool:
+    return commit.subject == "Snapshot of the workspace"
 
 
 def _kind(trail: Trail, save: Save, commit: Commit) -> Kind:

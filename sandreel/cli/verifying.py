@@ -2,6 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -10,6 +11,7 @@ from sandreel.cli.terminal import FAILED, count, out, print_json
 from sandreel.events.keys import BadKey, own_key, trusted_folder
 from sandreel.events.spec import chain_of
 from sandreel.replay.catalog import all_chains, resolve
+from sandreel.replay.summing import as_text
 from sandreel.replay.verify import Verification
 from sandreel.replay.verify import verify as verify_log
 
@@ -53,10 +55,15 @@ def verify(
         return _print_public_key(json)
     found = verify_log(_newest_log(run), keys=key or (), head=head)
     if json:
-        print_json({"ok": found.ok, "intact": found.intact, **msgspec.to_builtins(found)})
+        print_json({"ok": found.ok, "intact": found.intact, **_storable(found)})
     else:
         out("\n".join(_report(found, head is not None)))
     return 0 if found.ok else FAILED
+
+
+def _storable(found: Verification) -> dict[str, Any]:
+    fields = msgspec.structs.asdict(found) | {"named": list(map(_storable, found.named))}
+    return {name: as_text(one) if isinstance(one, str) else one for name, one in fields.items()}
 
 
 def _print_public_key(json: bool) -> int:

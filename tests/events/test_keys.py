@@ -5,7 +5,7 @@ import pytest
 
 from sandreel import InPlace, UsageError, bubblewrap, verify_log
 from sandreel.actors.sandbox.backends import installations
-from sandreel.events.keys import holds_key, own_key, trusted_keys
+from sandreel.events.keys import BadKey, holds_key, own_key, trusted_keys
 from tests.actors.sandbox.boxes import make_plan, output
 from tests.support.repos import write
 from tests.support.scenario import run
@@ -46,6 +46,15 @@ async def test_without_a_usable_key_a_run_ends_and_lands(repo, no_usable_key, fa
     assert (repo / "a").exists() and spoilt.read_text() == text
     said = capsys.readouterr().err
     assert said.count("not sealed") == 1 and str(no_usable_key) in said
+
+
+def test_an_account_with_no_home_has_no_key(monkeypatch, tmp_path):
+    for name in ("SANDREEL_CONFIG_DIR", "XDG_CONFIG_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    assert (trusted_keys(), holds_key(tmp_path)) == ({}, False)
+    with pytest.raises(BadKey, match="SANDREEL_CONFIG_DIR"):
+        own_key()
 
 
 def test_which_folders_hold_the_key(no_usable_key, tmp_path):

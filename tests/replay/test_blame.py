@@ -291,3 +291,21 @@ async def test_sha256_ids_and_a_name_that_is_not_utf8(tmp_path):
         pytest.skip("this file system takes only UTF-8")
     git(repo, "add", "-A")
     assert told(repo, f"{name}:1", "kind") == ("agent",)
+
+
+@slow
+async def test_a_merge_that_failed_its_check_is_still_sandreels(repo):
+    script = f"""if [ $(start) = 1 ]; then work a; git -C {repo} commit -q --allow-empty -m Mine
+        else work b; fi; fin "$DONE" """
+    await run(repo, script, check="test -e b", max_iterations=2)
+    found = [told(repo, one, "kind", "iteration") for one in ("HEAD", "HEAD^", ":/Mine")]
+    assert found == [("agent", 2), ("merge", 1), None]
+
+
+@slow
+async def test_the_commit_that_replaces_amended_work_is_sandreels(repo):
+    script = """if [ $(start) = 1 ]; then work a; else
+        echo more >> a; git commit -qa --amend --no-edit; fin "$DONE"; fi"""
+    await run(repo, script, max_iterations=2)
+    assert told(repo, ":/Replace", "kind", "iteration") == ("merge", 2)
+    assert told(repo, "a:2", "kind", "iteration") == ("agent", 2)

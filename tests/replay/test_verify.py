@@ -69,6 +69,12 @@ def test_a_copied_file_carries_its_seal(made, tmp_path, command):
     assert (last["type"], last["seal"]["key"]) == ("RunEnded", own_key().public)
 
 
+def test_an_archive_carries_the_seals_of_a_whole_fleet(logs, command):
+    assert invoke(["export", logs["fleet"].parent.name, "--output", "fleet.zip"]) == 0
+    shutil.rmtree(".sandreel")
+    assert "3 other logs" in command("fleet.zip", status=0)
+
+
 def test_every_bit_around_the_seal_counts(made, tmp_path):
     """Bit 5 gives hex its other spelling."""
     whole, copy = made["run"].read_bytes(), tmp_path / "copy"
