@@ -6,7 +6,7 @@ import trio
 
 from sandreel.actors.effects import failure_of
 from sandreel.actors.errors import SandreelError
-from sandreel.actors.sandbox.backends import Docker, Podman
+from sandreel.actors.sandbox.backends import Docker, Kubernetes, Podman
 from sandreel.actors.sandbox.git.pins import saved_ref
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.protocol import Sandbox
@@ -20,8 +20,8 @@ RESCUED = "rescued"
 
 
 async def remove_leftovers(repository: Repository, sandbox: Sandbox, run_id: str) -> list[str]:
-    """A container dies with its run, unless that was killed between creating and starting it."""
-    if isinstance(sandbox, Docker | Podman):
+    """A container dies with its run, unless it had yet to start. A pod also stays listed."""
+    if isinstance(sandbox, Docker | Podman | Kubernetes):
         with suppress(SandreelError):  # With its engine down, a container does not run either.
             return await sandbox.remove_leftovers(repository.root, lambda owner: owner == run_id)
     return []

@@ -13,7 +13,7 @@ import trio
 from sandreel.actors.agent.adapters.claude_code import ClaudeCode
 from sandreel.actors.errors import GitError, SandreelError, UsageError
 from sandreel.actors.job import programs_of
-from sandreel.actors.sandbox.backends import Docker, Podman, choose_sandbox
+from sandreel.actors.sandbox.backends import Docker, Kubernetes, Podman, choose_sandbox
 from sandreel.actors.sandbox.backends.engine import connect
 from sandreel.actors.sandbox.git.repository import OLDEST_GIT, Repository, run_git
 from sandreel.actors.sandbox.protocol import Sandbox
@@ -143,10 +143,19 @@ class _Examination:
         if isinstance(sandbox, Docker | Podman):
             engine = await connect(sandbox.name, sandbox.host)
             return f"{engine.title} answers at {engine.endpoint.url}"
+        if isinstance(sandbox, Kubernetes):
+            await sandbox.check_permissions()
+            cluster = await sandbox.connect()
+            return f"Kubernetes answers at {cluster.server}, and lets you run pods in {cluster.namespace}"
         await sandbox.check(root, ())
         return f"{sandbox.name} works" if sandbox.isolated else "none: nothing confines the agent"
 
     async def _image(self) -> str:
+        if isinstance(self.sandbox, Kubernetes):
+            untried = await self.sandbox.try_out(self.repository.root, ())
+            return (
+                f"{self.sandbox.image}: {f'not tried. {untried}' if untried else 'a pod of it ran'}"
+            )
         if not isinstance(self.sandbox, Docker | Podman):
             return "none is needed"
         await self.sandbox.check_image(self.repository.root)
@@ -156,6 +165,11 @@ class _Examination:
         assert self.sandbox
         agents, programs = self.request.agents, programs_of(self.request.agents)
         await self.sandbox.check(self.repository.root, programs)
+        # The answer is the one just had: no second pod starts.
+        if isinstance(self.sandbox, Kubernetes) and await self.sandbox.try_out(
+            self.repository.root, programs
+        ):
+            return "not looked for, since no pod could start yet"
         unasked = any(
             isinstance(agent, ClaudeCode) and agent.permission_mode == "bypassPermissions"
             for agent in agents

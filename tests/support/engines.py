@@ -18,7 +18,7 @@ from tests.support.repos import write
 KINDS = ("none", "bubblewrap", "docker", "podman")
 EACH_KIND = (*KINDS[:2], *(pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS[2:]))
 """As parameters. Containers are slow to start, so the quick tests leave them out."""
-REMOTE_KINDS = ("remote-docker",)
+REMOTE_KINDS = ("remote-docker", "kubernetes")
 EVERY_KIND = (*EACH_KIND, *(pytest.param(kind, marks=pytest.mark.slow) for kind in REMOTE_KINDS))
 HOST_VARIABLES = {
     "docker": "DOCKER_HOST",
@@ -38,6 +38,10 @@ def why_missing(name) -> str | None:
         argv = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
         tried = subprocess.run(argv, capture_output=True, text=True)
         return f"bubblewrap does not work: {tried.stderr.strip()}" if tried.returncode else None
+    if name == "kubernetes":
+        if not os.path.exists(os.environ.get("SANDREEL_TEST_KUBECONFIG", "")):
+            return f"there is no cluster for tests: {START.replace('engines', 'cluster')}"
+        return None
     # DOCKER_HOST alone may be the developer's own engine.
     if "SANDREEL_TEST_IMAGE" not in os.environ or HOST_VARIABLES[name] not in os.environ:
         return f"there is no {name} engine for tests: {START}"
@@ -66,6 +70,9 @@ def sandbox_named(name, **options):
         options = {"image": os.environ["SANDREEL_TEST_IMAGE"], "host": host, **options}
         if os.environ.get("SANDREEL_TEST_OFFLINE") == "1":
             options.setdefault("network", False)
+    if name == "kubernetes":
+        ours = {"kubeconfig": os.environ["SANDREEL_TEST_KUBECONFIG"], "requests": {}}
+        options = {"image": os.environ["SANDREEL_TEST_CLUSTER_IMAGE"], **ours, **options}
     return FACTORIES[name.removeprefix("remote-")](**options)
 
 
@@ -75,4 +82,7 @@ def configure(repo, name) -> None:
     lines = [f'sandbox = "{sandbox.name}"']
     if name in HOST_VARIABLES:
         lines += f'image = "{sandbox.image}"', f'sandbox_options.host = "{sandbox.host}"'
+    if name == "kubernetes":
+        lines += f'image = "{sandbox.image}"', "sandbox_options.requests = {}"
+        lines.append(f'sandbox_options.kubeconfig = "{sandbox.kubeconfig}"')
     write(repo, {".sandreel/config.toml": "\n".join(lines)})

@@ -9,23 +9,26 @@ from sandreel.actors.sandbox.backends.bare import NoSandbox, no_sandbox
 from sandreel.actors.sandbox.backends.bwrap import Bubblewrap, bubblewrap
 from sandreel.actors.sandbox.backends.containers import Docker, Podman, docker, podman
 from sandreel.actors.sandbox.backends.images import default_image
+from sandreel.actors.sandbox.backends.pods.sandbox import Kubernetes, kubernetes
 
 __all__ = [
     "FACTORIES",
     "Bubblewrap",
     "BuiltinSandbox",
     "Docker",
+    "Kubernetes",
     "NoSandbox",
     "Podman",
     "bubblewrap",
     "choose_sandbox",
     "default_image",
     "docker",
+    "kubernetes",
     "no_sandbox",
     "podman",
 ]
 
-BuiltinSandbox = Docker | Podman | Bubblewrap | NoSandbox
+BuiltinSandbox = Docker | Podman | Kubernetes | Bubblewrap | NoSandbox
 
 
 def _from_config(name: str, make: Callable[..., BuiltinSandbox]) -> Callable[..., BuiltinSandbox]:
@@ -45,6 +48,7 @@ FACTORIES = {
     "docker": _from_config("docker", docker),
     "podman": _from_config("podman", podman),
     "bubblewrap": _from_config("bubblewrap", bubblewrap),
+    "kubernetes": _from_config("kubernetes", kubernetes),
     "none": _from_config("none", no_sandbox),
 }
 """By name, for settings read from a file: an unknown one is a `UsageError`."""

@@ -1,32 +1,32 @@
-"""One container's life, and its main process: a root shell that signals commands for us.
+"""One container's life under Docker or Podman. Its main process is the control shell, as root.
 
-The shell reads requests from an attached stdin. When that connection drops, however we ended, it
-exits, and the container stops and removes itself. It uses builtins only, so it works at the process
-limit, and the agent, who is not root, cannot signal it.
-
-An engine cannot kill an exec, so each command's processes carry a tag: their limit on resident
-memory, set to terabytes. Linux ignores that limit, but it is inherited, it survives `setsid` and an
-emptied environment, and it can be read without the right to trace.
+The shell reads an attached stdin. When that connection drops, however we ended, it exits, and the
+container stops and removes itself. The agent, who is not root, cannot signal it.
 """
 
-import itertools
 import secrets
 import threading
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import trio
 
 from sandreel.actors.errors import SandboxError
+from sandreel.actors.sandbox.backends import control
+from sandreel.actors.sandbox.backends.control import ANSWER_SECONDS, Control, Line, Resize
 from sandreel.actors.sandbox.backends.engine import STDOUT, Attachment, Engine, Refused
+from sandreel.actors.sandbox.backends.tasks import helpers
+from sandreel.actors.sandbox.protocol import WORKDIR, Command
 
-ANSWER_SECONDS = 20.0
 REMOVE_SECONDS = 10.0
 LOST = "The sandbox was lost: its container has stopped, or the engine does not answer."
 
+# The engines' own keys for detaching, Ctrl-P Ctrl-Q, cannot be turned off, only changed.
+DETACH_KEYS = "ctrl-^,q,ctrl-],z,ctrl-^,j,ctrl-],x"
+
 # The account goes first, so that it wins over one of the image's with the same uid.
-MAIN = """
+MAIN = f"""
 exec 2>/dev/null
 if [ "$1" != 0 ]; then
     others=$(while IFS= read -r line || [ "$line" ]; do printf '%s\\n' "$line"; done </etc/passwd)
@@ -35,71 +35,73 @@ if [ "$1" != 0 ]; then
     while read -r what groups; do [ "$what" = Groups: ] && break; done </proc/$$/status
     for id in $groups; do [ "$id" = 0 ] || echo "sandreel$id:x:$id:sandreel" >>/etc/group; done
 fi
-echo 0 0
-while read -r signal one other; do
-    found=0 killed=0
-    for process in /proc/[0-9]*; do
-        while read -r _ what _ _ tag _; do
-            [ "$what" = resident ] || continue
-            case $tag in "$one" | "$other") found=1; kill -"$signal" "${process#/proc/}" ;; esac
-            break
-        done <"$process/limits"
-    done
-    for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
-        while read -r what count; do [ "$what" = oom_kill ] && killed=$count; done <"$file"
-    done
-    echo "$found $killed"
-done
-"""
+lease=$4 term=$5
+if [ "$lease" ]; then ({control.AWAIT_EXPIRY} kill -KILL $$) >/dev/null & fi
+{control.SERVE}"""
 
 
-class Container:
+class Container(Control):
     def __init__(self, engine: Engine, name: str, line: Attachment) -> None:
+        super().__init__()
         self.engine, self.name, self._line = engine, name, line
-        self.memory_kills = 0
-        """How many processes had been killed for want of memory at the latest answer."""
         self.lost = False
         self._turn = trio.Lock()
-        self._tags = itertools.count(1 << 32, 2)
 
-    def new_tag(self) -> int:
-        """In KiB, as `ulimit` takes it. The number after it is free for the command's wrapper."""
-        return next(self._tags)
+    async def start(self, argv: Sequence[str], command: Command, user: str) -> tuple[Line, Resize]:
+        engine, terminal = self.engine, bool(command.terminal)
+        made = await engine.call(
+            "run a command in the sandbox",
+            lambda: engine.client.exec_create(
+                self.name,
+                list(argv),
+                stdin=True,
+                tty=terminal,
+                user=user,
+                environment=dict(command.env),
+                workdir=WORKDIR,
+                detach_keys=DETACH_KEYS,
+            ),
+        )
 
-    async def signal(self, name: str, *tags: int) -> bool:
-        """Signal the processes with one or two tags, and say whether there were any."""
+        async def resize(columns: int, rows: int) -> None:
+            with suppress(Refused):  # The command may have just ended.
+                await engine.call(
+                    "resize the terminal",
+                    lambda: engine.client.exec_resize(made["Id"], rows, columns),
+                )
+
+        path = f"/exec/{made['Id']}/start"
+        return await engine.attach(path, {"Tty": terminal}, framed=not terminal), resize
+
+    async def ask(self, request: bytes) -> bool:
         async with self._turn:
             if not self.lost:
                 # Shielded, or the next caller would take the answer for its own.
                 with trio.move_on_after(ANSWER_SECONDS, shield=True):
-                    await self._line.send(f"{name} {tags[0] << 10} {tags[-1] << 10}\n".encode())
+                    await self._line.send(request)
                     return await self.answer()
                 self.lost = True
         raise SandboxError(LOST)
-
-    async def kill(self, *tags: int) -> None:
-        with trio.move_on_after(6 * ANSWER_SECONDS):
-            while await self.signal("KILL", *tags):
-                await trio.sleep(0.002)
-            return
-        raise SandboxError("A process in the sandbox outlives KILL.")
 
     async def answer(self) -> bool:
         said, complaint = b"", b""
         while not said.endswith(b"\n") and (frames := await self._line.receive()):
             said += b"".join(data for channel, data in frames if channel == STDOUT)
             complaint += b"".join(data for channel, data in frames if channel != STDOUT)
-        match said.split():
-            case [found, kills] if kills.isdigit() and said.endswith(b"\n"):
-                self.memory_kills = int(kills)
-                return found == b"1"
+        if (found := self.read_answer(said)) is not None:
+            return found
         self.lost = True
         reason = (said + complaint).decode(errors="replace").strip()
         raise SandboxError(f"The image cannot run /bin/sh: {reason}." if reason else LOST)
 
 
 @asynccontextmanager
-async def running(engine: Engine, config: Mapping[str, Any]) -> AsyncIterator[Container]:
+async def running(
+    engine: Engine, config: Mapping[str, Any], remote: bool = False
+) -> AsyncIterator[Container]:
+    if remote:
+        lease = ["/dev/sandreel-lease", str(control.LEASE_SECONDS)]
+        config = {**config, "Cmd": [*config["Cmd"], *lease]}
     name, client = f"sandreel-{secrets.token_hex(8)}", engine.client
     settled = threading.Event()
     line, container = None, None
@@ -121,7 +123,10 @@ async def running(engine: Engine, config: Mapping[str, Any]) -> AsyncIterator[Co
         if waiting.cancelled_caught:
             container.lost = True
             raise SandboxError(LOST)
-        yield container
+        async with helpers() as nursery:
+            if remote:
+                nursery.start_soon(container.renew_lease)
+            yield container
     finally:
         with trio.CancelScope(shield=True):
             answering = container is not None and not container.lost

@@ -11,7 +11,7 @@ import trio
 
 from sandreel.actors.errors import SandboxError
 from sandreel.actors.sandbox.backends import layout, owners
-from sandreel.actors.sandbox.backends.container import Container
+from sandreel.actors.sandbox.backends.control import Control
 from sandreel.actors.sandbox.backends.execution import Execution
 from sandreel.actors.sandbox.backends.tasks import Drains, in_thread
 from sandreel.actors.sandbox.protocol import Command, Exit, Sink
@@ -25,7 +25,7 @@ async def _discard(data: bytes) -> None:
 
 
 class ContainerBox:
-    def __init__(self, container: Container, user: owners.Owner, groups: bool = False) -> None:
+    def __init__(self, container: Control, user: owners.Owner, groups: bool = False) -> None:
         self._container, self._owner = container, f"{user[0]}:{user[1]}"
         # Podman gives a command more groups only if it has to look its account up.
         self._user = str(user[0]) if groups else self._owner

@@ -113,7 +113,7 @@ class ContainerSandbox(Settings, frozen=True):
         engine, user = await connect(self.name, self.host), self._remote_user()
         image, labels = self.image_for(plan.repository), self._labels(plan.owner, plan.repository)
         body = config(self, self.name, frozenset(), image, user, None, labels, plan.offline)
-        async with running(engine, body) as container:
+        async with running(engine, body, remote=True) as container:
             inner = ContainerBox(container, user, groups=bool(self.groups))
             async with RemoteBox(inner, user).opened() as box:
                 yield box

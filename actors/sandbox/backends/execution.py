@@ -16,21 +16,22 @@ from contextlib import suppress
 import trio
 
 from sandreel.actors.errors import SandboxError
-from sandreel.actors.sandbox.backends.container import ANSWER_SECONDS, Container
-from sandreel.actors.sandbox.backends.engine import STDERR, STDOUT, Attachment, Refused
+from sandreel.actors.sandbox.backends.control import ANSWER_SECONDS, Control, Line
+from sandreel.actors.sandbox.backends.engine import STDERR, STDOUT
 from sandreel.actors.sandbox.backends.tasks import Drains, helpers
-from sandreel.actors.sandbox.protocol import KILL_AFTER, WORKDIR, Command, Exit, Sink, Terminal
+from sandreel.actors.sandbox.protocol import KILL_AFTER, Command, Exit, Sink, Terminal
 
 # Input is counted, not ended by closing: TLS and some proxies cannot close half of a connection.
 WRAPPER = r"""
 sandreel_mark=$1 sandreel_tag=$2 sandreel_input=$3
 shift 3
-ulimit -m $((sandreel_tag + 1)) || exit
+tag() { if [ -e /proc/self/limits ]; then ulimit -m "$1"; else export SANDREEL_TAG="$1."; fi; }
+tag $((sandreel_tag + 1)) || exit
 exec 3>&2 2>/dev/null
 say() { printf '\377%s%3s' "$sandreel_mark" "$1"; }
 run() {
     trap : HUP INT QUIT TERM
-    (exec 2>&3 3>&-; ulimit -m "$sandreel_tag"; exec "$@")
+    (exec 2>&3 3>&-; tag "$sandreel_tag"; exec "$@")
     say $?
     say end >&3
 }
@@ -45,9 +46,6 @@ terminal) run "$@" ;;
 esac
 while read -r _; do :; done
 """
-
-# The engines' own keys for detaching, Ctrl-P Ctrl-Q, cannot be turned off, only changed.
-DETACH_KEYS = "ctrl-^,q,ctrl-],z,ctrl-^,j,ctrl-],x"
 
 
 class Marks:
@@ -70,24 +68,20 @@ class Marks:
 
 
 class Execution:
-    def __init__(self, container: Container, command: Command, stdout: Sink, stderr: Sink) -> None:
+    def __init__(self, container: Control, command: Command, stdout: Sink, stderr: Sink) -> None:
         self._container, self._command = container, command
-        self._engine = container.engine
         self.tag, self._nonce = container.new_tag(), secrets.token_hex(12)
         self._outputs = {STDOUT: (Marks(self._nonce), stdout), STDERR: (Marks(self._nonce), stderr)}
         self._seen: set[str] = set()
         self._code: int | None = None
         self._complaint = b""
         self._ended = trio.Event()
-        self.kept: Attachment | None = None
+        self.kept: Line | None = None
 
     async def run(self, user: str, stop: trio.Event, drains: Drains) -> Exit:
         container, terminal = self._container, self._command.terminal
         memory_kills = container.memory_kills
-        self._id = await self._create(user)
-        line = await self._engine.attach(
-            f"/exec/{self._id}/start", {"Tty": bool(terminal)}, framed=not terminal
-        )
+        line, self._resize = await container.start(self._wrapped(), self._command, user)
         try:
             await self._open_gate(line)
             stopped = trio.Event()
@@ -106,6 +100,10 @@ class Execution:
                 drains.add(line.receive)
             else:
                 await container.kill(self.tag, self.tag + 1)
+        except SandboxError:
+            with trio.CancelScope(shield=True):  # If the container is lost, this says why.
+                await container.kill(self.tag, self.tag + 1)
+            raise
         except BaseException:
             with trio.CancelScope(shield=True), suppress(SandboxError):
                 await container.kill(self.tag, self.tag + 1)
@@ -115,26 +113,12 @@ class Execution:
                 await line.aclose()
         return Exit(self._code, self._code != 0 and container.memory_kills > memory_kills)
 
-    async def _create(self, user: str) -> str:
-        command, client = self._command, self._engine.client
+    def _wrapped(self) -> list[str]:
+        command = self._command
         size = "terminal" if command.terminal else str(command.input_size)
-        argv = ["/bin/sh", "-c", WRAPPER, "sh", self._nonce, str(self.tag), size, *command.argv]
-        made = await self._engine.call(
-            "run a command in the sandbox",
-            lambda: client.exec_create(
-                self._container.name,
-                argv,
-                stdin=True,
-                tty=bool(command.terminal),
-                user=user,
-                environment=dict(command.env),
-                workdir=WORKDIR,
-                detach_keys=DETACH_KEYS,
-            ),
-        )
-        return str(made["Id"])
+        return ["/bin/sh", "-c", WRAPPER, "sh", self._nonce, str(self.tag), size, *command.argv]
 
-    async def _open_gate(self, line: Attachment) -> None:
+    async def _open_gate(self, line: Line) -> None:
         with trio.move_on_after(6 * ANSWER_SECONDS):
             while "rdy" not in self._seen and await self._advance(line):
                 pass
@@ -145,7 +129,7 @@ class Execution:
             await self._resize(*self._command.terminal.size)
         await line.send(b"\n")
 
-    async def _advance(self, line: Attachment) -> bool:
+    async def _advance(self, line: Line) -> bool:
         frames = await line.receive()
         for channel, data in frames:
             marks, sink = self._outputs[channel]
@@ -161,7 +145,7 @@ class Execution:
                     self._complaint = (self._complaint + piece)[-1000:]
         return bool(frames)
 
-    async def _pump(self, line: Attachment) -> None:
+    async def _pump(self, line: Line) -> None:
         while await self._advance(line):
             if self._code is not None and "end" in self._seen:
                 self._ended.set()
@@ -169,7 +153,7 @@ class Execution:
             self._code = None  # Some of the output may be missing.
         self._ended.set()
 
-    async def _feed(self, line: Attachment) -> None:
+    async def _feed(self, line: Line) -> None:
         if terminal := self._command.terminal:
             async for keys in terminal.keys:
                 await line.send(keys)
@@ -182,13 +166,6 @@ class Execution:
     async def _follow_size(self, terminal: Terminal) -> None:
         async for size in terminal.resizes:
             await self._resize(*size)
-
-    async def _resize(self, columns: int, rows: int) -> None:
-        with suppress(Refused):  # The command may have just ended.
-            await self._engine.call(
-                "resize the terminal",
-                lambda: self._engine.client.exec_resize(self._id, rows, columns),
-            )
 
     async def _stop(self, stop: trio.Event, stopped: trio.Event) -> None:
         container = self._container

@@ -1,0 +1,1 @@
+"""Kubernetes: one pod for as long as the sandbox is open."""
