@@ -10,9 +10,11 @@ import trio
 
 from sandreel.actors.errors import SandreelError
 from sandreel.actors.folders import log_path, runs_folder, work_folder
+from sandreel.actors.sandbox.backends import Kubernetes
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.rescue import remove_leftovers, rescue
 from sandreel.actors.sandbox.site import workspace_of
+from sandreel.api.config import read_config
 from sandreel.api.environment import read_secrets_again
 from sandreel.api.resuming import builtin_sandbox
 from sandreel.events.reader import LogError, LogReader
@@ -27,10 +29,12 @@ DAY = 86400
 
 class Cleaned(msgspec.Struct):
     containers: list[str] = []
+    pods: list[str] = []
     workspaces: list[str] = []
     logs: list[str] = []
     saved: dict[str, str] = {}
     kept: dict[str, str] = {}
+    warnings: list[str] = []
 
 
 async def clean_up(
@@ -39,6 +43,7 @@ async def clean_up(
     root, done = repository.root, Cleaned()
     chains = all_chains(runs_folder(root))
     dead = {name: logs for name, logs in chains.items() if not any(map(has_writer, logs))}
+    await _sweep_clusters(root, [log for logs in dead.values() for log in logs], done, dry_run)
     for log in (log for logs in dead.values() for log in logs):
         run_id = log.parent.name
         if not work_folder(root, run_id).exists():
@@ -56,6 +61,32 @@ async def clean_up(
     return done
 
 
+async def _sweep_clusters(root: Path, dead: list[Path], done: Cleaned, dry_run: bool) -> None:
+    """A pod may be left by a run that ended in order, if the cluster did not answer just then."""
+    sandboxes = []
+    with suppress(SandreelError):
+        sandboxes.append(read_config(root).make_sandbox())
+    for log in dead:
+        with suppress(LogError, msgspec.ValidationError):
+            if isinstance(spec := opening_of(log).spec, RunSpec):
+                sandboxes.append(builtin_sandbox(spec))
+    places = {
+        (each.kubeconfig, each.context, each.namespace): each
+        for each in sandboxes
+        if isinstance(each, Kubernetes)
+    }
+    is_dead = {log.parent.name for log in dead}.__contains__
+    for sandbox in places.values():
+        try:
+            if dry_run:
+                names = [pod["metadata"]["name"] for pod in await sandbox.leftovers(root, is_dead)]
+            else:
+                names = await sandbox.remove_leftovers(root, is_dead)
+            done.pods += [name for name in names if name not in done.pods]
+        except SandreelError as error:
+            done.warnings.append(f"Pods may be left. {error}")
+
+
 async def _clear(
     repository: Repository, log: Path, done: Cleaned, discard_work: bool, dry_run: bool
 ) -> None:
@@ -70,7 +101,8 @@ async def _clear(
         return
     problem: str | None = "It used a sandbox of your own, so only a resume can save its work."
     if sandbox:
-        done.containers += await remove_leftovers(repository, sandbox, run_id)
+        if not isinstance(sandbox, Kubernetes):
+            done.containers += await remove_leftovers(repository, sandbox, run_id)
         rescued = await rescue(repository, tally, sandbox, secrets)
         problem = rescued.problem
         if rescued.ref:

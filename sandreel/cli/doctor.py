@@ -24,10 +24,11 @@ from sandreel.api.files import read_dotenv
 from sandreel.api.prepare import Place, check_branch, make_job
 from sandreel.api.request import Request, make_request
 from sandreel.cli.terminal import FAILED, count, out, print_json
+from sandreel.events.keys import BadKey, key_file, own_key
 from sandreel.scaffold import inspection, machine
 
 CHECKS = (
-    *("git", "repository", "identity", "config", "env"),
+    *("git", "repository", "identity", "config", "env", "seal"),
     *("engine", "image", "agent", "keys", "run", "script", "tracker"),
 )
 
@@ -79,6 +80,7 @@ class _Examination:
         await self._try("identity", self._identity())
         configured = await self._try("config", self._config())
         await self._try("env", self._env())
+        await self._try("seal", _seal())
         if not configured:
             return
         if await self._try("engine", self._engine()) and await self._try("image", self._image()):
@@ -146,7 +148,7 @@ class _Examination:
         if isinstance(sandbox, Kubernetes):
             await sandbox.check_permissions()
             cluster = await sandbox.connect()
-            return f"Kubernetes answers at {cluster.server}, and lets you run pods in {cluster.namespace}"
+            return f"Kubernetes at {cluster.server} lets you run pods in {cluster.namespace}"
         await sandbox.check(root, ())
         return f"{sandbox.name} works" if sandbox.isolated else "none: nothing confines the agent"
 
@@ -208,6 +210,13 @@ class _Examination:
         self.script = inspection.read_script(self.repository.root)
         inspection.check_script(self.repository.root, self.script, self.config)
         return f"{inspection.SCRIPT}: read, but not run"
+
+
+async def _seal() -> str:
+    try:
+        return f"logs are signed by {own_key().public}, from {key_file()}"
+    except BadKey as error:
+        raise UsageError(f"{error} Until then, logs are not sealed.") from None
 
 
 async def _git() -> str:

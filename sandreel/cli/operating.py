@@ -72,7 +72,11 @@ def gc(
         out(f"Saved the work of {run_id} under {ref}")
     for run_id, why in done.kept.items():
         out(f"Kept the workspace of {run_id}: {why}")
+    for warning in done.warnings:
+        say(warning)
+    pods = f"{count(len(done.pods), 'pod')}, " if done.pods else ""
     out(
-        f"{'Would remove' if dry_run else 'Removed'} {count(len(done.containers), 'container')}, "
+        f"{'Would remove' if dry_run else 'Removed'} {pods}"
+        f"{count(len(done.containers), 'container')}, "
         f"{count(len(done.workspaces), 'workspace')} and {count(len(done.logs), 'log')}."
     )

@@ -11,6 +11,7 @@ import msgspec
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox.protocol import WORKDIR, Mount
+from sandreel.events.keys import config_folder, holds_key
 
 T = TypeVar("T")
 MountLike = Mount | Mapping[str, object] | str
@@ -81,6 +82,11 @@ def located(mounts: Sequence[Mount], repository: Path) -> list[Mount]:
         host = repository / os.path.expanduser(each.host)
         if not os.path.exists(host):
             raise UsageError(f"{host} is to be mounted but does not exist: create it or drop it.")
+        if holds_key(host):
+            raise UsageError(
+                f"The mount {host} would show the sandbox the key that seals your logs: mount a "
+                f"narrower folder, or move {config_folder()} and set SANDREEL_CONFIG_DIR."
+            )
         found.append(Mount(os.path.realpath(host), each.sandbox, each.readonly))
     return found
 
