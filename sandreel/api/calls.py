@@ -18,7 +18,8 @@ from sandreel.actors.fleet.shell import FleetShell, Ticket
 from sandreel.actors.folders import new_id, runs_folder
 from sandreel.api.environment import gather
 from sandreel.api.launch import Ended
-from sandreel.api.prepare import Place, settings_of
+from sandreel.api.parts import settings_of
+from sandreel.api.prepare import Place
 from sandreel.api.raising import record_of
 from sandreel.api.request import Request
 from sandreel.api.resuming import take_up

@@ -11,7 +11,7 @@ import msgspec
 
 from sandreel.actors.agent.signals import check_signals
 from sandreel.actors.errors import UsageError
-from sandreel.actors.inputs import known_names as known_names
+from sandreel.actors.inputs import known_names
 from sandreel.events.spec import TRANSIENT, Budget, Hook, Rules
 
 T = TypeVar("T")

@@ -4,13 +4,12 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Literal, cast, get_args
+from typing import IO, BinaryIO
 
 from sandreel.actors.errors import UsageError
-from sandreel.actors.inputs import known_names
 from sandreel.api import commits as bundles
 from sandreel.api.request import find_repository
 from sandreel.events.spec import RUN_ID, chain_of
@@ -18,8 +17,7 @@ from sandreel.events.writer import has_writer
 from sandreel.replay.archive import MOST_BYTES, write_archive
 from sandreel.replay.catalog import opening_of, resolve, with_earlier, with_members
 
-Format = Literal["archive", "otlp", "html"]
-_SUFFIXES = {"archive": ".sandreel.zip", "otlp": ".otlp.json", "html": ".html"}
+PathName = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -31,49 +29,48 @@ class Exported:
 
 
 async def export(
-    run: str | os.PathLike[str] = "last",
-    output: str | os.PathLike[str] | None = None,
+    run: PathName = "last",
+    output: PathName | None = None,
     *,
     commits: bool = False,
-    format: Format = "archive",
     force: bool = False,
-    cwd: str | os.PathLike[str] | None = None,
+    cwd: PathName | None = None,
 ) -> Exported:
-    """Write all logs of a run, fleet or warm sandbox to `output`, whole or not at all.
+    """Write all logs of a run, fleet or warm sandbox to an archive, whole or not at all.
 
-    With `commits`, an archive also holds what `fork` needs. Only `force` replaces a file.
+    With `commits`, it also holds what `fork` needs. Only `force` replaces a file.
     """
-    known_names([format], get_args(Format), "format")
-    if commits and format != "archive":
-        raise UsageError("Only an archive can hold commits; leave out --commits or --format.")
-    here = Path(cwd or ".").absolute()
-    own = with_earlier(resolve(os.fspath(run), here))
+    with (
+        export_file(run, output, ".sandreel.zip", force, cwd) as (done, logs, out),
+        tempfile.TemporaryFile() as bundle,
+    ):
+        if commits:
+            done.warnings.extend(await _pack(cwd, logs, bundle))
+        by_id = dict(zip(done.logs, logs, strict=True))
+        size = write_archive(out, chain_of(done.logs[0]), by_id, bundle if commits else None)
+        if size > MOST_BYTES:
+            done.warnings.append(f"It holds over {MOST_BYTES >> 30} GiB, so unzip it to read it.")
+    return done
+
+
+@contextmanager
+def export_file(
+    run: PathName, output: PathName | None, suffix: str, force: bool, cwd: PathName | None = None
+) -> Iterator[tuple[Exported, list[Path], BinaryIO]]:
+    """The logs that belong to `run`, its own first, and the file to write them to."""
+    own = with_earlier(resolve(os.fspath(run), Path(cwd or ".").absolute()))
     logs = {_id_of(log): log for log in with_members(own)}
     name = chain_of(_id_of(own[-1]))
     path = Path(cwd or "", output or "")
     if path.is_dir():
-        path /= name + _SUFFIXES[format]
+        path /= name + suffix
     if any(path.exists() and path.samefile(log) for log in logs.values()):
         raise UsageError(f"{path} is the log itself; name another file.")
-    warnings = []
+    done = Exported(path, list(logs), [])
     if has_writer(own[-1]):
-        warnings.append(f"{name} is still running, so its copy ends as if it had crashed.")
-    with _new_file(path, force) as out, ExitStack() as stack:
-        if format == "otlp":
-            from sandreel.replay.otlp import write_otlp
-
-            write_otlp(list(logs.values()), out)
-        elif format == "html":
-            from sandreel.viewer.single import write_html
-
-            write_html(list(logs.values()), out)
-        else:
-            bundle = stack.enter_context(tempfile.TemporaryFile()) if commits else None
-            if bundle:
-                warnings += await _pack(here, list(logs.values()), cast(BinaryIO, bundle))
-            if write_archive(out, name, logs, bundle) > MOST_BYTES:
-                warnings.append(f"It holds over {MOST_BYTES >> 30} GiB, so unzip it to read it.")
-    return Exported(path, list(logs), warnings)
+        done.warnings.append(f"{name} is still running, so its copy ends as if it had crashed.")
+    with _new_file(path, force) as out:
+        yield done, list(logs.values()), out
 
 
 def _id_of(log: Path) -> str:
@@ -84,8 +81,8 @@ def _id_of(log: Path) -> str:
     return run_id
 
 
-async def _pack(here: Path, logs: list[Path], bundle: BinaryIO) -> list[str]:
-    repository = await find_repository({"cwd": here})
+async def _pack(cwd: PathName | None, logs: list[Path], bundle: IO[bytes]) -> list[str]:
+    repository = await find_repository({"cwd": cwd})
     named = bundles.commits_named(logs)
     found = await bundles.find_commits(repository, named)
     if not found:

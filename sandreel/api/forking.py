@@ -23,7 +23,8 @@ from sandreel.api.fork_points import Beginning, find_beginning
 from sandreel.api.inheriting import config_of, confinement, distrusted
 from sandreel.api.launch import Ended, execute
 from sandreel.api.options import RunOptions
-from sandreel.api.prepare import Place, settings_of
+from sandreel.api.parts import settings_of
+from sandreel.api.prepare import Place
 from sandreel.api.request import (
     Options,
     Request,

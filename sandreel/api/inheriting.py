@@ -15,7 +15,8 @@ from sandreel.events.spec import AgentSpec, Limits, RunSpec
 
 _HARMLESS = (
     *("image", "user", "cpus", "memory", "pids_limit", "selinux_label"),
-    *("host", "context", "namespace", "kubeconfig"),
+    *("host", "context", "namespace", "kubeconfig", "start_timeout"),
+    *("requests", "limits", "node_selector", "tolerations", "runtime_class"),
 )
 """A sandbox's settings that open nothing of the user's to it."""
 
@@ -80,8 +81,8 @@ def confinement(own: Config) -> Config:
     """Of the user's settings, those that apply to a log that is not trusted."""
     given = own.sandbox_options or {}
     options: dict[str, Any] = {key: value for key, value in given.items() if key in _HARMLESS}
-    if given.get("network") is False:
-        options["network"] = False
+    if given.get("network", "host") != "host":  # A named one may be what keeps agents in.
+        options["network"] = given["network"]
     isolated = own.sandbox != "none"
     return Config(
         sandbox=own.sandbox if isolated else None,

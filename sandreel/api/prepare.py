@@ -5,41 +5,32 @@ import secrets as random
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from hashlib import sha256
-from pathlib import Path
-from typing import Any, get_args
 
 import msgspec
 
-from sandreel.actors.agent.adapters import BuiltinAgent
-from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.machine import template_of
 from sandreel.actors.folders import new_id
 from sandreel.actors.job import Job, programs_of
 from sandreel.actors.runtime import Observer
 from sandreel.actors.sandbox import backends
-from sandreel.actors.sandbox.backends import bare, bwrap
 from sandreel.actors.sandbox.git.locks import claim
 from sandreel.actors.sandbox.git.pins import saved_ref
 from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.api.choices import Branch, InPlace, Merge
 from sandreel.api.environment import gather, require_credentials
+from sandreel.api.parts import agent_spec, check_measurable, check_sandbox, sandbox_spec
 from sandreel.api.people import this_user
 from sandreel.api.request import Request
 from sandreel.api.scripts import refuse_if_replaying
 from sandreel.api.watchers import remember_secrets
-from sandreel.events.keys import config_folder, holds_key
 from sandreel.events.outcome import Handover
 from sandreel.events.secrets import Secrets, secret_variables
 from sandreel.events.spec import (
-    AgentSpec,
     Budget,
     GitSpec,
     Parent,
     RunSpec,
-    SandboxSpec,
     chain_of,
 )
 from sandreel.replay.policy import load_policy
@@ -125,14 +116,14 @@ async def make_job(request: Request, place: Place) -> Job:
         warnings += template.warnings
     for budget in (request.rules.budget, place.fleet_budget):
         if request.mode == "run":
-            _check_measurable(request, budget)
+            check_measurable(request, budget)
         elif request.mode == "interactive" and (budget.usd or budget.tokens):
             warnings.append("An interface reports no usage, so the budget does not apply to it.")
 
     sandbox = lender.sandbox if lender else request.sandbox
     programs = programs_of(agents)
     sandbox = sandbox or await backends.choose_sandbox(repository.root, programs)
-    await _check_sandbox(request, sandbox, programs)
+    await check_sandbox(request, sandbox, programs)
     environment = gather(
         repository.root, agents, sandbox, request.env, request.plain_env, request.trusted
     )
@@ -161,10 +152,10 @@ async def make_job(request: Request, place: Place) -> Job:
         borrowed=lender is not None,
         repository=str(repository.root),
         agents=tuple(
-            _agent_spec(agent, {**environment.common, **own})
+            agent_spec(agent, {**environment.common, **own})
             for agent, own in zip(agents, environment.per_agent, strict=True)
         ),
-        sandbox=_sandbox_spec(sandbox, repository.root),
+        sandbox=sandbox_spec(sandbox, repository.root),
         git=git,
         prompt=request.prompt,
         rules=msgspec.structs.replace(request.rules, protected_paths=protected),
@@ -199,27 +190,6 @@ async def make_job(request: Request, place: Place) -> Job:
     )
 
 
-async def _check_sandbox(request: Request, sandbox: Sandbox, programs: tuple[str, ...]) -> None:
-    root, in_place = request.repository.root, isinstance(request.strategy, InPlace)
-    if in_place and getattr(sandbox, "remote", False):
-        raise UsageError(
-            f"This {sandbox.name} sandbox cannot see your folder, so it cannot work in place; "
-            "leave --in-place out, or use a sandbox on this machine."
-        )
-    for path in [root] if in_place else [root / path for path in request.copy]:
-        if sandbox.isolated and holds_key(path):
-            raise UsageError(
-                f"{path} holds the key that seals your logs, which a sandbox must not see; "
-                f"move {config_folder()} out of it and set SANDREEL_CONFIG_DIR."
-            )
-    await sandbox.check(root, programs)
-    if any(hook.root for hook in request.hooks):
-        if isinstance(sandbox, bwrap.Bubblewrap):
-            raise UsageError(bwrap.NO_ROOT)
-        if isinstance(sandbox, bare.NoSandbox) and os.geteuid():
-            raise UsageError(bare.NO_ROOT)
-
-
 async def _plant_fork(request: Request, git: GitSpec, run_id: str) -> GitSpec:
     """With its branch made now, a fork does not count its parent's commits as its own."""
     assert request.forked_from
@@ -231,33 +201,6 @@ async def _plant_fork(request: Request, git: GitSpec, run_id: str) -> GitSpec:
     updates += (f"create {saved_ref(run_id, label)} {oid}" for label, oid in kept.items())
     await request.repository.update_refs(updates)
     return msgspec.structs.replace(git, ahead=False)
-
-
-def settings_of(part: object) -> dict[str, Any] | None:
-    """What rebuilds a built-in agent or sandbox. A subclass is the user's own."""
-    if type(part) not in get_args(BuiltinAgent) + get_args(backends.BuiltinSandbox):
-        return None
-    settings: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(part))
-    return settings
-
-
-def _sandbox_spec(sandbox: Sandbox, root: Path) -> SandboxSpec:
-    image = sandbox.image_for(root) if hasattr(sandbox, "image_for") else None
-    remote = getattr(sandbox, "remote", False)
-    return SandboxSpec(name=sandbox.name, settings=settings_of(sandbox), image=image, remote=remote)
-
-
-def _agent_spec(agent: Agent, env: dict[str, str]) -> AgentSpec:
-    traits, settings = agent.traits, settings_of(agent)
-    identity = [env.get(name) for name in traits.credentials], traits.name
-    # Some quotas are a model's own, and a command may log in as anyone.
-    kind = [(settings or {}).get(key) for key in ("model", "base_url", "shell_command")]
-    return AgentSpec(
-        name=traits.name,
-        settings=settings,
-        account=sha256(ascii((identity, kind)).encode()).hexdigest()[:8],
-        resumes=bool(traits.save_conversation and traits.load_conversation),
-    )
 
 
 async def _git_spec(request: Request, place: Place) -> GitSpec:
@@ -338,14 +281,3 @@ async def _copied(repository: Repository, paths: tuple[str, ...]) -> tuple[str, 
             )
         copied += files or ([] if tracked else [path])
     return tuple(copied)
-
-
-def _check_measurable(request: Request, budget: Budget) -> None:
-    for agent in request.agents:
-        name, measures = agent.traits.name, agent.traits.measures
-        if (budget.tokens or budget.usd) and not measures:
-            raise UsageError(f"{name} reports no usage, so give a budget in seconds only.")
-        if budget.tokens and "tokens" not in measures:
-            raise UsageError(f"{name} reports no tokens, so give a budget in dollars or seconds.")
-        if budget.usd and "cost" not in measures and not request.rules.prices:
-            raise UsageError(f"{name} reports no cost; give `prices`, or a budget in tokens.")

@@ -2,11 +2,12 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import trio
 from cyclopts import Parameter
 
+from sandreel.actors.errors import UsageError
 from sandreel.api import exporting
 from sandreel.cli.terminal import count, out, print_json, say
 
@@ -17,7 +18,7 @@ def export(
     *,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     commits: bool = False,
-    format: exporting.Format = "archive",
+    format: Literal["archive", "otlp", "html"] = "archive",
     force: bool = False,
     json: bool = False,
 ) -> None:
@@ -38,8 +39,18 @@ def export(
     json
         Print what was written as JSON.
     """
-    work = partial(exporting.export, run, output, commits=commits, format=format, force=force)
-    done = trio.run(work)
+    if format == "archive":
+        done = trio.run(partial(exporting.export, run, output, commits=commits, force=force))
+    elif commits:
+        raise UsageError("Only an archive can hold commits; leave out --commits or --format.")
+    else:
+        suffix = ".html" if format == "html" else ".otlp.json"
+        with exporting.export_file(run, output, suffix, force) as (done, logs, file):
+            if format == "html":
+                from sandreel.viewer.single import write_html as write
+            else:
+                from sandreel.replay.otlp import write_otlp as write
+            write(logs, file)
     for warning in done.warnings:
         say(f"warning: {warning}")
     if json:

@@ -49,7 +49,7 @@ class RunFlags:
     agent_format: Text = None
     """What that command prints: text (the default), or a built-in agent's stream."""
     sandbox: Text = None
-    """docker, podman, bubblewrap or none. By default Docker if it is ready, else bubblewrap."""
+    """docker, podman, bubblewrap, kubernetes or none. By default Docker, or else bubblewrap."""
     image: Text = None
     """The container image."""
     branch: Text = None

@@ -10,10 +10,11 @@ import sandreel
 from sandreel import Branch, Hook, InPlace, Output, Shell, UsageError, no_sandbox
 from sandreel.actors.agent import adapters
 from sandreel.actors.sandbox import backends
+from sandreel.api.config import Config
 from sandreel.api.exporting import export
 from sandreel.api.forking import fork
-from sandreel.api.inheriting import config_of
-from sandreel.api.prepare import settings_of
+from sandreel.api.inheriting import config_of, confinement
+from sandreel.api.parts import settings_of
 from sandreel.cli import invoke
 from sandreel.events.reader import LogReader
 from sandreel.replay.catalog import opening_of
@@ -309,13 +310,26 @@ async def test_a_log_names_its_commit_by_id_or_not_at_all(_parent, tmp_path, bas
 
 @pytest.mark.parametrize("name", backends.FACTORIES)
 def test_every_built_in_sandbox_and_agent_comes_back_from_its_record(_parent, name):
-    spec, sandbox = opening_of(_parent[1].log).spec, backends.FACTORIES[name](env={"A": "b"})
+    image = {} if name in ("none", "bubblewrap") else {"image": "an-image", "user": 1234}
+    spec, sandbox = (
+        opening_of(_parent[1].log).spec,
+        backends.FACTORIES[name](env={"A": "b"}, **image),
+    )
     for make in adapters.FACTORIES.values():
         agent = make(model="m", args=["-x"], env={"C": "d"})
         agents = (replace(spec.agents[0], settings=settings_of(agent)),)
         recorded = replace(spec.sandbox, settings=settings_of(sandbox))
         config = config_of(replace(spec, agents=agents, sandbox=recorded))
         assert (config.make_agent(), config.make_sandbox()) == (agent, sandbox)
+
+
+@pytest.mark.parametrize(
+    ("network", "kept"), [(False, False), ("fenced", "fenced"), ("host", True)]
+)
+def test_confinement_keeps_a_sandboxs_limits_and_none_of_its_openings(network, kept):
+    openings = {"mounts": ["/a:/a"], "env": {"A": "b"}, "devices": ["/dev/fuse"], "ports": [80]}
+    own = Config(image="mine", sandbox_options=openings | {"memory": "1g", "network": network})
+    assert confinement(own).make_sandbox() == sandreel.docker("mine", memory="1g", network=kept)
 
 
 @pytest.mark.slow
