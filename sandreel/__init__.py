@@ -69,6 +69,8 @@ _HOMES = {
     "Usage": "events.values",
     "Audit": "replay.audit",
     "audit_runs": "replay.audit:audit",
+    "Blame": "replay.blame",
+    "blame": "replay.blame",
     "Debugger": "replay.debugger",
     "decisions_of": "replay.debugger",
     "diff_runs": "replay.diff:diff",
@@ -78,6 +80,7 @@ _HOMES = {
     "prompts_of": "replay.prompts",
     "replay_log": "replay.recompute:replay",
     "states_at": "replay.states",
+    "Verification": "replay.verify",
     "verify_log": "replay.verify:verify",
     "explain": "replay.why",
     "__version__": "events.base:VERSION",
@@ -87,6 +90,7 @@ __all__ = [
     "AgentError",
     "Audit",
     "AuthError",
+    "Blame",
     "Branch",
     "Budget",
     "BudgetError",
@@ -129,9 +133,11 @@ __all__ = [
     "Supervision",
     "Usage",
     "UsageError",
+    "Verification",
     "WarmSandbox",
     "__version__",
     "audit_runs",
+    "blame",
     "bubblewrap",
     "claude_code",
     "codex",
@@ -209,6 +215,7 @@ if TYPE_CHECKING:
     from sandreel.events.values import Failure, Usage
     from sandreel.replay.audit import Audit
     from sandreel.replay.audit import audit as audit_runs
+    from sandreel.replay.blame import Blame, blame
     from sandreel.replay.debugger import Debugger, decisions_of
     from sandreel.replay.diff import diff as diff_runs
     from sandreel.replay.examine import Finding
@@ -216,6 +223,7 @@ if TYPE_CHECKING:
     from sandreel.replay.prompts import prompts_of
     from sandreel.replay.recompute import replay as replay_log
     from sandreel.replay.states import states_at
+    from sandreel.replay.verify import Verification
     from sandreel.replay.verify import verify as verify_log
     from sandreel.replay.why import explain
 else:
