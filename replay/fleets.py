@@ -55,12 +55,12 @@ class FleetTally:
                 self._halted = True
             case ScriptEnded(None) if not self._halted:
                 self._unconfirmed.clear()
-            case CallRefused(key, failure) if failure.kind != "script_changed":
+            case CallRefused(key, failure) if key in calls and failure.kind != "script_changed":
                 calls[key] = replace(calls[key], error=failure)
-            case CallSpent(key, usage):
+            case CallSpent(key, usage) if key in calls:
                 calls[key] = replace(calls[key], usage=usage)
             case CallEnded(call):
-                del calls[call.key]
+                calls.pop(call.key, None)
                 calls[call.key] = call
                 if call.given_up is not None:
                     self._unconfirmed.add(call.key)

@@ -16,9 +16,12 @@ from sandreel.replay.scene import Scene
 from sandreel.replay.summary import standing
 
 # Ids, times and counts differ between runs that failed alike. An exit code or HTTP status does not.
-_PARTICULARS = re.compile(
-    r"(?<![\w.])(?!(?<=code )\d|[45]\d\d\b)[0-9a-f.]*\d[0-9a-f.]*|(?<=_)\w{12,}"
+_PARTICULARS = re.compile(r"(?<![\w.])(?!(?<=code )\d|[45]\d\d\b)[a-f]*\d[0-9a-f.]*|(?<=_)\w{12,}")
+_ONE_CAUSE = (
+    *("auth", "rate_limit", "overloaded", "idle_timeout", "no_progress", "budget"),
+    *("conflict", "protected_path", "secret", "damaged"),
 )
+"""Kinds that say it all. The others are told apart by their messages."""
 _NO_OUTCOME = {
     "crashed": Failure("crashed", "The log has no end, and nothing writes to it."),
     "failed": Failure("unknown", "The run failed, and its log is not beside this one."),
@@ -52,12 +55,19 @@ def failures_of(scene: Scene) -> tuple[int, list[Group]]:
         failure = _failure(call, logs)
         total += call.kind == "run" or failure is not None
         if failure:
-            lines = failure.message.replace(call.key, "").strip().split("\n")
-            # A command's failure is told by its last line of output as much as by its status.
-            key = failure.kind, _PARTICULARS.sub("", f"{lines[0][:300]} {lines[-1][:300]}")
+            key = failure.kind, _likeness(failure, call.key)
             group = groups.setdefault(key, Group(failure.kind, failure.message, []))
             group.runs.append(Member(call.key, run_id, str(logs[-1]) if logs else None))
     return total, sorted(groups.values(), key=lambda group: -len(group.runs))
+
+
+def _likeness(failure: Failure, name: str) -> str:
+    if failure.kind in _ONE_CAUSE:
+        return ""
+    lines = failure.message.strip().split("\n")
+    # A command's failure is told by its last line of output as much as by its status.
+    told = f"{lines[0][:300]} {lines[-1][:300]}"
+    return _PARTICULARS.sub("", re.sub(rf"(?<!\w){re.escape(name[:300])}(?!\w)", "", told))
 
 
 def _calls(scene: Scene) -> Iterator[Call]:

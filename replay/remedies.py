@@ -38,7 +38,7 @@ def settings_behind(
         "check": spec.rules.check,
         "allow-protected": spec.rules.allow_protected,
         "allow-secrets": spec.rules.allow_secrets,
-        "the output's max_retries": spec.output and spec.output.max_retries,
+        "output.max-retries": spec.output and spec.output.max_retries,
     }
     return {name: value_of(spec, name) if name in RUN_SETTINGS else others[name] for name in names}
 
@@ -97,7 +97,7 @@ def _of_outcome(spec: RunSpec, status: str, error: Failure | None) -> list[str]:
         "no_progress": ["max-stalled"],
         "protected_path": ["allow-protected"],
         "secret": ["allow-secrets"],
-        "output": ["the output's max_retries"],
+        "output": ["output.max-retries"],
     }.get(error.kind, [])
 
 

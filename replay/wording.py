@@ -9,9 +9,12 @@ from pathlib import Path
 from sandreel.actors.watch import brief
 from sandreel.events.values import Usage
 
+_AGES = 1e12
+"""A log from elsewhere may give any time at all."""
+
 
 def duration(seconds: float) -> str:
-    minutes, rest = divmod(int(seconds), 60)
+    minutes, rest = divmod(int(min(max(0, seconds), _AGES)), 60)
     return (
         f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
     )

@@ -1,1 +1,2 @@
+from tests.replay.recorded import checkout as checkout
 from tests.replay.recorded import recorded as recorded

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import shutil
 import sys
 from functools import partial
 from pathlib import Path
@@ -13,9 +14,11 @@ import trio
 import sandreel
 from sandreel import Budget, Limits, Output, Supervision
 from sandreel.cli import invoke
+from sandreel.replay.catalog import chain
 from tests.support.repos import commit, make_repo
-from tests.support.scenario import run
+from tests.support.scenario import events, rechain, run
 
+STORED = Path(__file__).parents[1] / "data/format-1"
 QUICKLY = Supervision(backoff=0.05, max_restarts=1)
 TWO_LAPS = """
 if [ ! -f a ]; then tool make a; work a; out ok; fin 'Made a.' 0.25
@@ -24,7 +27,7 @@ else say 'Now the tests.'; echo 'no tty' >&2; echo x > b; tool make test; sleep 
 RUNS = {
     "idle_timeout": (TWO_LAPS, {"idle_timeout": 30, "tool_timeout": 0.3, "max_iterations": 3}),
     "completed": (
-        'say one; sleep 0.4; work a; say FINE; fin "$DONE" 0.5; sleep 600',
+        'say one; sleep 0.4; work a; fin "$DONE" 0.5; sleep 600',
         {"grace": 0.2, "max_iterations": 2, "prompt_file": "!`sleep 0.2; echo made`"},
     ),
     "overloaded": ("fail 529", {"supervision": QUICKLY}),
@@ -50,6 +53,8 @@ RUNS = {
     "protected_path": ('mkdir -p .sandreel; work .sandreel/main.py; fin "$DONE"', {}),
     "secret": ('work a "$API_KEY"; fin "$DONE"', {"env": {"API_KEY": "sk-0123456789"}}),
     "unsaved": ('git init -q in; (cd in; echo x > f; git add f); fin "$DONE"', {}),
+    "sandbox": ("kill -9 $PPID; sleep 600", {"supervision": Supervision(max_restarts=0)}),
+    "workspace": ('rm -rf .git; fin "$DONE"', {}),
     "cancelled": ('tool wait; touch "$(echo "$REPO"/.sandreel/runs/*/)stop"; sleep 600', {}),
 }
 
@@ -97,3 +102,29 @@ def command(*args, status=0, stdin="", cwd="."):
 
 def report(*args, **options):
     return json.loads(command(*args, "--json", **options)[0])
+
+
+def forged(log, folder, change):
+    """A copy of the log that `change` has edited, with a valid chain."""
+    copy = Path(shutil.copy(log, folder))
+    rechain(copy, change)
+    return copy
+
+
+def seq_of(log, kind, which=-1):
+    return events(log, kind)[which]["seq"]
+
+
+def stored(name):
+    """A chain of the stored logs: a resumed `run`, its warm `sandbox`, or their `fleet`."""
+    return chain(
+        STORED, {"run": "bdd38f1059", "sandbox": "a0695862c0", "fleet": "aba68e9b21"}[name]
+    )
+
+
+@pytest.fixture(scope="session")
+def checkout(tmp_path_factory):
+    """A folder in which the stored logs go by their ids."""
+    folder = tmp_path_factory.mktemp("checkout")
+    shutil.copytree(STORED, folder / ".sandreel/runs")
+    return folder

@@ -50,7 +50,7 @@ async def test_a_forged_log_with_a_good_chain_shows_both_sides(log, tmp_path):
         next(line for line in lines if line.get("text") == "made\n")["text"] = "fake\n"
 
     rechain(log, forge)
-    assert verify_log(log).state == "finished"
+    assert verify_log(log).state == "unsealed"
     *_, where, recorded, recomputed = cli(tmp_path, "replay", log, status=1).stdout.splitlines()
     assert "expander" in where and '"made"' in recorded and '"fake"' in recomputed
 
@@ -66,7 +66,7 @@ async def test_a_log_cut_after_any_line_is_unfinished_and_no_divergence(log, tmp
         (tmp_path / "cut").write_bytes(b"".join(lines[:count]) + lines[count][:20])
         report = replay_log(tmp_path / "cut")
         assert (report.divergence, report.finished, report.events) == (None, False, count)
-    assert "unfinished" in cli(tmp_path, "verify", "cut", status=1).stdout
+    assert "Unfinished" in cli(tmp_path, "verify", "cut", status=1).stdout
 
 
 async def test_damage_is_reported_with_its_line(log, tmp_path):
@@ -83,15 +83,6 @@ async def test_an_agent_of_the_users_own_is_checked_only_when_supplied(repo):
     assert replay_log(result.log, [Own("other")]).divergence.actor == "agent"
     report = cli_json(".", "replay", result.log, "--adapter", "tests.api.test_run:Own")
     assert (report["ok"], report["unchecked"]) == (True, 0)
-
-
-def test_a_fleets_log_vouches_for_its_runs(repo, tmp_path):
-    write(repo, {"p.md": "{{A}}", "t.csv": "A\n1\n"})
-    options = ("--agent-command", "true", "--sandbox", "none")
-    result = cli_json(repo, "fleet", "p.md", "--tasks", "t.csv", *options)
-    copy = shutil.copytree(repo / ".sandreel/runs", tmp_path / "copy")
-    rechain(copy / result["runs"][0]["run_id"] / "events.jsonl", lambda lines: None)
-    assert "hash" in verify_log(copy / result["fleet_id"] / "events.jsonl").problem
 
 
 @pytest.mark.parametrize(

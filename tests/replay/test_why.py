@@ -1,0 +1,195 @@
+import pytest
+
+import sandreel
+from sandreel.events.base import Decision
+from sandreel.events.catalog import EVENT_TYPES
+from sandreel.replay.causes import Causes
+from sandreel.replay.why import explain
+from tests.api.test_run import Own
+from tests.replay.recorded import STORED, command, report, seq_of, stored
+from tests.support.scenario import events, failed, scripted
+
+
+def types(log, seqs):
+    lines = events(log)
+    return [lines[seq - 1]["type"] for seq in seqs]
+
+
+def test_an_idle_kill_is_told_with_its_setting_tool_words_stderr_and_work(recorded):
+    log = recorded["idle_timeout"]
+    text, run = command("why", log)[0], log.parent.name
+    for wanted in (
+        f"Run {run} failed (idle_timeout) in iteration 2",
+        "tool-timeout = 0.3",
+        f"Bash: make test (event {seq_of(log, 'ToolCalled')})",
+        "last words  | Now the tests.",
+        "stderr      | no tty",
+        "1 commit on main",
+        f"saved under refs/sandreel/{run}/iteration-2",
+        f"sandreel fork {run} --iteration 2 --tool-timeout 0.9",
+    ):
+        assert wanted in text
+    assert "Made a." not in text and len(text.splitlines()) < 22
+
+
+def test_the_chain_crosses_the_timer_and_the_replies(recorded):
+    log = recorded["idle_timeout"]
+    chain = report("why", log)["chain"]
+    assert " ".join(types(log, chain)) == (
+        "CommandStarted CommandOutput TimerFired IdleKilled KillRequested CommandKilled "
+        "CommandExited AgentFinished SaveRequested WorkSaved TeardownRequested SandboxClosed "
+        "RunEnded"
+    )
+    assert chain[1] == seq_of(log, "CommandOutput")
+
+
+def test_any_event_is_explained_as_things_stood_then(recorded):
+    log = recorded["idle_timeout"]
+    found = explain(log, seq_of(log, "BranchMoved"))
+    assert (found.status, found.iteration, found.last_words) == (None, 1, "Made a.")
+    assert (found.open_tool, found.stderr) == (None, "")
+    assert [step.type for step in found.steps[-4:]] == [
+        "CandidateRequested",
+        "CandidateBuilt",
+        "MoveRequested",
+        "BranchMoved",
+    ]
+    assert "this log has 1 to" in command("why", log, 999, status=2)[1]
+    assert "no event 0" in command("why", log, 0, status=2)[1]
+
+
+def test_a_restarts_timer_leads_back_to_the_fault(recorded):
+    log = recorded["overloaded"]
+    told = types(log, explain(log, seq_of(log, "IterationStarted")).chain)
+    assert told[-3:] == ["RestartScheduled", "TimerFired", "IterationStarted"]
+    assert "AgentFinished" in told
+    assert explain(log).settings == {"max-restarts": 1}
+
+
+def test_a_good_end_names_its_signal_and_the_grace(recorded):
+    found = explain(recorded["completed"])
+    assert (found.status, list(found.settings), found.next) == (
+        "completed",
+        ["signal", "grace"],
+        [],
+    )
+
+
+@pytest.mark.parametrize("log", sorted(STORED.glob("*/*")), ids=lambda log: log.parent.name)
+def test_only_what_comes_from_outside_has_nothing_before_it(log):
+    causes, roots = Causes(log), set()
+    for record in causes.reader:
+        causes.see(record)
+        *_, root = causes.back_from(record.seq)
+        roots.add(type(root.event).__name__)
+    assert not any(issubclass(EVENT_TYPES[name], Decision) for name in roots)
+    outside = {"StopRequested", "CallMade", "ExecRequested", "RunJoined", "CloseRequested"}
+    assert roots - outside <= {"RunStarted", "FleetStarted"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "step", "settings", "said"),
+    [
+        (
+            "finished",
+            "SignalIgnored",
+            "signal-match max-iterations signal",
+            "signal-match=anywhere",
+        ),
+        ("agent", "CommandExited", "", "| Segfault in libfoo"),
+        ("auth", "AgentFinished", "", "sandreel doctor"),
+        ("rate_limit", "AgentFinished", "max-restarts", "--max-restarts 3"),
+        ("failure_signal", "SignalSeen", "failure-signal", "--prompt 1"),
+        ("no_progress", "AgentFinished", "max-stalled", "| Nothing"),
+        ("prompt", "ExpansionFailed", "", "expression 2 exited with code 4"),
+        ("expansion_timeout", "CommandTimedOut", "expansion-timeout", "started: sleep 600"),
+        ("hook", "SetupFinished", "", "hook 2 printed: no such package"),
+        ("check", "CheckFinished", "check max-iterations", "--max-iterations 3"),
+        ("check_timeout", "CommandTimedOut", "check-timeout check max-iterations", "timeout 0.3"),
+        ("output", "OutputValidated", "output.max-retries", "validated: many"),
+        ("budget", "UsageReported", "budget-tokens", "5,000 tokens"),
+        ("out_of_time", "RunStarted", "budget-seconds", "--budget-seconds 4.5"),
+        ("limit", "LimitReached", "limits.run-output", "more than 100 bytes"),
+        ("conflict", "StepFailed", "", "1 commit on sandreel/"),
+        ("protected_path", "StepFailed", "allow-protected", ".sandreel/main.py"),
+        ("secret", "StepFailed", "allow-secrets", "API_KEY"),
+        ("unsaved", "WorkSaved", "", "still in the workspace"),
+        ("cancelled", "StopRequested", "", "sandreel resume"),
+    ],
+)
+def test_each_kind_of_end_is_traced_to_what_decided_it(recorded, name, step, settings, said):
+    found = explain(recorded[name])
+    assert step in [one.type for one in found.steps]
+    assert list(found.settings) == settings.split()
+    assert said in "\n".join(found.lines) and len(found.lines) < 22
+
+
+@pytest.mark.crashes
+async def test_a_bug_in_an_adapter_is_traced_to_the_output_that_met_it(repo):
+    class Buggy(Own):
+        def parser(self, turn):
+            return self
+
+        def parse(self, line):
+            raise KeyError(line)
+
+    log = (await failed(repo, "", "internal", agent=Buggy("echo odd"))).log
+    assert "the agent printed: odd" in "\n".join(explain(log, adapters=[Buggy("echo odd")]).lines)
+    assert explain(log).error.kind == "internal"
+
+
+def test_a_crashed_log_says_what_was_open_and_a_damaged_one_where(recorded, tmp_path):
+    log = recorded["idle_timeout"]
+    lines = log.read_bytes().splitlines(keepends=True)[: seq_of(log, "ToolCalled")]
+    (tmp_path / "cut").write_bytes(b"".join(lines) + b'{"seq"')
+    found = report("why", tmp_path / "cut")
+    assert (found["status"], found["open_tool"]["summary"]) == ("crashed", "make test")
+    assert found["last_words"] == "Now the tests." and "waiting for the agent" in found["notes"][1]
+    assert "workspace" in found["work"] and found["next"] == []
+
+    (tmp_path / "bad").write_bytes(b"".join(lines) + b"rubbish\n")
+    found = report("why", tmp_path / "bad", status=1)
+    assert found["status"] == "damaged" and f"line {len(lines) + 1}" in found["notes"][-1]
+
+
+def test_each_log_of_a_resumed_run_can_be_asked(checkout):
+    assert report("why", "bdd", cwd=checkout)["status"] == "completed"
+    first = report("why", "bdd", "--log", 1, cwd=checkout)
+    assert (first["status"], first["open_tool"]["summary"]) == ("cancelled", "wait")
+    assert "has 2 logs" in command("why", "bdd", "--log", 3, cwd=checkout, status=2)[1]
+
+
+def test_a_stopped_fleet_names_the_stop_and_the_run_that_failed(checkout):
+    text = command("why", "aba", "--log", 1, cwd=checkout)[0]
+    assert "a stop was asked for" in text and "sandreel why efcee6b9bf" in text
+    assert explain(stored("sandbox")).groups == []
+
+
+def test_a_fleets_log_alone_still_counts_its_failures(tmp_path):
+    (tmp_path / "alone").write_bytes(stored("fleet")[-1].read_bytes())
+    [group] = explain(tmp_path / "alone").groups
+    assert [(run.name, run.log) for run in group.runs] == [("idle", None)]
+
+
+@pytest.mark.slow
+async def test_a_fleets_failures_are_grouped_by_cause(repo):
+    scripts = {
+        "a": "echo 'lost request 8f3a77 after 1.5 s' >&2; exit 3",
+        "b": "fail 401",
+        "c": "echo 'lost request 9bb012 after 20 s' >&2; exit 3",
+        "d": "echo 'disk full' >&2; exit 3",
+        "e": "true",
+    }
+    async with sandreel.fleet("f", cwd=repo) as fleet:
+
+        async def start(name):
+            options = {"agent": scripted(scripts[name]), "sandbox": sandreel.no_sandbox()}
+            return await fleet.run(name=name, prompt="Go.", **options)
+
+        await fleet.map(start, scripts)
+    found = explain(fleet.result.log)
+    groups = [(group.kind, sorted(run.name for run in group.runs)) for group in found.groups]
+    assert groups[0] == ("agent", ["a", "c"])
+    assert sorted(groups[1:]) == [("agent", ["d"]), ("auth", ["b"])]
+    assert "4 of 5 runs" in found.headline and found.next[0].endswith("--retry-failed")
