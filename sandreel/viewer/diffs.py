@@ -87,15 +87,15 @@ class Changes:
 
     def differ(self, root: Path, *, shared: bool) -> "Differ":
         names = {name for spec in self._specs for name in spec.secrets}
-        values = secret_variables(os.environ, dotenv={}, credentials=(), plain=())
+        secrets = Secrets(secret_variables(os.environ, dotenv={}, credentials=(), plain=()), "diff")
         try:
-            values |= read_secrets_again(root, names, {}, required=False)
+            values = read_secrets_again(root, names, {}, required=False)
         except (SandreelError, OSError):
-            lost = sorted(names)
-        else:
-            lost = sorted({name.partition(".")[0] for name in names} - set(values))
+            values = {}
+        secrets.learn(values)
+        lost = sorted({name.partition(".")[0] for name in names} - set(values))
         searched = not any(spec.rules.allow_secrets for spec in self._specs)
-        return Differ(root, Secrets(values, "diff"), shared and bool(names), searched, lost)
+        return Differ(root, secrets, shared and bool(names), searched, lost)
 
 
 @dataclass(frozen=True)

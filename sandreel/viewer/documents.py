@@ -9,7 +9,7 @@ from sandreel.events.values import Failure
 from sandreel.replay.index import Run
 from sandreel.replay.verify import verify
 from sandreel.viewer.clipping import LONGEST, SHORTEST, clip
-from sandreel.viewer.reel import Reel
+from sandreel.viewer.reel import Reel, quiet_seconds
 
 _SEALS = {
     "sealed": ("Sealed", "good"),
@@ -41,6 +41,7 @@ def _error(failure: Failure | None, most: int) -> dict[str, str] | None:
 
 def row_of(run: Run) -> dict[str, Any]:
     first, last = run.first, run.last
+    quiet = quiet_seconds(run)
     return {
         "id": run.id,
         "kind": first.kind,
@@ -51,7 +52,8 @@ def row_of(run: Run) -> dict[str, Any]:
         "error": _error(run.error, SHORTEST),
         "agent": first.model or first.agent,
         "started": first.started,
-        "seconds": run.seconds,
+        "seconds": run.seconds + quiet,
+        "quiet": quiet,
         "iterations": last.iterations if first.kind == "run" else None,
         "commits": run.commits,
         "tokens": last.usage.tokens,

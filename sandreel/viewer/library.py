@@ -11,8 +11,9 @@ from typing import Any
 
 import msgspec
 
-from sandreel.actors.folders import runs_folder
+from sandreel.actors.folders import LOG, runs_folder
 from sandreel.events.reader import LogError
+from sandreel.events.spec import chain_of
 from sandreel.events.writer import has_writer
 from sandreel.replay.cache import Stamp, stamp_of
 from sandreel.replay.catalog import chain, find_root, with_earlier, with_members
@@ -42,12 +43,15 @@ def _stamps(logs: list[Path]) -> list[Stamp | None]:
 class _Given:
     """Logs that were named by their paths, and the runs that belong to them."""
 
-    def __init__(self, logs: list[Path]) -> None:
+    def __init__(self, logs: list[Path], once: bool) -> None:
         self._given = self._logs = logs
+        self._once = once
         self._seen: object = None
         self._runs: list[Run] = []
 
     def runs(self) -> list[Run]:
+        if self._once and self._runs:
+            return self._runs
         stamps = _stamps(self._logs)
         if stamps != self._seen or any(run.status == "running" for run in self._runs):
             with suppress(LogError):
@@ -96,14 +100,16 @@ class Library:
         if logs and runs_folder(Path()).parts == logs[0].absolute().parts[-4:-2]:
             self.root = logs[0].absolute().parents[3]
         folder = runs_folder(self.root)
-        own = not logs or (not shared and logs[0].parent.parent == folder)
+        own = not logs or (not shared and logs[0] == folder / logs[0].parent.name / LOG)
         self._folder = folder if own else None
-        self._source = _Given(logs) if logs and not own else Index(folder)
+        self._source = _Given(logs, once=shared) if logs and not own else Index(folder)
         self._listing, self._opening = threading.Lock(), threading.Lock()
         self._open: dict[str, _Open] = {}
-        self.home = (
-            next(run.id for run in self.runs() if str(logs[0]) in run.logs) if logs else None
-        )
+        self.home: str | None = None
+        if logs and own:
+            self.home = chain_of(logs[0].parent.name)
+        elif logs:
+            self.home = next(run.id for run in self.runs() if str(logs[0]) in run.logs)
 
     def runs(self) -> list[Run]:
         with self._listing:

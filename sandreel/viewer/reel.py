@@ -31,6 +31,13 @@ MOST_EVENTS = 500_000
 LONGEST_RUN = 1e9
 
 
+def quiet_seconds(run: Run) -> float:
+    """How long a running log has had no new line."""
+    if run.last.status != "running":
+        return 0
+    return max(0, (datetime.now(UTC) - run.last.updated).total_seconds())
+
+
 class Reel:
     def __init__(self, run_id: str, logs: list[Path]) -> None:
         self.logs = logs
@@ -56,8 +63,7 @@ class Reel:
 
     @property
     def seconds(self) -> float:
-        quiet = (datetime.now(UTC) - self.run.last.updated).total_seconds() if self.running else 0
-        return round((self.times[-1] if self.times else 0) + max(0, quiet), 3)
+        return round((self.times[-1] if self.times else 0) + quiet_seconds(self.run), 3)
 
     def read_on(self) -> bool:
         """Take in a running log's new lines. False if it has ended or broken meanwhile."""

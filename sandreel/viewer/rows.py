@@ -24,8 +24,6 @@ class Rows:
 
     def see(self, log: Path, record: Record[Event]) -> None:
         index, event = len(self.encoded), record.event
-        if record.seq == 1:
-            self._inspector = _inspector_for(log, event)
         cause = record.cause if record.cause and 0 < record.cause < record.seq else None
         row = {
             "seq": record.seq,
@@ -35,17 +33,15 @@ class Rows:
             "cause": cause and index - (record.seq - cause),
             "says": clip(sentence(event), SHORTEST),
             "fields": self._allowance.clip_all(_fields(event)),
-            "states": self._changes(record, whole=index % PAGE == 0),
+            "states": self._changes(log, record, whole=index % PAGE == 0),
         }
         self.encoded.append(msgspec.Raw(msgspec.json.encode(row)))
 
-    def _changes(self, record: Record[Event], whole: bool) -> States:
+    def _changes(self, log: Path, record: Record[Event], whole: bool) -> dict[str, Any]:
         """Only what differs from the row before, with null for what has gone."""
-        before, now = {} if whole else self._states, {}
-        if self._inspector:
-            self._inspector.see(record)
-            now = self._inspector.states
-        self._states, changes = now, {}
+        before, now = {} if whole else self._states, self._inspect(log, record)
+        self._states = now
+        changes: dict[str, Any] = dict.fromkeys(before.keys() - now.keys())
         for actor, state in now.items():
             old = before.get(actor, {})
             if state is not old:
@@ -56,12 +52,18 @@ class Rows:
                     changes[actor] = new
         return changes
 
-
-def _inspector_for(log: Path, first: Event) -> Inspector | None:
-    try:
-        return Inspector(log, first)
-    except Exception:  # Settings that this version cannot build on. The events still show.
-        return None
+    def _inspect(self, log: Path, record: Record[Event]) -> States:
+        try:
+            if record.seq == 1:
+                self._inspector = Inspector(log, record.event)
+            if self._inspector:
+                self._inspector.see(record)
+                return self._inspector.states
+        except (
+            Exception
+        ):  # A log that this version's machines cannot follow. Its events still show.
+            self._inspector = None
+        return {}
 
 
 def _type_of(event: Event) -> str:

@@ -5,6 +5,19 @@ const BAR = 20;
 const GAP = 5;
 const COST = 46;
 const MOST_ROWS = 4;
+const MOST_LANES = 24;
+
+// A large fleet gets a lane for each call that ran at the same time, in place of one for every call.
+function bySlot(spans) {
+  const ends = [];
+  const packed = spans.filter(([, kind]) => kind !== "wait").map(([name, kind, label, first, last]) => {
+    const free = ends.findIndex((end) => end <= first);
+    const slot = free < 0 ? ends.length : free;
+    ends[slot] = last ?? Infinity;
+    return [`Slot ${slot + 1}`, kind, `${name}: ${label}`, first, last, null];
+  });
+  return [ends.map((_, slot) => `Slot ${slot + 1}`), packed];
+}
 
 class Chart {
   constructor(canvas) {
@@ -17,8 +30,9 @@ class Chart {
   // Bars that overlap get rows of their own, up to a few.
   load(run) {
     this.run = run;
-    const lanes = new Map(run.lanes.map((name) => [name, { name, spans: [], ends: [] }]));
-    for (const [name, kind, label, first, last, limit] of run.spans) {
+    const [names, spans] = run.lanes.length > MOST_LANES ? bySlot(run.spans) : [run.lanes, run.spans];
+    const lanes = new Map(names.map((name) => [name, { name, spans: [], ends: [] }]));
+    for (const [name, kind, label, first, last, limit] of spans) {
       const lane = lanes.get(name);
       if (!lane) continue;
       let row = lane.ends.findIndex((end) => end <= first);
@@ -111,7 +125,9 @@ class Chart {
     const { pen } = this;
     let shown = inert(text);
     const fits = Math.floor((shown.length * room) / pen.measureText(shown).width);
-    if (fits < shown.length) shown = fits < 5 ? "" : `${shown.slice(0, fits - 2)}…`;
+    const [word] = shown.split(/[ :,]/, 1);
+    if (fits < shown.length) shown = fits > word.length + 5 || (fits < word.length && fits > 7) ? `${shown.slice(0, fits - 2)}…` : word;
+    if (fits < shown.length) return;
     pen.fillStyle = this.color(color);
     pen.fillText(shown, x, y, room);
   }
@@ -162,9 +178,9 @@ class Chart {
       pen.beginPath();
       pen.roundRect(x, top, width - 1, height, 3);
       pen.fill();
-      const start = Math.max(x, this.left) + 6;
-      const room = Math.min(x + width, this.right) - start - 5;
-      if (room > 24) this.write(span.label, start, top + height / 2 + 0.5, room, "text");
+      const start = Math.max(x, this.left) + (width < 40 ? 2 : 6);
+      const room = Math.min(x + width, this.right) - start - 2;
+      if (room > 16) this.write(span.label, start, top + height / 2 + 0.5, room, "text");
     };
     for (const span of lane.spans) {
       const x = this.x(this.place(span.first));

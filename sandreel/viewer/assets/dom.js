@@ -51,12 +51,17 @@ const TONES = {
   crashed: "bad", cancelled: "warn",
 };
 
-function badge(text, tone = Object.hasOwn(TONES, text) ? TONES[text] : "") {
+function badge(text, tone = TONES[text] ?? "") {
   return h(`span.badge.${tone}`, text);
 }
 
 function empty(text) {
   return h("p.empty", text);
+}
+
+// Sandreel's own messages quote commands and settings in backticks.
+function prose(text) {
+  return text.split(/`([^`\n]+)`/).map((part, number) => (number % 2 ? h("code", part) : part));
 }
 
 function pairs(rows) {

@@ -7,9 +7,9 @@ function runHeading(run) {
     run.owner && ["in ", link(run.owner)], run.forked_from && ["forked from ", link(run.forked_from)],
     run.links.length > 1 && `resumed ${plural(run.links.length - 1, "time")}`,
   ];
-  const seal = badge(run.seal.label, run.seal.tone);
   // A file cannot check itself, so it only tells what was found when it was written.
-  seal.title = inert(`${SETTINGS.served ? "" : "When this file was written: "}${run.seal.text}`);
+  const seal = badge(run.seal.label + (SETTINGS.served ? "" : ", at export"), run.seal.tone);
+  seal.title = inert(run.seal.text);
   seal.classList.add("seal");
   return [
     h(".name", h(".title", h("h1", run.name || run.id), badge(run.status), seal),
@@ -24,7 +24,7 @@ function runHeading(run) {
 
 function runAlerts(run, openWhy) {
   const why = run.count > 0 && h("button.link", { onclick: openWhy }, "See why");
-  const alert = (tone, title, text, ...more) => h(`.alert.${tone}`, h("b", title), h("p", text), more);
+  const alert = (tone, title, text, ...more) => h(`.alert.${tone}`, h("b", title), h("p", prose(text)), more);
   return [
     run.problems.map((text) => alert("bad", "The record", text)),
     run.error && alert(run.status === "cancelled" ? "warn" : "bad", run.error.kind.replaceAll("_", " "), run.error.message, why),

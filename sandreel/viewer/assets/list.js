@@ -9,6 +9,7 @@ class LongList {
     this.element = h(".scroller.long", { tabindex: 0, role: "group", "aria-label": label }, this.nothing);
     this.element.addEventListener("keydown", (key) => {
       const step = { ArrowDown: 1, ArrowUp: -1, Home: -Infinity, End: Infinity }[key.key];
+      if (key.key === "Enter" && key.target === this.element) this.element.querySelector("[aria-current] summary")?.click();
       if (!step || !this.count) return;
       key.preventDefault();
       choose(clamp(this.current + step, 0, this.count - 1));
@@ -21,6 +22,11 @@ class LongList {
       (changes) => changes.forEach((change) => this.move(change.target, change.isIntersecting)),
       { root: this.element, rootMargin: "600px 0px" },
     );
+  }
+
+  get atEnd() {
+    const { scrollTop, clientHeight, scrollHeight } = this.element;
+    return scrollTop + clientHeight >= scrollHeight - 40;
   }
 
   resize(count) {
@@ -74,7 +80,7 @@ class LongList {
     block.style.height = "";
   }
 
-  async select(index, scroll) {
+  async select(index, scroll, unfold = false) {
     this.current = index;
     const block = this.blocks[Math.floor(index / SETTINGS.page)];
     if (block && scroll && !block.content?.[index % SETTINGS.page]) {
@@ -89,6 +95,7 @@ class LongList {
     this.element.querySelector("[aria-current]")?.removeAttribute("aria-current");
     const row = block?.children[index % SETTINGS.page];
     row?.setAttribute("aria-current", "true");
+    if (unfold) row?.querySelector("details")?.setAttribute("open", "");
     if (row && scroll) this.reveal(row);
   }
 

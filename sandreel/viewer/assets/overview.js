@@ -11,15 +11,29 @@ function runTable(rows, label) {
       cell(0,
         h("a", { href: runLink(row.id) }, row.name || firstLine(row.prompt).slice(0, 70) || row.id),
         row.kind !== "run" && h("span.tag", row.kind), h("code", row.id)),
-      cell(1, badge(row.status), row.error && h("span.reason", { title: row.error.message },
-        row.status === "damaged" ? row.error.message : row.error.kind.replaceAll("_", " "))),
+      cell(1, badge(row.status), standing(row)),
       cell(2, row.agent), cell(3, row.started && DATE.format(new Date(row.started))),
       cell(4, duration(row.seconds)), cell(5, row.iterations), cell(6, row.commits),
       cell(7, dollars(row.cost))))));
 }
 
+function standing({ status, error, members, quiet }) {
+  if (status === "damaged") return h("span.reason", error?.message);
+  const reason = error && error.kind !== "runs" && h("span.reason", { title: error.message }, error.kind.replaceAll("_", " "));
+  if (!members) return quiet >= 5 ? h("span.reason", `quiet for ${duration(quiet)}`) : reason;
+  const counts = new Map();
+  for (const member of members) counts.set(member.status, (counts.get(member.status) ?? 0) + 1);
+  const shares = [...counts].sort();
+  const meter = h("span.meter", shares.map(([name, count]) => {
+    const part = h(`span.${TONES[name] ?? ""}`);
+    part.style.flexGrow = count;
+    return part;
+  }));
+  return [reason, meter, h("span.reason", shares.map(([name, count]) => `${count} ${name}`).join(", "))];
+}
+
 // Newest first, but the members of a fleet or sandbox follow it in the order in which they began.
-function nested(rows) {
+function nested(rows, oldestFirst = false) {
   const ids = new Set(rows.map((row) => row.id));
   const members = new Map();
   for (const row of rows.toReversed()) {
@@ -28,8 +42,9 @@ function nested(rows) {
     members.get(owner).push(row);
   }
   const under = (row, depth) =>
-    [{ ...row, depth }, ...(members.get(row.id) ?? []).flatMap((one) => under(one, depth + 1))];
-  return (members.get(null) ?? []).toReversed().flatMap((row) => under(row, 0));
+    [{ ...row, depth, members: members.get(row.id) }, ...(members.get(row.id) ?? []).flatMap((one) => under(one, depth + 1))];
+  const top = members.get(null) ?? [];
+  return (oldestFirst ? top : top.toReversed()).flatMap((row) => under(row, 0));
 }
 
 function showOverview(main, signal) {

@@ -29,19 +29,25 @@ function showPrompts(element, run, transcript) {
   });
 }
 
+const OPEN_DIFFS = 5;
+const NAMED_DIFFS = 40;
+
 function showChanges(element, run) {
-  const opened = 5;
   growFolds(element, run.changes, "There are no commits, and no uncommitted changes.", (change, number) => {
-    const subject = h("span.subject");
+    const subject = h("span.subject", change.uncommitted && "What the agent left uncommitted");
     const state = change.uncommitted ? "uncommitted" : change.landed ? "landed" : "not landed";
-    const summary = [h("b", change.commit.slice(0, 10)), subject, badge(state, change.landed ? "good" : "warn")];
-    const fold = folded(summary, () => later(load(`run/${run.id}/diff/${change.commit}`), (diff) => {
-      const [first, ...rest] = diff.message.split("\n");
-      fill(subject, change.uncommitted ? "What the agent left uncommitted" : first);
-      const body = !change.uncommitted && rest.join("\n").trim();
-      return [body && h("pre", body), patch(diff.lines), diff.note && h("p.remark", diff.note)];
+    let fetched = null;
+    const fetchDiff = () => (fetched ??= load(`run/${run.id}/diff/${change.commit}`).then((diff) => {
+      if (!change.uncommitted) fill(subject, firstLine(diff.message));
+      return diff;
     }));
-    fold.open = number < opened;
+    const summary = [h("b", change.commit.slice(0, 10)), subject, badge(state, change.landed ? "good" : "warn")];
+    const fold = folded(summary, () => later(fetchDiff(), (diff) => {
+      const body = !change.uncommitted && diff.message.split("\n").slice(1).join("\n").trim();
+      return [body && h("pre", body), patch(diff.lines), diff.note && h("p.remark", prose(diff.note))];
+    }));
+    fold.open = number < OPEN_DIFFS;
+    if (number < NAMED_DIFFS) fetchDiff().catch(() => {}); // Its fold shows any error.
     return fold;
   });
 }
@@ -77,7 +83,8 @@ async function showWhy(element, run, select) {
     at == null ? h("span.muted", `event ${seq}`) : h("button.link", { onclick: () => select(at) }, `event ${seq}`));
   const group = ({ kind, message, runs }) => h(".group", badge(kind.replaceAll("_", " "), "bad"),
     runs.map(({ id, name }) => (id ? h("a", { href: `${runLink(id.split(".")[0])}/why` }, name) : h("span", name))),
-    h("p.muted", message));
+    h("p.muted", prose(message)));
   fill(element, h("p.summary", why.headline), why.groups.map(group),
-    h("ol.chain", { "aria-label": "The chain of causes" }, why.steps.map(step)), pairs(why.facts));
+    h("ol.chain", { "aria-label": "The chain of causes" }, why.steps.map(step)),
+    pairs(why.facts.map(([name, text]) => [name, name === "To go on" ? h("code", text) : name === "The work" ? prose(text) : text])));
 }

@@ -15,7 +15,7 @@ class RunPage {
     this.inspector = new Inspector(this.events, select);
     this.search = new Search((name, at, entry) => {
       this.open(name);
-      this.select(at, { entry });
+      this.select(at, { entry, unfold: true });
       this.panels[name].focus();
     });
     const seconds = (index) => this.run.times[index] ?? this.run.seconds;
@@ -93,6 +93,7 @@ class RunPage {
     }
     // While a run is silent only its clock moves.
     const grown = run.count !== before?.count || run.status !== before.status;
+    const reading = !(this.tab === "events" ? this.eventList : this.entryList).atEnd;
     this.timeline.load(run);
     if (grown) {
       this.events.forget();
@@ -108,7 +109,7 @@ class RunPage {
     if (!this.tabNames.includes(this.tab)) this.tab = this.tabNames[0];
     // The cursor follows a live run for as long as it is left at the end.
     const atEnd = before ? this.cursor >= before.count - 1 : this.cursor == null;
-    if (!before || (atEnd && grown)) this.select(atEnd ? Infinity : this.cursor);
+    if (!before || (atEnd && grown)) this.select(atEnd ? Infinity : this.cursor, { scroll: !before || !reading });
     else this.timeline.moveTo(this.cursor);
     if (grown || this.tab !== "why") this.open(this.tab, !before);
   }
@@ -121,7 +122,7 @@ class RunPage {
       tab.tabIndex = other === name ? 0 : -1;
       panels[other].hidden = other !== name;
     }
-    if (name === "runs") fill(panels.runs, runTable(run.members.toReversed(), "Its runs"));
+    if (name === "runs") fill(panels.runs, runTable(nested(run.members, true), "Its runs"));
     if (name === "prompts") showPrompts(panels.prompts, run, this.entries);
     if (name === "changes") showChanges(panels.changes, run);
     if (name === "why") showWhy(panels.why, run, (index) => this.select(index));
@@ -129,17 +130,17 @@ class RunPage {
     if (scroll) this.follow(true);
   }
 
-  select(index, { entry = null, scroll = true } = {}) {
+  select(index, { entry = null, scroll = true, unfold = false } = {}) {
     this.cursor = clamp(index, 0, this.run.count - 1);
     this.entry = entry ?? countUpTo(this.run.anchors, this.cursor) - 1;
     this.timeline.moveTo(this.cursor);
     this.inspector.show(this.cursor, this.run);
-    this.follow(scroll);
+    this.follow(scroll, unfold);
   }
 
-  follow(scroll) {
+  follow(scroll, unfold = false) {
     if (this.tab === "events") this.eventList.select(this.cursor, scroll);
-    if (this.tab === "transcript") this.entryList.select(this.entry, scroll);
+    if (this.tab === "transcript") this.entryList.select(this.entry, scroll, unfold);
     // Browsers limit how often the address may change.
     clearTimeout(this.remembering);
     const at = this.cursor < this.run.count - 1 ? `/${this.cursor + 1}` : "";

@@ -1,9 +1,7 @@
 // The timeline's controls: the scrubber, zooming, and what the pointer is over.
 
-const LEGEND = [
-  ["landing", "landing"], ["wait", "waiting or silent"], ["grace", "grace"], ["bad", "failed"],
-  ["cost", "cost"], ["tokens", "tokens"],
-];
+const RUN_LEGEND = { landing: "landing", wait: "waiting or silent", grace: "grace", bad: "failed" };
+const FLEET_LEGEND = { wait: "queued", landing: "completed", bad: "failed" };
 
 class Timeline {
   constructor(select, signal) {
@@ -11,6 +9,7 @@ class Timeline {
     const label = "Each actor's work over time. The scrubber and the Events tab give the same as text.";
     this.canvas = h("canvas", { role: "img", "aria-label": label });
     this.chart = new Chart(this.canvas);
+    this.legend = h("ul.legend");
     this.needle = h(".needle");
     this.tip = h(".tip", { hidden: "" });
     this.where = h("span.where");
@@ -22,7 +21,7 @@ class Timeline {
     this.element = h("section.card.timeline", { "aria-label": "Timeline" },
       h(".bar",
         h("h2", "Timeline"),
-        h("ul.legend", LEGEND.map(([kind, text]) => h(`li.${kind}`, text))),
+        this.legend,
         h(".buttons", this.axis,
           button("−", "Zoom out", () => this.zoom(2)),
           button("+", "Zoom in", () => this.zoom(0.5)),
@@ -39,7 +38,7 @@ class Timeline {
   listen(signal) {
     const { canvas, chart } = this;
     const point = (event) => {
-      if (event.buttons & 1) this.select(chart.eventAt(event.offsetX));
+      if (event.buttons & 1 && canvas.hasPointerCapture(event.pointerId)) this.select(chart.eventAt(event.offsetX));
       this.explain(event.buttons ? null : chart.spanAt(event.offsetX, event.offsetY), event);
     };
     canvas.addEventListener("pointerdown", (event) => {
@@ -63,17 +62,26 @@ class Timeline {
 
   load(run) {
     this.chart.load(run);
+    const legend = {
+      ...(run.kind === "fleet" ? FLEET_LEGEND : RUN_LEGEND),
+      cost: run.cost > 0 && "cost", tokens: run.tokens > 0 && "tokens",
+    };
+    fill(this.legend, Object.entries(legend).map(([kind, text]) => text && h(`li.${kind}`, text)));
     this.scrubber.max = run.count - 1;
-    this.repaint();
+    this.paint();
   }
 
   repaint() {
     this.frame ??= requestAnimationFrame(() => {
       this.frame = null;
-      if (!this.chart.run || !this.canvas.clientWidth) return;
-      this.chart.paint();
-      this.placeNeedle();
+      this.paint();
     });
+  }
+
+  paint() {
+    if (!this.chart.run || !this.canvas.clientWidth) return;
+    this.chart.paint();
+    this.placeNeedle();
   }
 
   moveTo(cursor) {

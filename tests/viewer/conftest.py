@@ -1,0 +1,53 @@
+import json
+import shutil
+import threading
+from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+import trio
+
+from sandreel.viewer.library import Library
+from sandreel.viewer.server import Server
+from tests.viewer.story import tell
+
+
+@pytest.fixture(scope="session")
+def story(tmp_path_factory):
+    repo, log, results = trio.run(tell, tmp_path_factory.mktemp("story") / "shop")
+    names = {"rounding": "Fix cart rounding", "hanging": "Upgrade payments"}
+    names["conflict"] = "Default to German"
+    runs = {short: results[name] for short, name in names.items()}
+    return SimpleNamespace(repo=repo, log=log, fleet=log.parent.name, **runs)
+
+
+@pytest.fixture
+def copy(story, tmp_path_factory):
+    """The story's repository, for a test to spoil."""
+    return shutil.copytree(story.repo, tmp_path_factory.mktemp("copy") / "shop")
+
+
+def documents(cwd, logs=None):
+    library = Library(cwd, logs)
+    return lambda path: json.loads(library.get(path))
+
+
+@contextmanager
+def serving(cwd, logs=None):
+    """Gives the viewer's address. It runs in a thread of this process."""
+    server, stop = Server(Library(cwd, logs)), threading.Event()
+
+    async def serve():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(server.serve)
+            await trio.to_thread.run_sync(stop.wait)
+            nursery.cancel_scope.cancel()
+
+    thread = threading.Thread(target=partial(trio.run, serve))
+    thread.start()
+    try:
+        yield server.url
+    finally:
+        stop.set()
+        thread.join()

@@ -1,0 +1,87 @@
+import io
+import shutil
+
+import pytest
+
+from sandreel.viewer import diffs
+from sandreel.viewer.single import write_html
+from tests.support.repos import commit, git, write
+from tests.support.scenario import failed, run
+from tests.viewer.conftest import documents
+
+KEY = "sk-live-5f1d0c9e7a3b"
+
+
+def diff_of(repo, commit):
+    return diffs.Changes().differ(repo, shared=False).diff(diffs.Change(commit, 0))
+
+
+def html_of(log):
+    write_html([log], out := io.BytesIO())
+    return out.getvalue().decode()
+
+
+def shown(get, run_id):
+    changes = get(f"run/{run_id}")["changes"]
+    return [change | get(f"run/{run_id}/diff/{change['commit']}") for change in changes]
+
+
+def test_landed_kept_and_uncommitted_work_are_told_apart(story):
+    get = documents(story.repo)
+    first, second = shown(get, story.rounding.run_id)
+    assert (first["message"], first["landed"], second["landed"]) == ("Add to_cents", True, True)
+    assert "+def to_cents(price):" in first["lines"]
+    [kept], [left] = shown(get, story.conflict.run_id), shown(get, story.hanging.run_id)
+    assert not kept["landed"] and '+DEFAULT = "de"' in kept["lines"]
+    assert left["uncommitted"] and "+payments>=4.2" in left["lines"]
+
+
+def test_a_log_without_its_commits_says_so(story, repo):
+    log = repo / "theirs.jsonl"
+    shutil.copy(story.rounding.log, log)
+    for change in shown(documents(repo, [log]), story.rounding.run_id):
+        assert "does not have the commit" in change["note"] and not change["lines"]
+
+
+def test_git_runs_no_program_of_the_repositorys_and_takes_only_ids(repo):
+    made = commit(repo, {".gitattributes": "* diff=x\n", "a": "plain\n"})
+    for key in ("diff.external", "diff.x.textconv", "diff.x.command", "core.fsmonitor"):
+        git(repo, "config", key, f"touch {repo}/ran; cat")
+    assert "+plain" in diff_of(repo, made).lines
+    for name in (f"--output={repo}/ran", "HEAD", f"{made}\n"):
+        assert "no commit's id" in diff_of(repo, name).note
+    assert not list(repo.glob("ran*"))
+
+
+def test_a_diff_is_bounded_and_never_ends_in_half_a_secret(repo, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", KEY)
+    many = diff_of(repo, commit(repo, {"many": "x\n" * 6000, "a": "y" * 9000}))
+    assert len(many.lines) == diffs.MOST_LINES and "cut short" in many.note
+    assert max(map(len, many.lines)) < diffs.LONGEST_LINE + 100
+    made = commit(repo, {"keys": f"{KEY}\n" * 50})
+    for limit in range(300, 300 + len(KEY) + 2, 5):
+        monkeypatch.setattr(diffs, "MOST_BYTES", limit)
+        cut = diff_of(repo, made)
+        assert cut.lines[-1] == "+[secret:SHOP_TOKEN:diff]" and "cut short" in cut.note
+
+
+async def test_a_secret_in_a_landed_diffs_context_stays_out_of_the_file(repo):
+    commit(repo, {"settings": f"key = {KEY}\n"})
+    write(repo, {".sandreel/.env": f"API_KEY={KEY}\n"})
+    log = (await run(repo, "work settings harmless")).log
+    html = html_of(log)
+    assert KEY not in html and "+harmless" in html and "key = [secret:API_KEY:diff]" in html
+    (repo / ".sandreel/.env").unlink()
+    html = html_of(log)
+    assert KEY not in html and "+harmless" not in html and "API_KEY is not at hand" in html
+
+
+@pytest.mark.parametrize("now", [KEY, "sk-live-another-by-now"])
+async def test_a_secret_in_work_that_did_not_land_stays_out_of_the_file(repo, now):
+    write(repo, {".sandreel/.env": f"API_KEY={KEY}\n"})
+    result = await failed(repo, 'work a "$API_KEY"; echo "$API_KEY" > b; exit 1', "agent")
+    write(repo, {".sandreel/.env": f"API_KEY={now}\n"})
+    html = html_of(result.log)
+    assert KEY not in html and html.count("The diff is left out of this file") == 2
+    lines = [change["lines"][-1] for change in shown(documents(repo), result.run_id)]
+    assert lines == ["+[secret:API_KEY:diff]" if now == KEY else f"+{KEY}"] * 2
