@@ -31,6 +31,8 @@ def settings_behind(
     """The settings by which these events, and then the outcome if there is one, were decided."""
     if isinstance(spec, FleetSpec):
         names = [name for event in events for name in _of_fleet_event(spec, event)]
+        if not status and isinstance(events[-1], fleet.CallAdmitted):
+            names.append("max-parallel")
         return {name: value_of(spec, name) for name in names}
     names = [name for event in events for name in _of_event(spec, event)]
     names += _of_outcome(spec, status, error)
@@ -55,8 +57,6 @@ def _budgets(budget: Budget, failure: Failure) -> Iterator[str]:
 def _of_fleet_event(spec: FleetSpec, event: Event) -> Iterator[str]:
     if isinstance(event, fleet.FleetHalted):
         yield from (f"fleet-{name}" for name in _budgets(spec.budget, event.failure))
-    elif isinstance(event, fleet.CallAdmitted):
-        yield "max-parallel"
 
 
 def _of_event(spec: RunSpec, event: Event) -> Iterator[str]:

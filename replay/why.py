@@ -154,7 +154,7 @@ def _causes_of_end(scene: Scene, status: str, error: Failure | None) -> list[Rec
     if error:
         origins = [scene.origin_of(error)]
     elif status in ("completed", "finished"):
-        origins = [causes.latest(agent.AgentFinished, life.CloseRequested, fleet.ScriptEnded)]
+        origins = [causes.latest(agent.AgentFinished, life.CloseRequested)]
     if not error or error.kind in ("failure_signal", "no_progress"):
         signal = causes.latest(*(_SIGNALS[:1] if status == "completed" else _SIGNALS))
         origins.append(signal if signal > causes.latest(life.IterationStarted) else 0)
@@ -197,6 +197,8 @@ def _sum_up(found: Explanation, scene: Scene, status: str) -> None:
         failed = sum(len(group.runs) for group in found.groups)
         if failed:
             found.headline += f" {failed} of {count(total, 'run')} went wrong."
+        elif total and status in ("completed", "finished"):
+            found.headline += f" Its {count(total, 'run')} ended well."
     if error and error.kind == "auth":
         found.notes.append("The provider refused the agent's key; see the one in .sandreel/.env.")
     if status == "crashed":
@@ -206,7 +208,9 @@ def _sum_up(found: Explanation, scene: Scene, status: str) -> None:
         )
     if status in ("crashed", "running", "damaged"):
         phase = next(iter(scene.inspector.states.values()))["phase"]
-        found.notes.append(f"At its last event it was {phase}.")
+        found.notes.append(
+            f"At its last event, {scene.record.time:%Y-%m-%d %H:%M %Z}, it was {phase}."
+        )
     name = name_of(scene.log)
     if isinstance(tally, Tally):
         found.work = _work(scene, tally, status)

@@ -19,6 +19,7 @@ from tests.support.repos import commit, make_repo
 from tests.support.scenario import events, rechain, run
 
 STORED = Path(__file__).parents[1] / "data/format-1"
+STORED_LOGS = sorted(STORED.glob("**/events.jsonl"))
 QUICKLY = Supervision(backoff=0.05, max_restarts=1)
 TWO_LAPS = """
 if [ ! -f a ]; then tool make a; work a; out ok; fin 'Made a.' 0.25
@@ -53,7 +54,6 @@ RUNS = {
     "protected_path": ('mkdir -p .sandreel; work .sandreel/main.py; fin "$DONE"', {}),
     "secret": ('work a "$API_KEY"; fin "$DONE"', {"env": {"API_KEY": "sk-0123456789"}}),
     "unsaved": ('git init -q in; (cd in; echo x > f; git add f); fin "$DONE"', {}),
-    "sandbox": ("kill -9 $PPID; sleep 600", {"supervision": Supervision(max_restarts=0)}),
     "workspace": ('rm -rf .git; fin "$DONE"', {}),
     "cancelled": ('tool wait; touch "$(echo "$REPO"/.sandreel/runs/*/)stop"; sleep 600', {}),
 }

@@ -11,7 +11,7 @@ from sandreel.cli import invoke
 from sandreel.events import reader
 from sandreel.events.base import VERSION
 from sandreel.events.reader import LogReader
-from tests.replay.recorded import STORED, command, forged, report, stored
+from tests.replay.recorded import STORED, STORED_LOGS, command, forged, report, stored
 
 CHECKED = STORED / "cb46bd5f68/events.jsonl"
 CONTROLS = "\x1b]0;title\x07\x9b2J\u202e"
@@ -63,7 +63,7 @@ def test_no_text_of_a_log_reaches_the_terminal_as_controls(tmp_path, monkeypatch
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("N", 30))))
+@pytest.mark.parametrize("seed", range(30))
 def test_nonsense_with_a_good_chain_gives_no_traceback(seed, tmp_path, monkeypatch, capfd):
     chance = random.Random(seed)
     odd = {
@@ -77,7 +77,7 @@ def test_nonsense_with_a_good_chain_gives_no_traceback(seed, tmp_path, monkeypat
     def spoil(lines):
         fixed = ("seq", "type", "time", "format", "stream", "status", "base64")
         found = [(h, k) for h, k in places(lines) if type(h[k]) in odd and k not in fixed]
-        for holder, key in chance.sample(found, chance.choice((1, 5, 40))):
+        for holder, key in chance.choices(found, k=chance.choice((1, 5, 40))):
             holder[key] = chance.choice(odd[type(holder[key])])
         if chance.random() < 0.3:
             lines.insert(chance.randrange(1, len(lines)), dict(chance.choice(lines)))
@@ -85,7 +85,7 @@ def test_nonsense_with_a_good_chain_gives_no_traceback(seed, tmp_path, monkeypat
         for seq, line in enumerate(lines, 1):
             line["seq"] = seq
 
-    log = forged(chance.choice(sorted(STORED.glob("*/*"))), tmp_path, spoil)
+    log = forged(chance.choice(STORED_LOGS), tmp_path, spoil)
     read_in_every_way(log, monkeypatch, capfd)
 
 
@@ -101,7 +101,7 @@ def test_a_divergence_says_so_if_another_version_wrote_the_log(tmp_path):
     assert said in command("replay", older, status=1)[0] and said in command("why", older)[0]
 
 
-@pytest.mark.parametrize("log", sorted(STORED.glob("*/*")), ids=lambda log: log.parent.name)
+@pytest.mark.parametrize("log", STORED_LOGS, ids=lambda log: log.parent.name)
 def test_reading_a_line_in_one_pass_gives_what_two_do(log):
     lines = log.read_bytes().splitlines()
     assert list(LogReader(log)) == [reader._decode_twice(line)[0] for line in lines]

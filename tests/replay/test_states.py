@@ -12,7 +12,7 @@ from sandreel.events.reader import LogError
 from sandreel.replay import debugger
 from sandreel.replay.debugger import Debugger
 from sandreel.replay.states import states_at, states_over
-from tests.replay.recorded import STORED, command, forged, report, seq_of, stored
+from tests.replay.recorded import STORED, STORED_LOGS, command, forged, report, seq_of, stored
 from tests.support.scenario import events
 
 
@@ -40,7 +40,7 @@ def test_until_prints_the_timeline_so_far_and_no_further(recorded):
 
 def test_every_phase_has_its_name():
     phases = {}
-    for log in STORED.glob("*/*"):
+    for log in STORED_LOGS:
         for _, states in states_over(log):
             for actor, state in states.items():
                 phases.setdefault(actor, set()).add(state["phase"])

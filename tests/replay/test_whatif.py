@@ -5,7 +5,7 @@ from sandreel.api.whatif import what_if
 from sandreel.replay.catalog import opening_of
 from sandreel.replay.settings import as_typed, settings_for, value_of
 from tests.api.test_run import Own
-from tests.replay.recorded import RUNS, STORED, command, forged, report, seq_of, stored
+from tests.replay.recorded import RUNS, STORED_LOGS, command, forged, report, seq_of, stored
 from tests.support.scenario import events, run
 
 SIGNAL = "<promise>COMPLETE</promise>"
@@ -29,7 +29,7 @@ def assert_its_own_settings_never_differ(log):
     assert found["ok"] and found["decisions"] >= sum("cause" in line for line in events(log))
 
 
-@pytest.mark.parametrize("log", sorted(STORED.glob("*/*")), ids=lambda log: log.parent.name)
+@pytest.mark.parametrize("log", STORED_LOGS, ids=lambda log: log.parent.name)
 def test_the_recorded_values_never_differ(log):
     assert_its_own_settings_never_differ(log)
 

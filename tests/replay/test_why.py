@@ -6,7 +6,7 @@ from sandreel.events.catalog import EVENT_TYPES
 from sandreel.replay.causes import Causes
 from sandreel.replay.why import explain
 from tests.api.test_run import Own
-from tests.replay.recorded import STORED, command, report, seq_of, stored
+from tests.replay.recorded import STORED_LOGS, command, report, seq_of, stored
 from tests.support.scenario import events, failed, scripted
 
 
@@ -75,7 +75,7 @@ def test_a_good_end_names_its_signal_and_the_grace(recorded):
     )
 
 
-@pytest.mark.parametrize("log", sorted(STORED.glob("*/*")), ids=lambda log: log.parent.name)
+@pytest.mark.parametrize("log", STORED_LOGS, ids=lambda log: log.parent.name)
 def test_only_what_comes_from_outside_has_nothing_before_it(log):
     causes, roots = Causes(log), set()
     for record in causes.reader:
@@ -115,6 +115,7 @@ def test_only_what_comes_from_outside_has_nothing_before_it(log):
         ("protected_path", "StepFailed", "allow-protected", ".sandreel/main.py"),
         ("secret", "StepFailed", "allow-secrets", "API_KEY"),
         ("unsaved", "WorkSaved", "", "still in the workspace"),
+        ("workspace", "StepFailed", "", "still in the workspace"),
         ("cancelled", "StopRequested", "", "sandreel resume"),
     ],
 )
