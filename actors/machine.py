@@ -58,6 +58,9 @@ class Player:
         self._script = script
         return self._advance(None)
 
+    def awaits(self, event: Event) -> bool:
+        return isinstance(event, self._awaited)
+
     def offer(self, event: Event) -> list[Decision]:
         return self._advance(event) if isinstance(event, self._awaited) else []
 

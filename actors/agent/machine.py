@@ -76,14 +76,15 @@ class AgentMachine(Machine[AgentInput]):
             return []
         found: list[Event] = []
         match event:
-            case CommandStarted():
-                process.heard = now
             case CommandOutput():
                 process.heard = now
-                process.stderr.see(event)
-                if event.stream == "stdout" and not self._interactive:
+                if event.stream == "stderr":
+                    process.stderr.see(event)
+                elif not self._interactive:
                     process.stdout.see(event)
                     found = process.stream.read(event) + self._account(process)
+            case CommandStarted():
+                process.heard = now
             case TimerFired():
                 found = self._time_out(process, now)
             case AbortRequested() if event.gentle and process.stream.finished:

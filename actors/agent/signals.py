@@ -85,7 +85,7 @@ class SignalWatcher:
         at = 0
         if self._ignored or self._reported:
             at = self._take_line(text, 0, changes)
-        if any(signal in text for signal in self._signals):
+        if any(map(text.__contains__, self._signals)):
             while at >= 0 and (hit := self._substring.search(text, at)):
                 at = self._take_line(text, text.rfind("\n", 0, hit.start()) + 1, changes)
         self._line = self._abridge(text[text.rfind("\n") + 1 :])

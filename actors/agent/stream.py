@@ -48,7 +48,8 @@ class Stream:
         )
         self.tag = TagWatcher(spec.output.tag) if spec.output else None
         self.open_tools: dict[str, str] = {}
-        self.text = ""
+        self._said: list[str] = []
+        self._said_size = 0
         self.usage = Usage()
         self.conversation: str | None = None
         self.finished: Finished | None = None
@@ -60,6 +61,20 @@ class Stream:
         self._mentions = 0
         self._warned: set[str] = set()
         self._found: list[Event] = []
+
+    @property
+    def text(self) -> str:
+        """A bounded tail of the words. They are joined only now, so that a word costs no copy."""
+        self._trim()
+        return "".join(self._said)
+
+    def _trim(self) -> None:
+        tail = "".join(self._said)[-TEXT_TAIL:]
+        self._said, self._said_size = [tail] if tail else [], len(tail)
+
+    def _end_line(self) -> None:
+        if self._said and self._said[-1][-1] != "\n":
+            self._speak("\n")
 
     def read(self, output: CommandOutput) -> list[Event]:
         """The decisions that this stdout leads to, with the agent's words in between."""
@@ -76,8 +91,7 @@ class Stream:
         if self._parser:
             self._take(self._parse(self._parser, self._lines.close()))
             self._take(self._parser.close(exit_code, stderr))
-        if self.text and not self.text.endswith("\n"):
-            self._speak("\n")
+        self._end_line()
         return self._found
 
     @staticmethod
@@ -106,8 +120,7 @@ class Stream:
                 if self.open_tools.pop(item.id, None) is not None:
                     self._found.append(ToolFinished(item.id, item.is_error))
             case ToolCall():
-                if self.text and not self.text.endswith("\n"):
-                    self._speak("\n")
+                self._end_line()
                 self._found.append(ToolCalled(item.id, item.name, brief(item.summary)))
                 self._report(self.signals.tool_called())
                 self.open_tools[item.id] = item.name
@@ -129,10 +142,14 @@ class Stream:
         if not text:
             return
         self._found.append(AgentSpoke(text))
-        self.text = (self.text + text[-TEXT_TAIL:])[-TEXT_TAIL:]
+        self._said.append(text[-TEXT_TAIL:])
+        self._said_size += len(self._said[-1])
+        if self._said_size > 2 * TEXT_TAIL:
+            self._trim()
         if self.tag:
             self.tag.words(text)
-        self._report(self.signals.words(text))
+        if changes := self.signals.words(text):
+            self._report(changes)
 
     def _report(self, changes: Iterable[Change]) -> None:
         for change in changes:

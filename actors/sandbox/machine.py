@@ -69,6 +69,8 @@ class SandboxMachine(Machine[SandboxInput]):
         self._now = record.clock
         if self._hook:
             self._hook.see(record.event)
+        if isinstance(record.event, CommandOutput):  # Nearly all of a log, and it moves no timer.
+            return self._count(record.event)
         decisions = self._decide(record.event)
         self.deadline = min((timer[1] for timer in self._running.values() if timer), default=None)
         return decisions
@@ -84,8 +86,6 @@ class SandboxMachine(Machine[SandboxInput]):
             case AbortRequested():
                 self._abort = event.failure
                 return self._kill(self._hook.command, event.failure.kind) if self._hook else []
-            case CommandOutput():
-                return self._count(event)
             case TimerFired():
                 return self._time_out(event.deadline)
             case CommandExited():

@@ -64,6 +64,8 @@ class SupervisorMachine(Machine[SupervisorInput]):
         if self._ended:
             return []
         event, context = record.event, self._context
+        if type(event) is commands.CommandOutput and not self._player.awaits(event):
+            return []  # Nearly all of a log is another actor's output.
         context.clock, context.unix_time = record.clock, record.time.timestamp()
         decisions = self._observe(event)
         if isinstance(event, life.RunStarted):
