@@ -232,18 +232,19 @@ class Lifecycle:
         if error:
             commits = commits if error.kind in BLOCKED else ()
             iteration = replace(iteration, signal=None, error=error)
+        goes_on = not self._is_final(iteration) and (not error or error.kind == "check")
         fault = None
         try:
             yield from self._landing.return_from_check()
         except Failed as failed:
             # What has landed stands, whatever became of the workspace since.
             fault = failed
-            if final:
+            if not goes_on:
                 yield self._context.warn(failed.failure.message)
         if not error:
             self._clean = work.good
         yield self._end(replace(iteration, commits=commits))
-        if fault and not final:
+        if fault and goes_on:
             raise fault
 
     def _end(self, iteration: Iteration) -> IterationEnded:

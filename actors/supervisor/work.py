@@ -6,6 +6,7 @@
 """
 
 from collections.abc import Callable
+from itertools import count
 from typing import TypeVar
 
 from sandreel.actors.machine import Await, Script
@@ -121,13 +122,16 @@ class Work:
         self, label: str, *, leftovers: str | None = None, baseline: bool = False
     ) -> Script[SavedWork]:
         request = SaveRequested(self._label(label), leftovers, baseline)
-        try:
-            saved = yield from self.ask(request, WorkSaved)
-        except Failed as failed:
-            if failed.failure.kind != "sandbox" or failed.failure.final or self.remote:
-                raise
-            yield from self.set_up(again=True)
-            saved = yield from self.ask(request, WorkSaved)
+        for losses in count():
+            try:
+                saved = yield from self.ask(request, WorkSaved)
+                break
+            except Failed as failed:
+                if failed.failure.kind != "sandbox" or failed.failure.final or self.remote:
+                    raise
+                if losses:  # The first is free: even a run that will not restart is saved.
+                    yield from self._restarts.recover(failed.failure)
+                yield from self.set_up(again=True)
         self.latest = saved.work
         # What set-up made can be made again, so it is no loss if it cannot come back.
         self.unsaved = saved.work.stranded is not None and not baseline

@@ -1,7 +1,7 @@
 """The invariants. They hold what the machines do and say against what the world knows."""
 
 from sandreel.events.fleet import FleetEnded
-from sandreel.events.life import RunEnded, WorkAccepted
+from sandreel.events.life import RestartScheduled, RunEnded, WorkAccepted
 from sandreel.replay.recompute import Replayer
 from tests.simulation.repository import members
 from tests.simulation.world import Violation
@@ -132,6 +132,20 @@ def run_ends(run):
         fail("no false failure", f"nothing gave cause for {outcome.error}")
     elif run.spec.mode != "hold":
         _work_can_be_found(run)
+        earlier = [one.error for one in run.spec.progress.iterations]
+        if outcome.error.kind == "sandbox" and outcome.error not in earlier:
+            _had_to_give_up(run)
+
+
+def _had_to_give_up(run):
+    """Wherever a sandbox is lost, it is replaced for as long as restarts last."""
+    if run.spec.mode == "interactive" or run.refused_for_good or run.log.disk_full:
+        return
+    if run.world.causes & {"budget", "limit", "workspace", "unsaved", "hook"} or run.stopped_at:
+        return
+    restarts = sum(type(record.event) is RestartScheduled for record in run.log.lines)
+    if restarts < run.spec.rules.restarts.max_restarts:
+        fail("no false failure", f"it gives up on the sandbox after {restarts} restarts")
 
 
 def _commits_are_true(run):

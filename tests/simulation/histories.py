@@ -58,9 +58,9 @@ def _brief(value):
     return repr(text[:100]) if " " in text or "\n" in text else text
 
 
-def play(seed, blows, faults=None, stories=STORIES):
+def play(seed, blows, stories=STORIES, **focus):
     """`blows` maps positions to what strikes there. Up to the first, all of a seed's are alike."""
-    world = World(seed, blows, faults)
+    world = World(seed, blows, **focus)
     history = History(seed, blows, world)
     try:
         _live_through(world, world.pick(*stories)(world))

@@ -15,6 +15,7 @@ from sandreel.actors.supervisor.lifecycle import Lifecycle
 from sandreel.actors.supervisor.machine import SupervisorMachine
 from sandreel.actors.supervisor.restarts import Restarts
 from sandreel.actors.supervisor.work import Work
+from sandreel.events.spec import RestartPolicy
 from sandreel.events.tally import Tally
 from tests.simulation.fleets import Fleet
 from tests.simulation.histories import histories
@@ -29,7 +30,8 @@ class Mutant:
     old: str
     new: str
     focus: dict = field(default_factory=dict)
-    """For a rare bug: the stories and faults that bring it out, in place of the seed's own."""
+    """For a rare bug: the stories, faults and rules that bring it out, in place of the seed's."""
+    sweep: bool = False
 
     def plant(self, monkeypatch):
         owner, name = self.method.split(".")
@@ -43,7 +45,7 @@ class Mutant:
     def hunt(self, seeds):
         """The first history in which its invariant breaks."""
         for seed in seeds:
-            for history in histories(seed, sweep=False, **self.focus):
+            for history in histories(seed, self.sweep, **self.focus):
                 if history.violation and history.violation.invariant == self.invariant:
                     return history
         return None
@@ -56,6 +58,8 @@ OWNERS = {
         *(Attempts, Landing, Lifecycle, Restarts, Work, Tally),
     )
 }
+
+NO_RESTARTS = {"restarts": RestartPolicy(max_restarts=0)}
 
 PLANTED = [
     Mutant(
@@ -71,6 +75,7 @@ PLANTED = [
         "ExpanderMachine._evaluate",
         "isinstance(event, CommandExited):",
         "isinstance(event, CommandExited) and not evaluation.watch.timed_out:",
+        {"faults": {"command is slow": 0.5}},
     ),
     Mutant(
         "a fleet keeps the place of a failed run",
@@ -180,7 +185,8 @@ FOUND = [
         "FleetMachine.step",
         "if self._ended:",
         "if False:",
-        {"stories": [Fleet], "faults": {"agent fails": 1}},
+        {"stories": [Fleet], "faults": {"sandbox does not start": 0.9}, "rules": NO_RESTARTS},
+        sweep=True,
     ),
     Mutant(
         "commits that have landed are left out of the result if git then fails",
@@ -196,7 +202,7 @@ FOUND = [
         "Lifecycle._outcome",
         "spec.progress.last or ",
         "",
-        {"stories": [Alone], "faults": {}},
+        {"stories": [Alone], "faults": {}, "rules": {"commit_leftovers": False}},
     ),
     Mutant(
         "a sandbox that was started only to save a stopped run is lent without its hooks",
@@ -221,6 +227,26 @@ FOUND = [
         'self.spec.mode == "hold"',
         "False",
         {"stories": [Warm], "faults": {}},
+    ),
+    Mutant(
+        "after a failed check, the agent goes on in a workspace that could not be put back",
+        "no work dropped",
+        "Lifecycle._conclude",
+        "not self._is_final(iteration) and",
+        "not final and",
+        {
+            "stories": [Alone],
+            "faults": {"git fails": 0.03, "agent writes a bug": 0.8},
+            "rules": {"check": "check", "commit_leftovers": False, "max_iterations": 3},
+        },
+    ),
+    Mutant(
+        "a second lost sandbox during a save ends a run that has restarts left",
+        "no false failure",
+        "Work.save",
+        "yield from self._restarts.recover(failed.failure)",
+        "raise",
+        {"stories": [Alone], "faults": {"lose sandbox": 0.1}},
     ),
 ]
 """What the simulation has found in the product. Each mutant puts one of these bugs back."""

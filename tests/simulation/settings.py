@@ -59,7 +59,7 @@ def draw_spec(world, run_id, site, **fixed):
     drawn = {
         "agents": agents,
         "prompt": spec.PromptSpec(text=TEMPLATE, file="prompt.md" if chance(0.25) else None),
-        "rules": _draw_rules(world, site["git"].branch is not None),
+        "rules": _draw_rules(world, lands=site["git"].branch is not None),
         "collect": ("report",) if chance(0.15) else (),
     }
     if chance(0.15):
@@ -87,14 +87,14 @@ def _draw_rules(world, lands):
     if world.chance(0.03):
         limits = pick(spec.Limits(run_output=400), spec.Limits(expression_output=4))
         world.causes.update(("limit", "prompt"))
-    return spec.Rules(
+    rules = spec.Rules(
         max_iterations=pick(1, 1, 2, 3),
         failure_signals=(GIVE_UP,),
         idle_timeout=60,
         tool_timeout=pick(60, 90),
         grace=10,
         expansion_timeout=20,
-        check="check" if lands and world.chance(0.35) else None,
+        check="check" if world.chance(0.35) else None,
         check_timeout=20,
         max_stalled=pick(0, 2, 5),
         commit_leftovers=world.chance(0.8),
@@ -108,3 +108,4 @@ def _draw_rules(world, lands):
         budget=draw_budget(world),
         limits=limits,
     )
+    return msgspec.structs.replace(rules, **world.rules | ({} if lands else {"check": None}))

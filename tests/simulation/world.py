@@ -79,12 +79,15 @@ class Task:
 
 
 class World:
-    def __init__(self, seed, blows, faults=None):
-        """`blows` maps a position to what strikes there."""
+    def __init__(self, seed, blows, faults=None, rules=None):
+        """`blows` maps a position to what strikes there. `faults` and `rules` overrule the seed."""
+        self.rules = rules or {}
         self.random = random = Random(seed)
         self.clock, self.repository = Clock(random), Repository()
-        share = random.choice((0.1, 0.25, 0.25, 0.5))
-        self.faults = {name: rate for name, rate in FAULTS.items() if random.random() < share}
+        share, scale = random.choice((0.1, 0.25, 0.25, 0.5)), random.choice((1, 1, 2))
+        self.faults = {
+            name: min(rate * scale, 0.8) for name, rate in FAULTS.items() if random.random() < share
+        }
         self.faults = self.faults if faults is None else faults
         self.position, self._blows = 0, blows
         self.struck = []
