@@ -45,6 +45,7 @@ class Work:
         """The sandbox is known to be lost, and no other is ready yet."""
         self.replacements = 0
         self._good_files: str | None = None
+        self._set_up_failure: Failure | None = None
         self.take_over(spec.handover)
 
     @property
@@ -79,9 +80,11 @@ class Work:
 
     def set_up(self, again: bool = False) -> Script[None]:
         """An engine that is away for a moment is a fault like any other, and is waited for."""
+        if self._set_up_failure and self._set_up_failure.final:
+            raise Failed(self._set_up_failure)
         while True:
             yield SetupRequested(again)
-            failure = (yield Await(SetupFinished)).failure
+            failure = self._set_up_failure = (yield Await(SetupFinished)).failure
             if not failure:
                 if again and not self.remote:
                     # After a halt the hooks are left out, so it is good for nothing but saving.

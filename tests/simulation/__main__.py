@@ -34,7 +34,7 @@ def one_seed(seed, given):
             print(history.tell())
         if history.violation:
             return 1
-    print(f"Seed {seed}: {count} histories, and nothing broke.")
+    print(f"Seed {seed}: nothing broke. Histories played: {count}.")
     return 0
 
 

@@ -184,7 +184,7 @@ def _success_is_true(run):
     made = _union(latest.values())
     if spec.git.branch:
         tip = repository.branches.get(spec.git.branch)
-        if not repository.has(tip, spec.git.base):
+        if not any(repository.has(tip, log.lines[0].event.spec.git.base) for log in run.task.logs):
             fail("no false success", f"{spec.git.branch} lacks what the run began from")
         made &= ~repository.tree(tip)
         if spec.rules.commit_leftovers:
@@ -215,6 +215,9 @@ def _work_can_be_found(run):
 
 
 def at_rest(world):
+    for log in world.logs:
+        if not (log.ended.is_set or log.crashed):
+            fail("does not hang", f"{log.name} waits, and nothing more will happen")
     repository = world.repository
     held = repository.safe | world.destroyed
     for site in world.sites.values():
@@ -228,8 +231,6 @@ def at_rest(world):
         if final and (len(final) > 1 or final[0] is not ends[-1]):
             fail("ends once", f"{task.spec.run_id} went on after it had ended")
     for log in world.logs:
-        if not (log.ended.is_set or log.crashed):
-            fail("does not hang", f"{log.name} waits, and nothing more will happen")
         if divergence := _replay(log):
             fail("replay agrees", f"{log.name} diverges: {divergence}")
 

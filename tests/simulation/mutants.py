@@ -30,7 +30,7 @@ class Mutant:
     old: str
     new: str
     focus: dict = field(default_factory=dict)
-    """For a rare bug: the stories, faults and rules that bring it out, in place of the seed's."""
+    """For a rare bug: the stories, faults and settings that bring it out, not the seed's."""
     sweep: bool = False
 
     def plant(self, monkeypatch):
@@ -60,6 +60,7 @@ OWNERS = {
 }
 
 NO_RESTARTS = {"restarts": RestartPolicy(max_restarts=0)}
+PATIENT = RestartPolicy(max_restarts=20)
 
 PLANTED = [
     Mutant(
@@ -247,6 +248,19 @@ FOUND = [
         "yield from self._restarts.recover(failed.failure)",
         "raise",
         {"stories": [Alone], "faults": {"lose sandbox": 0.1}},
+    ),
+    Mutant(
+        "`collect` asks again for a sandbox that can never start",
+        "no false start",
+        "Work.set_up",
+        "raise Failed(self._set_up_failure)",
+        "pass",
+        {
+            "stories": [Alone],
+            "faults": {"lose sandbox": 0.05, "sandbox does not start": 0.5},
+            "rules": {"check": "check", "max_iterations": 1, "restarts": PATIENT},
+            "settings": {"collect": ("report",)},
+        },
     ),
 ]
 """What the simulation has found in the product. Each mutant puts one of these bugs back."""

@@ -71,7 +71,8 @@ def draw_spec(world, run_id, site, **fixed):
         repository, base = world.repository, site["git"].base
         files = repository.tree(base) | repository.piece("inherited")
         drawn["start"] = Checkpoint(base, repository.commit(files, base))
-    return spec.RunSpec(run_id=run_id, repository="/repo", nonce="0000", **site | drawn | fixed)
+    settings = site | drawn | world.settings | fixed
+    return spec.RunSpec(run_id=run_id, repository="/repo", nonce="0000", **settings)
 
 
 def draw_budget(world):

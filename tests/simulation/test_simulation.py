@@ -28,7 +28,7 @@ def test_a_few_seeds():
 
 @pytest.mark.slow
 def test_a_thousand_seeds_reach_every_decision_error_and_fault_and_break_nothing():
-    thousand = survey(range(1000), sweep_every=25)
+    thousand = survey(range(1000), sweep_every=20)
     assert thousand.failures == []
     decisions = {name for name, kind in EVENT_TYPES.items() if issubclass(kind, Decision)}
     # The API refuses a request before there is a log, and a bug breaks an invariant here.
@@ -96,6 +96,6 @@ def test_the_command_plays_the_same_in_every_process():
             check=True,
         ).stdout
 
-    one = ("--seed", "8", "--blows", "power@40,stop@70")
+    one = ("--seed", "8", "--blows", "power@5,stop@30")
     assert "*** power ***" in (told := printed("1", *one)) and told == printed("2", *one)
     assert printed("1", "--first", "1", "--seeds", "20").startswith("20 seeds, 40 histories")

@@ -79,9 +79,9 @@ class Task:
 
 
 class World:
-    def __init__(self, seed, blows, faults=None, rules=None):
-        """`blows` maps a position to what strikes there. `faults` and `rules` overrule the seed."""
-        self.rules = rules or {}
+    def __init__(self, seed, blows, faults=None, rules=None, settings=None):
+        """`blows` maps a position to what strikes there. The rest overrules the seed."""
+        self.rules, self.settings = rules or {}, settings or {}
         self.random = random = Random(seed)
         self.clock, self.repository = Clock(random), Repository()
         share, scale = random.choice((0.1, 0.25, 0.25, 0.5)), random.choice((1, 1, 2))
