@@ -22,7 +22,7 @@ STORED = Path(__file__).parents[1] / "data/format-1"
 STORED_LOGS = sorted(STORED.glob("**/events.jsonl"))
 QUICKLY = Supervision(backoff=0.05, max_restarts=1)
 TWO_LAPS = """
-if [ ! -f a ]; then tool make a; work a; out ok; fin 'Made a.' 0.25
+if [ ! -f a ]; then tool make a; out ok; work a; fin 'Made a.' 0.25
 else say 'Now the tests.'; echo 'no tty' >&2; echo x > b; tool make test; sleep 600; fi
 """
 RUNS = {

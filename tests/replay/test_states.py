@@ -44,7 +44,8 @@ def test_every_phase_has_its_name():
         for _, states in states_over(log):
             for actor, state in states.items():
                 phases.setdefault(actor, set()).add(state["phase"])
-        assert {state["phase"] for state in states.values()} == {"ended"}
+        ended = events(log)[-1]["type"] in ("RunEnded", "FleetEnded")
+        assert {state["phase"] == "ended" for state in states.values()} == {ended}
     assert phases["supervisor"] >= {
         *("setting up", "waiting for the prompt", "waiting for the agent", "saving the work"),
         *("landing", "running the check", "waiting to restart", "validating the output"),

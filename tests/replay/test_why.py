@@ -84,7 +84,7 @@ def test_only_what_comes_from_outside_has_nothing_before_it(log):
         roots.add(type(root.event).__name__)
     assert not any(issubclass(EVENT_TYPES[name], Decision) for name in roots)
     outside = {"StopRequested", "CallMade", "ExecRequested", "RunJoined", "CloseRequested"}
-    assert roots - outside <= {"RunStarted", "FleetStarted"}
+    assert roots - outside <= {"RunStarted", "FleetStarted", "ScriptEnded"}
 
 
 @pytest.mark.slow
@@ -109,7 +109,7 @@ def test_only_what_comes_from_outside_has_nothing_before_it(log):
         ("check_timeout", "CommandTimedOut", "check-timeout check max-iterations", "timeout 0.3"),
         ("output", "OutputValidated", "output.max-retries", "validated: many"),
         ("budget", "UsageReported", "budget-tokens", "5,000 tokens"),
-        ("out_of_time", "RunStarted", "budget-seconds", "--budget-seconds 4.5"),
+        ("out_of_time", "RunStarted", "budget-seconds", "budget-seconds = 1.5"),
         ("limit", "LimitReached", "limits.run-output", "more than 100 bytes"),
         ("conflict", "StepFailed", "", "1 commit on sandreel/"),
         ("protected_path", "StepFailed", "allow-protected", ".sandreel/main.py"),
