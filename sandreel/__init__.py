@@ -18,6 +18,7 @@ _HOMES = {
     "UsageError": "actors.errors",
     "bubblewrap": "actors.sandbox.backends",
     "docker": "actors.sandbox.backends",
+    "kubernetes": "actors.sandbox.backends",
     "no_sandbox": "actors.sandbox.backends",
     "podman": "actors.sandbox.backends",
     "Mount": "actors.sandbox.protocol",
@@ -152,6 +153,7 @@ __all__ = [
     "fork",
     "gemini",
     "interactive",
+    "kubernetes",
     "load_policy",
     "no_sandbox",
     "open_sandbox",
@@ -179,7 +181,7 @@ if TYPE_CHECKING:
     )
     from sandreel.actors.agent.protocol import Agent
     from sandreel.actors.errors import SandboxError, SandreelError, UsageError
-    from sandreel.actors.sandbox.backends import bubblewrap, docker, no_sandbox, podman
+    from sandreel.actors.sandbox.backends import bubblewrap, docker, kubernetes, no_sandbox, podman
     from sandreel.actors.sandbox.protocol import Mount, Sandbox
     from sandreel.api.calls import ScriptChanged
     from sandreel.api.choices import Branch, InPlace, Merge, Output, Shell, Supervision

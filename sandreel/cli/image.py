@@ -53,7 +53,8 @@ def build_image(
     name = sandbox or (config.sandbox if config.sandbox in ENGINES else "docker")
     engine = config.under(Config(sandbox=name)).make_sandbox()
     assert isinstance(engine, Docker | Podman)
-    usual = engine.image_for(root)
+    for_cluster = config.sandbox == "kubernetes"
+    usual = (for_cluster and config.image) or engine.image_for(root)
     images.check_name(image or usual)
     engine = replace(engine, image=image or usual)
 
@@ -73,6 +74,9 @@ def build_image(
         return 0
     out(f"Built {built}.")
     settings = [f'sandbox = "{name}"'] if name != (config.sandbox or "docker") else []
+    if for_cluster:
+        out(f"Your cluster gets it from a registry: run `{name} push {built}`.")
+        settings = []
     settings += [f'image = "{built}"'] if built != usual else []
     if settings:
         out(f"For runs to use it, set {' and '.join(settings)} in {CONFIG}.")

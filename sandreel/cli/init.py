@@ -54,7 +54,7 @@ def init(
     model
         The agent's model, if not its own default.
     sandbox
-        auto (the default), docker, podman, bubblewrap or none.
+        auto (the default), docker, podman, kubernetes, bubblewrap or none.
     tracker
         folder (the default), github, gitlab, beads or custom.
     list_command

@@ -15,6 +15,7 @@ SANDBOXES = {
     "auto": "whichever works on this machine",
     "docker": "a container",
     "podman": "a container",
+    "kubernetes": "a pod in your cluster",
     "bubblewrap": "this machine's own tools, shut off from your files (Linux)",
     "none": "no protection at all",
 }

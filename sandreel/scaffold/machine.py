@@ -31,6 +31,9 @@ async def fit(root: Path, wanted: str, agent: Agent) -> Fit:
     install = f"Install the agent on this machine: npm install --global {package}"
     if wanted in ("docker", "podman"):
         return Fit(wanted, wanted, (_BUILD,))
+    if wanted == "kubernetes":
+        push = f"{_BUILD} --image REGISTRY/NAME; push it, and set `image` in config.toml"
+        return Fit(wanted, wanted, (push,))
     if wanted == "none":
         ready = await _works(no_sandbox().check(root, programs))
         return Fit(wanted, wanted, () if ready else (install,))
