@@ -247,6 +247,20 @@ async def _submodules(repo: Repository, commit: str) -> list[_Submodule]:
     ]
 
 
+async def moved_submodules(
+    repo: Repository, old: str, new: str
+) -> list[tuple[str, Repository, str, str]]:
+    """Each one's path, the user's copy, and its two commits, if that copy has both."""
+    before = {sub.path: sub.commit for sub in await _submodules(repo, old)}
+    return [
+        (sub.path, copy, before[sub.path], sub.commit)
+        for sub in await _submodules(repo, new)
+        if before.get(sub.path, sub.commit) != sub.commit
+        and (copy := await _local_copy(repo, sub))
+        and await copy.resolve(before[sub.path])
+    ]
+
+
 async def _local_copy(repo: Repository, sub: _Submodule) -> Repository | None:
     """The user's own repository of a submodule, if it has the commit."""
     tree = repo.root / sub.path

@@ -43,6 +43,11 @@ async def build_candidate(
     tip = await repo.tip(branch)
     common = tip and await _merge_base(repo, tip, head)
     commit, warning = head, None
+
+    async def conflict(paths: tuple[str, ...], reason: str) -> Refusal:
+        # Work that conflicts gets a branch of its own, which work with a secret must not.
+        return await guards.leak(repo, tip or base, head) or Refusal("conflict", paths, reason)
+
     if past and past.landed != common:
         kept = await _merge_base(repo, past.landed, head)
         if kept and not (tip and await repo.is_ancestor(kept, tip)):
@@ -51,7 +56,7 @@ async def build_candidate(
                 f"{branch} no longer has {kept[:10]}, on which the work is built. A merge would "
                 f"bring that back, so use `git cherry-pick {kept[:10]}..{head[:10]}`."
             )
-            return Refusal("conflict", (), reason)
+            return await conflict((), reason)
         had = kept if kept == past.landed else await _merge_base(repo, past.landed, past.start)
         if tip and kept and had and not await repo.is_ancestor(had, head):
             warning = f"The agent took back commits of {branch}, which stay there."
@@ -64,10 +69,10 @@ async def build_candidate(
         return Candidate(tip, tip, warning)
     if tip is not None and common != tip:
         if not common:
-            return Refusal("conflict", (), f"The work shares no history with {branch}.")
+            return await conflict((), f"The work shares no history with {branch}.")
         tree, paths = await _merge(repo, tip, commit)
         if tree is None:
-            return Refusal("conflict", paths, f"The work conflicts with {branch}{naming(paths)}.")
+            return await conflict(paths, f"The work conflicts with {branch}{naming(paths)}.")
         commit = await repo.commit_tree(tree, (tip, commit), message)
     if refusal := await guards.refuse(repo, tip or base, commit):
         return refusal

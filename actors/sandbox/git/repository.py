@@ -14,6 +14,7 @@ from sandreel.actors.sandbox.backends.tasks import once
 from sandreel.actors.sandbox.git.spawning import run_program
 
 OLDEST_GIT = (2, 38)
+GITLINK = "160000"
 
 # With core.hooksPath=.husky, a fast-forward would run the hook that it has just brought in.
 SETTINGS = {
@@ -226,6 +227,11 @@ class Repository:
     async def tip(self, branch: str) -> str | None:
         """Where a branch stands. Unlike `resolve`, it never finds a tag of a like name."""
         return (await self.refs(f"refs/heads/{branch}")).get(f"refs/heads/{branch}")
+
+    async def lfs_store(self) -> Path:
+        """The folder of LFS objects, which need not exist."""
+        named = await self.git("config", "--default=lfs", "lfs.storage")
+        return self.common_dir / named / "objects"
 
     async def has_uncommitted(self) -> bool:
         args = ("status", "--porcelain", "--untracked-files=normal", "--no-renames")

@@ -10,13 +10,12 @@ from pathlib import Path
 from sandreel.actors.errors import GitError
 from sandreel.actors.sandbox.git.cloning import within
 from sandreel.actors.sandbox.git.record import Clone, Record
-from sandreel.actors.sandbox.git.repository import Change, Repository, lines, printable
+from sandreel.actors.sandbox.git.repository import GITLINK, Change, Repository, lines, printable
 from sandreel.actors.sandbox.git.scripts import Scripts
 from sandreel.actors.sandbox.git.supply import Supplier
 from sandreel.actors.sandbox.git.transfer import Report, receive, receive_lfs, spooled
 from sandreel.events.values import SavedWork
 
-GITLINK = "160000"
 SNAPSHOT = "Snapshot of the workspace"
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.repos import commit, git, write
+from tests.support.repos import commit, git, make_repo, write
 from tests.support.scenario import failed, run
 
 VALUE = "sk-0123456789abcdef"
@@ -38,3 +38,44 @@ async def test_a_path_that_the_policy_protects_does_not_land(repo):
     result = await failed(repo, "git mv ci/run elsewhere", "protected_path", allow_protected=True)
     assert "ci/run" in result.error.message and (repo / "ci/run").exists()
     assert (await run(repo, "work other")).commits
+
+
+async def test_a_secret_in_work_that_conflicts_gets_onto_no_branch_either(repo):
+    def edit_meanwhile(record):
+        if type(record.event).__name__ == "IterationStarted":
+            commit(repo, {"a": "mine\n"})
+
+    await failed(repo, 'work a "$MY_TOKEN"', "secret", env=ENV, on_event=edit_meanwhile)
+    assert git(repo, "for-each-ref", "--format=%(refname)", "refs/heads") == "refs/heads/main"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "kind"), [('work a "$MY_TOKEN"', "secret"), ("work key.pem", "protected_path")]
+)
+async def test_a_submodules_commits_are_guarded_too(repo, tmp_path, script, kind):
+    lib = make_repo(tmp_path / "lib")
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "add", lib, "lib")
+    git(repo, "commit", "-m", "Add lib")
+    git(repo / "lib", "config", "user.name", "")  # Only the outer repository knows the user.
+    write(repo, {".sandreel/policy.toml": 'protected_paths = ["*.pem"]\n'})
+    await failed(repo, f"cd lib; {script}", kind, env=ENV)
+    assert (await run(repo, "cd lib; work harmless", env=ENV)).commits
+
+
+@pytest.mark.slow
+async def test_a_secret_is_found_in_an_lfs_store_that_is_elsewhere(repo, tmp_path):
+    (tmp_path / "store/objects").mkdir(parents=True)
+    git(repo, "config", "lfs.storage", tmp_path / "store")
+    commit(repo, {".gitattributes": "*.bin filter=lfs -text\n"})
+    await failed(repo, 'work a.bin "$MY_TOKEN"', "secret", env=ENV)
+
+
+@pytest.mark.slow
+async def test_a_copied_file_does_not_land_in_a_merge_commit(repo):
+    write(repo, {"private": "mine\n"})
+    script = """
+        git switch -qc side; work a; git switch -q -; git merge -q --no-ff --no-commit side
+        git add -f private; git commit -qm Merge
+    """
+    await failed(repo, script, "protected_path", copy=["private"])
