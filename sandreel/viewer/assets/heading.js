@@ -29,6 +29,6 @@ function runAlerts(run, openWhy) {
     run.problems.map((text) => alert("bad", "The record", text)),
     run.error && alert(run.status === "cancelled" ? "warn" : "bad", run.error.kind.replaceAll("_", " "), run.error.message, why),
     run.status === "crashed"
-      && alert("bad", "crashed", `The log has no end, and nothing is writing it. \`sandreel resume ${run.id}\` goes on from here.`, why),
+      && alert("bad", "crashed", "The log has no end, and nothing is writing it.", why),
   ];
 }

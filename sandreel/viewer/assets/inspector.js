@@ -3,6 +3,7 @@
 class Inspector {
   constructor(events, select) {
     Object.assign(this, { events, select });
+    this.show = coalesced((index, run) => this.draw(index, run));
     this.title = h("h2", { "aria-live": "polite" });
     this.states = h("ul.states", { "aria-label": "The actors' states" });
     this.fields = h(".fields");
@@ -10,10 +11,9 @@ class Inspector {
       h(".bar", this.title), h(".scroller", { tabindex: 0 }, this.states, this.fields));
   }
 
-  async show(index, run) {
-    this.wanted = index;
+  async draw(index, run) {
     const rows = await this.events.upTo(index).catch(() => null);
-    if (!rows || index !== this.wanted) return;
+    if (!rows) return;
     // A page's first row has every actor's state, and the others only what changed.
     const states = {};
     for (const row of rows) {

@@ -5,6 +5,7 @@ class LongList {
   constructor({ label, pages, rowHeight, draw, choose, nothing }) {
     Object.assign(this, { pages, rowHeight, draw, count: 0, current: -1, blocks: [] });
     this.near = new Set();
+    this.show = coalesced((...given) => this.mark(...given));
     this.nothing = empty(nothing);
     this.element = h(".scroller.long", { tabindex: 0, role: "group", "aria-label": label }, this.nothing);
     this.element.addEventListener("keydown", (key) => {
@@ -63,45 +64,49 @@ class LongList {
   }
 
   // Only rows that have changed are made again, so a live run does not close what is open.
-  async render(block) {
+  async render(block, wanted = false) {
     const items = await this.pages.page(block.number).catch(() => null);
-    if (!items || !this.near.has(block)) return;
+    if (!items || !(wanted || this.near.has(block))) return;
+    const before = block.getBoundingClientRect();
+    const wasBlank = !block.content;
     const content = items.map((item) => JSON.stringify(item));
     items.forEach((item, offset) => {
       if (block.content?.[offset] === content[offset]) return;
       const index = block.number * SETTINGS.page + offset;
       const row = this.draw(item, index);
       row.dataset.index = index;
-      if (index === this.current) row.setAttribute("aria-current", "true");
+      if (index === this.marked) row.setAttribute("aria-current", "true");
       if (block.children[offset]) block.children[offset].replaceWith(row);
       else block.append(row);
     });
     block.content = content;
     block.style.height = "";
+    // Its height was a guess. What is in sight below it must not jump.
+    const view = this.element.getBoundingClientRect();
+    if (wasBlank && before.top < view.top && before.bottom < view.bottom) {
+      this.element.scrollTop += block.getBoundingClientRect().bottom - before.bottom;
+    }
   }
 
-  async select(index, scroll, unfold = false) {
+  select(index, scroll, unfold = false) {
     this.current = index;
+    this.show(index, scroll, unfold);
+  }
+
+  async mark(index, scroll, unfold) {
     const block = this.blocks[Math.floor(index / SETTINGS.page)];
     if (block && scroll && !block.content?.[index % SETTINGS.page]) {
-      this.near.add(block);
-      await this.render(block);
-      if (index !== this.current) {
-        // Scrubbing has gone past it, and it may never come into view.
-        if (block !== this.blocks[Math.floor(this.current / SETTINGS.page)]) this.recheck(block);
-        return;
-      }
+      await this.render(block, true);
+      // Scrubbing may pass it before it is ever seen, and it must still be cleared.
+      this.observer.unobserve(block);
+      this.observer.observe(block);
     }
     this.element.querySelector("[aria-current]")?.removeAttribute("aria-current");
+    this.marked = index;
     const row = block?.children[index % SETTINGS.page];
     row?.setAttribute("aria-current", "true");
     if (unfold) row?.querySelector("details")?.setAttribute("open", "");
     if (row && scroll) this.reveal(row);
-  }
-
-  recheck(block) {
-    this.observer.unobserve(block);
-    this.observer.observe(block);
   }
 
   reveal(row) {

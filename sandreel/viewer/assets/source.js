@@ -46,6 +46,25 @@ async function watch(path, signal, show) {
   }
 }
 
+// Runs `work` one call at a time. Of the calls that come meanwhile, only the last is made.
+function coalesced(work) {
+  let [waiting, busy] = [null, false];
+  return async (...given) => {
+    waiting = given;
+    if (busy) return;
+    busy = true;
+    try {
+      while (waiting) {
+        const taken = waiting;
+        waiting = null;
+        await work(...taken);
+      }
+    } finally {
+      busy = false;
+    }
+  };
+}
+
 // A long list that is fetched a page at a time. The pages used last are kept.
 class Pages {
   constructor(path) {
