@@ -1,8 +1,10 @@
 """The runs that can be looked at, and each document about them by its path. Thread-safe.
 
-overview    run/ID    run/ID/why    run/ID/events/N    run/ID/transcript/N    run/ID/diff/COMMIT
+overview    run/ID    run/ID/why    run/ID/diff/COMMIT
+run/ID/events/PAGE[/COUNT]    run/ID/transcript/PAGE[/COUNT]
 """
 
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -24,6 +26,7 @@ from sandreel.viewer.documents import members_of, page_of, row_of, seal_of
 from sandreel.viewer.reel import Reel
 from sandreel.viewer.rows import PAGE
 
+_PAGES = re.compile("[0-9]{1,8}(/[0-9]{1,2})?")
 RUNS_KEPT = 4
 MOST_SHARED_DIFFS = 16 << 20
 
@@ -154,9 +157,10 @@ class Library:
                 return page_of(reel, members, one.seal(reel, members))
             case ["why"]:
                 return reel.why()
-            case ["events" | "transcript" as kind, page] if page.isdecimal() and len(page) < 9:
+            case ["events" | "transcript" as kind, *numbers] if _PAGES.fullmatch("/".join(numbers)):
+                first, count, *_ = *map(int, numbers), 1
                 items = reel.rows.encoded if kind == "events" else reel.transcript.entries
-                return items[int(page) * PAGE : (int(page) + 1) * PAGE]
+                return items[first * PAGE : (first + count) * PAGE]
             case ["diff", commit]:
                 for change in reel.changes.all:
                     if change.commit == commit:

@@ -8,7 +8,7 @@ import msgspec
 from sandreel.events.base import Event, Record, UnknownEvent
 from sandreel.events.commands import CommandOutput
 from sandreel.replay.sentences import sentence
-from sandreel.replay.states import Inspector, States
+from sandreel.replay.states import Inspector, State, States
 from sandreel.viewer.clipping import SHORTEST, Allowance, clip
 
 PAGE = 200
@@ -43,11 +43,10 @@ class Rows:
         self._states = now
         changes: dict[str, Any] = dict.fromkeys(before.keys() - now.keys())
         for actor, state in now.items():
-            old = before.get(actor, {})
-            if state is not old:
-                new = {key: value for key, value in state.items() if value != old.get(key)}
-                new |= dict.fromkeys(old.keys() - state.keys())
-                new.pop("last_words", None)  # The transcript has them.
+            if state is not before.get(actor):
+                old, kept = _brief(before.get(actor, {})), _brief(state)
+                new = {key: value for key, value in kept.items() if value != old.get(key)}
+                new |= dict.fromkeys(old.keys() - kept.keys())
                 if new:
                     changes[actor] = new
         return changes
@@ -64,6 +63,15 @@ class Rows:
         ):  # A log that this version's machines cannot follow. Its events still show.
             self._inspector = None
         return {}
+
+
+def _brief(state: State) -> State:
+    """Without what the transcript and the next rows show anyway."""
+    brief = dict(state)
+    brief.pop("last_words", None)
+    if "about_to_post" in brief:
+        brief["about_to_post"] = brief["about_to_post"][:1]
+    return brief
 
 
 def _type_of(event: Event) -> str:

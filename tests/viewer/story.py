@@ -1,6 +1,6 @@
 """A night's work on a small shop, by scripted agents: what the viewer's tests and screenshot show.
 
-python -m tests.viewer.story FOLDER [PACE]    makes it, with PACE seconds for each beat
+python -m tests.viewer.story FOLDER PACE    makes it, with PACE seconds for each beat
 """
 
 import json
@@ -113,8 +113,11 @@ def _locale(script, name, cost):
     return script.say(DONE).end(cost)
 
 
-async def tell(folder, pace=0.0, **options):
-    """Returns the repository, the fleet's log, and each run's result by its name."""
+async def tell(folder, pace=0.0, sandbox=None):
+    """Returns the repository, the fleet's log, and each run's result by its name.
+
+    `sandbox` is for the longest run. The others share files with this process, and have none.
+    """
     repo = make_repo(folder, FILES)
     write(repo, {".sandreel/config.toml": 'sandbox = "none"\n', ".sandreel/prompt.md": PROMPT})
     async with sandreel.fleet("nightly backlog", max_parallel=3, cwd=repo) as f:
@@ -124,14 +127,15 @@ async def tell(folder, pace=0.0, **options):
             args = {"TASK": name, "WAIT": pace}
             try:
                 results[name] = await f.run(
-                    name=name, agent=script.agent(), prompt_args=args, **prompt | options | more
+                    name=name, agent=script.agent(), prompt_args=args, **prompt | more
                 )
             except sandreel.RunError as error:
                 results[name] = error.result
 
         async def rounding():
             retry = sandreel.Supervision(backoff=4 * pace + 0.05)
-            timers = {"grace": 6 * pace + 0.3, "idle_timeout": 10 * pace + 60 * (not pace)}
+            more = {"grace": 6 * pace + 0.3, "idle_timeout": 10 * pace + 60 * (not pace)}
+            more |= {"sandbox": sandbox} if sandbox else {}
             check = f"sh test.sh {2 * pace}"
             script = _rounding(pace)
             await task(
@@ -140,7 +144,7 @@ async def tell(folder, pace=0.0, **options):
                 max_iterations=3,
                 supervision=retry,
                 check=check,
-                **timers,
+                **more,
             )
 
         async def english():
@@ -165,4 +169,4 @@ async def tell(folder, pace=0.0, **options):
 
 
 if __name__ == "__main__":
-    trio.run(tell, sys.argv[1], float(sys.argv[2]) if sys.argv[2:] else 0.0)
+    trio.run(tell, sys.argv[1], float(sys.argv[2]), sandreel.bubblewrap())

@@ -3,6 +3,8 @@
 import json
 import re
 import shlex
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -239,3 +241,19 @@ def test_both_themes_have_contrast_and_a_phone_has_room(browser, url, story):
         for role in ("button", "slider", "searchbox", "img", "tabpanel"):
             named = page.get_by_role(role, name=re.compile(r"\w"))
             assert named.count() == page.get_by_role(role).count() > 0
+
+
+def test_a_large_fleet_is_drawn_by_its_slots(browser, repo):
+    script = (
+        "import sandreel, trio\n"
+        "async def main():\n"
+        "    async with sandreel.fleet('many') as f:\n"
+        "        for n in range(30):\n"
+        "            await f.step(f'step {n}', trio.lowlevel.checkpoint)\n"
+        "trio.run(main)\n"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=repo, check=True)
+    with serving(repo, logs(repo)) as url, visiting(browser, url) as page:
+        expect(page.locator(".note").last).to_contain_text("The fleet")
+        lanes = "runPage.timeline.chart.lanes.map((lane) => [lane.name, lane.spans.length])"
+        assert page.evaluate(lanes) == [["Slot 1", 30]]

@@ -1,12 +1,14 @@
 import io
 import shutil
+from contextlib import suppress
 
 import pytest
 
+import sandreel
 from sandreel.viewer import diffs
 from sandreel.viewer.single import write_html
 from tests.support.repos import commit, git, write
-from tests.support.scenario import failed, run
+from tests.support.scenario import failed, logs, run
 from tests.viewer.conftest import documents
 
 KEY = "sk-live-5f1d0c9e7a3b"
@@ -85,3 +87,14 @@ async def test_a_secret_in_work_that_did_not_land_stays_out_of_the_file(repo, no
     assert KEY not in html and html.count("The diff is left out of this file") == 2
     lines = [change["lines"][-1] for change in shown(documents(repo), result.run_id)]
     assert lines == ["+[secret:API_KEY:diff]" if now == KEY else f"+{KEY}"] * 2
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+async def test_a_committed_secret_that_has_been_replaced_since_stays_out_of_the_file(repo, allowed):
+    write(repo, {".sandreel/.env": f"API_KEY={KEY}\n"})
+    with suppress(sandreel.RunError):
+        await run(repo, 'work a "$API_KEY"', allow_secrets=allowed)
+    assert (repo / "a").exists() == allowed
+    write(repo, {".sandreel/.env": "API_KEY=sk-live-another-by-now\n"})
+    html = html_of(logs(repo)[0])
+    assert KEY not in html and "The diff is left out of this file" in html

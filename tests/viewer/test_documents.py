@@ -65,6 +65,7 @@ def test_the_rows_add_up_to_the_machines_states_at_every_event(story, monkeypatc
             shown.setdefault(actor, {}).update(changes)
         for actor, state in states.items():
             wanted = {k: v for k, v in state.items() if v is not None and k != "last_words"}
+            wanted["about_to_post"] = state["about_to_post"][:1]
             assert {k: v for k, v in shown[actor].items() if v is not None} == wanted
 
 

@@ -96,8 +96,11 @@ class LongList {
   async mark(index, scroll, unfold) {
     const block = this.blocks[Math.floor(index / SETTINGS.page)];
     if (block && scroll && !block.content?.[index % SETTINGS.page]) {
+      // Laying out a page takes several frames, so one that is only scrubbed past is left alone.
+      await pause(50);
+      if (index !== this.current) return;
       await this.render(block, true);
-      // Scrubbing may pass it before it is ever seen, and it must still be cleared.
+      // Should it never come into view, it must still be cleared.
       this.observer.unobserve(block);
       this.observer.observe(block);
     }

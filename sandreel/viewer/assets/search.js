@@ -1,13 +1,14 @@
 // Search through a run's transcript and events, a few pages at a time, so typing stays smooth.
 
+const HOW_TO_SEARCH = "Type in the box to search the transcript and every event.";
 const MOST_HITS = 200;
-const PAGES_AT_ONCE = 4;
+const PAGES_AT_ONCE = 20;
 
 class Search {
   // `jump(tab, event, entry)` shows a hit.
   constructor(jump) {
     this.jump = jump;
-    this.status = h("p.empty", { role: "status" }, "Type in the box to search the transcript and every event.");
+    this.status = h("p.empty", { role: "status" }, HOW_TO_SEARCH);
     this.hits = h("ul.hits");
     this.element = h(".scroller", this.status, this.hits);
   }
@@ -15,21 +16,18 @@ class Search {
   async find(run, words) {
     const search = (this.latest = {});
     this.hits.replaceChildren();
-    if (!words) return fill(this.status, "Type in the box to search the transcript and every event.");
+    if (!words) return fill(this.status, HOW_TO_SEARCH);
     const pattern = new RegExp(words.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "i");
-    const paths = [["transcript", run.anchors.length], ["events", run.count]].flatMap(([tab, count]) =>
-      Array.from({ length: Math.ceil(count / SETTINGS.page) }, (_, number) => [tab, number]));
     const full = () => this.hits.children.length >= MOST_HITS;
-    for (let done = 0; done < paths.length && !full(); done += PAGES_AT_ONCE) {
-      fill(this.status, "Searching…");
-      const batch = paths.slice(done, done + PAGES_AT_ONCE);
-      const pages = await Promise.all(batch.map(([tab, number]) => load(`run/${run.id}/${tab}/${number}`)))
-        .catch((error) => fill(this.status, error.message));
-      await new Promise((wake) => setTimeout(wake));
-      if (!pages || search !== this.latest) return;
-      batch.forEach(([tab, number], place) => pages[place].forEach((item, offset) => {
-        if (!full()) this.test(run, pattern, tab, item, number * SETTINGS.page + offset);
-      }));
+    fill(this.status, "Searching…");
+    for (const [tab, length] of [["transcript", run.anchors.length], ["events", run.count]]) {
+      const pages = Math.ceil(length / SETTINGS.page);
+      for (let page = 0; page < pages && !full(); page += PAGES_AT_ONCE) {
+        const items = await loadPages(`run/${run.id}/${tab}`, page, Math.min(PAGES_AT_ONCE, pages - page))
+          .catch((error) => fill(this.status, error.message));
+        if (!items || search !== this.latest) return;
+        items.forEach((item, offset) => full() || this.test(run, pattern, tab, item, page * SETTINGS.page + offset));
+      }
     }
     const count = this.hits.children.length;
     fill(this.status, full() ? `The first ${count} results.` : `${plural(count, "result")}.`);

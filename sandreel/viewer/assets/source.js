@@ -24,6 +24,17 @@ async function load(path) {
   return (await request(path))[0];
 }
 
+// The items of `count` pages, in one request if there is a server.
+async function loadPages(path, first, count) {
+  if (SETTINGS.served) return load(`${path}/${first}/${count}`);
+  await pause(0); // Lets the page answer the user between batches.
+  return (await Promise.all(Array.from({ length: count }, (_, n) => load(`${path}/${first + n}`)))).flat();
+}
+
+function pause(milliseconds) {
+  return new Promise((wake) => setTimeout(wake, milliseconds));
+}
+
 // Shows a document, and then each new version of it, until `signal` aborts.
 async function watch(path, signal, show) {
   const notice = document.getElementById("notice");
@@ -41,8 +52,7 @@ async function watch(path, signal, show) {
     }
     if (!SETTINGS.served) return;
     // A large document is asked for less often, so that watching never takes over the machine.
-    const pause = clamp(4 * (performance.now() - began), 1000, 10_000);
-    await new Promise((wake) => setTimeout(wake, pause));
+    await pause(clamp(4 * (performance.now() - began), 1000, 10_000));
   }
 }
 
