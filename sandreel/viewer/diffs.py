@@ -8,6 +8,7 @@ diffs that passed the run's own search for secrets: the landed ones.
 import os
 import re
 import subprocess
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -85,8 +86,9 @@ class Changes:
     def all(self) -> list[Change]:
         return [*self._commits.values(), *filter(None, [self._leftovers])]
 
-    def differ(self, root: Path, *, shared: bool) -> "Differ":
-        names = {name for spec in self._specs for name in spec.secrets}
+    def differ(self, root: Path, *, shared: bool, others: Iterable[str] = ()) -> "Differ":
+        """`others` names more secrets: a warm sandbox's files can hold those of any of its runs."""
+        names = {name for spec in self._specs for name in spec.secrets}.union(others)
         secrets = Secrets(secret_variables(os.environ, dotenv={}, credentials=(), plain=()), "diff")
         try:
             values = read_secrets_again(root, names, {}, required=False)
@@ -95,7 +97,12 @@ class Changes:
         secrets.learn(values)
         lost = sorted({name.partition(".")[0] for name in names} - set(values))
         searched = not any(spec.rules.allow_secrets for spec in self._specs)
-        return Differ(root, secrets, shared and bool(names), searched, lost)
+        # These also mask values that their logs do not name: other runs', and the host's.
+        unnamed = any(
+            spec.borrowed or any(hook.where == "host" for hook in spec.hooks)
+            for spec in self._specs
+        )
+        return Differ(root, secrets, shared and (bool(names) or unnamed), searched, lost)
 
 
 @dataclass(frozen=True)

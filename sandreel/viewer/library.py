@@ -18,7 +18,7 @@ from sandreel.events.reader import LogError
 from sandreel.events.spec import chain_of
 from sandreel.events.writer import has_writer
 from sandreel.replay.cache import Stamp, stamp_of
-from sandreel.replay.catalog import chain, find_root, with_earlier, with_members
+from sandreel.replay.catalog import chain, find_root, opening_of, with_earlier, with_members
 from sandreel.replay.index import Index, Run, gather
 from sandreel.replay.summing import summarise
 from sandreel.viewer.diffs import Diff
@@ -169,7 +169,10 @@ class Library:
 
     def everything(self) -> Iterator[tuple[str, bytes]]:
         """Each document, with its path."""
-        room = MOST_SHARED_DIFFS
+        room, secrets = MOST_SHARED_DIFFS, set[str]()
+        for log in (Path(log) for run in self.runs() for log in run.logs):
+            with suppress(LogError, OSError):
+                secrets.update(opening_of(log).spec.secrets)
         for run in self.runs():
             base = f"run/{run.id}"
             yield base, self.get(base)
@@ -183,7 +186,7 @@ class Library:
                 parts += (f"{kind}/{page}" for page in range(-(-count // PAGE)))
             for part in parts:
                 yield f"{base}/{part}", self.get(f"{base}/{part}")
-            differ = reel.changes.differ(self.root, shared=self._shared)
+            differ = reel.changes.differ(self.root, shared=self._shared, others=secrets)
             for change in reel.changes.all:
                 full = Diff(note="This file has no room for more diffs. `sandreel ui` shows them.")
                 diff = msgspec.json.encode(differ.diff(change) if room > 0 else full)

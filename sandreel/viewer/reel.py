@@ -143,7 +143,11 @@ class Reel:
 
     def why(self) -> dict[str, Any]:
         """The cause chain, with its steps numbered as the page numbers events."""
-        told = explain(self.logs)
+        try:
+            told = explain(self.logs)
+        except Exception as error:  # As above. The rest of the page does not depend on it.
+            headline = f"The causes cannot be followed in this log: {error!r}."
+            return {"headline": headline, "steps": [], "groups": [], "facts": []}
         first = self.links[-1]["first"] if len(self.links) == len(self.logs) else MOST_EVENTS
         steps = [
             {"at": at if at < len(self.times) else None, "seq": step.seq, "text": step.text}

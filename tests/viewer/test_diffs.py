@@ -8,7 +8,7 @@ import sandreel
 from sandreel.viewer import diffs
 from sandreel.viewer.single import write_html
 from tests.support.repos import commit, git, write
-from tests.support.scenario import failed, logs, run
+from tests.support.scenario import events, failed, logs, run, scripted
 from tests.viewer.conftest import documents
 
 KEY = "sk-live-5f1d0c9e7a3b"
@@ -98,3 +98,17 @@ async def test_a_committed_secret_that_has_been_replaced_since_stays_out_of_the_
     write(repo, {".sandreel/.env": "API_KEY=sk-live-another-by-now\n"})
     html = html_of(logs(repo)[0])
     assert KEY not in html and "The diff is left out of this file" in html
+
+
+async def test_a_runs_secret_stays_out_of_the_other_diffs_of_its_warm_sandbox(repo):
+    async with sandreel.open_sandbox(sandbox=sandreel.no_sandbox(), cwd=repo) as box:
+        agent = scripted('echo "$API_KEY" > "$SANDREEL_SCRATCH/key"')
+        await box.run(agent=agent, prompt="Go.", env={"API_KEY": KEY})
+        copying = 'cp "$SANDREEL_SCRATCH/key" leak'
+        with pytest.raises(sandreel.RunError) as later:
+            await box.run(agent=scripted(f"{copying}; exit 1"), prompt="Go.")
+        await box.exec(copying)
+    [held] = [log for log in logs(repo) if events(log, "SandboxHeld")]
+    for log in (held, later.value.result.log):
+        assert shown(documents(repo), log.parent.name)[-1]["lines"][-1] == f"+{KEY}"
+        assert KEY not in html_of(log)

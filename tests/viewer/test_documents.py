@@ -170,6 +170,7 @@ def test_a_strangers_log_is_data(story, tmp_path):
     assert page["count"] == len(events(log)) and page["times"] == sorted(page["times"])
     row = get(f"run/{page['id']}/events/0")[5]
     assert (row["type"], row["cause"]) == ("Novelty", None)
+    assert get(f"run/{page['id']}/why")["headline"]
 
 
 def test_too_many_events_are_cut_with_a_word_of_it(story, monkeypatch):
