@@ -17,17 +17,28 @@ from sandreel.actors.sandbox.shell import SandboxShell
 from sandreel.actors.sandbox.site import Site
 from sandreel.actors.supervisor.shell import SupervisorShell
 from sandreel.events.base import FORMAT, VERSION
+from sandreel.events.keys import own_key
 from sandreel.events.life import RunEnded, RunStarted
 from sandreel.events.outcome import Outcome
 from sandreel.events.tally import Tally
 from sandreel.events.values import Failure
 
 
+def _key_warnings() -> list[str]:
+    """Known at the start, while the user may still be there to put it right."""
+    try:
+        own_key()
+    except Exception as error:  # Whatever it is, the run matters more than its seal.
+        return [f"The log will be unsealed. {error}"]
+    return []
+
+
 class Conductor:
     def __init__(self, job: Job, observers: Iterable[Observer], site: Site | None = None) -> None:
         """Create the log. `site` is the warm sandbox's, for a run that borrows it."""
         self.job, self.site = job, site
-        spec = job.secrets.mask_value(job.spec)
+        spec = replace(job.spec, warnings=(*job.spec.warnings, *_key_warnings()))
+        spec = job.secrets.mask_value(spec)
         own = [
             agent
             for agent, as_logged in zip(job.agents, spec.agents, strict=True)

@@ -134,7 +134,7 @@ class Bus:
 
     async def tend(self) -> None:
         """Sync output in batches, and look for a request to stop."""
-        with suppress(Exception):  # Loaded while the run waits for git. The end tries again.
+        with suppress(Exception):  # Kept, in case the file goes meanwhile. The end tries again.
             self._key = await trio.to_thread.run_sync(own_key)
         stop_file, asked = self.path.with_name(STOP_FILE), False
         while True:

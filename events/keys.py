@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 PUBLIC = "ed25519:[0-9a-f]{64}"
 _PRIVATE = "sandreel-private-key"
@@ -23,10 +24,15 @@ class BadKey(ValueError):
 def config_folder() -> Path:
     if named := os.environ.get("SANDREEL_CONFIG_DIR"):
         return Path(os.path.expanduser(named)).absolute()
-    import platformdirs
+    return user_folder("config")
 
+
+def user_folder(kind: Literal["config", "cache"]) -> Path:
+    from platformdirs import user_cache_path, user_config_path
+
+    find = user_config_path if kind == "config" else user_cache_path
     with suppress(RuntimeError):
-        if (folder := platformdirs.user_config_path("sandreel")).is_absolute():
+        if (folder := find("sandreel")).is_absolute():
             return folder
     # An account with no home, as in some containers, gets a folder that cannot be made.
     return Path(os.devnull, "no-home")

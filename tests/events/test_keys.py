@@ -44,8 +44,9 @@ async def test_without_a_usable_key_a_run_ends_and_lands(repo, no_usable_key, fa
     result = await run(repo, 'work a; fin "$DONE"')
     assert (result.status, verify_log(result.log).state) == ("completed", "unsealed")
     assert (repo / "a").exists() and spoilt.read_text() == text
-    said = capsys.readouterr().err
+    said, (warning,) = capsys.readouterr().err, result.warnings
     assert said.count("not sealed") == 1 and str(no_usable_key) in said
+    assert "unsealed" in warning and str(no_usable_key) in warning
 
 
 def test_an_account_with_no_home_has_no_key(monkeypatch, tmp_path):
