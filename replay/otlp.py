@@ -11,12 +11,12 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from sandreel.actors.folders import LOG
 from sandreel.events.base import VERSION
 from sandreel.events.reader import LogError
 from sandreel.events.spec import RunSpec
 from sandreel.replay.catalog import opening_of
 from sandreel.replay.spans import Span, span_id, spans_of, trace_id
+from sandreel.replay.verify import log_beside
 
 _INTERNAL, _ERROR = 1, 2
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -32,26 +32,22 @@ def write_otlp(logs: list[Path], out: BinaryIO) -> None:
     out.write(b'"scopeSpans":[{"scope":%b,"spans":[' % _encode(scope))
     comma, owner_in = b"", cache(_owner_in)
 
-    def trace_of(log: Path, run_id: str) -> str:
+    def trace_of(log: Path | None, run_id: str) -> str:
         for _ in range(2):  # A run is in a warm sandbox, which is in a fleet.
-            if owner := owner_in(log):
-                log, run_id = _beside(log, owner), owner
+            if log and (owner := owner_in(log)):
+                log, run_id = log_beside(log, owner), owner
         return trace_id(run_id)
 
     for log in dict.fromkeys(map(Path, logs)):
         trace = trace_of(log, opening_of(log).id)
         for span in spans_of(log):
             links = [
-                {"traceId": trace_of(_beside(log, other), other), "spanId": span_id(other)}
+                {"traceId": trace_of(log_beside(log, other), other), "spanId": span_id(other)}
                 for other in span.links
             ]
             out.write(comma + _encode(_as_json(span, trace, links)))
             comma = b","
     out.write(b"]}]}]}\n")
-
-
-def _beside(log: Path, run_id: str) -> Path:
-    return log.absolute().parent.parent / Path(run_id).name / LOG
 
 
 def _owner_in(log: Path) -> str | None:

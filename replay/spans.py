@@ -17,11 +17,11 @@ from sandreel.events.commands import CommandExited, CommandStarted
 from sandreel.events.fleet import FleetSpec
 from sandreel.events.landing import BranchMoved
 from sandreel.events.life import IterationEnded, IterationStarted, RestartScheduled, WarningRaised
-from sandreel.events.reader import LogReader
 from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.values import Failure, Usage
 from sandreel.events.writer import has_writer
-from sandreel.replay.summing import Summing, stream_format
+from sandreel.replay.summing import Summing, model_of, stream_format
+from sandreel.replay.verify import CheckedLog
 
 _PROVIDERS = {"claude-code": "anthropic", "codex": "openai", "gemini": "gcp.gemini"}
 _RENAMED = {"google": "gcp.gemini", "mistral": "mistral_ai", "xai": "x_ai"}
@@ -51,9 +51,9 @@ def trace_id(outermost: str) -> str:
 
 
 def spans_of(log: Path) -> Iterator[Span]:
-    """Raises `LogError` for a damaged log."""
+    """Raises `LogError` for a log that is damaged, or that its seal does not fit."""
     running, tracer = has_writer(log), None
-    for record in LogReader(log):
+    for record in CheckedLog(log):
         if tracer:
             yield from tracer.see(record)
         else:
@@ -182,8 +182,7 @@ class _Tracer:
 
 def _agent_attributes(spec: RunSpec, number: int) -> dict[str, Any]:
     agent = spec.agents[number]
-    model = (agent.settings or {}).get("model")
-    model, provider = model if isinstance(model, str) else None, _PROVIDERS.get(agent.name)
+    model, provider = model_of(agent), _PROVIDERS.get(agent.name)
     if model and "/" in model and stream_format(agent) in ("opencode", "pi"):
         provider, _, model = model.partition("/")
     return {

@@ -46,7 +46,7 @@ def difference(total: Usage, before: Usage) -> Usage:
     return Usage(*(value or None for value in msgspec.structs.astuple(total - before)))
 
 
-def _model(agent: AgentSpec) -> str | None:
+def model_of(agent: AgentSpec) -> str | None:
     model = (agent.settings or {}).get("model")
     return model if isinstance(model, str) else None
 
@@ -165,7 +165,7 @@ class Summing:
         if spec.mode == "hold":
             summary.kind = "sandbox"
         else:
-            summary.agent, summary.model = spec.agents[0].name, _model(spec.agents[0])
+            summary.agent, summary.model = spec.agents[0].name, model_of(spec.agents[0])
             summary.prompt, summary.prompt_file = brief(spec.prompt.text), spec.prompt.file
         summary.usage, summary.carried = progress.usage, progress.usage if spec.parent else None
         summary.iterations, summary.commits = len(progress.iterations), progress.commits
@@ -182,10 +182,10 @@ class Summing:
             case AgentRequested():
                 agent = spec.agents[event.agent]
                 self._spends.append(
-                    Spend(record.time, record.seq, agent.name, _model(agent), Usage(), True)
+                    Spend(record.time, record.seq, agent.name, model_of(agent), Usage(), True)
                 )
                 self._before = summary.usage
-                named = not _model(agent) and stream_format(agent) in _NAME_THEIR_MODEL
+                named = not model_of(agent) and stream_format(agent) in _NAME_THEIR_MODEL
                 self._unread = _OPENING if named else 0
             case UsageReported():
                 summary.usage = event.total

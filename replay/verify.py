@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -17,7 +17,7 @@ from sandreel.events.base import Event, Record
 from sandreel.events.fleet import CallAdmitted, CallEnded, FleetEnded, FleetStarted
 from sandreel.events.life import RunEnded, RunJoined, RunLeft, RunStarted
 from sandreel.events.reader import LogError, LogReader
-from sandreel.events.spec import chain_of
+from sandreel.events.spec import RUN_ID, chain_of
 from sandreel.events.writer import has_writer
 from sandreel.replay.catalog import chain
 
@@ -92,36 +92,60 @@ def verify(
     return found
 
 
+class CheckedLog(LogReader):
+    """Also checks what a chain cannot: its end, its seal, and that it is the log of `run_id`.
+
+    Among a repository's runs, that is its folder's name. `key` made the seal, trusted or not.
+    """
+
+    def __init__(self, path: Path, run_id: str | None = None) -> None:
+        super().__init__(path)
+        self._run_id = path.absolute().parent.name if is_among_runs(path) else run_id
+        self.ended = False
+        self.key: str | None = None
+
+    def __iter__(self) -> Iterator[Record[Event]]:
+        log, run_id = self.path, self._run_id
+        for record in super().__iter__():
+            if self.ended:
+                raise LogError(log, record.seq, "a line was added after the end")
+            if record.seq == 1 and run_id not in (None, own_id := _id_in(record.event)):
+                raise LogError(log, 1, f"this is the log of {own_id}, in the place of {run_id}'s")
+            self.ended = isinstance(record.event, (RunEnded, FleetEnded))
+            yield record
+        self.key = _sealer(self, self.ended)
+
+
+def is_among_runs(log: Path) -> bool:
+    return log.absolute().parts[-4:-2] == (".sandreel", "runs")
+
+
+def log_beside(log: Path, run_id: str) -> Path | None:
+    """That run's log, if it is in the same folder of runs. The id may be from anyone's log."""
+    other = log.absolute().parent.parent / run_id / LOG
+    return other if re.fullmatch(RUN_ID, run_id) and os.path.isfile(other) else None
+
+
 def verify_alone(
     log: Path,
     trusted: Mapping[str, str],
     see: Callable[[Record[Event]], object] = lambda _: None,
     run_id: str | None = None,
 ) -> Verification:
-    """One file, without the logs that it names. `see` gets each record, to spare a second read.
-
-    It must be the log of `run_id`, which for a log among a repository's runs is its folder's name.
-    """
-    found, reader = Verification(log=str(log)), LogReader(log)
-    if log.absolute().parts[-4:-2] == (".sandreel", "runs"):
-        run_id = log.absolute().parent.name
+    """One file, without the logs that it names. `see` gets each record, to spare a second read."""
+    found, reader = Verification(log=str(log)), CheckedLog(log, run_id)
     running = has_writer(log)  # Asked first: a run that ends meanwhile is then no crash.
     try:
         for record in reader:
-            if found.ended:
-                raise LogError(log, record.seq, "a line was added after the end")
-            if record.seq == 1 and run_id not in (None, own_id := _id_in(record.event)):
-                raise LogError(log, 1, f"this is the log of {own_id}, in the place of {run_id}'s")
-            found.ended = isinstance(record.event, RunEnded | FleetEnded)
             see(record)
-        found.key = _sealer(reader, found.ended)
     except LogError as error:
         _mark_altered(found, error)
-    else:
+    found.events, found.hash, found.torn = reader.count, reader.hash, reader.torn
+    found.ended, found.key = reader.ended, reader.key
+    if found.intact:
         found.signer = trusted.get(found.key or "")
         found.state, why = _judge(found, running)
         found.problem = why and f"{log} {why}."
-    found.events, found.hash, found.torn = reader.count, reader.hash, reader.torn
     return found
 
 
@@ -224,8 +248,7 @@ class _Family:
 
     def _open(self, run_id: str) -> Verification | None:
         if run_id not in self._found:
-            log = self._runs / run_id / LOG
-            if _is_plain(run_id) and os.path.isfile(log):
+            if log := log_beside(Path(self.first.log), run_id):
                 self.first.named.append(other := self._read(log, run_id))
                 self._found[run_id] = other
             else:
@@ -241,12 +264,7 @@ class _Family:
             if named := named_by(event):
                 hashes.append(named)
                 self._unhashed.pop((log, chain_of(named[0])), None)
-            elif isinstance(event, CallAdmitted | RunJoined) and _is_plain(event.run_id or ""):
-                self._unhashed[log, chain_of(event.run_id or "")] = None
+            elif isinstance(event, CallAdmitted | RunJoined) and event.run_id:
+                self._unhashed[log, chain_of(event.run_id)] = None
 
         return verify_alone(log, self._trusted, see, run_id)
-
-
-def _is_plain(run_id: str) -> bool:
-    """A log may be someone else's, so an id in it must not lead out of the folder of runs."""
-    return run_id[:1].isalnum() and "/" not in run_id and len(run_id) < 64

@@ -12,7 +12,7 @@ from sandreel.events.keys import BadKey, own_key, trusted_folder
 from sandreel.events.spec import chain_of
 from sandreel.replay.catalog import all_chains, resolve
 from sandreel.replay.summing import as_text
-from sandreel.replay.verify import Verification
+from sandreel.replay.verify import Verification, is_among_runs
 from sandreel.replay.verify import verify as verify_log
 
 _HEADINGS = {
@@ -80,7 +80,7 @@ def _print_public_key(json: bool) -> int:
 
 def _newest_log(run: str) -> Path:
     log = resolve(run, Path.cwd())[-1]
-    if "/" in run or log.parts[-4:-2] != (".sandreel", "runs"):
+    if "/" in run or not is_among_runs(log):
         return log
     # A chain is followed only as far as its first gap, and the log after a gap shows it.
     root = chain_of(log.parent.name)

@@ -149,9 +149,11 @@ def test_a_log_cut_anywhere_gives_closed_spans_and_a_damaged_one_is_refused(made
         root, *inner = parsed(exported([cut]))
         assert values(root)["error.type"] == "crashed"
         assert {span.parent_span_id for span in inner} <= {s.span_id for s in (root, *inner)}
-    cut.write_bytes(b"".join(lines[:3] + lines[4:]))
-    with pytest.raises(LogError):
-        exported([cut])
+    forged_end = lines[-1].replace(b'"completed"', b'"finished"')
+    for damaged in (lines[:3] + lines[4:], [*lines[:-1], forged_end], [*lines, b"{"]):
+        cut.write_bytes(b"".join(damaged))
+        with pytest.raises(LogError):
+            exported([cut])
 
 
 @pytest.mark.parametrize(
