@@ -152,7 +152,9 @@ def audit(
     ]
     found += _unsandboxed(chosen) if rules.require_sandbox else ()
     found += (finding for one in seen for finding in one.findings)
-    found += over_ceilings(rules, [c for group in charges.values() for c in group], spent)
+    # Not only what was counted: an agent that began earlier may have told its cost only now.
+    active = {link.run_id for run in chosen for link in run.links if filters.overlaps(link)}
+    found += over_ceilings(rules, [c for group in charges.values() for c in group], active)
     found.sort(key=lambda finding: (finding.run_id, finding.seq or 0))
     commits = {run.id: _commits(run) for run in chosen}
     return Audit(
@@ -167,7 +169,7 @@ def audit(
         totals=totals(spent),
         findings=[finding for finding in found if finding.rule not in rules.accept],
         accepted=[finding for finding in found if finding.rule in rules.accept],
-        notes=_notes(chosen, spent, examined, rules),
+        notes=[*filters.misses(read), *_notes(chosen, spent, examined, rules)],
     )
 
 

@@ -21,6 +21,8 @@ from typing import Generic, TypeAlias, TypeVar
 
 import msgspec
 
+from sandreel.events.keys import user_folder
+
 T = TypeVar("T")
 Stamp: TypeAlias = tuple[int, int, int, int, int]
 
@@ -46,10 +48,8 @@ class Cache(Generic[T]):
     def __init__(
         self, runs: Path, kind: type[T], salt: bytes = b"", *, fresh: bool = False
     ) -> None:
-        from platformdirs import user_cache_path
-
         place = sha256(os.fsencode(runs.resolve())).hexdigest()[:32]
-        self.path = user_cache_path("sandreel") / "index" / f"{place}-{kind.__name__}"
+        self.path = user_folder("cache") / "index" / f"{place}-{kind.__name__}"
         self._salt = sha256(_code() + salt).digest()
         self._changed = fresh
         self._entries: dict[str, tuple[Stamp, T]] = {}

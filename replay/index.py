@@ -88,7 +88,8 @@ class Index:
         return gather(found)
 
     def _read(self, name: str, log: Path, stamp: Stamp) -> Summary:
-        reader, summing = self._live.pop((name, stamp[1]), None) or (LogReader(log), Summing(log))
+        kept = self._live.pop((name, stamp[1]), None)
+        reader, summing = kept or (LogReader(log), Summing(log))
         with suppress(OSError, LogError):
             if log.is_file() and has_writer(log):
                 for record in reader:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from sandreel.replay.examine import Finding
 from sandreel.replay.index import Run
-from sandreel.replay.selection import beside
 from sandreel.replay.summary import Summary
+from sandreel.replay.verify import log_beside
 
 WORST_FIRST = (
     *("altered", "unreadable", "incomplete", "unfinished", "unsealed", "unknown_key"),
@@ -68,7 +68,7 @@ class Integrity:
             if other and other.hash != hash:
                 message = f"The log does not end in the hash that {log.run_id} gives for it."
                 self._mark(Finding(name, other.events, "altered", message))
-            elif not other and not beside(Path(self._paths[log.run_id]), name):
+            elif not other and not log_beside(Path(self._paths[log.run_id]), name):
                 missing.append(name)
         if missing and self.states[log.run_id] != "altered":
             message = f"The log names others that are gone: {', '.join(missing)}."

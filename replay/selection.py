@@ -1,21 +1,20 @@
 """Which runs an audit is about: those that are named, and those that pass its filters."""
 
-import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import TypeAlias
 
 from sandreel.actors.errors import UsageError
-from sandreel.actors.folders import LOG
 from sandreel.actors.inputs import known_names
 from sandreel.events.spec import chain_of
 from sandreel.replay.catalog import chain, resolve
 from sandreel.replay.index import Run, gather
 from sandreel.replay.summary import Spend, Summary
 from sandreel.replay.summing import summarise
+from sandreel.replay.verify import log_beside
 
 When: TypeAlias = datetime | date | str
 Names: TypeAlias = str | Iterable[str]
@@ -23,8 +22,6 @@ Names: TypeAlias = str | Iterable[str]
 STATUSES = ("completed", "finished", "failed", "cancelled", "running", "crashed", "damaged")
 _AGE = re.compile(r"(\d+(?:\.\d+)?) ?([mhdw])")
 _SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-# A log may be someone else's, so an id in it must not lead out of the folder of runs.
-_PLAIN_ID = re.compile(r"[A-Za-z0-9][\w.-]{0,62}")
 
 
 @dataclass(frozen=True)
@@ -47,29 +44,48 @@ class Filters:
         start, end = _moment("since", since), _moment("until", until)
         if start and end and start >= end:
             raise UsageError("`since` is not before `until`; swap them.")
-        agents |= {name.replace("_", "-") for name in agents}
-        return cls(start, end, agents, statuses, branches)
+        return cls(start, end, frozenset(map(_dashed, agents)), statuses, branches)
 
     def admits(self, run: Run) -> bool:
         if self.statuses and run.status not in self.statuses:
             return False
         if self.branches and run.first.branch not in self.branches:
             return False
-        if self.agents:
-            used = (spend.agent for link in run.links for spend in link.spends)
-            if self.agents.isdisjoint((run.first.agent, *used)):
-                return False
-        return not (self.since or self.until) or any(
-            self._within(link.started, link.updated) for link in run.links
-        )
+        if self.agents and self.agents.isdisjoint(_agents_of(run)):
+            return False
+        return not (self.since or self.until) or any(map(self.overlaps, run.links))
+
+    def overlaps(self, link: Summary) -> bool:
+        return self._within(link.started, link.updated)
 
     def counts(self, spend: Spend) -> bool:
         """By when it began, so that the totals of adjoining times add up."""
-        by_agent = not self.agents or spend.agent in self.agents
+        by_agent = not self.agents or _dashed(spend.agent) in self.agents
         return by_agent and self._within(spend.time, spend.time)
+
+    def misses(self, runs: Sequence[Run]) -> Iterator[str]:
+        """A misspelt name would else look like a clean audit."""
+        for what, wanted, names in (
+            ("agent", self.agents, (name for run in runs for name in _agents_of(run))),
+            ("branch", self.branches, (run.first.branch for run in runs)),
+        ):
+            if wanted and (known := sorted(set(filter(None, names)))):
+                listed = ", ".join(known[:10]) + " and more" * (len(known) > 10)
+                for name in sorted(wanted.difference(known)):
+                    yield f"No run here has the {what} {name!r}, only {listed}."
 
     def _within(self, start: datetime, end: datetime) -> bool:
         return (not self.since or end >= self.since) and (not self.until or start < self.until)
+
+
+def _dashed(agent: str) -> str:
+    """Python's `claude_code` is the log's `claude-code`."""
+    return agent.replace("_", "-")
+
+
+def _agents_of(run: Run) -> Iterator[str]:
+    used = (spend.agent for link in run.links for spend in link.spends)
+    return map(_dashed, filter(None, (run.first.agent, *used)))
 
 
 def _moment(option: str, given: When | None) -> datetime | None:
@@ -105,23 +121,20 @@ def named_runs(names: Sequence[str], cwd: Path) -> tuple[list[Run], list[Run]]:
             )
         for run_id, _ in summary.named:
             is_parent = chain_of(run_id) == chain_of(summary.run_id)
-            more = [one for one in beside(log, run_id, not is_parent) if one not in seen]
+            more = [one for one in _chain_beside(log, run_id, not is_parent) if one not in seen]
             seen.update(more)
             logs += more
     around: dict[str, tuple[str, Summary]] = {}
     members = list(found.values())
     for path, member in members:
         owner = member.owner
-        for log in beside(Path(path), owner, whole_chain=True) if owner else ():
+        for log in _chain_beside(Path(path), owner) if owner else ():
             if log.parent.name not in found and log.parent.name not in around:
                 members.append(around.setdefault(log.parent.name, (str(log), summarise(log))))
     return gather(found.values()), gather(around.values())
 
 
-def beside(log: Path, run_id: str, whole_chain: bool = False) -> list[Path]:
-    """That run's log, if it lies beside this one."""
-    runs = log.absolute().parent.parent
-    if not _PLAIN_ID.fullmatch(run_id):
+def _chain_beside(log: Path, run_id: str, whole: bool = True) -> list[Path]:
+    if not (own := log_beside(log, run_id)):
         return []
-    own = [runs / run_id / LOG] if os.path.isfile(runs / run_id / LOG) else []
-    return list(dict.fromkeys(own + chain(runs, run_id))) if whole_chain and own else own
+    return list(dict.fromkeys([own, *chain(own.parent.parent, run_id)])) if whole else [own]

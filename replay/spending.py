@@ -6,7 +6,7 @@ those, and so is never added in.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from operator import attrgetter
 
 import msgspec
@@ -94,9 +94,10 @@ def totals(charges: Sequence[Charge]) -> list[Total]:
 
 
 def over_ceilings(
-    policy: Policy, charges: Sequence[Charge], chosen: Sequence[Charge]
+    policy: Policy, charges: Sequence[Charge], logs: Container[str]
 ) -> Iterator[Finding]:
-    """A run, fleet or day with a `chosen` charge is judged whole, so no filter hides its cost."""
+    """The runs, fleets and days of these `logs` are judged whole, so no filter hides their cost."""
+    chosen = [one for one in charges if one.run_id in logs]
     ceilings = {"run": policy.max_run_usd, "fleet": policy.max_fleet_usd, "day": policy.max_day_usd}
     unknown: dict[str, Charge] = {}
     for by, ceiling in ceilings.items():

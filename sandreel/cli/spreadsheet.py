@@ -12,17 +12,24 @@ from sandreel.cli.terminal import inert
 
 _FORMULA = re.compile(r"[\t\n]|\s*[-=+@'\uff1d\uff0b\uff0d\uff20]")
 _MONTHS = "january february march april may june july august september october november december"
+_DAYS = "monday tuesday wednesday thursday friday saturday sunday"
 _DATE_WORDS = {"am", "pm", "a", "p", "e", "t", "z", "sept", "utc"} | {
-    word for month in _MONTHS.split() for word in (month, month[:3])
+    word for name in f"{_MONTHS} {_DAYS}".split() for word in (name, name[:3])
 }
 _WORD = re.compile(r"[^\W\d_]+")
 _CONSTANT = re.compile(r"\s*(true|false|#[a-z/0]+[!?a])\s*", re.IGNORECASE)
+_LONGEST = 32_000
+"""In UTF-16 units. Excel's cells hold 32,767, and LibreOffice drops a longer end without a word."""
 
 
 @lru_cache(maxsize=1024)
 def as_cell(text: str) -> str:
     """An apostrophe goes before what would become a formula, a number, a date or a truth value."""
-    text = inert(text)
+    start = (
+        text[:_LONGEST].encode("utf-16-le", "replace")[: 2 * _LONGEST].decode("utf-16-le", "ignore")
+    )
+    more = len(text) - len(start)
+    text = inert(start) + (f" [and {more:,} more characters; --json has all]" if more else "")
     words = (word[0].lower() for word in _WORD.finditer(text))
     numeric = all(word in _DATE_WORDS for word in words) and re.search(r"\d", text)
     return f"'{text}" if numeric or _FORMULA.match(text) or _CONSTANT.fullmatch(text) else text

@@ -101,6 +101,24 @@ def test_filters(history):
     assert halves == [2.5, 0.875]
 
 
+def test_a_cost_is_judged_though_its_agent_began_before_the_time_asked_for(history):
+    """An audit made meanwhile saw no cost yet, so no other would judge it."""
+    for run_id, rule in ((history.wild.run_id, "run_cost"), (history.alone.run_id, "fleet_cost")):
+        since = events(log_of(history.repo, run_id), "AgentFinished")[0]["time"]
+        policy = Policy(max_run_usd=1.5, max_fleet_usd=0.1)
+        until = events(log_of(history.repo, run_id))[-1]["time"]
+        found = audit(cwd=history.repo, since=since, until=until, policy=policy)
+        assert rules(found) == [(run_id, rule)]
+
+
+def test_a_filter_that_names_nothing_here_is_pointed_out(history):
+    found = audit(cwd=history.repo, agent=["claude", "command"], branch="mian")
+    assert found.notes[:2] == [
+        "No run here has the agent 'claude', only command.",
+        "No run here has the branch 'mian', only main, side.",
+    ]
+
+
 @pytest.mark.parametrize(
     ("policy", "rule", "event", "said"),
     [

@@ -77,11 +77,28 @@ def test_bad_usage(copy, capsys, args, said):
 def test_text_stays_text_in_a_spreadsheet():
     formulas = ["=1+1", "+a", "-rf", "@a", " =a", "\ta", "\n=a", "\uff1da", "'a"]
     values = ["007", "12345e6789", "1" * 40, "1/2", "2026-12-31", "dec1", "Mar 3", "5%", "TRUE"]
-    for text in (*formulas, *values, "1:30 PM", "$5", "#N/A"):
+    for text in (*formulas, *values, "1:30 PM", "$5", "#N/A", "Friday, March 3, 2026"):
         assert as_cell(text) == f"'{text}"
     for text in ("a0695862c0", "51fe94aea6", "main", "git push\n=1", "may", ""):
         assert as_cell(text) == text
     assert as_cell("\r\x1b=a") == "?=a" and as_cell("\r=a") == "'=a"
+
+
+@pytest.mark.parametrize("letter", ["x", "\U0001f600"])
+def test_text_that_no_cell_can_hold_is_cut_and_says_so(letter):
+    cell = as_cell(f"={letter * 40_000}=1+1")
+    assert cell.startswith(f"'={letter * 10_000}") and cell.endswith("--json has all]")
+    assert len(cell.encode("utf-16-le")) // 2 <= 32_767
+    assert as_cell("x" * 30_000) == "x" * 30_000
+
+
+def test_an_account_with_no_home_does_without_a_cache(copy, capsys, monkeypatch):
+    for name in ("XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    assert len(json.loads(command(capsys, "ls", "--json").out)) == 6
+    assert command(capsys, "audit").out.endswith("6 runs audited: 0 findings.\n")
+    assert os.listdir(copy) == [".sandreel"]
 
 
 def test_an_archive_is_audited_without_its_repository(history, copy, capsys, tmp_path, monkeypatch):
