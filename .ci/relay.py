@@ -1,6 +1,6 @@
-"""Carry connections from a new port on loopback to a port in another network namespace.
+"""Carry connections from a port on loopback to the same port in another network namespace.
 
-    python3 relay.py PID PORT    prints the new port
+    python3 relay.py PID PORT
 
 Each direction goes at its own pace. socat waits on a full one, and so deadlocks with `cat`.
 """
@@ -28,11 +28,10 @@ async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
 
 async def main() -> None:
     listener = socket.socket(proto=socket.IPPROTO_TCP)  # A socket stays in its first namespace.
-    listener.bind(("127.0.0.1", 0))
+    listener.bind(("127.0.0.1", int(sys.argv[2])))
     if ctypes.CDLL(None).setns(os.open(f"/proc/{sys.argv[1]}/ns/net", os.O_RDONLY), 0):
         sys.exit("The namespace cannot be entered.")
     server = await asyncio.start_server(relay, sock=listener, backlog=1024)
-    print(listener.getsockname()[1], flush=True)
     await server.serve_forever()
 
 

@@ -2,6 +2,7 @@
 
 The real CLIs then reach only the scripted model, and see no key or setting of this machine's.
 A test marked `in_engine` joins the test engine's namespace, which its containers can share.
+One marked `in_cluster` joins the cluster's, where pods reach the nodes' addresses.
 """
 
 import os
@@ -21,6 +22,7 @@ SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "in_engine: runs in the Docker engine's network namespace")
+    config.addinivalue_line("markers", "in_cluster: runs in the cluster's network namespace")
 
 
 def way_in(item):
@@ -29,6 +31,9 @@ def way_in(item):
     if item.get_closest_marker("in_engine"):
         engines.require("docker")
         return ["nsenter", "--net", "--target", os.environ["SANDREEL_TEST_NETNS_PID"]]
+    if item.get_closest_marker("in_cluster"):
+        engines.require("kubernetes")
+        return ["nsenter", "--net", "--target", os.environ["SANDREEL_TEST_CLUSTER_NETNS_PID"]]
     return ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 

@@ -74,11 +74,11 @@ def _strings(node):
 class Model(ThreadingHTTPServer):
     """`script` may be replaced between runs."""
 
-    def __init__(self, script):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, script, host="127.0.0.1"):
+        super().__init__((host, 0), _Handler)
         self.script = script
         self.requests = []
-        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.url = f"http://{host}:{self.server_address[1]}"
 
     def handle_error(self, request, address):
         if not isinstance(sys.exception(), ConnectionError):  # A CLI may be killed at any time.
@@ -150,8 +150,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def scripted_model(script=None):
-    with Model(script or Script()) as model:
+def scripted_model(script=None, host="127.0.0.1"):
+    with Model(script or Script(), host) as model:
         thread = threading.Thread(target=model.serve_forever, args=(0.05,))
         thread.start()
         try:

@@ -73,6 +73,15 @@ class Credentials:
         loader = KubeConfigLoader(
             merged.config, self.context, config_base_path=None, config_persister=merged.save_changes
         )
+        user = merged.config["users"].get_with_name(
+            loader.current_context["context"].get("user"), True
+        )
+        if user and "as" in user["user"]:
+            raise SandboxError(
+                f"The context {self.context} impersonates a user, which the official client does "
+                "not do: give the sandbox another `context`.",
+                final=True,
+            )
         loader.load_and_set(self._settings)
         self.namespace = loader.current_context["context"].get("namespace") or "default"
 
