@@ -104,6 +104,12 @@ class Site:
         lost, self._held = self._held, None
         if lost:
             await lost.close()
+        if getattr(self._sandbox, "remote", False) != self.workspace.remote:
+            began = "a remote engine" if self.workspace.remote else "an engine on this machine"
+            raise SandboxError(
+                f"The run began on {began}, and the one in use has changed since: "
+                "set the sandbox's `host`, or leave the context alone while it runs."
+            )
         mounts, hidden = await self.workspace.plan()
         plan = replace(self._plan, mounts=mounts, hidden=hidden, offline=offline, waiting=waiting)
         self._held = await _Held.open(self._nursery, self._sandbox, _with_state(plan, plan.state))
@@ -122,8 +128,9 @@ class Site:
         try:
             if keep and workspace.remote:
                 await workspace.bring_back(self.box)
-        except SandboxError:
-            keep = False  # It went with its sandbox.
+        except SandboxError as error:
+            await workspace.remove()
+            raise SandboxError(f"What could not be saved went with the sandbox. {error}") from error
         finally:
             await self.close()
         if keep:

@@ -103,7 +103,7 @@ async def test_only_what_is_new_goes_in(repo, monkeypatch):
             commit(repo, {"mine": str(record.seq)})
 
     monkeypatch.setattr(supply, "capture", measuring)
-    script = 'n=$(start); [ $n = 1 ] || git show main:mine >/dev/null || exit 9; work f$n'
+    script = "n=$(start); [ $n = 1 ] || git show main:mine >/dev/null || exit 9; work f$n"
     sandbox = sandbox_named("remote-docker")
     await run(repo, script, sandbox=sandbox, max_iterations=3, on_event=commit_meanwhile)
     assert len(sizes) > 3 and 1 << 20 < sum(sizes) < 1.1 * (1 << 20)
@@ -119,7 +119,8 @@ async def test_a_lost_container_costs_the_iteration_in_progress(repo, engine):
     script = """
         [ -f made ] || exit 9
         [ -f a ] || { work a; echo draft >uncommitted; exit; }
-        [ "$(start)" = 1 ] && [ -z "$(git reflog | grep restore)" ] && { work lost; tool wait; sleep 60; }
+        [ "$(start)" = 1 ] && [ -z "$(git reflog | grep restore)" ] &&
+            { work lost; tool wait; sleep 60; }
         [ -f uncommitted ] && work b && fin "$DONE"
     """
     result = await run(
@@ -139,11 +140,41 @@ async def test_a_lost_container_costs_the_iteration_in_progress(repo, engine):
 
 async def test_work_that_git_cannot_carry_comes_back_as_an_archive(repo, sandbox):
     script = "git init -q nested; cd nested; echo kept >file; git add .; "
-    script += "git -c user.name=a -c user.email=a@b commit -qm x"
+    script += "git -c user.name=a -c user.email=a@b commit -qm x; chmod 0 file"
     result = await failed(repo, script, "unsaved", sandbox=sandbox)
     assert "Kept" in cli(repo, "gc").stdout
     with tarfile.open(result.workspace) as archive:
         assert archive.extractfile("./nested/file").read() == b"kept\n"
+
+
+def removing_at(event, engine, repo):
+    def remove(record):
+        if type(record.event).__name__ == event:
+            for container in containers_of(engine, repo):
+                engine.remove_container(container["Id"], force=True, v=True)
+
+    return remove
+
+
+async def test_an_archive_that_was_lost_with_its_sandbox_is_reported(repo, engine):
+    remove, sandbox = removing_at("TeardownRequested", engine, repo), sandbox_named("remote-docker")
+    result = await failed(repo, "git init -q nested", "unsaved", sandbox=sandbox, on_event=remove)
+    assert result.workspace is None and "went with the sandbox" in result.warnings[0]
+
+
+async def test_a_run_does_not_follow_docker_host_to_a_local_engine(repo, engine, monkeypatch):
+    local, remove = sandbox_named("docker"), removing_at("IterationEnded", engine, repo)
+
+    def switch(record):
+        remove(record)
+        if type(record.event).__name__ == "IterationEnded":
+            monkeypatch.setenv("DOCKER_HOST", local.host)
+
+    monkeypatch.setenv("DOCKER_HOST", os.environ["SANDREEL_TEST_REMOTE_DOCKER"])
+    options = {"max_iterations": 2, "supervision": AT_ONCE, "on_event": switch}
+    sandbox = sandbox_named("docker", host=None)
+    result = await failed(repo, "work a", "sandbox", sandbox=sandbox, **options)
+    assert "has changed" in result.error.message and (repo / "a").read_text() == "a\n"
 
 
 async def test_a_warm_sandbox_keeps_its_files_between_runs(repo, sandbox):
@@ -186,8 +217,10 @@ def over_ssh(tmp_path, monkeypatch):
     require("remote-docker")
     url, keys = os.environ["SANDREEL_TEST_SSH_DOCKER"], Path(os.environ["DOCKER_CERT_PATH"])
     known = f"[127.0.0.1]:{urlsplit(url).port} {(keys / 'ssh-host.pub').read_text()}"
-    settings = f"IdentityFile {keys}/ssh-user\nIdentitiesOnly yes\nIdentityAgent none\n"
-    settings += f"UserKnownHostsFile {tmp_path}/known\n"
+    url = url.replace("127.0.0.1", "TheBuilder")  # To ssh, case counts in such a name.
+    settings = f"Host TheBuilder\nIdentityFile {keys}/ssh-user\n"
+    settings += f"Host *\nHostName 127.0.0.1\nUserKnownHostsFile {tmp_path}/known\n"
+    settings += "IdentityFile none\nIdentitiesOnly yes\nIdentityAgent none\n"
     ssh = f'#!/bin/sh\nexec {shutil.which("ssh")} -F {tmp_path}/settings "$@"\n'
     write(tmp_path, {"known": known, "settings": settings, "bin/ssh": ssh})
     (tmp_path / "bin/ssh").chmod(0o755)

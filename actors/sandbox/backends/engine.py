@@ -216,7 +216,7 @@ def _client(endpoint: Endpoint, version: str, seconds: float) -> "APIClient":
             endpoint.tls.client, endpoint.tls.authority, endpoint.tls.verify
         )
         client = docker.APIClient(endpoint.address, version, int(seconds) + 1, tls or False)
-    except docker.errors.DockerException as error:
+    except (docker.errors.DockerException, ValueError) as error:
         raise SandboxError(f"The engine's address or keys cannot be used: {error}.") from error
     client.trust_env = False  # Streams do not go through a proxy, so calls must not either.
     return client

@@ -99,7 +99,8 @@ class _Parent:
         async with self._turn:
             if self._control:
                 with suppress(ConnectionError):  # An agent may have killed it.
-                    return await send_socket(self._control, passed)
+                    await send_socket(self._control, passed)
+                    return
             self._control = await self._processes.enter_async_context(launched(self._argv))
             await send_socket(self._control, passed)
 

@@ -5,18 +5,22 @@ import errno
 import marshal
 import os
 import socket
-import subprocess
-import sys
 import termios
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
 from functools import partial
-from pathlib import Path
 
 import trio
 
 from sandreel.actors.errors import SandboxError
-from sandreel.actors.sandbox.backends.launching import KILL_SECONDS, START_SECONDS, Line, hang_up, receive, send_socket
+from sandreel.actors.sandbox.backends.launching import (
+    KILL_SECONDS,
+    START_SECONDS,
+    Line,
+    hang_up,
+    receive,
+    send_socket,
+)
 from sandreel.actors.sandbox.backends.tasks import Drains, helpers, together
 from sandreel.actors.sandbox.protocol import KILL_AFTER, Command, Exit, Sink, Terminal
 
@@ -111,9 +115,7 @@ async def _pass_on_stop(line: Line, stop: trio.Event) -> None:
 
 
 class LocalBox:
-    def __init__(
-        self, control: Line, folder: str, env: Mapping[str, str], no_root: str
-    ) -> None:
+    def __init__(self, control: Line, folder: str, env: Mapping[str, str], no_root: str) -> None:
         self._control, self._folder, self._env, self._no_root = control, folder, env, no_root
         self._turn = trio.Lock()
         self.kept = ExitStack()
@@ -154,9 +156,7 @@ class LocalBox:
                         return line
         raise SandboxError(LOST)
 
-    async def _start(
-        self, line: Line, command: Command, resources: ExitStack
-    ) -> list[Pipe]:
+    async def _start(self, line: Line, command: Command, resources: ExitStack) -> list[Pipe]:
         env = {**self._env, **command.env}
         request = marshal.dumps(
             (

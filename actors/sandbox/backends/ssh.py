@@ -36,7 +36,9 @@ def _argv(url: str) -> list[str]:
     user = ["-l", unquote(parts.username)] if parts.username else []
     engine = [f"--host=unix://{unquote(parts.path)}"] if parts.path.strip("/") else []
     dial = join(["docker", *engine, "system", "dial-stdio"])
-    return [ssh, "-T", *(f"-o{each}" for each in OPTIONS), *user, *port, "--", parts.hostname, dial]
+    # `hostname` is in lower case, and ssh would then not find a `Host` that has capitals.
+    host = parts.netloc.rpartition("@")[2].removeprefix("[")[: len(parts.hostname)]
+    return [ssh, "-T", *(f"-o{each}" for each in OPTIONS), *user, *port, "--", host, dial]
 
 
 class Relay:

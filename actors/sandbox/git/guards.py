@@ -80,7 +80,7 @@ class Guards:
             return Refusal("protected_path", paths, reason)
         copied = set(map(PurePosixPath, self.copied))
         ours = (p for p in map(PurePosixPath, touched) if not copied.isdisjoint((p, *p.parents)))
-        if paths := tuple(printable(str(path)) for path in ours):
+        if copied and (paths := tuple(printable(str(path)) for path in ours)):
             reason = (
                 f"The agent committed what was only copied in{naming(paths)}; take that out first."
             )

@@ -34,7 +34,7 @@ class Clone(msgspec.Struct):
     baseline: tuple[str, str] | None = None
     """HEAD and the files' tree before the agent began. What differs is not the agent's work."""
     restored: str | None = None
-    """The commit at which a restore last put this submodule."""
+    """The commit at which a restore last put this submodule, unless that was new work."""
     head: str | None = None
     """With `snapshot`, what was last saved."""
     snapshot: str | None = None

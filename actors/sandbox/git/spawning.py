@@ -1,14 +1,15 @@
 """Run a short program on the host.
 
-A run starts dozens of these, and `trio.run_process` spends more on a thread and three tasks for each
-than git does on its work. Here one task reads one pipe, and the rest goes through files.
+A run starts dozens of these, and `trio.run_process` spends more on a thread and three tasks for
+each than git does on its work. Here one task reads one pipe, and the rest goes through files.
 """
 
 import os
+import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
@@ -52,15 +53,22 @@ async def run_program(
                     piped = await _read_all(pipe.fileno())
                 code = await _wait(child)
             except BaseException:
-                child.terminate()  # On TERM, git removes its lock files.
+                _signal(child, signal.SIGTERM)  # On TERM, git removes its lock files.
                 with trio.move_on_after(5, shield=True):
                     await _wait(child)
-                child.kill()
+                _signal(child, signal.SIGKILL)
                 raise
             if spool is None:
                 return code, b"", piped
             spool.seek(0)
             return code, piped, spool.read()
+
+
+def _signal(child: "subprocess.Popen[bytes]", number: int) -> None:
+    """Also to its filters and fetches. Until it is reaped, the group's id can be no other's."""
+    if child.returncode is None:
+        with suppress(OSError):
+            os.killpg(child.pid, number)
 
 
 async def _read_all(descriptor: int) -> bytes:

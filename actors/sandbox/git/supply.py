@@ -62,8 +62,12 @@ class Supplier:
     ) -> None:
         """The commits that the sandbox lacks. Those `with_files` get their LFS objects too."""
         number, with_files = str(self.record.clones.index(clone)), list(with_files)
+        if clone.partial and (trees := {f"{c}^{{tree}}" for c in with_files if c != clone.base}):
+            # A commit that it holds may have been sent before its files were fetched.
+            await self._send_pack(clone, number, trees, [f"{clone.base}^{{tree}}"])
         if wanted := {*commits, *with_files}.difference(clone.held):
-            await self._send_pack(clone, number, wanted)
+            await self._send_pack(clone, number, wanted, clone.held)
+            clone.held += wanted
         if with_files and Path(clone.lfs).is_dir():
             names = await lfs_names(clone.repo, (f"{commit}^{{tree}}" for commit in with_files))
             files = {name: Path(clone.lfs, name) for name in set(names).difference(clone.held_lfs)}
@@ -71,23 +75,26 @@ class Supplier:
                 await self._send_files(files, _TAKE_LFS, number)
                 clone.held_lfs += files
 
-    async def _send_pack(self, clone: Clone, number: str, wanted: set[str]) -> None:
+    async def _send_pack(
+        self, clone: Clone, number: str, wanted: set[str], held: list[str]
+    ) -> None:
         # The user may have pruned something since we were told of it.
         args = ("cat-file", "--batch-check=%(objectname)")
-        found = (await clone.repo.run(*args, stdin=lines([*wanted, *clone.held]))).text.split("\n")
-        revisions = (oid if oid in wanted else f"^{oid}" for oid in found if oid.isalnum())
-        lacking = ["--missing=allow-promisor"] if clone.partial else []
+        found = (await clone.repo.run(*args, stdin=lines([*wanted, *held]))).text.split("\n")
+        revisions = (
+            oid if at < len(wanted) else f"^{oid}" for at, oid in enumerate(found) if oid.isalnum()
+        )
+        # A thin pack could build on a file that was fetched after its commit was sent.
+        form = "--missing=allow-promisor" if clone.partial else "--thin"
         with self._spool() as spool:
             await clone.repo.run(
-                *("pack-objects", "--quiet", "--revs", "--thin", "--delta-base-offset"),
-                *("--stdout", *lacking),
+                *("pack-objects", "--quiet", "--revs", "--delta-base-offset", "--stdout", form),
                 stdin=lines(revisions),
                 stdout=spool,
             )
             kind = "sha256" if len(clone.base) == 64 else "sha1"
             promise = ["--promisor"] if clone.partial else []
             await self._pipe(Path(spool.name), _TAKE_PACK, number, kind, *promise)
-        clone.held += wanted
 
     async def _send_files(self, files: Mapping[str, Path], script: str, *args: str) -> None:
         def pack(archive: str) -> None:

@@ -35,6 +35,9 @@ find "$1" -type d ! -perm -700 -exec chmod u+rwx {} ';'
 rm -rf -- "$1"
 """
 
+# A file that git could not read may be the reason for the archive.
+_ARCHIVE = "chmod -R u+rX .; exec tar -cf - ."
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -138,7 +141,7 @@ class Workspace:
             async def write(data: bytes) -> None:
                 await sink.write(data)
 
-            await capture(box, Command(("tar", "-cf", "-", ".")), into=write)
+            await capture(box, Command(("sh", "-c", _ARCHIVE)), into=write)
             await sink.flush()
             await trio.to_thread.run_sync(os.fsync, file.fileno())
             os.link(file.name, self.archive)
@@ -207,10 +210,13 @@ class Workspace:
         if supplier := self._supplier(box, record):
             await supplier.send(record.clones[0], [checkpoint.head], with_files=[files])
         modules = []
+        committed = {sub.path: at for sub, at in await _submodules_at(record, checkpoint.head)}
         for clone, commit in [] if self.in_place else await _submodules_at(record, files):
             link = os.path.relpath(clone.git_dir, self.path / clone.path)
             modules.append(f"{commit} {clone.path}//{link}")
-            clone.restored = commit
+            # One that is ahead of what is committed holds the agent's work, which is yet to land.
+            if await clone.repo.is_ancestor(commit, committed.get(clone.path, clone.base)):
+                clone.restored = commit
             if supplier:
                 await supplier.send(clone, with_files=[commit])
         await self._scripts(box, record).run(

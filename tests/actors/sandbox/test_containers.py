@@ -339,9 +339,10 @@ async def test_the_context_in_use_is_followed(tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_CONTEXT", "gone")
     with pytest.raises(UsageError, match="context gone"):
         await backends.docker(base.image).check_image(tmp_path)
-    monkeypatch.setenv("DOCKER_HOST", "ssh://elsewhere")
-    with pytest.raises(UsageError, match="not ssh"):
-        await backends.docker(base.image).check_image(tmp_path)
+    for url in ("npipe:////./pipe/engine", "tcp://127.0.0.1:port", "tcp://[::1"):
+        monkeypatch.setenv("DOCKER_HOST", url)
+        with pytest.raises(UsageError, match="engine's address"):
+            await backends.docker(base.image).check_image(tmp_path)
 
 
 async def test_an_engine_behind_tls_with_a_client_certificate(plan, tmp_path, monkeypatch):

@@ -1,10 +1,12 @@
 import shutil
 
 import pytest
+import trio
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox.git.repository import Repository
 from tests.support.repos import commit, git, make_repo, write
+from tests.support.scenario import alive, wait_until
 
 
 async def test_discover_finds_the_real_root_whatever_the_environment_says(
@@ -105,3 +107,12 @@ async def test_checkouts_are_found_in_every_worktree(tmp_path, root):
     ]
     shutil.rmtree(other)
     assert await repo.checked_out_at("side") is None
+
+
+async def test_what_git_has_started_ends_when_it_is_cancelled(root):
+    repo = await Repository.discover(root)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(repo.git, "-c", "alias.slow=!sleep 60.417; :", "slow")
+        await trio.to_thread.run_sync(wait_until, lambda: "sleep 60.417" in alive("60.417"))
+        nursery.cancel_scope.cancel()
+    wait_until(lambda: not alive("60.417"), seconds=20)

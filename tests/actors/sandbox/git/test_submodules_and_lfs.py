@@ -182,3 +182,25 @@ async def test_in_place_the_users_edit_of_an_lfs_file_is_saved_first(large, loca
     await run.workspace.remove()
     assert (large / "old.bin").stat().st_size == 4000
     assert git(large, "cat-file", "--filters", "refs/sandreel/r1/before:old.bin") == "the user's"
+
+
+@pytest.mark.slow
+async def test_a_submodule_that_the_agent_moved_is_still_its_work_after_a_restore(outer):
+    async with session(outer) as run:
+        lib = await run.sh("cd vendor/lib; work x; git rev-parse HEAD")
+        saved = await run.save()
+        await run.restore(Checkpoint(saved.head))  # as for a check
+        await run.restore(Checkpoint(saved.head, saved.snapshot))
+        assert git(outer, "rev-parse", f"{(await run.finish()).head}:vendor/lib") == lib
+
+
+@pytest.mark.slow
+async def test_a_submodule_that_lags_behind_head_undoes_nothing_after_a_restore(outer):
+    async with session(outer) as run:
+        await run.sh(
+            "for f in x y; do (cd vendor/lib; work $f); git commit -qam Bump; done;"
+            "git -C vendor/lib branch ahead; git -C vendor/lib checkout -q HEAD~"
+        )
+        saved = await run.save()
+        await run.restore(Checkpoint(saved.head, saved.snapshot))
+        assert (await run.finish()).head == saved.head

@@ -299,3 +299,19 @@ async def test_a_partial_clone_fetches_for_the_sandbox(tmp_path, root):
         git(other, "pull")
         await run.restore(Checkpoint(third))
         assert await run.sh("cat deep/c.txt") == "third"
+
+
+@pytest.mark.slow
+async def test_files_that_a_partial_clone_gets_later_reach_a_remote_sandbox(tmp_path, root):
+    partial(tmp_path, root)
+    other, text = tmp_path / "other", "".join(f"line {n}\n" for n in range(999))
+    git(other, "config", "user.name", "Ada")
+    git(other, "config", "user.email", "test@example.com")
+    commit(root, {"long": text, "short": "text"})
+    git(other, "fetch")  # The commit, without its files.
+    async with session(other, sandbox_named("remote-docker")) as run:
+        git(other, "merge", "origin/main")
+        edited = commit(other, {"long": text + "more"})
+        await run.refresh()
+        await run.restore(Checkpoint(edited))
+        assert await run.sh("tail -qn1 long short") == "moretext"
