@@ -244,3 +244,15 @@ def test_a_fleet_runs_on_an_engine_that_a_context_names_by_ssh(repo, engine, ove
     (tmp_path / "known").write_text("")
     refused = cli(repo, "run", "--prompt", "Go.", *flags, status=2)
     assert "Host key verification failed" in refused.stderr
+
+
+def test_calls_share_an_ssh_process(repo, over_ssh, tmp_path):
+    flags = [*agent_flags("sleep 600.732", "docker"), "--image", os.environ["SANDREEL_TEST_IMAGE"]]
+    process = spawn(repo, "run", "--prompt", "Go.", *flags)
+    try:
+        wait_until(lambda: "sleep 600.732" in alive("600.732"))
+        # The calls, the sandbox and the agent; that of the last command may be yet to end.
+        assert 3 <= len(alive(str(tmp_path / "settings"))) <= 4
+    finally:
+        process.terminate()
+        process.communicate()

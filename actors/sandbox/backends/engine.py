@@ -219,7 +219,20 @@ def _client(endpoint: Endpoint, version: str, seconds: float) -> "APIClient":
     except (docker.errors.DockerException, ValueError) as error:
         raise SandboxError(f"The engine's address or keys cannot be used: {error}.") from error
     client.trust_env = False  # Streams do not go through a proxy, so calls must not either.
+    if endpoint.relay:
+        _share_connections(client, endpoint.address)
     return client
+
+
+def _share_connections(client: "APIClient", address: str) -> None:
+    """The SDK keeps connections for each URL apart, and each of ours is a log-in that stays."""
+    from docker.transport import UnixHTTPAdapter
+
+    class OnePool(UnixHTTPAdapter):
+        def get_connection(self, url: Any, proxies: Any = None) -> Any:
+            return super().get_connection(client.base_url)
+
+    client.mount(client.base_url, OnePool(f"http+{address}", client.timeout))
 
 
 async def connect(name: str, host: str | None) -> Engine:
