@@ -161,7 +161,7 @@ async def tell(folder, pace=0.0, sandbox=None):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(rounding)
             nursery.start_soon(
-                lambda: task("Upgrade payments", _hanging(pace), idle_timeout=14 * pace + 2)
+                lambda: task("Upgrade payments", _hanging(pace), tool_timeout=14 * pace + 2)
             )
             nursery.start_soon(english)
             nursery.start_soon(german)
