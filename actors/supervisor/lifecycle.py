@@ -81,9 +81,11 @@ class Lifecycle:
     def _take_over(self) -> Script[None]:
         """Finish an iteration whose agent was done before a crash, without paying for it again."""
         progress = self._spec.progress
+        # A remote workspace is gone, and a warm sandbox's may have been reset or lent again since.
+        as_it_was_left = not (self._work.remote or self._spec.borrowed)
         if progress.pending:
             yield from self._conclude(progress.pending)
-        elif (unsaved := progress.unsaved) and not self._work.remote:
+        elif (unsaved := progress.unsaved) and as_it_was_left:
             found = yield from self._context.ask(RecoveryRequested(unsaved.run_id), WorkRecovered)
             if found.checkpoint:
                 yield from self._work.insist(partial(self._work.restore, found.checkpoint))

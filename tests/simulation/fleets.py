@@ -25,8 +25,8 @@ KINDS = {"step": "step", "box": "sandbox"}
 
 
 class Fleet:
-    def __init__(self, world):
-        self.world, self.stages = world, [one.split() for one in world.pick(*SCRIPTS).split(",")]
+    def __init__(self, world, scripts=SCRIPTS):
+        self.world, self.stages = world, [one.split() for one in world.pick(*scripts).split(",")]
         self.tasks, self.logs = {}, []
         self.warm = Warm(world, strategies=STRATEGIES) if "box" in self.stages[0] else None
         self.spec = fleet.FleetSpec(

@@ -3,6 +3,7 @@
 import inspect
 import textwrap
 from dataclasses import dataclass, field
+from functools import partial
 
 from sandreel.actors.agent.machine import AgentMachine
 from sandreel.actors.agent.stream import Stream
@@ -15,10 +16,12 @@ from sandreel.actors.supervisor.lifecycle import Lifecycle
 from sandreel.actors.supervisor.machine import SupervisorMachine
 from sandreel.actors.supervisor.restarts import Restarts
 from sandreel.actors.supervisor.work import Work
+from sandreel.events.agent import SignalSeen
+from sandreel.events.life import AttemptSucceeded
 from sandreel.events.spec import RestartPolicy
 from sandreel.events.tally import Tally
 from tests.simulation.fleets import Fleet
-from tests.simulation.histories import histories
+from tests.simulation.histories import histories, play
 from tests.simulation.stories import Alone, Warm
 
 
@@ -32,6 +35,8 @@ class Mutant:
     focus: dict = field(default_factory=dict)
     """For a rare bug: the stories, faults and settings that bring it out, not the seed's."""
     sweep: bool = False
+    after: tuple | None = None
+    """A type of event, and blows at positions counted from the first such event."""
 
     def plant(self, monkeypatch):
         owner, name = self.method.split(".")
@@ -45,10 +50,21 @@ class Mutant:
     def hunt(self, seeds):
         """The first history in which its invariant breaks."""
         for seed in seeds:
-            for history in histories(seed, self.sweep, **self.focus):
+            for history in self._histories(seed):
                 if history.violation and history.violation.invariant == self.invariant:
                     return history
         return None
+
+    def _histories(self, seed):
+        if not self.after:
+            return histories(seed, self.sweep, **self.focus)
+        kind, blows = self.after
+        story = play(seed, {}, **self.focus).world.story
+        found = [at for at, _, _, what in story if type(getattr(what, "event", None)) is kind]
+        return (
+            play(seed, {at + later: blow for later, blow in blows.items()}, **self.focus)
+            for at in found[:1]
+        )
 
 
 OWNERS = {
@@ -228,6 +244,7 @@ FOUND = [
         'self.spec.mode == "hold"',
         "False",
         {"stories": [Warm], "faults": {}},
+        after=(SignalSeen, {0: "power"}),
     ),
     Mutant(
         "after a failed check, the agent goes on in a workspace that could not be put back",
@@ -261,6 +278,19 @@ FOUND = [
             "rules": {"check": "check", "max_iterations": 1, "restarts": PATIENT},
             "settings": {"collect": ("report",)},
         },
+    ),
+    Mutant(
+        "a resumed run takes a warm sandbox's later state for its own finished work",
+        "no false success",
+        "Lifecycle._take_over",
+        " or self._spec.borrowed",
+        "",
+        {
+            "stories": [partial(Fleet, scripts=["box"])],
+            "faults": {},
+            "rules": {"max_iterations": 1, "check": None},
+        },
+        after=(AttemptSucceeded, {0: "disk", 14: "kill"}),
     ),
 ]
 """What the simulation has found in the product. Each mutant puts one of these bugs back."""

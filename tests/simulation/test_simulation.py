@@ -27,6 +27,7 @@ def test_a_few_seeds():
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_a_thousand_seeds_reach_every_decision_error_and_fault_and_break_nothing():
     thousand = survey(range(1000), sweep_every=20)
     assert thousand.failures == []
