@@ -124,18 +124,19 @@ class Site:
 
     async def tear_down(self, keep: bool) -> Path | None:
         """Close the sandbox, and remove the workspace or say where it is kept."""
-        workspace = self.workspace
+        workspace, lost = self.workspace, None
         try:
             if keep and workspace.remote:
                 await workspace.bring_back(self.box)
         except SandboxError as error:
-            await workspace.remove()
-            raise SandboxError(f"What could not be saved went with the sandbox. {error}") from error
+            lost = error
         finally:
             await self.close()
-        if keep:
+        if keep and not lost:
             return workspace.keeping_place
         await workspace.remove()
+        if lost:
+            raise SandboxError(f"What could not be saved went with the sandbox. {lost}") from lost
         return None
 
     async def close(self) -> None:
