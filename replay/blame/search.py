@@ -19,7 +19,7 @@ from sandreel.actors.folders import runs_folder
 from sandreel.actors.sandbox.git.repository import printable
 from sandreel.replay.blame.history import Commit, History, Line
 from sandreel.replay.blame.trail import Kind, Save, Trail, read_trail
-from sandreel.replay.index import Index
+from sandreel.replay.index import Index, Run
 from sandreel.replay.summary import Summary
 
 By = Literal["id", "ref", "patch", "squash", "author", "text"]
@@ -194,13 +194,12 @@ class Search:
     ) -> Match | None:
         """A squash has a date of its own, and the change of all of a run's commits together."""
         git = self._git
-        for link in self._changing(paths, commit):
-            made = git.commits(self.runs[link.run_id.partition(".")[0]].last.commits or link.saved)
-            if (
-                not made
-                or not made[0].parents
-                or made[0].written < link.started.timestamp() - SLACK
-            ):
+        for run in self._changing(paths, commit):
+            # A run that was started afresh no longer lists what it had landed before.
+            landed = (id for link in run.links[:-1] for one in link.landings for id in one.commits)
+            made = git.commits([*landed, *(run.last.commits or run.last.saved)])
+            began = run.first.started.timestamp() - SLACK
+            if not made or not made[0].parents or made[0].written < began:
                 continue
             # A change that the commit's history has had already was made again by someone else.
             if not git.between([made[-1].id], commit.parents):
@@ -212,16 +211,16 @@ class Search:
                 return self._as((adding or made)[-1], "squash")
         return None
 
-    def _changing(self, paths: set[str], before: Commit | None) -> list[Summary]:
-        """The newest logs that changed all of these files."""
+    def _changing(self, paths: set[str], before: Commit | None) -> list[Run]:
+        """The newest runs that, with their resumptions, changed all of these files."""
         named = set(map(printable, paths))
-        links = [
-            link
-            for _, link in self.links.values()
-            if named.issubset(link.files)
-            and (not before or int(link.started.timestamp()) <= before.committed)
+        runs = [
+            run
+            for run in self.runs.values()
+            if named.issubset(path for link in run.links for path in link.files)
+            and (not before or int(run.first.started.timestamp()) <= before.committed)
         ]
-        return sorted(links, key=lambda link: link.started, reverse=True)[:MOST_COMPARED]
+        return sorted(runs, key=lambda run: run.first.started, reverse=True)[:MOST_COMPARED]
 
     def _first_with(self, line: Line, match: Match) -> Match | None:
         """A line may have lain uncommitted since an earlier iteration, or since before the run."""
@@ -243,7 +242,10 @@ class Search:
         """Such a run edits the user's own files, so only the text can tie a line to it."""
         git, head = self._git, self._git.resolve("HEAD")
         had = commit.parents if commit else [head.id] if head else []
-        for link in self._changing({line.path}, commit) if line.text.strip() else ():
+        runs = self._changing({line.path}, commit) if line.text.strip() else []
+        for link in (link for run in runs for link in reversed(run.links)):
+            if commit and int(link.started.timestamp()) > commit.committed:
+                continue
             trail = self.trail(link.run_id) if link.branch is None else None
             if not trail or (commit and not git.between([commit.id], trail.given)):
                 continue

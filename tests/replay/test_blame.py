@@ -159,6 +159,19 @@ async def test_a_branch_that_was_rebased_or_squashed_or_is_in_another_worktree(r
 
 
 @slow
+async def test_the_squash_of_a_run_that_was_resumed(repo, tmp_path):
+    script = (
+        f'[ -e a ] || {{ work a; exit; }}; mkdir {tmp_path}/once && exit 1; work b; fin "$DONE"'
+    )
+    first = await failed(repo, script, "agent", max_iterations=2, strategy=Branch("work"))
+    cli(repo, "resume", "last", "--retry-failed")
+    git(repo, "merge", "--squash", "work")
+    git(repo, "commit", "-qm", "All of it")
+    found = [told(repo, f"{name}:1", "matched_by", "original") for name in "ab"]
+    assert found == [("squash", first.commits[0]), ("squash", git(repo, "rev-parse", "work"))]
+
+
+@slow
 async def test_the_same_change_made_again_by_hand_is_not_the_runs(repo):
     await run(repo, "work a")
     git(repo, "revert", "--no-edit", "HEAD")
