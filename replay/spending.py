@@ -4,7 +4,6 @@ All is counted from the starts of agents. A fleet's or a resumed run's own figur
 those, and so is never added in.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from operator import attrgetter
@@ -107,7 +106,7 @@ def over_ceilings(
         for key, group in _groups(charges, by).items():
             if key not in wanted:
                 continue
-            cost = round(math.fsum(one.spend.usage.cost_usd or 0 for one in group), 9)
+            cost = round(sum(one.spend.usage.cost_usd or 0 for one in group), 9)
             if cost > ceiling:
                 last = _crossing(group, ceiling)
                 message = f"The {by} {key} cost ${cost:g}, over `max_{by}_usd` of ${ceiling:g}."

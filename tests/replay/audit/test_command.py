@@ -40,6 +40,17 @@ def test_one_bad_log_is_reported_with_the_rest(history, copy, capsys, spoil):
     assert found["totals"][-1]["usage"]["cost_usd"] == 1.375
 
 
+def test_absurd_costs_are_findings(history, copy, capsys):
+    def inflate(lines):
+        for line in lines:
+            if line["type"] == "AgentFinished":
+                line["usage"]["cost_usd"] = 1.7e308
+
+    rechain(log_of(copy, history.mixed.run_id), inflate)
+    (copy / ".sandreel/policy.toml").write_text("max_run_usd = 5")
+    assert "run_cost" in command(capsys, "audit", status=1).out
+
+
 def test_the_command_fails_on_a_finding_in_every_form(history, copy, capsys):
     assert command(capsys, "audit").out.endswith("were checked.\n6 runs audited: 0 findings.\n")
     (copy / ".sandreel/policy.toml").write_text('forbidden_commands = ["git push"]')
