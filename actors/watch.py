@@ -31,11 +31,14 @@ class Watch:
             return
         match event:
             case CommandOutput() if self._stdout or event.stream == "stderr":
-                self.tail = (self.tail + event.readable[-self._keep :])[-self._keep :]
+                self.add(event)
             case CommandTimedOut():
                 self.timed_out = event
             case CommandExited():
                 self.exited = event
+
+    def add(self, output: CommandOutput) -> None:
+        self.tail = (self.tail + output.readable[-self._keep :])[-self._keep :]
 
     @property
     def problem(self) -> str | None:

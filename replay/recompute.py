@@ -19,6 +19,7 @@ from sandreel.actors.errors import SandreelError
 from sandreel.actors.fleet.machine import FleetMachine
 from sandreel.actors.machine import Machine
 from sandreel.events.base import VERSION, Decision, Event, Record, TimerFired, UnknownEvent
+from sandreel.events.commands import CommandOutput
 from sandreel.events.fleet import FleetEnded, FleetStarted
 from sandreel.events.life import RunEnded, RunStarted
 from sandreel.events.reader import LogError, LogReader
@@ -107,6 +108,8 @@ class Replayer:
 
     def compare(self, record: Record[Event]) -> Divergence | None:
         event = record.event
+        if type(event) is CommandOutput:  # Nearly all of a log.
+            return None
         if not isinstance(event, Decision):
             self.report.unchecked += type(event) is UnknownEvent
             return None
