@@ -24,8 +24,8 @@ def test_every_command_setting_and_option_is_documented():
 def test_links_lead_somewhere():
     for page in PAGES:
         for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-            headings = re.findall(
-                r"^#+ (.*)", (page.parent / (file or page.name)).read_text(), re.M
-            )
+            target = page.parent / (file or page.name)
+            assert target.exists(), f"{page.name}: {file}"
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
             anchors = {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}
             assert not anchor or anchor in anchors, f"{page.name}: {file}#{anchor}"
