@@ -60,13 +60,9 @@ def measure(folder: Path, agents: int) -> dict[str, float]:
             time.sleep(PHASE_SECONDS - 1)
             name = list(PHASES)[int(began / PHASE_SECONDS) % len(PHASES)]
             found[f"ms of CPU a second, {name}"] = (cpu() - before) / (time.time() - began)
+            found[f"threads, {name}"] = fleet.num_threads()
         assert count(b"CommandOutput") == agents and not count(b"CommandExited")
-        memory = fleet.memory_info().rss / 1e6
-        return found | {
-            "MB": memory,
-            "descriptors": fleet.num_fds(),
-            "threads": fleet.num_threads(),
-        }
+        return found | {"MB": fleet.memory_info().rss / 1e6, "descriptors": fleet.num_fds()}
     finally:
         fleet.terminate()
         fleet.wait()

@@ -75,6 +75,10 @@ def write_kubeconfig(path, user=None, **cluster) -> Path:
     return path
 
 
+def _port_of(streams) -> int:
+    return streams._stream.transport_stream.socket.getsockname()[1]
+
+
 @dataclass
 class Wire:
     """An HTTP proxy to the cluster, whose connections a test can cut, and which may time out."""
@@ -83,19 +87,26 @@ class Wire:
     url: str = ""
     connections: dict[int, trio.CancelScope] = field(default_factory=dict)
     """By the client's port."""
+    muted: set[int] = field(default_factory=set)
 
     def cut(self, streams):
-        self.connections[streams._stream.transport_stream.socket.getsockname()[1]].cancel()
+        self.connections[_port_of(streams)].cancel()
+
+    def mute(self, streams):
+        """It stays open, and nothing gets through."""
+        self.muted.add(_port_of(streams))
 
     async def serve(self, near):
         server = urlsplit(kubeconfig_of_tester()["clusters"][0]["cluster"]["server"])
-        scope = self.connections[near.socket.getpeername()[1]] = trio.CancelScope()
+        port = near.socket.getpeername()[1]
+        scope = self.connections[port] = trio.CancelScope()
 
         async def carry(source, sink):
             with suppress(trio.BrokenResourceError):
                 async for data in source:
                     scope.relative_deadline = self.idle_seconds
-                    await sink.send_all(data)
+                    if port not in self.muted:
+                        await sink.send_all(data)
             scope.cancel()
 
         request = b""

@@ -99,6 +99,15 @@ class Kubernetes(Settings, frozen=True, tag="kubernetes"):
 
     async def _try_out(self, repository: Path, programs: tuple[str, ...]) -> str | None:
         await self.remove_leftovers(repository, lambda _: False)  # Those of killed checks.
+        try:
+            return await self._trial(repository, programs)
+        except SandboxError as error:
+            if error.final:
+                raise
+        # One eviction must not fail all the runs that wait for this answer.
+        return await self._trial(repository, programs)
+
+    async def _trial(self, repository: Path, programs: tuple[str, ...]) -> str | None:
         trial, reason = trio.move_on_after(TRIAL_SECONDS), "The pod did not start in time."
 
         def give_up(why: str) -> None:

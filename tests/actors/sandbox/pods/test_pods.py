@@ -13,6 +13,8 @@ from sandreel.actors.errors import SandboxError
 from sandreel.actors.sandbox.backends import control, kubernetes
 from sandreel.actors.sandbox.backends.pods import streams
 from sandreel.actors.sandbox.backends.pods.cluster import ROLE, Cluster
+from sandreel.actors.sandbox.backends.pods.manifest import LEASE_OVER, manifest
+from sandreel.actors.sandbox.backends.pods.pod import Pod
 from sandreel.actors.sandbox.backends.tasks import helpers
 from sandreel.actors.sandbox.protocol import Exit, Terminal
 from tests.actors.sandbox.boxes import Run, alive, make_plan, output, sleeper, until
@@ -178,14 +180,13 @@ async def test_a_dropped_connection_costs_its_own_command_at_most(
 ):
     """All of it through a proxy that drops what is idle."""
     monkeypatch.setattr(streams, "PING_SECONDS", 0.3)
+    monkeypatch.setattr(streams, "SILENT_SECONDS", 4)
     sleep, other = sleeper(), sleeper()
 
     async def dropped(box):
         with pytest.raises(SandboxError, match=r"stream .* was dropped"):
             await Run(box)(other)
         assert not alive(other)
-        await output(box, "true")
-        run.stop.set()
 
     async with open_wire(idle_seconds=3) as wire:
         config = write_kubeconfig(tmp_path / "config", **{"proxy-url": wire.url})
@@ -197,9 +198,12 @@ async def test_a_dropped_connection_costs_its_own_command_at_most(
             wire.cut(opened[0])
             await trio.sleep(control.RECONNECT_SECONDS + 2.5)
             assert len(opened) == 3 and alive(sleep)
-            nursery.start_soon(dropped, box)
-            await until(lambda: alive(other))
-            wire.cut(opened[-1])
+            for harm in (wire.cut, wire.mute):
+                async with trio.open_nursery() as inner:
+                    inner.start_soon(dropped, box)
+                    await until(lambda: alive(other))
+                    harm(opened[-1])
+            run.stop.set()
     assert run.exit == Exit(143)
 
 
@@ -218,6 +222,15 @@ async def test_a_sandbox_ends_when_we_fall_silent_with_the_connection_open(
         await until(lambda: not alive(sleep), 30)
         with pytest.raises(SandboxError, match="ended itself" if kind == "kubernetes" else None):
             await Run(box)("true")
+
+
+async def test_a_pod_that_starts_after_we_have_died_ends_by_itself(plan, monkeypatch):
+    monkeypatch.setattr(control, "LEASE_SECONDS", 1)
+    sandbox, name = on_cluster(), f"orphan-{os.urandom(4).hex()}"
+    await Pod(await sandbox.connect(), manifest(sandbox, {"name": name}), id, id).create()
+    status = "{.status.containerStatuses[0].state.terminated.exitCode}"
+    kubectl("wait", f"--for=jsonpath={status}={LEASE_OVER}", "--timeout=90s", f"pod/{name}")
+    kubectl("delete", "pod", name, "--wait=false")
 
 
 PLUG_IN = """
