@@ -21,6 +21,7 @@ import msgspec
 from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import LOG
 from sandreel.events.spec import RUN_ID
+from sandreel.replay.origins import ORIGINS, archive_of
 
 FORMAT = 1
 MANIFEST = "sandreel.json"
@@ -31,8 +32,6 @@ MOST_MEMBERS = 100_000
 _LOG_NAME = re.compile(rf"{RUN_ID}/{re.escape(LOG)}")
 # It wakes when its pipe closes, so it also tidies up after a kill -9.
 _JANITOR = 'read -r _; command -p rm -rf -- "$1"'
-_origins: dict[Path, Path] = {}
-"""The archive from which each folder was unpacked."""
 
 
 class Manifest(msgspec.Struct):
@@ -78,13 +77,8 @@ def unpack(path: Path) -> tuple[Path, str]:
             (folder / name).parent.mkdir()
             with archive.open(name) as member, (folder / name).open("xb") as copy:
                 shutil.copyfileobj(member, copy)
-    _origins[folder] = path
+    ORIGINS[folder] = path
     return folder, manifest.run
-
-
-def archive_of(log: Path) -> Path | None:
-    """The archive from which this log was unpacked, if any."""
-    return _origins.get(log.parent.parent)
 
 
 def bundle_beside(log: Path) -> Path | None:

@@ -13,7 +13,8 @@ from sandreel.events.fleet import CallAdmitted, FleetSpec, FleetStarted
 from sandreel.events.life import RunJoined, RunStarted
 from sandreel.events.reader import LogReader
 from sandreel.events.spec import RUN_ID, RunSpec, chain_of
-from sandreel.replay.archive import archive_of, is_archive, unpack
+from sandreel.replay.archive import is_archive, unpack
+from sandreel.replay.origins import archive_of
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ def find_root(cwd: Path) -> Path:
 def resolve(name: str, cwd: Path) -> list[Path]:
     """The logs that an id, a unique prefix, `last` or a path stands for, oldest first.
 
-    The path is that of a log, its folder or an archive. ARCHIVE/ID is one run in an archive.
+    The path is that of a log, its folder or an archive. ARCHIVE/ID is one run in an archive,
+    and ARCHIVE/ID/events.jsonl one log.
     """
     runs = runs_folder(find_root(cwd))
     if name == "last":
@@ -93,7 +95,14 @@ def resolve(name: str, cwd: Path) -> list[Path]:
             if logs := _by_prefix(folder, member) if member else chain(folder, own):
                 return logs
             raise UsageError(f"The archive {archive} has no run {member or own!r}.")
-    for log in (path, path / LOG):
+    places = [path, path / LOG]
+    if (
+        path.name == LOG
+        and re.fullmatch(RUN_ID, path.parent.name)
+        and is_archive(path.parent.parent)
+    ):
+        places = [unpack(path.parent.parent)[0] / path.relative_to(path.parent.parent)]
+    for log in places:
         if name and log.is_file():
             return [log]
     raise UsageError(f"There is no run or log {name!r}; `sandreel ls` lists the runs.")

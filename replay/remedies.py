@@ -1,13 +1,14 @@
 """Which settings a run's end hung on, and what its owner might type next."""
 
+import shlex
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sandreel.events import agent, commands, fleet, landing, life
 from sandreel.events.base import Event
 from sandreel.events.fleet import FleetSpec
 from sandreel.events.spec import Budget, RunSpec
-from sandreel.events.values import Failure
+from sandreel.events.values import Failure, Usage
 from sandreel.replay.settings import RUN_SETTINGS, as_typed, value_of
 
 _TIMEOUTS = {"expression": "expansion-timeout", "check": "check-timeout"}
@@ -20,8 +21,9 @@ _WORTH_RAISING = (
     "budget-tokens",
     "budget-seconds",
     "max-restarts",
+    "max-stalled",
 )
-_HAVE_THEIR_REMEDY = ("conflict", "protected_path", "secret", "unsaved")
+_HAVE_THEIR_REMEDY = ("conflict", "protected_path", "secret", "unsaved", "limit")
 _SEE_THE_PROMPT = ("agent", "failure_signal", "no_progress", "output")
 
 
@@ -101,16 +103,37 @@ def _of_outcome(spec: RunSpec, status: str, error: Failure | None) -> list[str]:
     }.get(error.kind, [])
 
 
-def next_commands(
-    run: str, status: str, error: Failure | None, iteration: int | None, settings: dict[str, Any]
-) -> list[str]:
-    """`run` is what stands for the run in a command."""
-    kind, commands = error.kind if error else None, []
-    if status == "running":
-        return [f"sandreel events {run} --follow"]
-    if status == "damaged":
-        return [f"sandreel verify {run}"]
-    if status in ("cancelled", "crashed") or kind == "log":
+class Ending(NamedTuple):
+    """`run` is what stands for the run or fleet in a command."""
+
+    run: str
+    status: str
+    error: Failure | None
+    settings: dict[str, Any]
+    usage: Usage
+
+    def raised(self, name: str) -> str:
+        """The flag with a higher value. What was spent may be far past a budget."""
+        spent = {"usd": self.usage.cost_usd, "tokens": self.usage.tokens}
+        value = max(self.settings[name], spent.get(name.rpartition("-")[2]) or 0)
+        return f" --{name} {as_typed(3 * value or 3)}"
+
+
+def _cut_short(run: str, status: str) -> list[str]:
+    return {
+        "running": [f"sandreel events {run} --follow"],
+        "damaged": [f"sandreel verify {run}"],
+        "cancelled": [f"sandreel resume {run}"],
+        "crashed": [f"sandreel resume {run}"],
+    }.get(status, [])
+
+
+def next_for_run(ending: Ending, iteration: int | None, prompt_file: str | None) -> list[str]:
+    run, status, error, settings, _ = ending
+    kind = error.kind if error else None
+    if commands := _cut_short(run, status):
+        return commands
+    if kind == "log":
         return [f"sandreel resume {run}"]
     if kind == "internal":
         return [f"sandreel replay {run} --step"]
@@ -120,25 +143,27 @@ def next_commands(
         commands.append(f"sandreel replay {run} --set signal-match=anywhere")
     if iteration is None or status == "completed" or kind in _HAVE_THEIR_REMEDY:
         return commands
-    if kind in _SEE_THE_PROMPT or status == "finished":
+    if see_prompt := kind in _SEE_THE_PROMPT or status == "finished":
         commands.append(f"sandreel show {run} --prompt {iteration}")
-    fork = f"sandreel fork {run} --iteration {iteration}"
-    if raised := next((one for one in settings if one in _WORTH_RAISING), None):
-        fork += f" --{raised} {as_typed(3 * settings[raised] or 3)}"
+    fork = f"sandreel fork {run}"
+    if prompt_file and (see_prompt or kind == "prompt"):
+        # Or the fork would have the recorded text, and not what the owner has mended.
+        fork += " " + shlex.quote(f"./{prompt_file}" if prompt_file[0] == "-" else prompt_file)
+    fork += f" --iteration {iteration}"
+    if name := next((one for one in settings if one in _WORTH_RAISING), None):
+        fork += ending.raised(name)
     elif settings.get("max-iterations") == 1:  # Any other number, a fork has to itself again.
         fork += " --max-iterations 3"
     return [*commands, fork]
 
 
-def next_for_fleet(
-    fleet: str, status: str, error: Failure | None, settings: dict[str, Any]
-) -> list[str]:
-    if status in ("running", "damaged", "cancelled", "crashed"):
-        return next_commands(fleet, status, error, None, {})
+def next_for_fleet(ending: Ending) -> list[str]:
+    fleet, status, error, settings, _ = ending
+    if commands := _cut_short(fleet, status):
+        return commands
     if error is None or error.kind == "exit":
         return []
     if error.kind in ("script", "log"):
         return [f"sandreel resume {fleet}"]
-    budgets = {name: value for name, value in settings.items() if "budget" in name}
-    raised = "".join(f" --{name} {as_typed(3 * value)}" for name, value in budgets.items())
+    raised = "".join(ending.raised(name) for name in settings if "budget" in name)
     return [f"sandreel resume {fleet} --retry-failed{raised}"]

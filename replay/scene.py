@@ -20,6 +20,7 @@ from sandreel.replay.states import Inspector, no_such_event
 from sandreel.replay.wording import gist
 
 MOST_MEANINGS = 200
+MOST_FAILURES = 20
 # Where a failure first shows. What a stop has killed carries the stop's failure too.
 _STOPS = (life.AbortRequested, fleet.FleetHalted)
 _FAULTS = (
@@ -50,7 +51,7 @@ class Scene:
         self.open_tools: dict[str, Record[Event]] = {}
         self.words = self.stderr = ""
         self.members: dict[str, None] = {}
-        self._failures: dict[tuple[bool, str], tuple[int, Failure]] = {}
+        self._failures: deque[tuple[bool, int, Failure]] = deque(maxlen=MOST_FAILURES)
         self._meanings: deque[tuple[int, Event]] = deque(maxlen=MOST_MEANINGS)
         self._see(self.record)
         try:
@@ -87,18 +88,19 @@ class Scene:
             case agent.ToolFinished(id):
                 self.open_tools.pop(id, None)
             case life.IterationStarted() | agent.AgentRequested():
-                self.iteration = (
-                    event if isinstance(event, life.IterationStarted) else self.iteration
-                )
                 self.open_tools, self.words, self.stderr = {}, "", ""
+                if isinstance(event, life.IterationStarted):
+                    self.iteration = event
+                    self._failures.clear()
             case agent.AgentFinished(text=text):
                 self.words = text[-TAIL:]
             case life.RestartScheduled(failure):
                 self.restarts[failure.kind] += 1
+                self._failures.clear()
             case life.RunJoined(run_id):
                 self.members[run_id] = None
         if isinstance(event, _STOPS + _FAULTS) and (fault := getattr(event, "failure", None)):
-            self._failures[isinstance(event, _STOPS), fault.kind] = record.seq, fault
+            self._failures.append((isinstance(event, _STOPS), record.seq, fault))
 
     def tell(self, record: Record[Event]) -> str:
         """A sentence in which the agent's recent output is what it meant, and not raw JSON."""
@@ -113,13 +115,26 @@ class Scene:
                 return "the agent printed a tool's result"
         return sentence(record.event)
 
+    @property
+    def quota_wait(self) -> life.QuotaParked | None:
+        """The wait that no attempt has followed."""
+        record = self.causes.last.get(life.QuotaParked)
+        if record is None or record.seq < self.causes.latest(life.IterationStarted):
+            return None
+        assert isinstance(record.event, life.QuotaParked)
+        return record.event
+
     def origin_of(self, error: Failure) -> int:
         """The event that brought the failure in which a run or fleet has ended."""
-        for is_stop in (True, False):
-            seq, failure = self._failures.get((is_stop, error.kind), (0, None))
+        # A stop, or else the first of the last attempt: a lost sandbox fails the save that follows.
+        alike = [
+            (not is_stop, seq)
+            for is_stop, seq, failure in self._failures
             # The Supervisor may add to a message, such as where the work has gone.
-            if failure and error.message.startswith(failure.message):
-                return seq
+            if failure.kind == error.kind and error.message.startswith(failure.message)
+        ]
+        if alike:
+            return min(alike)[1]
         kinds: dict[str, tuple[type[Event], ...]] = {
             "output": (life.OutputValidated, agent.AgentFinished),
             "no_progress": (agent.AgentFinished,),

@@ -12,7 +12,7 @@ from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.watch import brief
 from sandreel.events import agent, commands, fleet, life, workspace
 from sandreel.events.base import Event, Record, TimerFired
-from sandreel.events.spec import Parent, RunSpec, chain_of
+from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.tally import Tally
 from sandreel.events.values import Failure
 from sandreel.events.writer import has_writer
@@ -20,13 +20,14 @@ from sandreel.replay.catalog import name_of
 from sandreel.replay.causes import REQUESTS
 from sandreel.replay.groups import Group, failures_of
 from sandreel.replay.logs import Logs, logs_of
-from sandreel.replay.remedies import next_commands, next_for_fleet, settings_behind
+from sandreel.replay.remedies import Ending, next_for_fleet, next_for_run, settings_behind
 from sandreel.replay.scene import Scene
 from sandreel.replay.settings import as_typed
-from sandreel.replay.wording import count, duration, gist, labelled, whereabouts
+from sandreel.replay.wording import count, duration, gist, labelled, moment, whereabouts
 
 MOST_STEPS = 12
 MOST_NAMED = 8
+MOST_WARNINGS = 3
 _BEGINNINGS: tuple[type[Event], ...] = (
     commands.CommandStarted,
     life.IterationStarted,
@@ -81,6 +82,7 @@ class Explanation(msgspec.Struct, kw_only=True):
     stderr: str
     work: str | None = None
     groups: list[Group] = []
+    warnings: list[str] = []
     notes: list[str] = []
     next: list[str] = []
     lines: list[str] = []
@@ -211,12 +213,22 @@ def _sum_up(found: Explanation, scene: Scene, status: str) -> None:
         found.notes.append(
             f"At its last event, {scene.record.time:%Y-%m-%d %H:%M %Z}, it was {phase}."
         )
-    name = name_of(scene.log)
+    if wait := scene.quota_wait:
+        found.notes.append(f"The agent's quota was spent, until {moment(wait.until)}.")
     if isinstance(tally, Tally):
         found.work = _work(scene, tally, status)
-        found.next = next_commands(name, status, error, found.iteration, found.settings)
+        found.warnings = list((tally.outcome or tally.progress).warnings)
+    _suggest(found, scene, status)
+
+
+def _suggest(found: Explanation, scene: Scene, status: str) -> None:
+    spec, tally, name = scene.spec, scene.tally, name_of(scene.log)
+    if isinstance(tally, Tally):
+        ending = Ending(name, status, found.error, found.settings, tally.progress.usage)
+        file = tally.spec.prompt.file if name == found.id else None
+        found.next = next_for_run(ending, found.iteration, file)
     else:
-        found.next = next_for_fleet(name, status, error, found.settings)
+        found.next = next_for_fleet(Ending(name, status, found.error, found.settings, tally.usage))
     if name != found.id:  # Only a log in its own repository can be resumed.
         found.next = [line for line in found.next if not line.startswith("sandreel resume")]
     elif isinstance(spec, RunSpec) and spec.owner:
@@ -239,9 +251,8 @@ def _notes(scene: Scene) -> list[str]:
     if scene.restarts:
         kinds = ", ".join(scene.restarts)
         notes.append(f"It had restarted {count(scene.restarts.total(), 'time')}, after {kinds}.")
-    if parent := scene.spec.parent:
-        earlier = parent.run_id if isinstance(parent, Parent) else parent.fleet_id
-        notes.append(f"It was resumed from {earlier}. The events above are of the last log.")
+    if scene.spec.parent:
+        notes.append("It was resumed, and has an earlier log; `--log 1` explains the first.")
     if divergence := scene.inspector.replayer.report.divergence:
         notes.append(f"Replay diverges at event {divergence.seq}. {divergence.note or ''}".strip())
     return notes
@@ -255,6 +266,13 @@ def _message(message: str) -> list[str]:
 
 def _quoted(text: str) -> str:
     return text and "\n".join(f"| {line}" for line in text.split("\n"))
+
+
+def _warnings(warnings: list[str]) -> str:
+    """The last ones, since that is where a loss of work is told."""
+    earlier = len(warnings) - MOST_WARNINGS
+    more = [f"and {earlier:,} earlier, which `sandreel show` lists"] if earlier > 0 else []
+    return "\n".join([*(gist(one, 300) for one in warnings[-MOST_WARNINGS:]), *more])
 
 
 def _lines(found: Explanation) -> list[str]:
@@ -278,6 +296,7 @@ def _lines(found: Explanation) -> list[str]:
         ("last words", found.last_words not in said and _quoted(found.last_words)),
         ("stderr", found.stderr not in said and _quoted(found.stderr)),
         ("work", found.work),
+        ("warning", found.status != "completed" and _warnings(found.warnings)),
         ("note", "\n".join(found.notes)),
         ("next", "\n".join(found.next)),
     ]

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from itertools import zip_longest
 from pathlib import Path
 
@@ -18,6 +19,13 @@ def duration(seconds: float) -> str:
     return (
         f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
     )
+
+
+def moment(unix_time: float) -> str:
+    try:
+        return f"{datetime.fromtimestamp(unix_time, UTC):%Y-%m-%d %H:%M} UTC"
+    except (OverflowError, ValueError, OSError):
+        return "a time past the calendar"
 
 
 def count(number: int, noun: str) -> str:

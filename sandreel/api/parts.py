@@ -63,7 +63,6 @@ async def check_sandbox(request: Request, sandbox: Sandbox, programs: tuple[str,
                 f"{path} holds the key that seals your logs, which a sandbox must not see; "
                 f"move {config_folder()} out of it and set SANDREEL_CONFIG_DIR."
             )
-    await sandbox.check(root, programs)
     if any(hook.root for hook in request.hooks):
         if isinstance(sandbox, bwrap.Bubblewrap):
             raise UsageError(bwrap.NO_ROOT)
@@ -75,6 +74,7 @@ async def check_sandbox(request: Request, sandbox: Sandbox, programs: tuple[str,
             "Nothing can run as root in a pod: drop root=True, and install what it needs in the "
             "image."
         )
+    await sandbox.check(root, programs)
 
 
 def check_measurable(request: Request, budget: Budget) -> None:

@@ -18,8 +18,8 @@ from sandreel.cli.terminal import (
 )
 from sandreel.events.spec import chain_of
 from sandreel.events.values import Usage
-from sandreel.replay.archive import archive_of
 from sandreel.replay.catalog import name_of
+from sandreel.replay.origins import archive_of
 from sandreel.replay.wording import labelled, whereabouts
 
 RESUMABLE = ("cancelled", "crashed")
@@ -93,7 +93,7 @@ def _fleet(result: FleetResult) -> str:
     summary = _block(
         f"Fleet {name} ({result.name}): {result.status}, {score} ended well",
         [
-            ("cause", error and f"{error.kind}: {error.message}"),
+            ("cause", error and error.kind != "runs" and f"{error.kind}: {error.message}"),
             ("usage", _usage(result.usage)),
             *(("warning", warning) for warning in result.warnings),
             ("log", typed if archive_of(result.log) else result.log),

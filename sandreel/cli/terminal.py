@@ -1,5 +1,6 @@
 """Printing. Users' and agents' text passes through `inert`, so a terminal never obeys it."""
 
+import json
 import os
 import re
 import sys
@@ -8,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from sandreel.replay.origins import with_lasting_paths
 from sandreel.replay.wording import count as count
 from sandreel.replay.wording import dollars as dollars
 from sandreel.replay.wording import duration as duration
@@ -32,12 +34,12 @@ def one_line(text: str) -> str:
 def say(text: str) -> None:
     """Progress and errors. A closed stderr must not end a run."""
     with suppress(OSError):
-        sys.stderr.write(inert(text) + "\n")
+        sys.stderr.write(inert(with_lasting_paths(text)) + "\n")
         sys.stderr.flush()
 
 
 def out(text: str) -> None:
-    write(inert(text).encode(errors="replace") + b"\n")
+    write(inert(with_lasting_paths(text)).encode(errors="replace") + b"\n")
 
 
 def write(data: bytes) -> None:
@@ -51,8 +53,9 @@ def write(data: bytes) -> None:
 
 
 def print_json(document: Any) -> None:
-    text = msgspec.json.format(msgspec.json.encode(document, enc_hook=str), indent=2)
-    write(inert_json(text) + b"\n")
+    text = msgspec.json.format(msgspec.json.encode(document, enc_hook=str).decode(), indent=2)
+    text = with_lasting_paths(text, lambda path: json.dumps(path, ensure_ascii=False)[1:-1])
+    write(inert_json(text.encode(errors="replace")) + b"\n")
 
 
 def inert_json(document: bytes) -> bytes:

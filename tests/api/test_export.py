@@ -97,6 +97,8 @@ def test_reading_commands_take_an_archive_where_there_is_no_repository(
             for form in ([], ["--json"]):
                 text = command(*reader, name, *form)
                 assert text and not set(text) & set("\x1b\x07\x9b\u202e"), (reader, form)
+                assert "sandreel-archive-" not in text, (reader, form)  # That folder is gone.
+        assert json.loads(command("why", shown["log"], "--json"))["log"] == shown["log"]
     assert f"{done['path']}/{failed.run_id}" in command("show", name)
     assert "has no run 'zz'" in command("show", f"{done['path']}/zz", status=2)
     monkeypatch.undo()

@@ -19,6 +19,9 @@ from sandreel.cli import invoke
 from sandreel.events.reader import LogReader
 from sandreel.replay.catalog import opening_of
 from tests.api.test_conversations import Diarist
+from tests.api.test_remote import engine as engine
+from tests.api.test_remote import removing_at
+from tests.support.engines import sandbox_named
 from tests.support.repos import commit, git, make_repo, write
 from tests.support.scenario import (
     agent_flags,
@@ -367,3 +370,31 @@ def test_a_live_run_forks_and_a_confined_fork_resumes_confined(tmp_path):
     hang.unlink()
     git(mine, "gc", "--quiet", "--prune=now")
     assert cli_json(mine, "resume")["text"].startswith("got 0 7")
+
+
+@pytest.mark.slow
+async def test_a_run_that_lost_its_remote_sandbox_says_so_and_forks_there(repo, engine):
+    script = "[ -f a ] || { work a; echo x > loose; exit; }; work lost; tool wait; sleep 60"
+    lost = await failed(
+        repo,
+        script,
+        "sandbox",
+        sandbox=sandbox_named("remote-docker"),
+        max_iterations=2,
+        supervision=sandreel.Supervision(max_restarts=0),
+        on_event=removing_at("ToolCalled", engine, repo),
+    )
+    why = sandreel.explain(lost.log)
+    assert [step.type for step in why.steps[-3:]] == ["CommandExited", "AgentFinished", "RunEnded"]
+    assert "with it the work of iteration-2" in "\n".join(why.lines)
+
+    result = await fork(lost.run_id, cwd=repo, agent=LOOK)
+    assert seen(result).startswith("README.md a loose / x") and seen(result).endswith("?? loose")
+    assert spec_of(result.log)["sandbox"]["remote"]
+
+
+async def test_a_hook_as_root_is_refused_for_a_pod_before_the_cluster_is_asked(repo, tmp_path):
+    pod = sandreel.kubernetes(image="any", kubeconfig=str(tmp_path / "no-cluster"))
+    with pytest.raises(UsageError, match="Nothing can run as root in a pod"):
+        await run(repo, ":", sandbox=pod, hooks=[Hook("id", root=True)])
+    assert logs(repo) == []

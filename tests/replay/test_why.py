@@ -1,13 +1,17 @@
+import re
+
 import pytest
+import trio
 
 import sandreel
 from sandreel.events.base import Decision
 from sandreel.events.catalog import EVENT_TYPES
+from sandreel.events.life import QuotaParked
 from sandreel.replay.causes import Causes
 from sandreel.replay.why import explain
 from tests.api.test_run import Own
 from tests.replay.recorded import STORED_LOGS, command, report, seq_of, stored
-from tests.support.scenario import events, failed, scripted
+from tests.support.scenario import events, failed, logs, run, scripted
 
 
 def types(log, seqs):
@@ -17,16 +21,16 @@ def types(log, seqs):
 
 def test_an_idle_kill_is_told_with_its_setting_tool_words_stderr_and_work(recorded):
     log = recorded["idle_timeout"]
-    text, run = command("why", log)[0], log.parent.name
+    text, name = command("why", log)[0], log.parent.name
     for wanted in (
-        f"Run {run} failed (idle_timeout) in iteration 2",
+        f"Run {name} failed (idle_timeout) in iteration 2",
         "tool-timeout = 0.3",
         f"Bash: make test (event {seq_of(log, 'ToolCalled')})",
         "last words  | Now the tests.",
         "stderr      | no tty",
         "1 commit on main",
-        f"saved under refs/sandreel/{run}/iteration-2",
-        f"sandreel fork {run} --iteration 2 --tool-timeout 0.9",
+        f"saved under refs/sandreel/{name}/iteration-2",
+        f"sandreel fork {name} --iteration 2 --tool-timeout 0.9",
     ):
         assert wanted in text
     assert "Made a." not in text and len(text.splitlines()) < 22
@@ -101,14 +105,14 @@ def test_only_what_comes_from_outside_has_nothing_before_it(log):
         ("auth", "AgentFinished", "", "sandreel doctor"),
         ("rate_limit", "AgentFinished", "max-restarts", "--max-restarts 3"),
         ("failure_signal", "SignalSeen", "failure-signal", "--prompt 1"),
-        ("no_progress", "AgentFinished", "max-stalled", "| Nothing"),
+        ("no_progress", "AgentFinished", "max-stalled", "--max-stalled 6"),
         ("prompt", "ExpansionFailed", "", "expression 2 exited with code 4"),
         ("expansion_timeout", "CommandTimedOut", "expansion-timeout", "started: sleep 600"),
         ("hook", "SetupFinished", "", "hook 2 printed: no such package"),
         ("check", "CheckFinished", "check max-iterations", "--max-iterations 3"),
         ("check_timeout", "CommandTimedOut", "check-timeout check max-iterations", "timeout 0.3"),
         ("output", "OutputValidated", "output.max-retries", "validated: many"),
-        ("budget", "UsageReported", "budget-tokens", "5,000 tokens"),
+        ("budget", "UsageReported", "budget-tokens", "--budget-tokens 15000"),
         ("out_of_time", "RunStarted", "budget-seconds", "budget-seconds = 1.5"),
         ("limit", "LimitReached", "limits.run-output", "more than 100 bytes"),
         ("conflict", "StepFailed", "", "1 commit on sandreel/"),
@@ -124,6 +128,27 @@ def test_each_kind_of_end_is_traced_to_what_decided_it(recorded, name, step, set
     assert step in [one.type for one in found.steps]
     assert list(found.settings) == settings.split()
     assert said in "\n".join(found.lines) and len(found.lines) < 22
+
+
+def test_the_fork_that_it_suggests_takes_the_mended_prompt_file(recorded):
+    repo = recorded["prompt"].parents[3]
+    [suggested] = report("why", cwd=repo)["next"]
+    (repo / "p.md").write_text("!`echo mended`")
+    assert report(*suggested.split()[1:], cwd=repo)["status"] == "finished"
+
+
+async def test_a_run_that_ends_while_it_waits_for_the_quota_says_until_when(repo):
+    spent = '{"type":"rate_limit_event","rate_limit_info":{"status":"rejected","resetsAt":4e9}}'
+
+    def stop(record):
+        if isinstance(record.event, QuotaParked):
+            scope.cancel()
+
+    with trio.CancelScope() as scope:
+        patient = sandreel.Supervision(max_quota_wait=4e9)
+        await run(repo, f"echo '{spent}'; fail 429", supervision=patient, on_event=stop)
+    [log] = logs(repo)
+    assert explain(log).notes == ["The agent's quota was spent, until 2096-10-02 07:06 UTC."]
 
 
 @pytest.mark.crashes
@@ -154,6 +179,11 @@ def test_a_crashed_log_says_what_was_open_and_a_damaged_one_where(recorded, tmp_
     assert found["status"] == "damaged" and f"line {len(lines) + 1}" in found["notes"][-1]
 
 
+def test_a_fleet_counts_its_runs_in_one_way(checkout):
+    for reader in ("show", "why"):
+        assert set(re.findall(r" of (\d+) runs", command(reader, "aba", cwd=checkout)[0])) == {"3"}
+
+
 def test_each_log_of_a_resumed_run_can_be_asked(checkout):
     assert report("why", "bdd", cwd=checkout)["status"] == "completed"
     first = report("why", "bdd", "--log", 1, cwd=checkout)
@@ -170,7 +200,7 @@ def test_a_stopped_fleet_names_the_stop_and_the_run_that_failed(checkout):
 def test_a_fleets_log_alone_still_counts_its_failures(tmp_path):
     (tmp_path / "alone").write_bytes(stored("fleet")[-1].read_bytes())
     [group] = explain(tmp_path / "alone").groups
-    assert [(run.name, run.log) for run in group.runs] == [("idle", None)]
+    assert [(one.name, one.log) for one in group.runs] == [("idle", None)]
 
 
 @pytest.mark.slow
@@ -190,7 +220,7 @@ async def test_a_fleets_failures_are_grouped_by_cause(repo):
 
         await fleet.map(start, scripts)
     found = explain(fleet.result.log)
-    groups = [(group.kind, sorted(run.name for run in group.runs)) for group in found.groups]
+    groups = [(group.kind, sorted(one.name for one in group.runs)) for group in found.groups]
     assert groups[0] == ("agent", ["a", "c"])
     assert sorted(groups[1:]) == [("agent", ["d"]), ("auth", ["b"])]
     assert "4 of 5 runs" in found.headline and found.next[0].endswith("--retry-failed")
