@@ -51,6 +51,7 @@ class Scene:
         self.open_tools: dict[str, Record[Event]] = {}
         self.words = self.stderr = ""
         self.members: dict[str, None] = {}
+        self._killed = False
         self._failures: deque[tuple[bool, int, Failure]] = deque(maxlen=MOST_FAILURES)
         self._meanings: deque[tuple[int, Event]] = deque(maxlen=MOST_MEANINGS)
         self._see(self.record)
@@ -85,10 +86,13 @@ class Scene:
                 self.open_tools[id] = record
                 if len(self.open_tools) > MOST_OPEN_TOOLS:
                     del self.open_tools[next(iter(self.open_tools))]
-            case agent.ToolFinished(id):
+            case commands.KillRequested(name) if name.startswith("agent"):
+                self._killed = True
+            case agent.ToolFinished(id) if not self._killed:  # A dying CLI may close its calls.
                 self.open_tools.pop(id, None)
             case life.IterationStarted() | agent.AgentRequested():
                 self.open_tools, self.words, self.stderr = {}, "", ""
+                self._killed = False
                 if isinstance(event, life.IterationStarted):
                     self.iteration = event
                     self._failures.clear()

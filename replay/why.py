@@ -27,6 +27,7 @@ from sandreel.replay.wording import count, duration, gist, labelled, moment, whe
 
 MOST_STEPS = 12
 MOST_NAMED = 8
+MOST_GROUPS = 8
 MOST_WARNINGS = 3
 _BEGINNINGS: tuple[type[Event], ...] = (
     commands.CommandStarted,
@@ -278,13 +279,15 @@ def _warnings(warnings: list[str]) -> str:
 def _lines(found: Explanation) -> list[str]:
     error, tool = found.error, found.open_tool
     lines = [found.headline, *(_message(error.message) if error and error.kind != "runs" else ())]
-    for group in found.groups:
+    for group in found.groups[:MOST_GROUPS]:
         names = [gist(run.name, 40) for run in group.runs[:MOST_NAMED]]
         more = f" and {len(group.runs) - len(names)} more" if len(group.runs) > len(names) else ""
         lines += ["", f"{count(len(group.runs), 'run')}, {group.kind}: {', '.join(names)}{more}"]
         lines += (f"  {line}" for line in _message(group.message))
         if one := next((run for run in group.runs if run.log), None):
             lines.append(f"  sandreel why {name_of(Path(one.log or ''))}")
+    if rest := sum(len(group.runs) for group in found.groups[MOST_GROUPS:]):
+        lines += ["", f"And {count(rest, 'run')} for other reasons, which --json lists."]
     if not (error and error.kind == "runs"):
         lines.append("")
         lines += (f"{one.seq:>7} {duration(one.clock):>7}  {one.text}" for one in found.steps)

@@ -1,13 +1,14 @@
 """Try other settings on a recorded run, checked as they are for a real one."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from sandreel.actors.agent.protocol import Agent
+from sandreel.actors.cast import builtin_agent
 from sandreel.actors.errors import UsageError
 from sandreel.api.checks import at_least, check_budget, check_rules
 from sandreel.events.fleet import FleetSpec
@@ -30,6 +31,7 @@ _WANTED = {int: "a whole number", float: "a number", bool: "true or false", str:
 class WhatIf(msgspec.Struct, kw_only=True):
     """`differences` has the first of each run, and of the fleet, that would have differed.
 
+    `warnings` name the agents whose spending a budget cannot see.
     With a `divergence`, `diverged_log` does not replay under its own settings.
     """
 
@@ -37,6 +39,7 @@ class WhatIf(msgspec.Struct, kw_only=True):
     logs: int = 0
     decisions: int = 0
     differences: list[Difference] = []
+    warnings: list[str] = []
     divergence: Divergence | None = None
     diverged_log: str | None = None
 
@@ -68,6 +71,7 @@ def try_settings(logs: list[Path], given: Mapping[str, Any], adapters: Sequence[
         trial = Trial(log, changes, adapters)
         if isinstance(spec, RunSpec) and "agent" not in trial.replayer.machines:
             _refuse_without_adapter(values)
+        found.warnings += (one for one in _unmeasured(spec, values) if one not in found.warnings)
         result = trial.run()
         found.logs += 1
         found.decisions += trial.replayer.report.decisions
@@ -134,6 +138,17 @@ def _changes(spec: RunSpec | FleetSpec, values: dict[str, Any]) -> dict[str, Any
         )
     check_rules(with_settings(spec, changes).rules)
     return changes
+
+
+def _unmeasured(spec: RunSpec | FleetSpec, values: dict[str, Any]) -> Iterator[str]:
+    if isinstance(spec, FleetSpec):
+        return
+    needs = {"usd": "tokens" if spec.rules.prices else "cost", "tokens": "tokens"}
+    for agent in filter(None, map(builtin_agent, spec.agents)):
+        for unit, needed in needs.items():
+            given = values.get(f"budget-{unit}") or values.get(f"fleet-budget-{unit}")
+            if given and needed not in agent.traits.measures:
+                yield f"{agent.traits.name} reports no {needed}, so `run` refuses that budget."
 
 
 def _refuse_without_adapter(values: dict[str, Any]) -> None:

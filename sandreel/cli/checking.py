@@ -13,7 +13,7 @@ from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.watch import brief
 from sandreel.cli.adapters import load_adapters
-from sandreel.cli.terminal import FAILED, count, duration, out, print_json
+from sandreel.cli.terminal import FAILED, count, duration, out, print_json, say
 from sandreel.cli.timeline import Timeline, event_line, state_lines
 from sandreel.replay import recompute
 from sandreel.replay.catalog import name_of, resolve, with_members
@@ -160,6 +160,8 @@ def _what_if(logs: list[Path], pairs: list[str], adapters: Sequence[Agent], json
         given.setdefault(name, []).append(value)
     found = try_settings(logs, given, adapters)
     ok = not (found.differences or found.divergence)
+    for warning in found.warnings:
+        say(f"warning: {warning}")
     changed = ", ".join(f"{name} = {as_typed(value)}" for name, value in found.settings.items())
     if json:
         print_json({"ok": ok, "difference": found.difference, **msgspec.to_builtins(found)})
@@ -179,7 +181,9 @@ def _what_if(logs: list[Path], pairs: list[str], adapters: Sequence[Agent], json
             sides = [("after", after), ("recorded", one.was), ("instead", one.would)]
             title = f"In {where}, at {duration(one.clock)}, by the {one.actor} actor:"
             out("\n".join(["", title, *labelled(list(sides), 10)]))
-        out("\nThe log cannot tell what would have followed. `sandreel fork` tries it for real.")
+        forks = any(one.actor != "fleet" for one in found.differences)
+        remedy = " `sandreel fork` tries it for real." if forks else ""
+        out(f"\nThe log cannot tell what would have followed.{remedy}")
     return 0 if ok else FAILED
 
 

@@ -78,7 +78,7 @@ def _show_prompt(logs: list[Path], iteration: int, attempt: int | None, json: bo
         elif found:
             break
     if not found:
-        some = f"those from {min(others)} to {max(others)} did" if others else "none did"
+        some = f"the last that did is {max(others)}" if others else "none did"
         raise UsageError(f"Iteration {iteration} did not get as far as a prompt; {some}.")
     if attempt is not None and not 1 <= attempt <= len(found):
         had = count(len(found), "prompt")

@@ -20,7 +20,7 @@ def test_an_iteration_may_have_several_prompts(checkout):
     assert report("show", log, "--prompt", 1, "--attempt", 1)["seq"] == prompts[0].seq
     assert report("show", "bdd", "--prompt", 1, cwd=checkout)["log"].endswith(".2/events.jsonl")
     for args, said in (
-        (("cb4", "--prompt", 3), "from 1 to 2"),
+        (("cb4", "--prompt", 3), "the last that did is 2"),
         (("cb4", "--prompt", 1, "--attempt", 3), "had 2 prompts"),
         (("cb4", "--attempt", 1), "--prompt N"),
         (("aba", "--prompt", 1), "Only a run"),

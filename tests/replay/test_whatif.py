@@ -166,3 +166,10 @@ async def test_an_agent_of_ones_own_needs_its_adapter(repo):
         what_if(log, signal="FINE")
     assert sides(log, signal="FINE", adapters=[Own("echo FINE")]) == (None, "SignalSeen")
     assert sides(log, max_restarts=0) is None
+
+
+def test_a_budget_that_cannot_see_an_agents_spending_says_so(checkout, recorded):
+    _, said = command("replay", "efc", "--set", "budget-usd=5", cwd=checkout)
+    assert said == "warning: command reports no cost, so `run` refuses that budget.\n"
+    assert what_if(stored("fleet"), fleet_budget_tokens=10**9).warnings
+    assert what_if(recorded["idle_timeout"], budget_usd=5).warnings == []

@@ -10,7 +10,7 @@ from sandreel.events.life import QuotaParked
 from sandreel.replay.causes import Causes
 from sandreel.replay.why import explain
 from tests.api.test_run import Own
-from tests.replay.recorded import STORED_LOGS, command, report, seq_of, stored
+from tests.replay.recorded import STORED_LOGS, command, forged, report, seq_of, stored
 from tests.support.scenario import events, failed, logs, run, scripted
 
 
@@ -137,6 +137,12 @@ def test_the_fork_that_it_suggests_takes_the_mended_prompt_file(recorded):
     assert report(*suggested.split()[1:], cwd=repo)["status"] == "finished"
 
 
+async def test_a_call_that_the_agent_closes_as_it_is_killed_is_still_the_open_one(repo):
+    script = "trap 'out killed; exit' TERM; tool make; sleep 600 & wait"
+    log = (await failed(repo, script, "idle_timeout", tool_timeout=0.2)).log
+    assert events(log, "ToolFinished") and explain(log).open_tool.summary == "make"
+
+
 async def test_a_run_that_ends_while_it_waits_for_the_quota_says_until_when(repo):
     spent = '{"type":"rate_limit_event","rate_limit_info":{"status":"rejected","resetsAt":4e9}}'
 
@@ -195,6 +201,17 @@ def test_a_stopped_fleet_names_the_stop_and_the_run_that_failed(checkout):
     text = command("why", "aba", "--log", 1, cwd=checkout)[0]
     assert "a stop was asked for" in text and "sandreel why efcee6b9bf" in text
     assert explain(stored("sandbox")).groups == []
+
+
+def test_a_fleet_whose_runs_all_fail_differently_is_still_told_in_a_page(tmp_path):
+    def many(lines):
+        call = lines[-1]["runs"][0]
+        errors = ({"kind": "agent", "message": letter} for letter in "ghijklmnopqrstuvwxyz")
+        lines[-1]["runs"] = [call | {"kind": "run", "error": error} for error in errors]
+
+    found = explain(forged(stored("fleet")[-1], tmp_path, many))
+    assert len(found.groups) == 20 and len(found.lines) < 40
+    assert "And 12 runs for other reasons, which --json lists." in found.lines
 
 
 def test_a_fleets_log_alone_still_counts_its_failures(tmp_path):
