@@ -114,6 +114,14 @@ def _main_text(given: Any) -> str:
     return next((one for one in values if isinstance(one, str) and one[:_CUT_AT] == start), "")
 
 
+def whole_call(form: str | None, line: bytes, call: str) -> tuple[str, Any] | None:
+    """The main argument and all the arguments of the call with that id, from a line of a stream."""
+    for id, name, given, _ in _FORMATS[form](decode(line)) if form in _FORMATS else ():
+        if id == call:
+            return _shell_text(name, given) or _main_text(given), given
+    return None
+
+
 class Actions:
     """Give it each record of a run's log. A call whose `ToolCalled` is yet to come is held back."""
 

@@ -34,6 +34,8 @@ _DIFF = (
     *("--no-ext-diff", "--no-textconv", "--no-color", "--find-renames"),
     *("--diff-merges=first-parent", "--format=%B%x00"),
 )
+# git ends it with the first 80 bytes of an earlier line, which can be a part of a secret.
+_HUNK_HEADING = re.compile(r"^(@@ \S+ \S+ @@).+", re.MULTILINE)
 # A partial clone would fetch what it lacks.
 _OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 
@@ -128,6 +130,7 @@ class Differ:
         # Half of a line could be half of a secret, which no mask would match.
         whole = output[: output.rfind(b"\n") + 1] if cut else output
         message, _, patch = self.secrets.mask(whole.decode(errors="replace")).partition("\0")
+        patch = _HUNK_HEADING.sub(r"\1", patch)
         lines = patch.strip("\n").split("\n") if patch.strip() else []
         note = None
         if cut or len(lines) > MOST_LINES:

@@ -39,9 +39,24 @@ def _error(failure: Failure | None, most: int) -> dict[str, str] | None:
     return {"kind": failure.kind, "message": clip(failure.message, most)} if failure else None
 
 
-def row_of(run: Run) -> dict[str, Any]:
+def rows_of(runs: list[Run]) -> list[dict[str, Any]]:
+    guests: dict[str | None, list[Run]] = {}
+    for run in runs:
+        if run.first.borrowed:
+            guests.setdefault(run.owner, []).append(run)
+    return [_row(run, guests.get(run.id, [])) for run in runs]
+
+
+def overview_of(runs: list[Run]) -> dict[str, Any]:
+    commits = sum(run.commits for run in runs if run.first.kind != "fleet")
+    return {"rows": rows_of(runs), "commits": commits}
+
+
+def _row(run: Run, guests: list[Run]) -> dict[str, Any]:
+    """A warm sandbox's figures take in those of its `guests`, as a fleet's do those of its runs."""
     first, last = run.first, run.last
     quiet = quiet_seconds(run)
+    usage = sum((guest.last.usage for guest in guests), last.usage)
     return {
         "id": run.id,
         "kind": first.kind,
@@ -55,9 +70,9 @@ def row_of(run: Run) -> dict[str, Any]:
         "seconds": run.seconds + quiet,
         "quiet": quiet,
         "iterations": last.iterations if first.kind == "run" else None,
-        "commits": run.commits,
-        "tokens": last.usage.tokens,
-        "cost": last.usage.cost_usd,
+        "commits": run.commits + sum(guest.commits for guest in guests),
+        "tokens": usage.tokens,
+        "cost": usage.cost_usd,
     }
 
 
@@ -74,7 +89,10 @@ def page_of(reel: Reel, members: list[Run], seal: dict[str, Any]) -> dict[str, A
         damage.append(seal["text"])
     fork = spec.forked_from if isinstance(spec, RunSpec) else None
     where = "no sandbox" if first.sandbox == "none" else first.sandbox
-    return row_of(run) | {
+    if isinstance(spec, RunSpec) and spec.sandbox.remote:
+        where = f"{where}, remote"
+    row, *rows = rows_of([run, *members])
+    return row | {
         "about": [first.agent, first.model, where, first.branch and f"on {first.branch}"],
         "forked_from": fork and chain_of(fork.run_id),
         "error": None if run.status == "damaged" else _error(run.error, LONGEST),
@@ -83,7 +101,7 @@ def page_of(reel: Reel, members: list[Run], seal: dict[str, Any]) -> dict[str, A
         "seconds": reel.seconds,
         "seal": seal,
         "details": _details(reel, seal),
-        "members": list(map(row_of, members)),
+        "members": rows,
         "links": reel.links,
         "count": len(reel.times),
         "times": reel.times,

@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 
 from sandreel.actors.folders import LOG, runs_folder
+from sandreel.events.keys import trusted_keys
 from sandreel.events.reader import LogError
 from sandreel.events.spec import chain_of
 from sandreel.events.writer import has_writer
@@ -22,7 +23,7 @@ from sandreel.replay.catalog import chain, find_root, opening_of, with_earlier, 
 from sandreel.replay.index import Index, Run, gather
 from sandreel.replay.summing import summarise
 from sandreel.viewer.diffs import Diff
-from sandreel.viewer.documents import members_of, page_of, row_of, seal_of
+from sandreel.viewer.documents import members_of, overview_of, page_of, seal_of
 from sandreel.viewer.reel import Reel
 from sandreel.viewer.rows import PAGE
 
@@ -86,7 +87,7 @@ class _Open:
 
     def seal(self, reel: Reel, members: list[Run]) -> dict[str, Any]:
         others = [Path(log) for run in members for log in run.logs]
-        state = reel.running, self._stamps, _stamps(others)
+        state = reel.running, self._stamps, _stamps(others), trusted_keys()
         if not self._sealed or self._sealed[0] != state:
             self._sealed = state, seal_of(reel.logs[-1], reel.running)
         return self._sealed[1]
@@ -121,7 +122,7 @@ class Library:
     def get(self, path: str) -> bytes:
         match path.split("/"):
             case ["overview"]:
-                return msgspec.json.encode({"rows": list(map(row_of, self.runs()))})
+                return msgspec.json.encode(overview_of(self.runs()))
             case ["run", run_id, *rest]:
                 return self._with_run(
                     run_id, lambda one, reel: self._part(one, reel, rest), not rest

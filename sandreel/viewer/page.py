@@ -1,8 +1,9 @@
 """The one HTML page. Its script and style are inside it, and its policy allows nothing else."""
 
 import base64
+import gzip
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib.resources import files
 
@@ -17,6 +18,8 @@ SCRIPTS = (
     *("panels", "search", "overview", "heading", "run", "main"),
 )
 STYLES = ("theme", "layout", "run")
+MOST_PLAIN = 8 << 20
+"""More data than this is compressed. Less stays as it is, so that it can be scanned for secrets."""
 
 templates = jinja2.Environment(loader=jinja2.PackageLoader("sandreel.viewer"), autoescape=True)
 
@@ -47,19 +50,28 @@ def policy(served: bool) -> str:
     ) + ("; connect-src 'self'" if served else "")
 
 
-def render(
-    library: Library, documents: Iterable[tuple[str, bytes]] | None = None
-) -> Iterator[bytes]:
+def _as_text(json: bytes) -> str:
+    # In JSON a `<` can only be in a string, and without one nothing can end the element.
+    return json.decode().replace("<", "\\u003c")
+
+
+def _packed(json: bytes) -> str:
+    return base64.b64encode(gzip.compress(json, 6, mtime=0)).decode()
+
+
+def render(library: Library, documents: Mapping[str, bytes] | None = None) -> Iterator[bytes]:
     """With `documents`, the page has them inside it, and needs no server."""
     served = documents is None
     title = library.root.name if served else ""
-    # In JSON a `<` can only be in a string, and without one nothing can end the element.
-    inside = ((path, json.decode().replace("<", "\\u003c")) for path, json in documents or ())
+    documents = documents or {}
+    packed = sum(map(len, documents.values())) > MOST_PLAIN
+    inside = zip(documents, map(_packed if packed else _as_text, documents.values()), strict=True)
     pieces = templates.get_template("page.html").generate(
         policy=policy(served),
         script=_script(),
         style=_style(),
         settings={"served": served, "home": library.home, "page": PAGE, "title": title},
         documents=inside,
+        packed=packed,
     )
     return (piece.encode(errors="replace") for piece in pieces)

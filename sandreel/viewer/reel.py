@@ -18,6 +18,7 @@ from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Usage
 from sandreel.replay.index import Run
+from sandreel.replay.settings import as_typed
 from sandreel.replay.summary import Summary
 from sandreel.replay.summing import Summing, summarise
 from sandreel.replay.why import explain
@@ -56,6 +57,8 @@ class Reel:
         self._spent = Usage()
         summaries = list(map(self._read, logs))
         self.run = Run(run_id, list(map(str, logs)), summaries, len(summaries[-1].commits))
+        if not self.running:
+            self.timeline.cut(len(self.times) - 1)
 
     @property
     def running(self) -> bool:
@@ -156,7 +159,9 @@ class Reel:
         ]
         tool = told.open_tool
         facts = {
-            "Settings": "\n".join(f"{name} = {value}" for name, value in told.settings.items()),
+            "Settings": "\n".join(
+                f"{name} = {as_typed(value)}" for name, value in told.settings.items()
+            ),
             "Open tool": tool and f"{tool.name}: {tool.summary}",
             "Last words": told.last_words,
             "Stderr": told.stderr,

@@ -10,4 +10,4 @@ from sandreel.viewer.page import render
 def write_html(logs: list[Path], out: BinaryIO) -> None:
     """The page opens on the run of the first log. A fleet's runs come with it."""
     library = Library(Path.cwd(), logs, shared=True)
-    out.writelines(render(library, library.everything()))
+    out.writelines(render(library, dict(library.everything())))

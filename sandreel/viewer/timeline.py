@@ -7,10 +7,12 @@ from sandreel.events import agent, commands, fleet, landing, life, workspace
 from sandreel.events.base import Event, TimerFired
 from sandreel.events.spec import Rules
 
-RUN_LANES = ("Supervisor", "Sandbox", "Expander", "Agent", "Tools", "Idle, grace")
+HOLD_LANES = ("Supervisor", "Sandbox")
+RUN_LANES = (*HOLD_LANES, "Expander", "Agent", "Tools", "Idle, grace")
 WORTH_DRAWING = 0.02
 """A silence is drawn if it used up this much of what was allowed."""
 
+_LOOKS = {"completed": "landing", "finished": "iteration", "failed": "bad"}
 _SANDBOX_JOBS: dict[type[Event], str] = {
     workspace.WorkspaceRequested: "clone",
     workspace.SandboxRequested: "start",
@@ -68,13 +70,20 @@ class Timeline:
 
     def see(self, index: int, time: float, event: Event) -> None:
         if isinstance(event, life.RunStarted | fleet.FleetStarted):
-            self._end_all(index - 1, "cut")
+            self.cut(index - 1)
         if isinstance(event, life.RunEnded | fleet.FleetEnded):
             self._end_all(index)
         if not self._see_agent(index, time, event):
             self._see_supervisor(index, event)
             self._see_sandbox(index, event)
             self._see_fleet(index, event)
+
+    def cut(self, index: int) -> None:
+        """A log stops there, in the midst of whatever is under way."""
+        for key, span in self._open.items():
+            if key.startswith("call "):
+                span.label = "no result"
+        self._end_all(index, "cut")
 
     def _see_agent(self, index: int, time: float, event: Event) -> bool:
         match event:
@@ -140,7 +149,7 @@ class Timeline:
 
         match event:
             case life.RunStarted(spec=spec):
-                self.lanes |= dict.fromkeys(RUN_LANES)
+                self.lanes |= dict.fromkeys(HOLD_LANES if spec.mode == "hold" else RUN_LANES)
                 self._rules, self._agents = spec.rules, [one.name for one in spec.agents]
             case workspace.SetupRequested():
                 phase("chore", "set-up")
@@ -159,7 +168,10 @@ class Timeline:
                 self._end("phase", index, "bad")
             case life.IterationEnded(iteration):
                 self._end("phase", index, "bad" if iteration.error else None)
-            case life.SandboxHeld() | life.RunLeft():
+            case life.SandboxHeld():
+                phase("chore", "held")
+            case life.RunLeft(_, status):
+                self._end("phase", index, _LOOKS.get(status, "cut"))
                 phase("chore", "held")
             case life.RunJoined(run_id):
                 phase("iteration", f"run {run_id}")
@@ -199,8 +211,7 @@ class Timeline:
             case fleet.CallEnded(call):
                 if span := self._open.get(f"call {call.key}"):
                     span.label = call.status or "no result"
-                looks = {"completed": "landing", "finished": "iteration", "failed": "bad"}
-                self._end(f"call {call.key}", index, looks.get(call.status or "", "cut"))
+                self._end(f"call {call.key}", index, _LOOKS.get(call.status or "", "cut"))
 
     def _begin(self, key: str, lane: str, kind: str, label: str, index: int) -> None:
         self._end(key, index)

@@ -17,6 +17,8 @@ from sandreel.events import agent, commands, fleet, landing, life
 from sandreel.events.base import Event
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
+from sandreel.replay.actions import whole_call
+from sandreel.replay.summing import stream_format
 from sandreel.viewer.clipping import LONGEST, SHORTEST, Allowance, clip
 
 Tone = Literal["", "good", "warn", "bad"]
@@ -60,9 +62,21 @@ def tool_output(line: bytes, call: str) -> str:
     return content if isinstance(content, str) else ""
 
 
+def tool_input(form: str | None, line: bytes, call: ToolCall) -> str:
+    """The main argument in full, and below it the others, such as what an edit replaces."""
+    main, given = whole_call(form, line, call.id) or ("", None)
+    parts = [main or call.summary]
+    for name, value in given.items() if isinstance(given, dict) else ():
+        if value != parts[0]:
+            shown = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+            parts.append(f"{name}:\n{shown}" if "\n" in shown else f"{name}: {shown}")
+    return "\n\n".join(filter(None, parts))
+
+
 @dataclass
 class _Process:
     command: str
+    form: str | None
     lines: LineSplitter
     parser: Parser | None
     known: bool
@@ -131,8 +145,9 @@ class Transcript:
         except (msgspec.ValidationError, IndexError):  # From another version, or not from us.
             adapter = None
         parser = adapter.parser(Turn()) if adapter and not terminal else None
+        form = stream_format(self._spec.agents[number]) if adapter else None
         lines = LineSplitter(self._spec.rules.limits.stream_line)
-        self._process = _Process(command, lines, parser, adapter is not None and not terminal)
+        self._process = _Process(command, form, lines, parser, adapter is not None and not terminal)
 
     def _hear(self, index: int, process: _Process, output: commands.CommandOutput) -> None:
         if output.stream == "stderr":
@@ -150,7 +165,8 @@ class Transcript:
                     if item.ends:
                         self._growing = None
                 elif isinstance(item, ToolCall):
-                    self._open["tool", item.id] = self._add(index, "tool", item.summary, item.name)
+                    given = tool_input(process.form, line, item)
+                    self._open["tool", item.id] = self._add(index, "tool", given, item.name)
                 elif isinstance(item, ToolResult):
                     self._close(("tool", item.id), tool_output(line, item.id), item.is_error)
 
@@ -175,6 +191,10 @@ class Transcript:
     def _note(self, index: int, remark: tuple[Tone, str] | None) -> None:
         if remark:
             self._add(index, "note", remark[1], tone=remark[0])
+
+
+def _tone(status: str | None) -> Tone:
+    return "good" if status in ("completed", "finished") else "bad"
 
 
 def _failed(what: str, failure: Failure) -> tuple[Tone, str]:
@@ -211,11 +231,11 @@ def _remark(event: Event) -> tuple[Tone, str] | None:
         case life.RunJoined(run_id):
             return "", f"Run {run_id} borrows the sandbox"
         case life.RunLeft(run_id, status):
-            return "", f"Run {run_id} left: {status}"
+            return _tone(status), f"Run {run_id} left: {status}"
         case life.RunEnded(outcome) if outcome.error:
             return _failed(f"The run ended, {outcome.status}", outcome.error)
         case life.RunEnded(outcome):
-            return "good", f"The run {outcome.status}"
+            return _tone(outcome.status), f"The run {outcome.status}"
         case fleet.CallAdmitted(key):
             return "", f"{key}: started"
         case fleet.CallRefused(key, failure):
@@ -223,8 +243,7 @@ def _remark(event: Event) -> tuple[Tone, str] | None:
         case fleet.CallEnded(call) if call.error:
             return _failed(f"{call.key}: failed", call.error)
         case fleet.CallEnded(call):
-            well = call.status in ("completed", "finished")
-            return "good" if well else "bad", f"{call.key}: {call.status or 'no result'}"
+            return _tone(call.status), f"{call.key}: {call.status or 'no result'}"
         case fleet.FleetEnded(status=status):
-            return "good" if status in ("completed", "finished") else "bad", f"The fleet {status}"
+            return _tone(status), f"The fleet {status}"
     return None

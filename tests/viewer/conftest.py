@@ -3,6 +3,7 @@ import shutil
 import threading
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +12,8 @@ import trio
 from sandreel.viewer.library import Library
 from sandreel.viewer.server import Server
 from tests.viewer.story import tell
+
+OUTCOMES = Path(__file__).parent.parent / "data/format-1/outcomes"
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from sandreel.replay.states import states_at
 from sandreel.viewer.single import write_html
 from tests.support.browser import chromium
 from tests.support.scenario import agent_flags, cli, events, finish, logs, spawn
-from tests.viewer.conftest import serving
+from tests.viewer.conftest import OUTCOMES, serving
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=60_000)
@@ -130,8 +131,14 @@ def test_the_scrubber_and_the_timeline_show_each_actors_state(browser, url, stor
         expect(page.locator(".states")).to_contain_text("in grace")
 
 
-def test_one_file_has_a_fleet_with_its_runs_prompts_diffs_and_search(browser, story, tmp_path):
+@pytest.mark.parametrize("large", [False, True])
+def test_one_file_has_a_fleet_with_its_runs_prompts_diffs_and_search(
+    browser, story, tmp_path, monkeypatch, large
+):
+    if large:
+        monkeypatch.setattr("sandreel.viewer.page.MOST_PLAIN", 1000)
     with visiting(browser, single(story.log, tmp_path), offline=True) as page:
+        assert ("def to_cents" in (tmp_path / "run.html").read_text()) != large
         expect(page.locator(".seal")).to_have_text("Sealed, at export")
         page.get_by_role("link", name="Fix cart rounding").click()
         page.get_by_role("tab", name="Prompts").click()
@@ -145,7 +152,7 @@ def test_one_file_has_a_fleet_with_its_runs_prompts_diffs_and_search(browser, st
 
 
 def test_what_an_agent_says_stays_text(browser, repo, tmp_path):
-    words = f"{MARKUP} \x1b[31mred\u202egnp.exe"
+    words = f"{MARKUP} \x1b[31mred\u202egnp\u200b.exe\U000e0041"
     blocks = [
         {"type": "text", "text": words},
         {"type": "tool_use", "id": "t", "name": MARKUP, "input": {"command": MARKUP}},
@@ -160,7 +167,8 @@ def test_what_an_agent_says_stays_text(browser, repo, tmp_path):
         for address in (url, single(log, tmp_path)):
             with visiting(browser, address) as page:
                 expect(page.locator("h1")).to_have_text(MARKUP)
-                expect(page.locator(".words p")).to_have_text(f"{MARKUP} ␛[31mred⟨U+202E⟩gnp.exe")
+                spelled = "␛[31mred⟨U+202E⟩gnp⟨U+200B⟩.exe⟨U+E0041⟩"
+                expect(page.locator(".words p")).to_have_text(f"{MARKUP} {spelled}")
                 page.locator(".tool summary").click()
                 expect(page.locator(".tool")).to_contain_text("characters left out")
                 for tab in ("Prompts", "Changes", "Events"):
@@ -225,6 +233,15 @@ def test_damaged_and_crashed_runs_say_what_is_wrong(browser, story, copy):
         expect(page.locator(".title .badge")).to_have_text(["crashed", "Unfinished, no seal"])
         page.get_by_role("button", name="See why").click()
         expect(page.locator(".why")).to_contain_text("crashed in iteration")
+
+
+def test_a_fleet_that_went_wrong_by_itself_needs_a_look(browser, tmp_path_factory):
+    repo = tmp_path_factory.mktemp("outcomes")
+    crashed, failed_by_its_run = "cc6ee2837f", ("eeb19dccb0", "e8b51d318b")
+    for name in (crashed, *failed_by_its_run):
+        shutil.copytree(OUTCOMES / name, repo / ".sandreel/runs" / name)
+    with serving(repo) as url, visiting(browser, url) as page:
+        expect(page.locator(".figures div", has_text="Need a look").locator("dd")).to_have_text("2")
 
 
 def test_both_themes_have_contrast_and_a_phone_has_room(browser, url, story):

@@ -67,6 +67,14 @@ def test_a_diff_is_bounded_and_never_ends_in_half_a_secret(repo, monkeypatch):
         assert cut.lines[-1] == "+[secret:SHOP_TOKEN:diff]" and "cut short" in cut.note
 
 
+def test_the_start_of_a_secret_is_not_in_a_hunks_heading(repo, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", long := KEY + "0123456789" * 9)
+    settings = f"token = {long}\n" + "\n" * 9
+    commit(repo, {"settings": settings})
+    lines = diff_of(repo, commit(repo, {"settings": settings + "debug = 1\n"})).lines
+    assert "+debug = 1" in lines and KEY not in "".join(lines)
+
+
 async def test_a_secret_in_a_landed_diffs_context_stays_out_of_the_file(repo):
     commit(repo, {"settings": f"key = {KEY}\n"})
     write(repo, {".sandreel/.env": f"API_KEY={KEY}\n"})

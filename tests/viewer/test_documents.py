@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from sandreel.viewer import reel, rows
 from sandreel.viewer.library import Missing
 from sandreel.viewer.transcript import Transcript
 from tests.support.scenario import events, rechain, scripted
-from tests.viewer.conftest import documents
+from tests.viewer.conftest import OUTCOMES, documents
 
 DATA = Path(__file__).parent.parent / "data"
 
@@ -103,6 +104,19 @@ def test_each_real_agents_words_calls_and_results_come_in_order(story, name):
     assert after[1].startswith("Committed hello.txt")
 
 
+def test_a_tool_call_is_shown_whole_with_all_its_arguments(story):
+    command = f"echo {'x' * 300}; rm -rf data"
+    edit = {"file_path": "a.py", "old_string": "x", "new_string": "y\nz", "replace_all": True}
+    blocks = [
+        {"type": "tool_use", "id": name, "name": name, "input": given}
+        for name, given in {"Bash": {"command": command}, "Edit": edit, "Odd": 7}.items()
+    ]
+    line = json.dumps({"type": "assistant", "message": {"content": blocks}}).encode()
+    found = transcript_of(story, {}, [CommandOutput.of("agent-1", "stdout", line)])
+    shown = "a.py\n\nold_string: x\n\nnew_string:\ny\nz\n\nreplace_all: true"
+    assert [text for _, text, _ in found] == [command, shown, ""]
+
+
 def test_a_users_own_agent_shows_its_raw_output_and_its_recorded_calls(story):
     agent = AgentSpec(name="mine", settings=None, account="", resumes=False)
     output = [CommandOutput.of("agent-1", "stdout", b"caf\xe9\n"), ToolCalled("1", "sh", "ls")]
@@ -126,10 +140,20 @@ def test_a_resumed_chain_is_one_run_on_one_clock(name, tmp_path):
 async def test_a_warm_sandbox_lists_its_runs_and_commands(repo):
     async with sandreel.open_sandbox(sandbox=sandreel.no_sandbox(), cwd=repo) as box:
         await box.exec("echo warm")
-        result = await box.run(agent=scripted("work a"), prompt="Go.")
+        result = await box.run(agent=scripted("work a; fin ok 0.25"), prompt="Go.")
+        with pytest.raises(sandreel.RunError) as caught:
+            await box.run(agent=scripted("fin no 0.5; exit 1"), prompt="Go.")
+        await box.exec("git commit -q --allow-empty -m 'By hand'")
     get = documents(repo)
     page = get(f"run/{get(f'run/{result.run_id}')['owner']}")
-    assert page["kind"] == "sandbox" and [run["id"] for run in page["members"]] == [result.run_id]
+    failed = caught.value.result.run_id
+    assert page["kind"] == "sandbox" and page["lanes"] == ["Supervisor", "Sandbox"]
+    assert [run["id"] for run in page["members"]] == [failed, result.run_id]
+    assert ("bad", f"run {failed}") in spans(page, "Supervisor")
+    overview = get("overview")
+    for shown in (page, overview["rows"][-1]):
+        assert (shown["cost"], shown["tokens"], shown["commits"]) == (0.75, 220, 2)
+    assert overview["commits"] == 2
     assert ("iteration", f"run {result.run_id}") in spans(page, "Supervisor")
     assert "warm\n" in [entry.get("result") for entry in get(f"run/{page['id']}/transcript/0")]
 
@@ -152,6 +176,30 @@ def test_damage_shows_as_far_as_it_goes_and_hides_no_other_run(story, copy):
     assert get(f"run/{story.hanging.run_id}")["seal"]["state"] == "unfinished"
     assert get(f"run/{story.conflict.run_id}")["count"] == 0
     assert get(f"run/{story.fleet}")["seal"]["state"] == "altered"
+
+
+def test_the_seal_follows_the_keys_that_are_trusted_now(tmp_path, monkeypatch):
+    monkeypatch.setenv("SANDREEL_CONFIG_DIR", str(tmp_path))
+    get = documents(tmp_path, [OUTCOMES / "f2c9ca5e65/events.jsonl"])
+    (tmp_path / "trusted").mkdir()
+    key = Path(shutil.copy(OUTCOMES / "seal.pub", tmp_path / "trusted"))
+    assert get("run/f2c9ca5e65")["seal"]["state"] == "sealed"
+    key.unlink()
+    assert get("run/f2c9ca5e65")["seal"]["state"] == "unknown_key"
+
+
+def test_every_stored_outcome_shows_whole_and_nothing_in_it_still_runs(tmp_path_factory):
+    repo = tmp_path_factory.mktemp("outcomes")
+    shutil.copytree(OUTCOMES, repo / ".sandreel/runs")
+    get = documents(repo)
+    rows = get("overview")["rows"]
+    assert {"fleet", "sandbox", "run"} == {row["kind"] for row in rows if row["status"] != "failed"}
+    for row in rows:
+        page, why = get(f"run/{row['id']}"), get(f"run/{row['id']}/why")
+        assert not page["problems"] and row["id"] in why["headline"]
+        assert "('" not in dict(why["facts"]).get("Settings", "")
+        for _, _, label, _, last, _ in page["spans"]:
+            assert last is not None and label != "running", row
 
 
 def test_a_strangers_log_is_data(story, tmp_path):

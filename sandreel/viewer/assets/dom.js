@@ -1,11 +1,11 @@
 // Making elements. Text only ever becomes a text node: nothing here parses markup.
 
-// Controls and direction marks would hide or reorder what is around them, so they are spelled out.
-const UNSEEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]/g;
+// Controls, direction marks and invisible characters can hide or reorder text, so they are spelled out.
+const UNSEEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
 
 function inert(text) {
   return String(text).replaceAll("\r\n", "\n").replace(UNSEEN, (char) => {
-    const code = char.charCodeAt(0);
+    const code = char.codePointAt(0);
     if (code < 0x20) return String.fromCharCode(0x2400 + code);
     return `⟨U+${code.toString(16).toUpperCase().padStart(4, "0")}⟩`;
   });
@@ -50,6 +50,8 @@ const TONES = {
   completed: "good", finished: "info", running: "live", failed: "bad", damaged: "bad",
   crashed: "bad", cancelled: "warn",
 };
+
+const KINDS = { run: "run", fleet: "fleet", sandbox: "warm sandbox" };
 
 function badge(text, tone = TONES[text] ?? "") {
   return h(`span.badge.${tone}`, text);

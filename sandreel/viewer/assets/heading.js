@@ -3,7 +3,7 @@
 function runHeading(run) {
   const link = (id) => (SETTINGS.served || document.getElementById(`data:run/${id}`) ? h("a", { href: runLink(id) }, id) : id);
   const about = [
-    h("code", run.id), run.kind !== "run" && run.kind, ...run.about, DATE.format(new Date(run.started)),
+    h("code", run.id), run.kind !== "run" && KINDS[run.kind], ...run.about, DATE.format(new Date(run.started)),
     run.owner && ["in ", link(run.owner)], run.forked_from && ["forked from ", link(run.forked_from)],
     run.links.length > 1 && `resumed ${plural(run.links.length - 1, "time")}`,
   ];

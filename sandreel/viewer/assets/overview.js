@@ -9,8 +9,8 @@ function runTable(rows, label) {
     h("thead", h("tr", columns.map((name, column) => h(`th.column-${column}`, { scope: "col" }, name)))),
     h("tbody", rows.map((row) => h(`tr.${row.depth ? "member" : ""}`,
       cell(0,
-        h("a", { href: runLink(row.id) }, row.name || firstLine(row.prompt).slice(0, 70) || row.id),
-        row.kind !== "run" && h("span.tag", row.kind), h("code", row.id)),
+        h("a", { href: runLink(row.id) }, row.name || firstLine(row.prompt).slice(0, 70) || `Unnamed ${KINDS[row.kind]}`),
+        row.name && row.kind !== "run" && h("span.tag", KINDS[row.kind]), h("code", row.id)),
       cell(1, badge(row.status), standing(row)),
       cell(2, row.agent), cell(3, row.started && DATE.format(new Date(row.started))),
       cell(4, duration(row.seconds)), cell(5, row.iterations), cell(6, row.commits),
@@ -19,7 +19,7 @@ function runTable(rows, label) {
 
 function standing({ status, error, members, quiet }) {
   if (status === "damaged") return h("span.reason", error?.message);
-  const reason = error && error.kind !== "runs" && h("span.reason", { title: error.message }, error.kind.replaceAll("_", " "));
+  const reason = error && !["runs", status].includes(error.kind) && h("span.reason", { title: error.message }, error.kind.replaceAll("_", " "));
   if (!members) return quiet >= 5 ? h("span.reason", `quiet for ${duration(quiet)}`) : reason;
   const counts = new Map();
   for (const member of members) counts.set(member.status, (counts.get(member.status) ?? 0) + 1);
@@ -70,19 +70,20 @@ function showOverview(main, signal) {
       draw();
     };
     const nothing = rows.length ? "No run matches." : "No runs yet. Start one with `sandreel run`.";
-    fill(table, shown.length ? runTable(shown.slice(0, most), "Runs") : empty(nothing),
+    fill(table, shown.length ? runTable(shown.slice(0, most), "Runs") : empty(prose(nothing)),
       shown.length > most && h("button.more", { onclick: more }, `Show more of the ${NUMBER.format(shown.length)}`));
   }
 
   watch("overview", signal, (overview) => {
     rows = overview.rows;
-    // A fleet's figures are the sums of its runs', which are counted already.
+    // A fleet's or a warm sandbox's figures are the sums of its runs', which are counted already.
     const runs = rows.filter((row) => row.kind === "run");
     const count = (...statuses) => NUMBER.format(runs.filter((row) => statuses.includes(row.status)).length);
+    const wrong = rows.filter((row) => TONES[row.status] === "bad" && row.error?.kind !== "runs");
     fill(totals, figures([
       ["Running", count("running")], ["Ended well", count("completed", "finished")],
-      ["Need a look", count("failed", "crashed", "damaged")],
-      ["Commits", NUMBER.format(total(runs.map((row) => row.commits)) ?? 0)],
+      ["Need a look", NUMBER.format(wrong.length)],
+      ["Commits", NUMBER.format(overview.commits)],
       ["Cost", dollars(total(runs.map((row) => row.cost)))],
     ]));
     draw();

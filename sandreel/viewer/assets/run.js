@@ -30,7 +30,7 @@ class RunPage {
       choose: (entry, clicked) => this.select(this.run.anchors[entry] ?? Infinity, { entry, scroll: !clicked }),
     });
     this.build();
-    main.replaceChildren(h(".page", empty("Reading the log…")));
+    main.replaceChildren(h(".page.loading", empty("Reading the log…")));
     signal.addEventListener("abort", () => clearTimeout(this.remembering));
     watch(`run/${id}`, signal, (run) => this.load(run));
   }
@@ -104,7 +104,7 @@ class RunPage {
     const counts = { runs: run.members.length, events: run.count, prompts: run.prompts.length, changes: run.changes.length };
     for (const [name, tab] of Object.entries(this.tabs)) {
       fill(tab, TABS[name], counts[name] > 0 && h("span.count", NUMBER.format(counts[name])));
-      tab.hidden = name === "runs" ? !counts.runs : run.kind === "fleet" && counts[name] === 0;
+      tab.hidden = name === "runs" ? !counts.runs : run.kind !== "run" && counts[name] === 0;
     }
     if (!this.tabNames.includes(this.tab)) this.tab = this.tabNames[0];
     // The cursor follows a live run for as long as it is left at the end.

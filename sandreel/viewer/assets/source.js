@@ -4,12 +4,18 @@ const SETTINGS = JSON.parse(document.getElementById("settings").textContent);
 const TOKEN = new URLSearchParams(location.search).get("token");
 const PAGES_KEPT = 40;
 
+function unpack(base64) {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length).map((_, index) => text.charCodeAt(index));
+  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
 // Gives a document and its version. The document is null if `known` is still the version.
 async function request(path, known) {
   if (!SETTINGS.served) {
     const embedded = document.getElementById(`data:${path}`);
     if (!embedded) throw new Error("That is not in this file.");
-    return [JSON.parse(embedded.textContent), null];
+    return [await (embedded.type === "application/gzip" ? unpack : JSON.parse)(embedded.textContent), null];
   }
   const url = `/api/${path.split("/").map(encodeURIComponent).join("/")}?token=${encodeURIComponent(TOKEN)}`;
   const response = await fetch(url, { headers: known ? { "If-None-Match": known } : {} }).catch(() => {
@@ -48,7 +54,9 @@ async function watch(path, signal, show) {
       fill(notice);
       if (found) show(found);
     } catch (error) {
-      if (!signal.aborted) fill(notice, error.message);
+      if (signal.aborted) return;
+      fill(notice, prose(error.message));
+      document.querySelector(".loading")?.remove();
     }
     if (!SETTINGS.served) return;
     // A large document is asked for less often, so that watching never takes over the machine.

@@ -1,7 +1,10 @@
 // The timeline's controls: the scrubber, zooming, and what the pointer is over.
 
-const RUN_LEGEND = { landing: "landing", wait: "waiting or silent", grace: "grace", bad: "failed" };
-const FLEET_LEGEND = { wait: "queued", landing: "completed", bad: "failed" };
+const LEGENDS = {
+  run: { landing: "landing", wait: "waiting or silent", grace: "grace", bad: "failed" },
+  fleet: { wait: "queued", landing: "completed", bad: "failed" },
+  sandbox: { landing: "completed or landing", bad: "failed" },
+};
 
 class Timeline {
   constructor(select, signal) {
@@ -63,8 +66,8 @@ class Timeline {
   load(run) {
     this.chart.load(run);
     const legend = {
-      ...(run.kind === "fleet" ? FLEET_LEGEND : RUN_LEGEND),
-      cost: run.cost > 0 && "cost", tokens: run.tokens > 0 && "tokens",
+      ...LEGENDS[run.kind],
+      ...(run.costs.length && { cost: run.cost > 0 && "cost", tokens: run.tokens > 0 && "tokens" }),
     };
     fill(this.legend, Object.entries(legend).map(([kind, text]) => text && h(`li.${kind}`, text)));
     this.scrubber.max = run.count - 1;
