@@ -23,7 +23,7 @@ class Machine(Generic[Input]):
     def take(self, record: Record[Input]) -> Sequence[Event]:
         """Step, unless this is the timer of a deadline that has moved since."""
         event: Event = record.event
-        if isinstance(event, TimerFired) and event.deadline != self.deadline:
+        if type(event) is TimerFired and event.deadline != self.deadline:
             return ()
         return self.step(record)
 

@@ -11,7 +11,10 @@ class LineSplitter:
         self._skipping = False
 
     def feed(self, data: bytes) -> list[bytes]:
-        *lines, rest = data.split(b"\n")
+        lines = data.split(b"\n")
+        rest = lines.pop()
+        if not (rest or self._partial or self._skipping) and len(data) <= self._limit:
+            return lines  # Whole lines, as most reads are.
         if lines:
             if self._skipping:
                 del lines[0]

@@ -70,19 +70,16 @@ class AgentMachine(Machine[AgentInput]):
 
     def step(self, record: Record[AgentInput]) -> Sequence[Event]:
         event, process, now = record.event, self._process, record.clock
+        if isinstance(event, CommandOutput):  # Asked first, as it is nearly all of a log.
+            if process and event.command == process.command:
+                return self._hear(process, event, now)
+            return []
         if isinstance(event, AgentRequested):
             return [self._start(event)]
         if process is None or getattr(event, "command", process.command) != process.command:
             return []
         found: list[Event] = []
         match event:
-            case CommandOutput():
-                process.heard = now
-                if event.stream == "stderr":
-                    process.stderr.see(event)
-                elif not self._interactive:
-                    process.stdout.see(event)
-                    found = process.stream.read(event) + self._account(process)
             case CommandStarted():
                 process.heard = now
             case TimerFired():
@@ -98,6 +95,18 @@ class AgentMachine(Machine[AgentInput]):
             case _:
                 assert_never(event)
         return found + self._arm(process, now)
+
+    def _hear(self, process: _Process, output: CommandOutput, now: float) -> list[Event]:
+        process.heard, stream = now, process.stream
+        if output.stream == "stderr":
+            process.stderr.add(output)
+        elif not self._interactive:
+            process.stdout.add(output)
+            usage, found = stream.usage, stream.read(output)
+            if stream.usage is not usage:
+                found += self._account(process)
+            return found + self._arm(process, now)
+        return self._arm(process, now)
 
     def _start(self, request: AgentRequested) -> CommandRequested:
         if self._process:

@@ -88,7 +88,7 @@ class SignalWatcher:
         if any(map(text.__contains__, self._signals)):
             while at >= 0 and (hit := self._substring.search(text, at)):
                 at = self._take_line(text, text.rfind("\n", 0, hit.start()) + 1, changes)
-        self._line = self._abridge(text[text.rfind("\n") + 1 :])
+        self._line = "" if text[-1:] == "\n" else self._abridge(text[text.rfind("\n") + 1 :])
         return changes
 
     def tool_called(self) -> list[Change]:

@@ -81,7 +81,7 @@ class Stream:
         if self._parser is None:
             self._speak(output.readable)
         else:
-            self._take(self._parse(self._parser, self._lines.feed(output.data)))
+            self._parse(self._parser, self._lines.feed(output.data))
             if self._lines.dropped:
                 self._warn(f"A line of over {self._line_limit} bytes was logged but not read.")
         found, self._found = self._found, []
@@ -89,15 +89,16 @@ class Stream:
 
     def close(self, exit_code: int | None, stderr: str) -> list[Event]:
         if self._parser:
-            self._take(self._parse(self._parser, self._lines.close()))
+            self._parse(self._parser, self._lines.close())
             self._take(self._parser.close(exit_code, stderr))
         self._end_line()
         return self._found
 
-    @staticmethod
-    def _parse(parser: Parser, lines: list[bytes]) -> list[Item]:
-        parse = parser.parse
-        return [item for line in lines for item in parse(line)]
+    def _parse(self, parser: Parser, lines: list[bytes]) -> None:
+        items: list[Item] = []
+        for line in lines:
+            items += parser.parse(line)
+        self._take(items)
 
     def _take(self, items: Iterable[Item]) -> None:
         # Words are nearly all of a flood, so they are gathered and watched in one piece.

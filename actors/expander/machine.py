@@ -55,7 +55,7 @@ class ExpanderMachine(Machine[ExpanderInput]):
         self._round = 0
 
     def step(self, record: Record[ExpanderInput]) -> Sequence[Decision]:
-        if isinstance(record.event, ExpansionRequested):
+        if type(record.event) is ExpansionRequested:
             return self._player.start(self._expand(record.event))
         return self._player.offer(record.event)
 
