@@ -157,7 +157,8 @@ def next_for_run(ending: Ending, iteration: int | None, prompt_file: str | None)
     return [*commands, fork]
 
 
-def next_for_fleet(ending: Ending) -> list[str]:
+def next_for_fleet(ending: Ending, takes_flags: bool) -> list[str]:
+    """Only a task file's fleet `takes_flags`. A script sets its own budget."""
     fleet, status, error, settings, _ = ending
     if commands := _cut_short(fleet, status):
         return commands
@@ -165,5 +166,5 @@ def next_for_fleet(ending: Ending) -> list[str]:
         return []
     if error.kind in ("script", "log"):
         return [f"sandreel resume {fleet}"]
-    raised = "".join(ending.raised(name) for name in settings if "budget" in name)
+    raised = "".join(ending.raised(name) for name in settings if takes_flags and "budget" in name)
     return [f"sandreel resume {fleet} --retry-failed{raised}"]

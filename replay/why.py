@@ -229,7 +229,10 @@ def _suggest(found: Explanation, scene: Scene, status: str) -> None:
         file = tally.spec.prompt.file if name == found.id else None
         found.next = next_for_run(ending, found.iteration, file)
     else:
-        found.next = next_for_fleet(Ending(name, status, found.error, found.settings, tally.usage))
+        ending = Ending(name, status, found.error, found.settings, tally.usage)
+        found.next = next_for_fleet(ending, takes_flags=bool(tally.spec.origin.table))
+        if found.error and found.error.kind == "budget" and not tally.spec.origin.table:
+            found.notes.append("Raise the budget in the script or config.toml before you resume.")
     if name != found.id:  # Only a log in its own repository can be resumed.
         found.next = [line for line in found.next if not line.startswith("sandreel resume")]
     elif isinstance(spec, RunSpec) and spec.owner:

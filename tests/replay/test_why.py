@@ -214,6 +214,16 @@ def test_a_fleet_whose_runs_all_fail_differently_is_still_told_in_a_page(tmp_pat
     assert "And 12 runs for other reasons, which --json lists." in found.lines
 
 
+async def test_a_scripts_spent_budget_is_not_met_with_a_flag_that_resume_refuses(repo):
+    async with sandreel.fleet("f", cwd=repo, budget=sandreel.Budget(seconds=0.01)) as fleet:
+        await trio.sleep(0.2)
+        options = {"agent": scripted(":"), "sandbox": sandreel.no_sandbox()}
+        await fleet.map(lambda prompt: fleet.run(prompt=prompt, **options), ["Go."])
+    found = explain(fleet.result.log)
+    assert found.settings == {"fleet-budget-seconds": 0.01} and "in the script" in found.notes[0]
+    assert found.next == [f"sandreel resume {fleet.id} --retry-failed"]
+
+
 def test_a_fleets_log_alone_still_counts_its_failures(tmp_path):
     (tmp_path / "alone").write_bytes(stored("fleet")[-1].read_bytes())
     [group] = explain(tmp_path / "alone").groups
