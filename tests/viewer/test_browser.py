@@ -212,6 +212,13 @@ def test_a_long_run_keeps_few_rows_and_reaches_all_of_them(browser, repo):
         page.locator(".hits button").first.click()
         expect(current).to_contain_text("module 1500 ")
         expect(current).to_be_in_viewport()
+        # However many rows there are, one Tab leads past them.
+        page.locator(".entry[aria-current] + .tool summary").click()
+        for key in ("ArrowDown", "ArrowDown", "Enter"):
+            page.keyboard.press(key)
+        expect(current.locator("pre")).to_contain_text("12 passed")
+        page.keyboard.press("Tab")
+        expect(page.locator(".inspector .scroller")).to_be_focused()
         page.get_by_role("tab", name="Events").click()
         page.get_by_role("tabpanel").press("Home")
         expect(current).to_contain_text("RunStarted")

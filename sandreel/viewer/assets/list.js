@@ -13,6 +13,7 @@ class LongList {
       if (key.key === "Enter" && key.target === this.element) this.element.querySelector("[aria-current] summary")?.click();
       if (!step || !this.count) return;
       key.preventDefault();
+      this.element.focus({ preventScroll: true });
       choose(clamp(this.current + step, 0, this.count - 1));
     });
     this.element.addEventListener("click", (click) => {
@@ -75,6 +76,7 @@ class LongList {
       const index = block.number * SETTINGS.page + offset;
       const row = this.draw(item, index);
       row.dataset.index = index;
+      row.querySelector("summary")?.setAttribute("tabindex", -1); // The list is one stop for Tab.
       if (index === this.marked) row.setAttribute("aria-current", "true");
       if (block.children[offset]) block.children[offset].replaceWith(row);
       else block.append(row);
