@@ -100,7 +100,6 @@ class Scene:
                 self.words = text[-TAIL:]
             case life.RestartScheduled(failure):
                 self.restarts[failure.kind] += 1
-                self._failures.clear()
             case life.RunJoined(run_id):
                 self.members[run_id] = None
         if isinstance(event, _STOPS + _FAULTS) and (fault := getattr(event, "failure", None)):
@@ -130,15 +129,16 @@ class Scene:
 
     def origin_of(self, error: Failure) -> int:
         """The event that brought the failure in which a run or fleet has ended."""
-        # A stop, or else the first of the last attempt: a lost sandbox fails the save that follows.
+        restart = self.causes.latest(life.RestartScheduled)
+        # A stop, or else the first of the last try: a lost sandbox fails the save that follows.
         alike = [
-            (not is_stop, seq)
+            (not is_stop, seq < restart, seq)
             for is_stop, seq, failure in self._failures
             # The Supervisor may add to a message, such as where the work has gone.
             if failure.kind == error.kind and error.message.startswith(failure.message)
         ]
         if alike:
-            return min(alike)[1]
+            return min(alike)[-1]
         kinds: dict[str, tuple[type[Event], ...]] = {
             "output": (life.OutputValidated, agent.AgentFinished),
             "no_progress": (agent.AgentFinished,),
