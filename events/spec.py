@@ -8,6 +8,8 @@ from sandreel.events.outcome import ConversationState, Handover, Progress
 from sandreel.events.values import Checkpoint, Failure, Value
 
 DEFAULT_SIGNAL = "<promise>COMPLETE</promise>"
+NO_AGENT = f"echo '{DEFAULT_SIGNAL}'"
+"""The command that stands in for the agent of a run which only lands a branch."""
 RUN_ID = r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}(?:\.[0-9]{1,9})?"
 """Matches what may be taken for a folder's name when a log gives it as an id."""
 TRANSIENT = ("rate_limit", "overloaded", "sandbox")
@@ -238,6 +240,14 @@ class RunSpec(Value, frozen=True, kw_only=True):
     @property
     def progress(self) -> Progress:
         return self.parent.progress if self.parent else Progress()
+
+    @property
+    def only_lands(self) -> bool:
+        """Whether it has no agent, and so spends nothing and calls no tool."""
+        commands = {
+            (agent.settings or {}).get("shell_command") == NO_AGENT for agent in self.agents
+        }
+        return commands == {True}
 
 
 def chain_of(run_id: str) -> str:

@@ -175,7 +175,7 @@ class Actions:
                 max(self._spec.rules.limits.stream_line, Limits().stream_line)
             )
             self._open = {}
-            self.blind |= form == "text" or invocation.terminal
+            self.blind |= (form == "text" and not self._spec.only_lands) or invocation.terminal
             # How a CLI is launched is Sandreel's doing, but a command as the agent is the user's.
             shell = bool(agents) and (agents[0].name == "command" or form is None)
         action = self._running[name] = self._action(

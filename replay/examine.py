@@ -184,7 +184,10 @@ class _Examiner:
         required, check = self._policy.require_check, self._spec.rules.check
         # A branch that stays where it is had the work already, from before a crash.
         stayed = moved.commit == self._moved_from
-        if not required or (stayed and not paths):
+        # One that is made where the repository stood, such as a planner's, has no work at all.
+        spec = self._spec
+        bare = self._moved_from is None and moved.commit == spec.git.base and not spec.forked_from
+        if not required or ((stayed or bare) and not paths):
             return
         landed = f"{moved.commit[:10]} landed on {moved.branch}"
         if check is None or not (stayed or moved.commit in self._passed):

@@ -166,6 +166,8 @@ class Summing:
             summary.kind = "sandbox"
         else:
             summary.agent, summary.model = spec.agents[0].name, model_of(spec.agents[0])
+            if spec.only_lands:
+                summary.agent = "none"
             summary.prompt, summary.prompt_file = brief(spec.prompt.text), spec.prompt.file
         summary.usage, summary.carried = progress.usage, progress.usage if spec.parent else None
         summary.iterations, summary.commits = len(progress.iterations), progress.commits
@@ -181,8 +183,9 @@ class Summing:
                 summary.tool_calls += 1
             case AgentRequested():
                 agent = spec.agents[event.agent]
+                name, unpriced = ("none", False) if spec.only_lands else (agent.name, True)
                 self._spends.append(
-                    Spend(record.time, record.seq, agent.name, model_of(agent), Usage(), True)
+                    Spend(record.time, record.seq, name, model_of(agent), Usage(), unpriced)
                 )
                 self._before = summary.usage
                 named = not model_of(agent) and stream_format(agent) in _NAME_THEIR_MODEL
@@ -190,7 +193,7 @@ class Summing:
             case UsageReported():
                 summary.usage = event.total
                 self._spend(record.seq, difference(event.total, self._before))
-            case AgentFinished():
+            case AgentFinished() if not spec.only_lands:
                 self._spend(record.seq, event.usage)
                 if event.failure and event.failure.kind in _REFUSALS and not event.usage.tokens:
                     self._spends[-1].unpriced = False

@@ -260,7 +260,11 @@ async def open_backlog(
 
 
 def _explain(error: RunError) -> str:
-    return f"{_brief(str(error))} {_more_on(error.result)}".strip()
+    cause = _brief(str(error))
+    stop = "" if cause.endswith((".", "!", "?")) else "."
+    # An agent whose work fails the check has only said that it was done.
+    more = _more_on(error.result, quote=not isinstance(error, CheckError))
+    return f"{cause}{stop} {more}".strip()
 
 
 def _brief(text: str) -> str:
@@ -268,9 +272,10 @@ def _brief(text: str) -> str:
     return line if len(line) <= 400 else f"{line[:200]} … {line[-200:]}"
 
 
-def _more_on(result: Result[Any]) -> str:
+def _more_on(result: Result[Any], quote: bool = True) -> str:
     if not result.iterations:
         return ""
-    spoke = result.text.strip() not in ("", DEFAULT_SIGNAL)
-    words = f'It said: "{_brief(result.text)}" ' if spoke else ""
-    return f"{words}See `sandreel show {chain_of(result.run_id)}`."
+    said = " ".join(result.text.replace(DEFAULT_SIGNAL, "").split())
+    ending = said if len(said) <= 400 else f"…{said[-400:]}"
+    words = f'It said: "{ending}" ' if quote and said else ""
+    return f"{words}See `sandreel why {chain_of(result.run_id)}`."

@@ -59,7 +59,8 @@ class Task(msgspec.Struct, frozen=True):
     @property
     def args(self) -> dict[str, str]:
         """For `prompt_args`: the whole task, as `{{TASK}}`."""
-        return {"TASK": f"Task {self.id}: {self.title}\n\n{self.body}".strip()}
+        title = "" if self.title in ("", self.id) else f": {self.title}"
+        return {"TASK": f"Task {self.id}{title}\n\n{self.body}".strip()}
 
 
 class Tracker(Protocol):

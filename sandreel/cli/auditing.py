@@ -145,8 +145,10 @@ def _verdict(found: Audit) -> Iterator[str]:
         yield columns([["RUN", "EVENT", "FINDING", ""], *rows]) + "\n"
     yield from map(one_line, found.notes)
     accepted = f", {len(found.accepted):,} accepted" if found.accepted else ""
-    runs, findings = count(len(found.runs), "run"), count(len(found.findings), "finding")
-    yield f"{runs} audited: {findings}{accepted}."
+    fleets = sum(run.kind == "fleet" for run in found.runs)
+    runs = count(len(found.runs) - fleets, "run")
+    runs += f" and {count(fleets, 'fleet')}" if fleets else ""
+    yield f"{runs} audited: {count(len(found.findings), 'finding')}{accepted}."
     rules = {one.rule for one in found.findings}
     yield from (remedy for rule, remedy in _REMEDIES.items() if rule in rules)
 

@@ -5,7 +5,7 @@ from sandreel.cli.terminal import columns, count, one_line, out, print_json
 from sandreel.replay.blame import Blame, Origin
 from sandreel.replay.blame import blame as find
 
-PROMPT_LINES, TOOL_CALLS = 12, 20
+PROMPT_LINES, TOOL_CALLS = 20, 20
 _KINDS = {
     "agent": "the agent committed it",
     "leftovers": "the agent left it uncommitted, and Sandreel committed it",
@@ -83,7 +83,7 @@ def _facts(origin: Origin) -> list[list[str]]:
 
 
 def _prompt(origin: Origin) -> list[str]:
-    if not (lines := (origin.prompt or "").strip().splitlines()):
+    if not (lines := [line for line in (origin.prompt or "").splitlines() if line.strip()]):
         return []
     source = f" (from {one_line(origin.prompt_file)})" if origin.prompt_file else ""
     shown = [f"  {brief(line)}" for line in lines[:PROMPT_LINES]]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from sandreel.actors.runtime import Observer
 from sandreel.api.watchers import watching
 from sandreel.cli.narration import Narrator
-from sandreel.cli.terminal import dollars, duration, inert, one_line, say, tokens
+from sandreel.cli.terminal import count, dollars, duration, inert, one_line, say, tokens
 from sandreel.events import agent, commands, fleet, landing, life
 from sandreel.events.base import Event, Record
 from sandreel.events.outcome import Outcome
@@ -33,6 +33,7 @@ _STATES: dict[type[Event], str] = {
     life.QuotaParked: "parked",
     life.AbortRequested: "stopping",
 }
+_OF_AN_AGENT = (life.IterationStarted, agent.AgentSpoke, agent.SignalSeen)
 
 
 class Row:
@@ -87,6 +88,8 @@ class Display:
         self.fleets: list[Path] = []
         self._waiting: set[str] = set()
         self._crowded = False
+        self._fleet_began: float | None = None
+        self._recalled = 0
         self._live: Live | None = None
 
     def watch(self, log: Path) -> Observer:
@@ -97,8 +100,19 @@ class Display:
             event = record.event
             self._note(log, event)
             row = self.rows.get(log)
+            if row and row.spec.only_lands and isinstance(event, _OF_AN_AGENT):
+                return
+            if isinstance(event, fleet.ResultReleased) and event.recalled:
+                self._recalled += 1  # A long fleet has thousands.
+                return
             label = f"{row.name}: " if row and row.spec.owner else ""
-            if (text := narrator.lines(event, record.clock, label)) is not None:
+            # A fleet's runs each count from 0, and their lines are mixed.
+            began = self._fleet_began if label else None
+            clock = record.clock if began is None else time.monotonic() - began
+            if (text := narrator.lines(event, clock, label)) is not None:
+                if self._recalled:
+                    results, self._recalled = count(self._recalled, "result"), 0
+                    self._print(f"{duration(clock):>4} {results} taken from the record")
                 self._print(text)
 
         return see
@@ -111,12 +125,13 @@ class Display:
             case fleet.FleetStarted():
                 self.fleets.append(log)
                 self._crowded = event.spec.max_parallel > 1
+                self._fleet_began = time.monotonic()
             case fleet.CallMade(slot=True):
                 self._waiting.add(event.call.key)
             case fleet.CallAdmitted() | fleet.CallRefused() | fleet.ResultReleased():
                 self._waiting.discard(event.key)
             case fleet.FleetEnded():
-                self._crowded, self._waiting = False, set()
+                self._crowded, self._waiting, self._fleet_began = False, set(), None
             case _ if row := self.rows.get(log):
                 row.see(event)
                 if row.outcome and all(other.outcome for other in self.rows.values()):

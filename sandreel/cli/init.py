@@ -27,6 +27,7 @@ _OPTIONS: dict[str, Mapping[str, str]] = {
     "tracker": {name: tracker.summary for name, tracker in TRACKERS.items()},
 }
 _IGNORE_KEYS = "Add a line .env to .sandreel/.gitignore, or git would commit your keys."
+_CHECK_STEP = f"So that only work which passes your tests lands, turn on `check` in {CONFIG}."
 _KEPT_SCRIPT = "main.py keeps its template and tracker. For others, delete it and run init again."
 
 
@@ -98,6 +99,7 @@ def init(
         *key_steps,
         *fit.steps,
         _KEPT_SCRIPT if old_script else _task_step(answers),
+        *([_CHECK_STEP] if toolchains and "config.toml" in written else []),
         "See that all is ready: sandreel doctor",
         "Set the agent to work: sandreel start",
     ]

@@ -6,6 +6,7 @@ from datetime import datetime
 from sandreel.cli.terminal import count, duration, one_line
 from sandreel.events import agent, commands, fleet, landing, life
 from sandreel.events.base import Event
+from sandreel.replay.wording import gist
 
 
 def _time_of_day(unix_time: float) -> str:
@@ -20,6 +21,7 @@ def narrate(event: Event) -> str | None:
         case life.RunStarted(spec=spec):
             what = "sandbox" if spec.mode == "hold" else "run"
             who = f"{spec.agents[0].name} " if spec.agents else ""
+            who = "no agent, " if spec.only_lands else who
             where = "with no sandbox" if spec.sandbox.name == "none" else f"in {spec.sandbox.name}"
             to = f"landing on {spec.git.branch}" if spec.git.branch else "in place"
             verb = "resuming " if spec.parent else ""
@@ -28,7 +30,7 @@ def narrate(event: Event) -> str | None:
         case life.IterationStarted(number, attempt):
             return f"iteration {number}" + (f", attempt {attempt}" if attempt > 1 else "")
         case commands.CommandStarted(name, invocation) if not name.startswith(("agent", "expr")):
-            return f"{name.partition('-')[0]}: {one_line(''.join(invocation.argv[-1:]))[:200]}"
+            return f"{name.partition('-')[0]}: {gist(one_line(''.join(invocation.argv[-1:])))}"
         case commands.CommandTimedOut(name, timeout):
             return f"{name} timed out after {timeout:g} s"
         case agent.ExpressionEvaluated(_, line, tokens):
@@ -44,8 +46,12 @@ def narrate(event: Event) -> str | None:
         case agent.IdleKilled(seconds, tool):
             during = f" during a {tool} call" if tool else ""
             return f"killed for idleness: no output for {seconds:g} s{during}"
-        case landing.CheckFinished(commit, failure):
-            return f"the check {'failed' if failure else 'passed'} on {commit[:10]}"
+        case landing.CheckFinished(commit, failure) if failure:
+            # Test runners and compilers end with their verdict.
+            verdict = failure.message.strip().rpartition("\n")[2]
+            return f"the check failed on {commit[:10]}: {gist(one_line(verdict).strip('= '))}"
+        case landing.CheckFinished(commit):
+            return f"the check passed on {commit[:10]}"
         case landing.BranchMoved(branch, commit):
             return f"{branch} is at {commit[:10]}"
         case life.RestartScheduled(failure, delay, name):

@@ -89,15 +89,15 @@ def _fleet(result: FleetResult) -> str:
     statuses = {result.status, *(run.status for run in result.runs)}
     resumable = statuses & set(RESUMABLE) or (error and error.kind in ("script", "log"))
     retry = "failed" in {run.status for run in result.runs} and not (error and error.kind == "exit")
-    score = f"{well} of {count(len(result.runs), 'run')}"
+    score = f"{well} of {count(len(result.runs), 'run')} ended well" if result.runs else "no runs"
     summary = _block(
-        f"Fleet {name} ({result.name}): {result.status}, {score} ended well",
+        f"Fleet {name} ({result.name}): {result.status}, {score}",
         [
             ("cause", error and error.kind != "runs" and f"{error.kind}: {error.message}"),
             ("usage", _usage(result.usage)),
             *(("warning", warning) for warning in result.warnings),
             ("log", typed if archive_of(result.log) else result.log),
-            ("details", well < len(result.runs) and f"sandreel why {typed}"),
+            ("why", well < len(result.runs) and f"sandreel why {typed}"),
             ("resume", resumable and typed == name and f"sandreel resume {name}"),
             ("retry", retry and typed == name and f"sandreel resume {name} --retry-failed"),
         ],

@@ -13,6 +13,7 @@ from sandreel.scaffold.toolchains import Toolchain
 
 HERE = Path(__file__).parent
 _FOLDER = 'trackers.Folder(".sandreel/tasks")'
+TRY_THE_CHECK = "sandreel run --agent-command true --prompt check"
 _IGNORED = ".env\n.env.*\n!.env.example\nruns/\n__pycache__/\n"
 
 
@@ -123,6 +124,7 @@ def _config(answers: Answers, sandbox: str | None, toolchains: Sequence[Toolchai
         'failure_signal = "<promise>BLOCKED</promise>"',
         "",
         "# Work lands only if this passes on the merged result. Turn it on once it passes today.",
+        f"# To try it at no cost: {TRY_THE_CHECK}",
         f"# check = {_toml_string(check)}",
         "",
         "# Caps on one run, and on all the runs of one `sandreel start`.",

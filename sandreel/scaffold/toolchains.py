@@ -1,6 +1,7 @@
 """What a repository is built with: its tools for the image, its set-up and its likely check."""
 
 import re
+import tomllib
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -9,6 +10,8 @@ from sandreel.actors.sandbox.git.repository import Repository
 _PYTHON_FILES = {"pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "uv.lock"}
 _PYTHON_PACKAGES = ("build-essential", "python3", "python3-dev", "python3-pip", "python3-venv")
 _PYTHON_MADE = (".venv", "*.egg-info", "__pycache__")
+_FOR_TESTS = ("dev", "test", "tests", "testing")
+"""The usual names of the extra, group or list that has what a project's tests need."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,14 +57,8 @@ def _python(names: Collection[str], pyproject: str) -> Toolchain:
         tool, install = "poetry", "env POETRY_VIRTUALENVS_IN_PROJECT=true poetry install -n"
         made += () if "poetry.lock" in names else ("/poetry.lock",)
     else:
-        lists = ("requirements.txt", "requirements-dev.txt")
-        wanted = [f"-r {name}" for name in lists if name in names]
-        if "setup.py" in names or has("project") or has("build-system"):
-            # pip only warns of an extra that the project lacks.
-            wanted.append('-e ".[dev,test]"')
-        tool, install = "pip", "python3 -m venv .venv"
-        if wanted:
-            install = f"sh -c '{install} && .venv/bin/pip install {' '.join(wanted)}'"
+        packaged = "setup.py" in names or has("project") or has("build-system")
+        tool, install = "pip", _pip_install(names, packaged, _dependency_groups(pyproject))
     step = (
         f"RUN python3 -m venv /opt/{tool} && /opt/{tool}/bin/pip install --no-cache-dir {tool} \\\n"
         f"    && ln -s /opt/{tool}/bin/{tool} /usr/local/bin/"
@@ -75,6 +72,31 @@ def _python(names: Collection[str], pyproject: str) -> Toolchain:
         packages=_PYTHON_PACKAGES,
         steps=() if tool == "pip" else (step,),
     )
+
+
+def _dependency_groups(pyproject: str) -> Collection[str]:
+    try:
+        groups = tomllib.loads(pyproject.removeprefix("\ufeff")).get("dependency-groups")
+    except tomllib.TOMLDecodeError:  # pip will say what is wrong with it.
+        return ()
+    return groups if isinstance(groups, dict) else ()
+
+
+def _pip_install(names: Collection[str], packaged: bool, groups: Collection[str]) -> str:
+    lists = ["requirements.txt", *(f"requirements-{name}.txt" for name in _FOR_TESTS)]
+    wanted = [f"-r {name}" for name in lists if name in names]
+    if packaged:
+        wanted.append(f'-e ".[{",".join(_FOR_TESTS)}]"')  # pip only warns of a missing extra.
+    by_group = [f"--group {name}" for name in _FOR_TESTS if name in groups]
+    if wanted := wanted + by_group:
+        wanted.append("--no-compile")  # Each run installs afresh, and imports little of it.
+    installs = [
+        '"pip>=25.1"' if by_group else "",  # The first that has --group.
+        " ".join(wanted),
+        "pytest",  # For the check. By itself, since a list with hashes allows nothing beside it.
+    ]
+    steps = ["python3 -m venv .venv", *(f".venv/bin/pip install {x}" for x in installs if x)]
+    return f"sh -c '{' && '.join(steps)}'"
 
 
 def _node(names: Collection[str]) -> Toolchain:

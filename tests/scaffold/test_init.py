@@ -140,6 +140,13 @@ def test_each_agent_gets_its_package_and_its_keys(repo, agent):
     ("files", "install", "in_image"),
     [
         ({"pyproject.toml": "[project]\n"}, ".venv/bin/pip install -e", "python3-venv"),
+        (
+            {"pyproject.toml": "[dependency-groups]\ndocs = []\ntest = []"},
+            "l --group test --",
+            "git",
+        ),
+        ({"pyproject.toml": "[project"}, "pip install pytest", "python3-venv"),
+        ({"requirements-test.txt": "", "setup.py": ""}, "-r requirements-test.txt -e", "git"),
         ({"requirements.txt": ""}, "pip install -r requirements.txt", "python3-venv"),
         ({"pyproject.toml": "", "uv.lock": ""}, "uv sync --frozen", "/opt/uv"),
         ({"pyproject.toml": "[tool.poetry]\n"}, "poetry install", "/opt/poetry"),

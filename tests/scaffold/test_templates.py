@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -350,3 +351,28 @@ def test_the_largest_template_runs_in_containers(repo, engine):
     scaffold(repo, "parallel-planner-with-review", tasks, sandbox=engine, image=image)
     cli(repo, "start", env={"CONTAINER_HOST": os.environ[HOST_VARIABLES[engine]]})
     assert (landed(repo), closed(repo)) == (["a", "a-test", "b", "package.json"], ["a", "b"])
+
+
+def test_a_planners_fleet_keeps_a_strict_policy(repo):
+    priced = {"planner": 'fin "" 1; plan a', "check": "test -e a"}
+    scaffold(repo, "parallel-planner", {"a": 'DO: work a; fin "$DONE" 1; exit'}, **priced)
+    write(repo, {".sandreel/policy.toml": 'require_check = "test -e a"\nmax_day_usd = 50'})
+    progress = cli(repo, "start").stderr
+    assert "no agent, with no sandbox" in progress and "merge a: iteration" not in progress
+    audit = cli(repo, "audit", "last").stdout
+    assert audit.endswith("\n\n3 runs and 1 fleet audited: 0 findings.\n")
+    assert "Task a\n  DO: work a" in cli(repo, "blame", "HEAD").stdout
+    assert cli(repo, "resume").stderr.count("taken from the record") == 1
+
+
+def test_a_check_that_fails_says_why_and_the_fleets_clock_only_goes_on(repo):
+    check = "sleep 1; echo Starting; echo '== 1 failed =='; false"
+    tasks = {"a": 'DO: work a; fin "All is well.\\\\n$DONE"; exit', "b": "DO: exit 3"}
+    scaffold(repo, "simple-loop", tasks, check=check)
+    script = repo / ".sandreel/main.py"
+    script.write_text(script.read_text().replace("max_iterations=5", "max_iterations=1"))
+    done = cli(repo, "start", status=1)
+    assert re.search(r"the check failed on \w+: 1 failed\n", done.stderr)
+    assert re.search(r"a: left open.* 1 failed ==\. See `sandreel why \w+`", done.stdout)
+    times = re.findall(r"(?m)^\d:\d\d(?= implement)", done.stderr)
+    assert times == sorted(times) and times[-1] != "0:00"

@@ -52,7 +52,9 @@ def test_absurd_costs_are_findings(history, copy, capsys):
 
 
 def test_the_command_fails_on_a_finding_in_every_form(history, copy, capsys):
-    assert command(capsys, "audit").out.endswith("were checked.\n6 runs audited: 0 findings.\n")
+    assert command(capsys, "audit").out.endswith(
+        "were checked.\n5 runs and 1 fleet audited: 0 findings.\n"
+    )
     (copy / ".sandreel/policy.toml").write_text('forbidden_commands = ["git push"]')
     wild, seq = history.wild.run_id, events(history.wild.log, "ToolCalled")[0]["seq"]
     table = command(capsys, "audit", wild, status=1).out
@@ -108,7 +110,7 @@ def test_an_account_with_no_home_does_without_a_cache(copy, capsys, monkeypatch)
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
     assert len(json.loads(command(capsys, "ls", "--json").out)) == 6
-    assert command(capsys, "audit").out.endswith("6 runs audited: 0 findings.\n")
+    assert command(capsys, "audit").out.endswith("5 runs and 1 fleet audited: 0 findings.\n")
     assert os.listdir(copy) == [".sandreel"]
 
 
