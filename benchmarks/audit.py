@@ -24,7 +24,7 @@ from sandreel.events.life import RunEnded, RunStarted
 from sandreel.events.reader import LogReader
 from sandreel.events.seal import sealed
 from sandreel.events.writer import GENESIS, encode_line
-from sandreel.replay.cache import SETTLED
+from sandreel.replay.index.cache import SETTLED
 
 AGENT = r"""
 for n in 1 2 3 4 5 6 7 8 9 10; do

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.audit import AGENT, measure, multiply
 from benchmarks.common import SANDREEL, git, make_repo
-from sandreel.replay.cache import SETTLED
+from sandreel.replay.index.cache import SETTLED
 
 
 def record(repo: Path, script: str) -> dict[str, str]:

@@ -15,7 +15,7 @@ from benchmarks.common import SANDREEL, git, make_repo
 from sandreel import LogReader, replay_log, verify_log
 from sandreel.events.agent import AgentRequested
 from sandreel.events.life import AttemptSucceeded, IterationStarted
-from sandreel.replay.catalog import all_chains
+from sandreel.replay.logs.finding import all_chains
 
 # Two iterations, each adding a line, so that work done or landed twice shows in the file.
 AGENT = """f=$(cat); echo step >> "$f"; sleep 0.2; git add "$f"; git commit -q -m "$f"

@@ -16,7 +16,7 @@ from pathlib import Path
 from benchmarks.common import SANDREEL, git, make_repo
 from benchmarks.crashes import AGENT
 from sandreel import replay_log, verify_log
-from sandreel.replay.catalog import all_chains
+from sandreel.replay.logs.finding import all_chains
 from tests.support.cluster import kubectl, name_of, pods_of
 from tests.support.engines import configure
 from tests.support.scenario import alive, events, logs, wait_until

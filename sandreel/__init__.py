@@ -68,22 +68,22 @@ _HOMES = {
     "Prices": "events.spec",
     "Failure": "events.values",
     "Usage": "events.values",
-    "Audit": "replay.audit",
-    "audit_runs": "replay.audit:audit",
+    "Audit": "replay.auditing.audit",
+    "audit_runs": "replay.auditing.audit:audit",
     "Blame": "replay.blame",
     "blame": "replay.blame",
-    "Debugger": "replay.debugger",
-    "decisions_of": "replay.debugger",
-    "diff_runs": "replay.diff:diff",
-    "Finding": "replay.examine",
-    "Policy": "replay.policy",
-    "load_policy": "replay.policy",
-    "prompts_of": "replay.prompts",
-    "replay_log": "replay.recompute:replay",
-    "states_at": "replay.states",
-    "Verification": "replay.verify",
-    "verify_log": "replay.verify:verify",
-    "explain": "replay.why",
+    "Debugger": "replay.debugging.debugger",
+    "decisions_of": "replay.debugging.debugger",
+    "diff_runs": "replay.comparing.diff:diff",
+    "Finding": "replay.auditing.examine",
+    "Policy": "replay.auditing.policy",
+    "load_policy": "replay.auditing.policy",
+    "prompts_of": "replay.logs.prompts",
+    "replay_log": "replay.debugging.recompute:replay",
+    "states_at": "replay.debugging.states",
+    "Verification": "replay.logs.verify",
+    "verify_log": "replay.logs.verify:verify",
+    "explain": "replay.explaining.why",
     "__version__": "events.base:VERSION",
 }
 __all__ = [
@@ -215,19 +215,19 @@ if TYPE_CHECKING:
     from sandreel.events.reader import LogError, LogReader
     from sandreel.events.spec import Budget, Hook, Limits, Prices
     from sandreel.events.values import Failure, Usage
-    from sandreel.replay.audit import Audit
-    from sandreel.replay.audit import audit as audit_runs
+    from sandreel.replay.auditing.audit import Audit
+    from sandreel.replay.auditing.audit import audit as audit_runs
+    from sandreel.replay.auditing.examine import Finding
+    from sandreel.replay.auditing.policy import Policy, load_policy
     from sandreel.replay.blame import Blame, blame
-    from sandreel.replay.debugger import Debugger, decisions_of
-    from sandreel.replay.diff import diff as diff_runs
-    from sandreel.replay.examine import Finding
-    from sandreel.replay.policy import Policy, load_policy
-    from sandreel.replay.prompts import prompts_of
-    from sandreel.replay.recompute import replay as replay_log
-    from sandreel.replay.states import states_at
-    from sandreel.replay.verify import Verification
-    from sandreel.replay.verify import verify as verify_log
-    from sandreel.replay.why import explain
+    from sandreel.replay.comparing.diff import diff as diff_runs
+    from sandreel.replay.debugging.debugger import Debugger, decisions_of
+    from sandreel.replay.debugging.recompute import replay as replay_log
+    from sandreel.replay.debugging.states import states_at
+    from sandreel.replay.explaining.why import explain
+    from sandreel.replay.logs.prompts import prompts_of
+    from sandreel.replay.logs.verify import Verification
+    from sandreel.replay.logs.verify import verify as verify_log
 else:
 
     def __getattr__(name: str) -> object:

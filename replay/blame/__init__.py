@@ -11,9 +11,9 @@ from sandreel.events.spec import Person, chain_of
 from sandreel.replay.blame.history import Commit, History, Line
 from sandreel.replay.blame.search import SLACK, By, Match, Search, claimed_runs
 from sandreel.replay.blame.trail import Attempt, Kind, read_attempt
-from sandreel.replay.index import fleet_of
-from sandreel.replay.summing import as_text
-from sandreel.replay.verify import State, verify
+from sandreel.replay.index.runs import fleet_of
+from sandreel.replay.index.summariser import as_text
+from sandreel.replay.logs.verify import State, verify
 
 
 class Origin(Attempt, kw_only=True):

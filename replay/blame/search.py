@@ -19,8 +19,8 @@ from sandreel.actors.folders import runs_folder
 from sandreel.actors.sandbox.git.repository import printable
 from sandreel.replay.blame.history import Commit, History, Line
 from sandreel.replay.blame.trail import Kind, Save, Trail, read_trail
-from sandreel.replay.index import Index, Run
-from sandreel.replay.summary import Summary
+from sandreel.replay.index.runs import Index, Run
+from sandreel.replay.index.summary import Summary
 
 By = Literal["id", "ref", "patch", "squash", "author", "text"]
 

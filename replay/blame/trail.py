@@ -15,8 +15,8 @@ from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import SavedWork
 from sandreel.events.workspace import SaveRequested, WorkSaved
-from sandreel.replay.actions import Action, Actions
-from sandreel.replay.summing import Summing
+from sandreel.replay.index.summariser import Summing
+from sandreel.replay.logs.actions import Action, Actions
 
 Kind = Literal["agent", "leftovers", "snapshot", "merge", "setup", "exec"]
 

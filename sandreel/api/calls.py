@@ -42,7 +42,7 @@ from sandreel.events.reader import LogError
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Budget
 from sandreel.events.values import Failure
-from sandreel.replay.catalog import chain
+from sandreel.replay.logs.finding import chain
 
 ACTOR = "script"
 Slot = bool | trio.StrictFIFOLock

@@ -22,7 +22,7 @@ from sandreel.events.secrets import Secrets
 from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.tally import Tally
 from sandreel.events.writer import has_writer
-from sandreel.replay.catalog import all_chains, opening_of, with_members
+from sandreel.replay.logs.finding import all_chains, opening_of, with_members
 
 DAY = 86400
 

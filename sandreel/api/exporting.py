@@ -14,8 +14,8 @@ from sandreel.api import commits as bundles
 from sandreel.api.request import find_repository
 from sandreel.events.spec import RUN_ID, chain_of
 from sandreel.events.writer import has_writer
-from sandreel.replay.archive import MOST_BYTES, write_archive
-from sandreel.replay.catalog import opening_of, resolve, with_earlier, with_members
+from sandreel.replay.logs.archive import MOST_BYTES, write_archive
+from sandreel.replay.logs.finding import opening_of, resolve, with_earlier, with_members
 
 PathName = str | os.PathLike[str]
 

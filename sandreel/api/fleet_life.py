@@ -36,8 +36,8 @@ from sandreel.events.reader import LogReader
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Budget
 from sandreel.events.values import Failure
-from sandreel.replay.catalog import chain, next_id
-from sandreel.replay.fleets import FleetTally
+from sandreel.replay.logs.finding import chain, next_id
+from sandreel.replay.logs.fleet_tally import FleetTally
 
 DEFAULT_PARALLEL = 4
 

@@ -19,7 +19,7 @@ from sandreel.api.recording import Recording
 from sandreel.api.watchers import remember_secrets
 from sandreel.events.fleet import FleetSpec
 from sandreel.events.secrets import Secrets
-from sandreel.replay.catalog import find_root, is_own, opening_of
+from sandreel.replay.logs.finding import find_root, is_own, opening_of
 
 
 @asynccontextmanager

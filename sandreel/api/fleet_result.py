@@ -13,9 +13,9 @@ from sandreel.events.outcome import Outcome
 from sandreel.events.reader import LogReader
 from sandreel.events.values import Failure, Status, Usage
 from sandreel.events.writer import has_writer
-from sandreel.replay.catalog import chain, opening_of
-from sandreel.replay.fleets import FleetTally
-from sandreel.replay.summary import standing
+from sandreel.replay.index.summary import standing
+from sandreel.replay.logs.finding import chain, opening_of
+from sandreel.replay.logs.fleet_tally import FleetTally
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from sandreel.events.reader import LogReader
 from sandreel.events.spec import ForkPoint, RunSpec, chain_of
 from sandreel.events.values import Checkpoint
 from sandreel.events.workspace import SaveRequested, WorkSaved, WorkspaceRestored
-from sandreel.replay.catalog import chain, name_of, opening_of
+from sandreel.replay.logs.finding import chain, name_of, opening_of
 
 
 @dataclass(frozen=True)

@@ -37,8 +37,8 @@ from sandreel.api.result import Result, checked
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import PromptSpec, RunSpec
 from sandreel.events.values import Checkpoint
-from sandreel.replay.archive import bundle_beside
-from sandreel.replay.catalog import is_own, resolve, with_earlier
+from sandreel.replay.logs.archive import bundle_beside
+from sandreel.replay.logs.finding import is_own, resolve, with_earlier
 
 T = TypeVar("T")
 Run = str | PathLike[str]

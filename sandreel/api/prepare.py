@@ -33,7 +33,7 @@ from sandreel.events.spec import (
     RunSpec,
     chain_of,
 )
-from sandreel.replay.policy import load_policy
+from sandreel.replay.auditing.policy import load_policy
 
 MOST_EXPRESSIONS = 200
 MOST_COPIED = 1000

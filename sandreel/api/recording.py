@@ -25,7 +25,7 @@ from sandreel.events.life import SandboxHeld
 from sandreel.events.reader import LogReader
 from sandreel.events.secrets import Secrets
 from sandreel.events.tally import Tally
-from sandreel.replay.catalog import chain
+from sandreel.replay.logs.finding import chain
 
 _NUMBER = re.compile(r"(#\d+)+$")
 """What sets a repeated name apart."""

@@ -25,7 +25,7 @@ from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Parent, RunSpec, chain_of
 from sandreel.events.tally import Tally
 from sandreel.events.writer import has_writer
-from sandreel.replay.catalog import next_id
+from sandreel.replay.logs.finding import next_id
 
 
 def refuse_if_running(log: Path) -> None:

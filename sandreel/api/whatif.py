@@ -13,11 +13,10 @@ from sandreel.actors.errors import UsageError
 from sandreel.api.checks import at_least, check_budget, check_rules
 from sandreel.events.fleet import FleetSpec
 from sandreel.events.spec import RunSpec, chain_of
-from sandreel.replay.catalog import name_of, opening_of, with_members
-from sandreel.replay.logs import Logs, logs_of
-from sandreel.replay.recompute import Divergence
-from sandreel.replay.settings import FLEET_SETTINGS, RUN_SETTINGS, as_typed, with_settings
-from sandreel.replay.whatif import Difference, Trial
+from sandreel.replay.debugging.recompute import Divergence
+from sandreel.replay.debugging.settings import FLEET_SETTINGS, RUN_SETTINGS, as_typed, with_settings
+from sandreel.replay.debugging.whatif import Difference, Trial
+from sandreel.replay.logs.finding import Logs, logs_of, name_of, opening_of, with_members
 
 _KNOWN = RUN_SETTINGS | FLEET_SETTINGS
 _FOR_THE_WORLD = (

@@ -23,11 +23,11 @@ from sandreel.cli.terminal import (
     write,
 )
 from sandreel.events.values import Usage
-from sandreel.replay import audit as auditing
-from sandreel.replay.actions import Action
-from sandreel.replay.audit import Audit, AuditedRun, LandedCommit
-from sandreel.replay.examine import FileChange, Finding, Prompt
-from sandreel.replay.spending import Total
+from sandreel.replay.auditing import audit as auditing
+from sandreel.replay.auditing.audit import Audit, AuditedRun, LandedCommit
+from sandreel.replay.auditing.costs import Total
+from sandreel.replay.auditing.examine import FileChange, Finding, Prompt
+from sandreel.replay.logs.actions import Action
 
 Part: TypeAlias = Literal[
     "runs", "prompts", "actions", "files", "commits", "totals", "findings", "all"

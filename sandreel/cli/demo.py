@@ -15,7 +15,7 @@ from sandreel.actors.sandbox.git.repository import host_environment
 from sandreel.api.fleet_result import run_result
 from sandreel.cli import invoke
 from sandreel.cli.terminal import FAILED, INTERRUPTED, out
-from sandreel.replay.catalog import resolve
+from sandreel.replay.logs.finding import resolve
 
 PROJECT = Path(__file__).parent.parent / "demo_project"
 

@@ -5,12 +5,11 @@ from pathlib import Path
 
 from sandreel.cli.adapters import load_adapters
 from sandreel.cli.terminal import FAILED, columns, out, print_json
-from sandreel.replay.catalog import resolve
-from sandreel.replay.diff import Change, Diff
-from sandreel.replay.diff import diff as compare
-from sandreel.replay.logs import up_to_log
-from sandreel.replay.settings import as_typed
-from sandreel.replay.why import explain
+from sandreel.replay.comparing.diff import Change, Diff
+from sandreel.replay.comparing.diff import diff as compare
+from sandreel.replay.debugging.settings import as_typed
+from sandreel.replay.explaining.why import explain
+from sandreel.replay.logs.finding import resolve, up_to_log
 from sandreel.replay.wording import dollars, duration, gist, tokens
 
 

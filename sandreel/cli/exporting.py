@@ -49,7 +49,7 @@ def export(
             if format == "html":
                 from sandreel.viewer.single import write_html as write
             else:
-                from sandreel.replay.otlp import write_otlp as write
+                from sandreel.replay.tracing.otlp import write_otlp as write
             write(logs, file)
     for warning in done.warnings:
         say(f"warning: {warning}")

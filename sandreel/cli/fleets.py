@@ -37,7 +37,7 @@ from sandreel.events.fleet import FleetSpec
 from sandreel.events.reader import LogError
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Limits, chain_of
-from sandreel.replay.catalog import chain, find_root, opening_of, resolve
+from sandreel.replay.logs.finding import chain, find_root, opening_of, resolve
 
 DEFAULT_SCRIPT = Path(".sandreel/main.py")
 

@@ -11,7 +11,7 @@ from sandreel.api.result import Result
 from sandreel.cli.display import displaying
 from sandreel.cli.flags import RunFlags
 from sandreel.cli.report import report
-from sandreel.replay.catalog import find_root
+from sandreel.replay.logs.finding import find_root
 
 
 def fork(

@@ -6,9 +6,9 @@ from typing import Any
 from sandreel.actors.folders import runs_folder
 from sandreel.actors.watch import brief
 from sandreel.cli.terminal import columns, dollars, out, print_json
-from sandreel.replay.catalog import find_root
-from sandreel.replay.index import Index, Run
-from sandreel.replay.summing import as_text
+from sandreel.replay.index.runs import Index, Run
+from sandreel.replay.index.summariser import as_text
+from sandreel.replay.logs.finding import find_root
 
 
 def ls(*, fresh: bool = False, json: bool = False) -> None:

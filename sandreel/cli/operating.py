@@ -12,7 +12,7 @@ from sandreel.api.request import find_repository
 from sandreel.cli.terminal import FAILED, count, out, print_json, say
 from sandreel.events.spec import chain_of
 from sandreel.events.writer import has_writer
-from sandreel.replay.catalog import resolve
+from sandreel.replay.logs.finding import resolve
 
 
 def stop(run: str = "last", /, *, timeout: float = 120) -> int:

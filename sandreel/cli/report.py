@@ -18,8 +18,8 @@ from sandreel.cli.terminal import (
 )
 from sandreel.events.spec import chain_of
 from sandreel.events.values import Usage
-from sandreel.replay.catalog import name_of
-from sandreel.replay.origins import archive_of
+from sandreel.replay.logs.finding import name_of
+from sandreel.replay.logs.origins import archive_of
 from sandreel.replay.wording import labelled, whereabouts
 
 RESUMABLE = ("cancelled", "crashed")

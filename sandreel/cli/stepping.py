@@ -14,9 +14,9 @@ from sandreel.cli.terminal import FAILED, USAGE, out, print_json, say
 from sandreel.cli.timeline import event_line, state_lines
 from sandreel.events.catalog import EVENT_TYPES
 from sandreel.events.reader import LogError
-from sandreel.replay.debugger import Debugger, Frame
-from sandreel.replay.logs import up_to_log
-from sandreel.replay.why import explain
+from sandreel.replay.debugging.debugger import Debugger, Frame
+from sandreel.replay.explaining.why import explain
+from sandreel.replay.logs.finding import up_to_log
 
 HELP = """\
   Enter          the last move again

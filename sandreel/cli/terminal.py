@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from sandreel.replay.origins import with_lasting_paths
+from sandreel.replay.logs.origins import with_lasting_paths
 from sandreel.replay.wording import count as count
 from sandreel.replay.wording import dollars as dollars
 from sandreel.replay.wording import duration as duration

@@ -8,9 +8,9 @@ from sandreel.cli.terminal import duration, out
 from sandreel.events import agent, fleet, landing, life
 from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandExited, CommandOutput
-from sandreel.replay.sentences import sentence
-from sandreel.replay.settings import as_typed
-from sandreel.replay.states import State, States
+from sandreel.replay.debugging.sentences import sentence
+from sandreel.replay.debugging.settings import as_typed
+from sandreel.replay.debugging.states import State, States
 from sandreel.replay.wording import gist, labelled
 
 LONGEST_PAUSE = 3.0

@@ -6,8 +6,8 @@ from typing import Any
 from sandreel.actors.errors import SandreelError
 from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.values import Failure
-from sandreel.replay.index import Run
-from sandreel.replay.verify import verify
+from sandreel.replay.index.runs import Run
+from sandreel.replay.logs.verify import verify
 from sandreel.viewer.clipping import LONGEST, SHORTEST, clip
 from sandreel.viewer.reel import Reel, quiet_seconds
 

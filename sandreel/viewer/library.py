@@ -18,10 +18,10 @@ from sandreel.events.keys import trusted_keys
 from sandreel.events.reader import LogError
 from sandreel.events.spec import chain_of
 from sandreel.events.writer import has_writer
-from sandreel.replay.cache import Stamp, stamp_of
-from sandreel.replay.catalog import chain, find_root, opening_of, with_earlier, with_members
-from sandreel.replay.index import Index, Run, gather
-from sandreel.replay.summing import summarise
+from sandreel.replay.index.cache import Stamp, stamp_of
+from sandreel.replay.index.runs import Index, Run, gather
+from sandreel.replay.index.summariser import summarise
+from sandreel.replay.logs.finding import chain, find_root, opening_of, with_earlier, with_members
 from sandreel.viewer.diffs import Diff
 from sandreel.viewer.documents import members_of, overview_of, page_of, seal_of
 from sandreel.viewer.reel import Reel

@@ -17,11 +17,11 @@ from sandreel.events.life import RunStarted
 from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Usage
-from sandreel.replay.index import Run
-from sandreel.replay.settings import as_typed
-from sandreel.replay.summary import Summary
-from sandreel.replay.summing import Summing, summarise
-from sandreel.replay.why import explain
+from sandreel.replay.debugging.settings import as_typed
+from sandreel.replay.explaining.why import explain
+from sandreel.replay.index.runs import Run
+from sandreel.replay.index.summariser import Summing, summarise
+from sandreel.replay.index.summary import Summary
 from sandreel.viewer.diffs import Changes
 from sandreel.viewer.rows import Rows
 from sandreel.viewer.timeline import Timeline

@@ -7,8 +7,8 @@ import msgspec
 
 from sandreel.events.base import Event, Record, UnknownEvent
 from sandreel.events.commands import CommandOutput
-from sandreel.replay.sentences import sentence
-from sandreel.replay.states import Inspector, State, States
+from sandreel.replay.debugging.sentences import sentence
+from sandreel.replay.debugging.states import Inspector, State, States
 from sandreel.viewer.clipping import SHORTEST, Allowance, clip
 
 PAGE = 200

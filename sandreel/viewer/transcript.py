@@ -17,8 +17,8 @@ from sandreel.events import agent, commands, fleet, landing, life
 from sandreel.events.base import Event
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
-from sandreel.replay.actions import whole_call
-from sandreel.replay.summing import stream_format
+from sandreel.replay.index.summariser import stream_format
+from sandreel.replay.logs.actions import whole_call
 from sandreel.viewer.clipping import LONGEST, SHORTEST, Allowance, clip
 
 Tone = Literal["", "good", "warn", "bad"]

@@ -16,8 +16,8 @@ import trio
 import sandreel
 from sandreel.api import exporting
 from sandreel.cli import invoke
-from sandreel.replay import archive
-from sandreel.replay.catalog import resolve
+from sandreel.replay.logs import archive
+from sandreel.replay.logs.finding import resolve
 from tests.support.repos import make_repo
 from tests.support.scenario import logs, rechain, run, wait_until
 
@@ -200,7 +200,9 @@ def test_a_bad_archive_gets_a_sentence(command, tmp_path, monkeypatch):
 def test_nothing_stays_in_the_temp_folder(tmp_path, end):
     path, temp = zipped(tmp_path / "a.zip", MANIFEST | {"a1/events.jsonl": ""}), tmp_path / "temp"
     temp.mkdir()
-    code = f"from sandreel.replay.archive import *; unpack(Path({str(path)!r})); print(); input()"
+    code = (
+        f"from sandreel.replay.logs.archive import *; unpack(Path({str(path)!r})); print(); input()"
+    )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     env = os.environ | {"TMPDIR": str(temp), "PATH": ""}
     with subprocess.Popen([sys.executable, "-uc", code], env=env, **pipes) as reader:

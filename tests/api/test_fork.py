@@ -17,7 +17,7 @@ from sandreel.api.inheriting import config_of, confinement
 from sandreel.api.parts import settings_of
 from sandreel.cli import invoke
 from sandreel.events.reader import LogReader
-from sandreel.replay.catalog import opening_of
+from sandreel.replay.logs.finding import opening_of
 from tests.api.test_conversations import Diarist
 from tests.api.test_remote import engine as engine
 from tests.api.test_remote import removing_at

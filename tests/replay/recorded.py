@@ -14,7 +14,7 @@ import trio
 import sandreel
 from sandreel import Budget, Limits, Output, Supervision
 from sandreel.cli import invoke
-from sandreel.replay.catalog import chain
+from sandreel.replay.logs.finding import chain
 from tests.support.repos import commit, make_repo
 from tests.support.scenario import events, rechain, run
 

@@ -12,7 +12,7 @@ from sandreel.api.result import _ERRORS
 from sandreel.cli import invoke
 from sandreel.events.fleet import CallRefused, FleetSpec
 from sandreel.events.values import Status
-from sandreel.replay.catalog import all_chains, opening_of
+from sandreel.replay.logs.finding import all_chains, opening_of
 
 FORMAT_1 = Path(__file__).parents[1] / "data/format-1"
 # Each run and fleet there is named after what it shows.

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import sandreel
-from sandreel.replay.settings import FLEET_SETTINGS, RUN_SETTINGS
+from sandreel.replay.debugging.settings import FLEET_SETTINGS, RUN_SETTINGS
 from tests.support.repos import make_repo, write
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -2,7 +2,7 @@
 
 from sandreel.events.fleet import FleetEnded
 from sandreel.events.life import RestartScheduled, RunEnded, WorkAccepted
-from sandreel.replay.recompute import Replayer
+from sandreel.replay.debugging.recompute import Replayer
 from tests.simulation.repository import members
 from tests.simulation.world import Violation
 

@@ -10,7 +10,7 @@ from sandreel.events.agent import UsageReported
 from sandreel.events.base import FORMAT, VERSION
 from sandreel.events.life import StopRequested
 from sandreel.events.values import Failure
-from sandreel.replay.fleets import FleetTally
+from sandreel.replay.logs.fleet_tally import FleetTally
 from tests.simulation.checks import fail
 from tests.simulation.clock import Flag
 from tests.simulation.log import Log

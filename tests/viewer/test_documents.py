@@ -10,7 +10,7 @@ from sandreel.events.commands import CommandExited, CommandOutput, CommandStarte
 from sandreel.events.life import RunStarted
 from sandreel.events.reader import LogReader
 from sandreel.events.spec import AgentSpec
-from sandreel.replay.states import states_over
+from sandreel.replay.debugging.states import states_over
 from sandreel.viewer import reel, rows
 from sandreel.viewer.library import Missing
 from sandreel.viewer.transcript import Transcript

@@ -1,0 +1,1 @@
+"""What runs did and cost, held against a policy."""

@@ -1,0 +1,1 @@
+"""Feed a log to the machines again: replay, states, stepping and what-if."""

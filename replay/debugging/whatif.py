@@ -1,0 +1,174 @@
+"""What-if: would any decision have differed under other settings?
+
+Two sets of machines get the recorded events side by side, one with the recorded settings and one
+with the new. The first event of which they make something different ends the comparison, since
+the world's answer to another decision is not in the log.
+
+A deadline that the new settings leave alone, or move by less than a timer's own lag, passes when
+the recorded one did. Any other is timed on the log's clock, between the recorded events.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from sandreel.actors.agent.protocol import Agent
+from sandreel.actors.machine import Machine
+from sandreel.events.agent import SignalIgnored
+from sandreel.events.base import Decision, Event, Record, TimerFired
+from sandreel.events.commands import CommandRequested
+from sandreel.events.fleet import FleetStarted
+from sandreel.events.life import RunStarted
+from sandreel.events.reader import LogReader
+from sandreel.replay.debugging.recompute import Divergence, Replayer, machines_for, shown
+from sandreel.replay.debugging.sentences import sentence
+from sandreel.replay.debugging.settings import with_settings
+from sandreel.replay.wording import duration, first_unlike
+
+LAG = 0.025
+"""A shell lets the readers run for this long before it posts a timer."""
+_QUOTES = {"message", "warnings", "feedback", "seconds", "waited", "timeout", "budget_usd"}
+"""Fields that only repeat a setting, or the time at which a timer went off."""
+
+
+class Difference(msgspec.Struct, frozen=True, kw_only=True):
+    """The first decision that differs. It comes after event `seq` of `log`, at `clock`.
+
+    `recorded` or `recomputed` is null where that side decides nothing then.
+    """
+
+    log: str
+    seq: int
+    clock: float
+    actor: str
+    recorded: dict[str, Any] | None
+    recomputed: dict[str, Any] | None
+    after: str
+    was: str
+    would: str
+
+
+def _essence(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _essence(one) for key, one in value.items() if key not in _QUOTES}
+    return list(map(_essence, value)) if isinstance(value, list | tuple) else value
+
+
+def _counted(events: Sequence[Event]) -> list[Event]:
+    # An ignored mention is a remark, from which nothing follows.
+    return [one for one in events if isinstance(one, Decision) and type(one) is not SignalIgnored]
+
+
+def _first_unlike(old: list[Event], new: list[Event]) -> tuple[Event | None, Event | None] | None:
+    if old == new:
+        return None
+    mine, theirs = (_essence(msgspec.to_builtins(side)) for side in (old, new))
+    if mine == theirs:
+        return None
+    at = first_unlike(mine, theirs)
+    # One that the other side makes a little later is not what differs.
+    was = old[at] if old[at:] and mine[at] not in theirs[at:] else None
+    would = new[at] if new[at:] and (theirs[at] not in mine[at:] or not was) else None
+    return was, would
+
+
+class Trial:
+    """One log under new `values`, by the names in `settings.py`."""
+
+    def __init__(self, log: Path, values: dict[str, Any], adapters: Sequence[Agent] = ()) -> None:
+        self._log, self._records = log, iter(LogReader(log))
+        first = self._last = next(self._records)
+        assert isinstance(first.event, RunStarted | FleetStarted)
+        spec: Any = first.event.spec
+        changed = replace(first.event, spec=with_settings(spec, values))
+        self.replayer = Replayer(log, first.event, adapters)
+        self._new = {one.actor: one for one in machines_for(log, changed, adapters)}
+        self._requests: dict[str, CommandRequested] = {}
+
+    def run(self) -> Difference | Divergence | None:
+        """A `Divergence` means that the log does not replay even under its own settings."""
+        replayer = self.replayer
+        for record in chain([self._last], self._records):
+            replayer.report.events += 1
+            if divergence := replayer.compare(record):
+                replayer.diverged(divergence)
+                return replayer.report.divergence
+            if found := self._timers_before(record) or self._both(record):
+                return found
+            self._last = record
+        return None
+
+    def _timers_before(self, record: Record[Event]) -> Difference | None:
+        for deadline, machine in sorted(self._due(record.clock), key=lambda due: due[0]):
+            clock = max(deadline, self._last.clock)
+            timer = Record(self._last.seq, record.time, clock, machine.actor, TimerFired(deadline))
+            if made := _counted(machine.take(timer)):
+                was = f"nothing until {duration(record.clock)}, when {sentence(record.event)}"
+                if isinstance(record.event, TimerFired) and record.actor == machine.actor:
+                    was = f"that deadline came {record.event.deadline - deadline:.6g} s later"
+                return self._difference(self._last, clock, machine.actor, None, made[0], was=was)
+        return None
+
+    def _due(self, now: float) -> Iterator[tuple[float, Machine[Any]]]:
+        for actor, machine in self._new.items():
+            deadline = machine.deadline
+            if deadline is not None and deadline + LAG < now and actor not in self.replayer.crashed:
+                recorded = self.replayer.machines[actor].deadline
+                if recorded is None or deadline < recorded - LAG:
+                    yield deadline, machine
+
+    def _both(self, record: Record[Event]) -> Difference | None:
+        takers, given = self.replayer.takers(record), self._as_it_would_be(record)
+        old = self.replayer.feed(record)
+        for actor in (one.actor for one in takers if one.actor not in self.replayer.crashed):
+            machine = self._new[actor]
+            deadline = machine.deadline
+            new = _counted(machine.take(given)) if given else []
+            for event in new:
+                if isinstance(event, CommandRequested):
+                    self._requests[event.command] = event
+            if pair := _first_unlike(_counted([one for by, one in old if by == actor]), new):
+                would = None
+                if given is None and deadline is not None:
+                    would = f"nothing yet: the deadline is {deadline - record.clock:.3f} s away"
+                return self._difference(record, record.clock, actor, *pair, would=would)
+        return None
+
+    def _as_it_would_be(self, record: Record[Event]) -> Record[Event] | None:
+        """The record for the new machines, or None for a timer that would not have gone off."""
+        event = record.event
+        if isinstance(event, CommandRequested):  # It carries its timeout to the Sandbox.
+            return replace(record, event=self._requests.pop(event.command, event))
+        if not isinstance(event, TimerFired) or record.actor not in self._new:
+            return record
+        deadline = self._new[record.actor].deadline
+        if deadline is None or event.deadline != self.replayer.machines[record.actor].deadline:
+            return None
+        passed = deadline <= max(record.clock, event.deadline + LAG)
+        return replace(record, event=TimerFired(deadline)) if passed else None
+
+    def _difference(
+        self,
+        after: Record[Event],
+        clock: float,
+        actor: str,
+        old: Event | None,
+        new: Event | None,
+        was: str | None = None,
+        would: str | None = None,
+    ) -> Difference:
+        return Difference(
+            log=str(self._log),
+            seq=after.seq,
+            clock=round(clock, 6),
+            actor=actor,
+            recorded=shown(after.seq, old) if old else None,
+            recomputed=shown(after.seq, new) if new else None,
+            after=sentence(after.event),
+            was=was or (sentence(old) if old else "no such decision"),
+            would=would or (sentence(new) if new else "no such decision"),
+        )

@@ -1,0 +1,1 @@
+"""Why a run ended as it did, and what to do next."""

@@ -1,0 +1,170 @@
+"""Which settings a run's end hung on, and what its owner might type next."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from sandreel.events import agent, commands, fleet, landing, life
+from sandreel.events.base import Event
+from sandreel.events.fleet import FleetSpec
+from sandreel.events.spec import Budget, RunSpec
+from sandreel.events.values import Failure, Usage
+from sandreel.replay.debugging.settings import RUN_SETTINGS, as_typed, value_of
+
+_TIMEOUTS = {"expression": "expansion-timeout", "check": "check-timeout"}
+_WORTH_RAISING = (
+    "idle-timeout",
+    "tool-timeout",
+    "expansion-timeout",
+    "check-timeout",
+    "budget-usd",
+    "budget-tokens",
+    "budget-seconds",
+    "max-restarts",
+    "max-stalled",
+)
+_HAVE_THEIR_REMEDY = ("conflict", "protected_path", "secret", "unsaved", "limit")
+_SEE_THE_PROMPT = ("agent", "failure_signal", "no_progress", "output")
+
+
+def settings_behind(
+    spec: RunSpec | FleetSpec, events: Sequence[Event], status: str, error: Failure | None
+) -> dict[str, Any]:
+    """The settings by which these events, and then the outcome if there is one, were decided."""
+    if isinstance(spec, FleetSpec):
+        names = [name for event in events for name in _of_fleet_event(spec, event)]
+        if not status and isinstance(events[-1], fleet.CallAdmitted):
+            names.append("max-parallel")
+        return {name: value_of(spec, name) for name in names}
+    names = [name for event in events for name in _of_event(spec, event)]
+    names += _of_outcome(spec, status, error)
+    others = {
+        "check": spec.rules.check,
+        "allow-protected": spec.rules.allow_protected,
+        "allow-secrets": spec.rules.allow_secrets,
+        "output.max-retries": spec.output and spec.output.max_retries,
+    }
+    return {name: value_of(spec, name) if name in RUN_SETTINGS else others[name] for name in names}
+
+
+def _budgets(budget: Budget, failure: Failure) -> Iterator[str]:
+    if failure.kind == "budget":
+        unit = (
+            "usd" if "$" in failure.message else "tokens" if "tokens" in failure.message else None
+        )
+        if getattr(budget, unit or "seconds") is not None:
+            yield f"budget-{unit or 'seconds'}"
+
+
+def _of_fleet_event(spec: FleetSpec, event: Event) -> Iterator[str]:
+    if isinstance(event, fleet.FleetHalted):
+        yield from (f"fleet-{name}" for name in _budgets(spec.budget, event.failure))
+
+
+def _of_event(spec: RunSpec, event: Event) -> Iterator[str]:
+    match event:
+        case agent.IdleKilled(_, tool):
+            yield "tool-timeout" if tool else "idle-timeout"
+        case agent.GraceStarted() | agent.GraceExpired():
+            yield "grace"
+        case agent.SignalSeen(signal):
+            yield "failure-signal" if signal in spec.rules.failure_signals else "signal"
+        case agent.SignalIgnored() | agent.SignalWithdrawn():
+            yield "signal-match"
+        case commands.CommandTimedOut(name) if name.partition("-")[0] in _TIMEOUTS:
+            yield _TIMEOUTS[name.partition("-")[0]]
+        case commands.LimitReached():
+            yield "limits.run-output"
+        case agent.ExpansionFailed(failure) if "`limits.expression_output`" in failure.message:
+            yield "limits.expression-output"
+        case landing.CheckFinished():
+            yield "check"
+        case life.RestartScheduled():
+            yield from ("restart-on", "max-restarts", "backoff")
+        case life.QuotaParked():
+            yield "max-quota-wait"
+        case life.AbortRequested(failure) if not failure.message.startswith("The fleet"):
+            yield from _budgets(spec.rules.budget, failure)
+
+
+def _of_outcome(spec: RunSpec, status: str, error: Failure | None) -> list[str]:
+    if error is None:
+        return ["max-iterations", "signal"] if status == "finished" and spec.mode == "run" else []
+    if "`max_quota_wait`" in error.message:
+        return ["max-quota-wait"]
+    if error.kind in spec.rules.restarts.restart_on and not error.final:
+        return ["max-restarts"]
+    return {
+        "check": ["max-iterations"],
+        "no_progress": ["max-stalled"],
+        "protected_path": ["allow-protected"],
+        "secret": ["allow-secrets"],
+        "output": ["output.max-retries"],
+    }.get(error.kind, [])
+
+
+class Ending(NamedTuple):
+    """`run` is what stands for the run or fleet in a command."""
+
+    run: str
+    status: str
+    error: Failure | None
+    settings: dict[str, Any]
+    usage: Usage
+
+    def raised(self, name: str) -> str:
+        """The flag with a higher value. What was spent may be far past a budget."""
+        spent = {"usd": self.usage.cost_usd, "tokens": self.usage.tokens}
+        value = max(self.settings[name], spent.get(name.rpartition("-")[2]) or 0)
+        return f" --{name} {as_typed(3 * value or 3)}"
+
+
+def _cut_short(run: str, status: str) -> list[str]:
+    return {
+        "running": [f"sandreel events {run} --follow"],
+        "damaged": [f"sandreel verify {run}"],
+        "cancelled": [f"sandreel resume {run}"],
+        "crashed": [f"sandreel resume {run}"],
+    }.get(status, [])
+
+
+def next_for_run(ending: Ending, iteration: int | None, prompt_file: str | None) -> list[str]:
+    run, status, error, settings, _ = ending
+    kind = error.kind if error else None
+    if commands := _cut_short(run, status):
+        return commands
+    if kind == "log":
+        return [f"sandreel resume {run}"]
+    if kind == "internal":
+        return [f"sandreel replay {run} --step"]
+    if kind in ("auth", "sandbox"):
+        commands.append("sandreel doctor")
+    if "signal-match" in settings:
+        commands.append(f"sandreel replay {run} --set signal-match=anywhere")
+    if iteration is None or status == "completed" or kind in _HAVE_THEIR_REMEDY:
+        return commands
+    if see_prompt := kind in _SEE_THE_PROMPT or status == "finished":
+        commands.append(f"sandreel show {run} --prompt {iteration}")
+    fork = f"sandreel fork {run}"
+    if prompt_file and (see_prompt or kind == "prompt"):
+        # Or the fork would have the recorded text, and not what the owner has mended.
+        fork += " " + shlex.quote(f"./{prompt_file}" if prompt_file[0] == "-" else prompt_file)
+    fork += f" --iteration {iteration}"
+    if name := next((one for one in settings if one in _WORTH_RAISING), None):
+        fork += ending.raised(name)
+    elif settings.get("max-iterations") == 1:  # Any other number, a fork has to itself again.
+        fork += " --max-iterations 3"
+    return [*commands, fork]
+
+
+def next_for_fleet(ending: Ending, takes_flags: bool) -> list[str]:
+    """Only a task file's fleet `takes_flags`. A script sets its own budget."""
+    fleet, status, error, settings, _ = ending
+    if commands := _cut_short(fleet, status):
+        return commands
+    if error is None or error.kind == "exit":
+        return []
+    if error.kind in ("script", "log"):
+        return [f"sandreel resume {fleet}"]
+    raised = "".join(ending.raised(name) for name in settings if takes_flags and "budget" in name)
+    return [f"sandreel resume {fleet} --retry-failed{raised}"]

@@ -1,0 +1,314 @@
+"""Why a run ended as it did, or why any one event came about, in a few plain lines."""
+
+import shlex
+from collections.abc import Sequence
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from sandreel.actors.agent.protocol import Agent
+from sandreel.actors.watch import brief
+from sandreel.events import agent, commands, fleet, life, workspace
+from sandreel.events.base import Event, Record, TimerFired
+from sandreel.events.spec import RunSpec, chain_of
+from sandreel.events.tally import Tally
+from sandreel.events.values import Failure
+from sandreel.events.writer import has_writer
+from sandreel.replay.debugging.settings import as_typed
+from sandreel.replay.explaining.causes import REQUESTS
+from sandreel.replay.explaining.failed_runs import Group, failures_of
+from sandreel.replay.explaining.remedies import (
+    Ending,
+    next_for_fleet,
+    next_for_run,
+    settings_behind,
+)
+from sandreel.replay.explaining.scene import Scene
+from sandreel.replay.logs.finding import Logs, logs_of, name_of
+from sandreel.replay.wording import count, duration, gist, labelled, moment, whereabouts
+
+MOST_STEPS = 12
+MOST_NAMED = 8
+MOST_GROUPS = 8
+MOST_WARNINGS = 3
+_BEGINNINGS: tuple[type[Event], ...] = (
+    commands.CommandStarted,
+    life.IterationStarted,
+    fleet.CallAdmitted,
+    *REQUESTS,
+)
+_PLUMBING = (
+    commands.CommandRequested,
+    commands.KillRequested,
+    commands.CommandKilled,
+    agent.AgentRequested,
+    agent.ExpansionRequested,
+    workspace.RefreshRequested,
+    workspace.WorkspaceRefreshed,
+    TimerFired,
+)
+_SIGNALS = (agent.SignalSeen, agent.SignalWithdrawn, agent.SignalIgnored)
+
+
+class Step(msgspec.Struct, frozen=True):
+    seq: int
+    clock: float
+    type: str
+    text: str
+
+
+class OpenTool(msgspec.Struct, frozen=True):
+    seq: int
+    name: str
+    summary: str
+
+
+class Explanation(msgspec.Struct, kw_only=True):
+    """`lines` tell all of it. `chain` has the causes' seqs in `log`, oldest first.
+
+    `steps` are those worth telling. `status` is an outcome's, or `running`, `crashed` or
+    `damaged`, or null if the question was about an event on the way.
+    """
+
+    id: str
+    log: str
+    seq: int
+    headline: str = ""
+    status: str | None
+    error: Failure | None
+    iteration: int | None
+    chain: list[int]
+    steps: list[Step]
+    settings: dict[str, Any]
+    open_tool: OpenTool | None
+    last_words: str
+    stderr: str
+    work: str | None = None
+    groups: list[Group] = []
+    warnings: list[str] = []
+    notes: list[str] = []
+    next: list[str] = []
+    lines: list[str] = []
+
+
+def explain(logs: Logs, seq: int | None = None, *, adapters: Sequence[Agent] = ()) -> Explanation:
+    """Explain the outcome, or event `seq` of the last log."""
+    chain = logs_of(logs)
+    alive = has_writer(chain[-1])  # Asked first: a run that ends meanwhile is then no crash.
+    scene = Scene(chain[-1], seq, adapters)
+    spec, (status, error) = scene.spec, _ending(scene, alive, seq)
+    causes = _causes_of_end(scene, status, error) if status else _causes_of_event(scene)
+    told = [one for one in causes if one is causes[-1] or not isinstance(one.event, _PLUMBING)]
+    found = Explanation(
+        id=chain_of(spec.run_id if isinstance(spec, RunSpec) else spec.fleet_id),
+        log=str(scene.log),
+        seq=scene.record.seq,
+        status=status,
+        error=error,
+        iteration=scene.iteration.iteration if scene.iteration else None,
+        chain=_whole_chain(scene, causes),
+        steps=[Step(r.seq, r.clock, type(r.event).__name__, scene.tell(r)) for r in told],
+        settings=settings_behind(spec, [one.event for one in causes], status or "", error),
+        open_tool=None if status == "completed" else _open_tool(scene),
+        last_words=_tail(scene.words, 5),
+        stderr=_tail(scene.stderr, 5),
+    )
+    if status:
+        _sum_up(found, scene, status)
+    else:
+        where = f", in iteration {found.iteration}" if found.iteration else ""
+        found.headline = f"Event {found.seq} of {found.id}{where}: {found.steps[-1].text}"
+    found.notes += _notes(scene)
+    found.lines = _lines(found)
+    return found
+
+
+def _ending(scene: Scene, alive: bool, seq: int | None) -> tuple[str | None, Failure | None]:
+    if scene.damage:
+        return "damaged", None
+    match scene.record.event:
+        case life.RunEnded(outcome):
+            return outcome.status, outcome.error
+        case fleet.FleetEnded(status=status, error=error):
+            return status, error
+    return None if seq else "running" if alive else "crashed", None
+
+
+def _back_to(scene: Scene, seq: int, beginnings: tuple[type[Event], ...]) -> list[Record[Event]]:
+    found: list[Record[Event]] = []
+    for record in islice(scene.causes.back_from(seq), 3 * MOST_STEPS):
+        found.append(record)
+        if record.seq != seq and isinstance(record.event, beginnings):
+            break
+    return found
+
+
+def _causes_of_event(scene: Scene) -> list[Record[Event]]:
+    """As far back as the start of its attempt, which is seldom a cause itself."""
+    found, began = _back_to(scene, scene.record.seq, ()), scene.causes.latest(life.IterationStarted)
+    if 0 < began < scene.record.seq:
+        found = [*(one for one in found if one.seq > began), scene.causes.record(began)]
+    while sum(not isinstance(one.event, _PLUMBING) for one in found) > MOST_STEPS:
+        found.pop()
+    return found[::-1]
+
+
+def _causes_of_end(scene: Scene, status: str, error: Failure | None) -> list[Record[Event]]:
+    """What decided the outcome. The saving and closing that follow are the same for every run."""
+    causes, origins = scene.causes, [scene.record.seq]
+    if error:
+        origins = [scene.origin_of(error)]
+    elif status in ("completed", "finished"):
+        origins = [causes.latest(agent.AgentFinished, life.CloseRequested)]
+    if not error or error.kind in ("failure_signal", "no_progress"):
+        signal = causes.latest(*(_SIGNALS[:1] if status == "completed" else _SIGNALS))
+        origins.append(signal if signal > causes.latest(life.IterationStarted) else 0)
+    found = {one.seq: one for seq in origins for one in _back_to(scene, seq, _BEGINNINGS)}
+    return [record for _, record in sorted((found | {scene.record.seq: scene.record}).items())]
+
+
+def _whole_chain(scene: Scene, causes: list[Record[Event]]) -> list[int]:
+    back = (record.seq for record in scene.causes.back_from(scene.record.seq))
+    return sorted({*takewhile(causes[0].seq.__le__, back), *(one.seq for one in causes)})
+
+
+def _open_tool(scene: Scene) -> OpenTool | None:
+    for record in reversed(scene.open_tools.values()):
+        assert isinstance(record.event, agent.ToolCalled)
+        return OpenTool(record.seq, record.event.name, record.event.summary)
+    return None
+
+
+def _tail(text: str, lines: int) -> str:
+    return "\n".join(brief(line, 300) for line in text.strip().split("\n")[-lines:])
+
+
+def _sum_up(found: Explanation, scene: Scene, status: str) -> None:
+    spec, tally, error = scene.spec, scene.tally, found.error
+    what = "Fleet" if not isinstance(spec, RunSpec) else "Sandbox" if spec.mode == "hold" else "Run"
+    how = {
+        "failed": f"failed ({error.kind})" if error else "failed",
+        "cancelled": "was cancelled",
+        "finished": "finished without a completion signal" if what == "Run" else "finished",
+        "running": "is still running",
+        "damaged": "can be followed only as far as a damaged line",
+    }.get(status, status)
+    where = f" in iteration {found.iteration}" if found.iteration else ""
+    seconds = tally.progress.seconds if isinstance(tally, Tally) else tally.seconds
+    called = f" ({gist(spec.name)})" if spec.name else ""
+    found.headline = f"{what} {found.id}{called} {how}{where}, after {duration(seconds)}."
+    if what != "Run":
+        total, found.groups = failures_of(scene)
+        failed = sum(len(group.runs) for group in found.groups)
+        if failed:
+            found.headline += f" {failed} of {count(total, 'run')} went wrong."
+        elif total and status in ("completed", "finished"):
+            found.headline += f" Its {count(total, 'run')} ended well."
+    if error and error.kind == "auth":
+        found.notes.append("The provider refused the agent's key; see the one in .sandreel/.env.")
+    if status == "crashed":
+        found.notes.append(
+            "The log has no end, and nothing writes to it: Sandreel was killed, its machine "
+            "went down or its disk was full, or this is a copy of a run that was still going."
+        )
+    if status in ("crashed", "running", "damaged"):
+        phase = next(iter(scene.inspector.states.values()))["phase"]
+        found.notes.append(
+            f"At its last event, {scene.record.time:%Y-%m-%d %H:%M %Z}, it was {phase}."
+        )
+    if wait := scene.quota_wait:
+        found.notes.append(f"The agent's quota was spent, until {moment(wait.until)}.")
+    if isinstance(tally, Tally):
+        found.work = _work(scene, tally, status)
+        found.warnings = list((tally.outcome or tally.progress).warnings)
+    _suggest(found, scene, status)
+
+
+def _suggest(found: Explanation, scene: Scene, status: str) -> None:
+    spec, tally, name = scene.spec, scene.tally, name_of(scene.log)
+    if isinstance(tally, Tally):
+        ending = Ending(name, status, found.error, found.settings, tally.progress.usage)
+        file = tally.spec.prompt.file if name == found.id else None
+        found.next = next_for_run(ending, found.iteration, file)
+    else:
+        ending = Ending(name, status, found.error, found.settings, tally.usage)
+        found.next = next_for_fleet(ending, takes_flags=bool(tally.spec.origin.table))
+        if found.error and found.error.kind == "budget" and not tally.spec.origin.table:
+            found.notes.append("Raise the budget in the script or config.toml before you resume.")
+    if name != found.id:  # Only a log in its own repository can be resumed.
+        found.next = [line for line in found.next if not line.startswith("sandreel resume")]
+    elif isinstance(spec, RunSpec) and spec.owner:
+        owner = shlex.quote(chain_of(spec.owner))
+        found.next = [f"sandreel why {owner}" if " resume " in one else one for one in found.next]
+
+
+def _work(scene: Scene, tally: Tally, status: str) -> str:
+    outcome = tally.outcome or tally.outcome_so_far(None)
+    folder, made = outcome.workspace, scene.causes.last.get(workspace.WorkspaceCreated)
+    if made and not tally.outcome and tally.workspace_matters:
+        assert isinstance(made.event, workspace.WorkspaceCreated)
+        folder = made.event.path
+    place = Path(folder) if folder else None
+    return whereabouts(status, len(outcome.commits), outcome.branch, outcome.saved_ref, place)
+
+
+def _notes(scene: Scene) -> list[str]:
+    notes = [scene.damage] if scene.damage else []
+    if scene.restarts:
+        kinds = ", ".join(scene.restarts)
+        notes.append(f"It had restarted {count(scene.restarts.total(), 'time')}, after {kinds}.")
+    if scene.spec.parent:
+        notes.append("It was resumed, and has an earlier log; `--log 1` explains the first.")
+    if divergence := scene.inspector.replayer.report.divergence:
+        notes.append(f"Replay diverges at event {divergence.seq}. {divergence.note or ''}".strip())
+    return notes
+
+
+def _message(message: str) -> list[str]:
+    """Its first line, and the end of any output that follows."""
+    first, _, output = message.strip().partition("\n")
+    return [brief(first, 600), *(_quoted(_tail(output, 8)).split("\n") if output else ())]
+
+
+def _quoted(text: str) -> str:
+    return text and "\n".join(f"| {line}" for line in text.split("\n"))
+
+
+def _warnings(warnings: list[str]) -> str:
+    """The last ones, since that is where a loss of work is told."""
+    earlier = len(warnings) - MOST_WARNINGS
+    more = [f"and {earlier:,} earlier, which `sandreel show` lists"] if earlier > 0 else []
+    return "\n".join([*(gist(one, 300) for one in warnings[-MOST_WARNINGS:]), *more])
+
+
+def _lines(found: Explanation) -> list[str]:
+    error, tool = found.error, found.open_tool
+    lines = [found.headline, *(_message(error.message) if error and error.kind != "runs" else ())]
+    for group in found.groups[:MOST_GROUPS]:
+        names = [gist(run.name, 40) for run in group.runs[:MOST_NAMED]]
+        more = f" and {len(group.runs) - len(names)} more" if len(group.runs) > len(names) else ""
+        lines += ["", f"{count(len(group.runs), 'run')}, {group.kind}: {', '.join(names)}{more}"]
+        lines += (f"  {line}" for line in _message(group.message))
+        if one := next((run for run in group.runs if run.log), None):
+            lines.append(f"  sandreel why {name_of(Path(one.log or ''))}")
+    if rest := sum(len(group.runs) for group in found.groups[MOST_GROUPS:]):
+        lines += ["", f"And {count(rest, 'run')} for other reasons, which --json lists."]
+    if not (error and error.kind == "runs"):
+        lines.append("")
+        lines += (f"{one.seq:>7} {duration(one.clock):>7}  {one.text}" for one in found.steps)
+    said = error.message if error else ""
+    settings = (f"{name} = {gist(as_typed(value))}" for name, value in found.settings.items())
+    fields: list[tuple[str, object]] = [
+        ("setting", "\n".join(settings)),
+        ("open tool", tool and f"{gist(f'{tool.name}: {tool.summary}', 200)} (event {tool.seq})"),
+        ("last words", found.last_words not in said and _quoted(found.last_words)),
+        ("stderr", found.stderr not in said and _quoted(found.stderr)),
+        ("work", found.work),
+        ("warning", found.status != "completed" and _warnings(found.warnings)),
+        ("note", "\n".join(found.notes)),
+        ("next", "\n".join(found.next)),
+    ]
+    details = labelled(fields, 12)
+    return [*lines, "", *details] if details else lines

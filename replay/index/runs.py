@@ -1,0 +1,170 @@
+"""Every run of a repository at a glance. A log that has changed is read and checked again."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from sandreel.actors.folders import LOG
+from sandreel.events.reader import LogError, LogReader
+from sandreel.events.spec import chain_of
+from sandreel.events.values import Failure
+from sandreel.events.writer import has_writer
+from sandreel.replay.index.cache import NO_STAMP, Cache, Stamp, settled, stamp_of
+from sandreel.replay.index.summariser import Summing, summarise
+from sandreel.replay.index.summary import Summary
+
+CLOCK_SKEW = 600
+FEW = 200
+"""Reading the first lines of more logs than this takes longer than loading the cache."""
+
+
+class Run(msgspec.Struct, gc=False):
+    """A run, fleet or warm sandbox with its resumptions, oldest first.
+
+    `commits` counts its own, and a fleet's are those of its runs.
+    """
+
+    id: str
+    logs: list[str]
+    links: list[Summary]
+    commits: int = 0
+
+    @property
+    def first(self) -> Summary:
+        return self.links[0]
+
+    @property
+    def last(self) -> Summary:
+        """How it stands, with the usage, iterations and commits of the whole chain."""
+        return self.links[-1]
+
+    @property
+    def status(self) -> str:
+        return self._telling.status
+
+    @property
+    def error(self) -> Failure | None:
+        return self._telling.error
+
+    @property
+    def owner(self) -> str | None:
+        owner = self.links[0].owner
+        return owner and chain_of(owner)
+
+    @property
+    def seconds(self) -> float:
+        return sum((link.updated - link.started).total_seconds() for link in self.links)
+
+    @property
+    def _telling(self) -> Summary:
+        for link in self.links:
+            if link.status == "damaged":
+                break
+        return link
+
+
+class Index:
+    """One that is kept and asked again reads only the new lines of a running log."""
+
+    def __init__(self, runs: Path, *, fresh: bool = False) -> None:
+        """`runs` is the folder of all runs. With `fresh`, nothing is taken from the cache."""
+        self._folder = runs
+        self._cache = Cache(runs, Summary, fresh=fresh)
+        self._live: dict[tuple[str, int], tuple[LogReader, Summing]] = {}
+
+    def runs(self) -> list[Run]:
+        """Newest first."""
+        logs = scan(self._folder)
+        found = [
+            (log, self._cache.get(name, stamp) or self._read(name, Path(log), stamp))
+            for name, log, stamp in logs
+        ]
+        self._cache.keep_only({name for name, _, _ in logs})
+        self._cache.save()
+        return gather(found)
+
+    def _read(self, name: str, log: Path, stamp: Stamp) -> Summary:
+        kept = self._live.pop((name, stamp[1]), None)
+        reader, summing = kept or (LogReader(log), Summing(log))
+        with suppress(OSError, LogError):
+            if log.is_file() and has_writer(log):
+                for record in reader:
+                    summing.see(record)
+                if (summary := summing.summary()).status == "crashed" and summary.run_id == name:
+                    self._live[name, stamp[1]] = reader, summing
+                    return replace(summary, status="running", events=reader.count, hash=reader.hash)
+        # What has ended is read from its start, as earlier lines may have changed meanwhile.
+        lasting, summary = settled(stamp), summarise(log)
+        if lasting and summary.is_final:
+            self._cache.put(name, stamp, summary)
+        return summary
+
+
+def scan(runs: Path) -> list[tuple[str, str, Stamp]]:
+    """Each log's folder name, path and stamp."""
+    found, folder = [], str(runs)
+    for name in os.listdir(runs) if runs.is_dir() else ():
+        log = f"{folder}/{name}/{LOG}"
+        try:
+            found.append((name, log, stamp_of(log)))
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError:
+            found.append((name, log, NO_STAMP))  # Reading it will name the cause.
+    return found
+
+
+def gather(logs: Iterable[tuple[str, Summary]]) -> list[Run]:
+    """Logs as runs, newest first."""
+    runs: dict[str, Run] = {}
+    # By length first, so that ID.10 follows ID.9.
+    for log, summary in sorted(logs, key=lambda one: (len(one[1].run_id), one[1].run_id)):
+        name = chain_of(summary.run_id)
+        run = runs.get(name) or runs.setdefault(name, Run(name, [], []))
+        run.logs.append(log)
+        run.links.append(summary)
+        run.commits = len(summary.commits)
+    for run in runs.values():
+        if run.first.kind == "run" and (fleet := runs.get(fleet_of(run, runs) or "")):
+            fleet.commits += run.commits
+    return sorted(runs.values(), key=lambda run: run.links[0].started, reverse=True)
+
+
+def fleet_of(run: Run, runs: dict[str, Run]) -> str | None:
+    """The fleet that a run is in, by itself or through its warm sandbox."""
+    if not run.first.borrowed:
+        return run.owner
+    sandbox = runs.get(run.owner or "")
+    return sandbox.owner if sandbox else None
+
+
+def last_started(runs: Path) -> str | None:
+    """The chain that was last started or resumed by itself, so a fleet and not one of its runs."""
+    newest: dict[str, tuple[str, str, Stamp]] = {}
+    for name, log, stamp in sorted(scan(runs), key=lambda one: (len(one[0]), one[0])):
+        newest[chain_of(name)] = name, log, stamp
+    cache: Cache[Summary] | None = None
+    best: tuple[bool, float, str] | None = None
+    by_change = sorted(newest.values(), key=lambda one: one[2][-1], reverse=True)
+    for number, (name, log, stamp) in enumerate(by_change):
+        # No log was begun after it last changed, but for clocks that disagree.
+        if best and best[0] and stamp[-1] / 1e9 + CLOCK_SKEW < best[1]:
+            break
+        if number == FEW:
+            cache = Cache(runs, Summary)
+        summary = (cache and cache.get(name, stamp)) or _opening(Path(log))
+        this = summary.owner is None, summary.started.timestamp(), chain_of(name)
+        best = max(best, this) if best else this
+    return best[2] if best else None
+
+
+def _opening(log: Path) -> Summary:
+    summing = Summing(log)
+    with suppress(LogError, OSError):
+        if log.is_file():
+            summing.see(next(iter(LogReader(log))))
+    return summing.summary()

@@ -1,0 +1,1 @@
+"""Find logs, check them, and read what they record."""

@@ -1,0 +1,172 @@
+"""Find logs. A run that was resumed is a chain of them: ID, ID.2, ID.3 and so on."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import TypeAlias
+
+from sandreel.actors.errors import UsageError
+from sandreel.actors.folders import LOG, runs_folder
+from sandreel.events.fleet import CallAdmitted, FleetSpec, FleetStarted
+from sandreel.events.life import RunJoined, RunStarted
+from sandreel.events.reader import LogReader
+from sandreel.events.spec import RUN_ID, RunSpec, chain_of
+from sandreel.replay.logs.archive import is_archive, unpack
+from sandreel.replay.logs.origins import archive_of
+from sandreel.replay.wording import count
+
+Logs: TypeAlias = Path | str | Sequence[Path]
+"""Whatever the command takes for RUN, or a chain of logs, oldest first."""
+
+
+@dataclass(frozen=True)
+class Opening:
+    spec: RunSpec | FleetSpec
+    time: datetime
+
+    @property
+    def id(self) -> str:
+        return self.spec.run_id if isinstance(self.spec, RunSpec) else self.spec.fleet_id
+
+
+def opening_of(log: Path) -> Opening:
+    first = next(iter(LogReader(log)))
+    assert isinstance(first.event, RunStarted | FleetStarted)
+    return Opening(first.event.spec, first.time)
+
+
+def _link_number(log: Path) -> int:
+    number = log.parent.name.partition(".")[2]
+    return int(number) if number.isdecimal() else 1
+
+
+def chain(runs: Path, run_id: str) -> list[Path]:
+    """The logs of a run and its resumptions, oldest first. `runs` is the folder of all runs."""
+    root, logs = chain_of(run_id), list[Path]()
+    if not re.fullmatch(RUN_ID, root):  # It may come from someone else's log.
+        return []
+    while (log := runs / (f"{root}.{len(logs) + 1}" if logs else root) / LOG).is_file():
+        logs.append(log)
+    return logs
+
+
+def with_earlier(logs: list[Path]) -> list[Path]:
+    """A log that was named by its path, after those that it resumes if they are beside it."""
+    last = logs[-1]
+    links = chain(last.parent.parent, last.parent.name)
+    return links[: links.index(last) + 1] if last in links else logs
+
+
+def next_id(logs: list[Path]) -> str:
+    return f"{chain_of(logs[-1].parent.name)}.{len(logs) + 1}"
+
+
+def all_chains(runs: Path, prefix: str = "") -> dict[str, list[Path]]:
+    chains: dict[str, list[Path]] = {}
+    # Listed, since a glob would take a folder that it may not read for an empty one.
+    names = os.listdir(runs) if runs.is_dir() else ()
+    logs = (runs / name / LOG for name in names if name.startswith(prefix))
+    for log in sorted(filter(Path.is_file, logs), key=_link_number):
+        chains.setdefault(chain_of(log.parent.name), []).append(log)
+    return chains
+
+
+def find_root(cwd: Path) -> Path:
+    """The checkout that `cwd` is in. Reading logs needs no git, so git is not asked."""
+    for folder in (cwd, *cwd.parents):
+        if runs_folder(folder).is_dir() or (folder / ".git").exists():
+            return folder
+    return cwd
+
+
+def resolve(name: str, cwd: Path) -> list[Path]:
+    """The logs that an id, a unique prefix, `last` or a path stands for, oldest first.
+
+    The path is that of a log, its folder or an archive. ARCHIVE/ID is one run in an archive,
+    and ARCHIVE/ID/events.jsonl one log.
+    """
+    runs = runs_folder(find_root(cwd))
+    if name == "last":
+        return _last(runs)
+    if name and "/" not in name and (logs := _by_prefix(runs, name)):
+        return logs
+    path = cwd / name
+    for archive, member in ((path, None), (path.parent, path.name)):
+        if is_archive(archive):
+            folder, own = unpack(archive)
+            if logs := _by_prefix(folder, member) if member else chain(folder, own):
+                return logs
+            raise UsageError(f"The archive {archive} has no run {member or own!r}.")
+    places = [path, path / LOG]
+    if (
+        path.name == LOG
+        and re.fullmatch(RUN_ID, path.parent.name)
+        and is_archive(path.parent.parent)
+    ):
+        places = [unpack(path.parent.parent)[0] / path.relative_to(path.parent.parent)]
+    for log in places:
+        if name and log.is_file():
+            return [log]
+    raise UsageError(f"There is no run or log {name!r}; `sandreel ls` lists the runs.")
+
+
+def logs_of(run: Logs) -> list[Path]:
+    return resolve(str(run), Path.cwd()) if isinstance(run, Path | str) else list(run)
+
+
+def up_to_log(logs: list[Path], number: int | None) -> list[Path]:
+    """The chain as far as its log `number`. Each log counts its events from 1."""
+    if number is not None and not 1 <= number <= len(logs):
+        raise UsageError(f"There is no log {number}; this run has {count(len(logs), 'log')}.")
+    return logs[:number]
+
+
+def _by_prefix(runs: Path, prefix: str) -> list[Path]:
+    chains = all_chains(runs, prefix)
+    if len(chains) > 1 and prefix not in chains:
+        some = ", ".join(sorted(chains)[:5])
+        raise UsageError(f"{prefix!r} begins several ids ({some}); type more of it.")
+    found = prefix if prefix in chains else min(chains, default=None)
+    return (chain(runs, found) or chains[found]) if found else []
+
+
+def name_of(log: Path) -> str:
+    """What to type for this log's run, in a command that is suggested to the user."""
+    run_id, cwd = chain_of(log.parent.name), Path.cwd()
+    path = archive / run_id if (archive := archive_of(log)) else log
+    if path == log and log.parent.parent.parts[-2:] == runs_folder(Path()).parts:
+        return run_id
+    return shlex.quote(str(path.relative_to(cwd) if path.is_relative_to(cwd) else path))
+
+
+def is_own(log: Path, root: Path) -> bool:
+    """Whether the log was written in this checkout, and not just put there."""
+    at_home = log.resolve().parent.parent == runs_folder(root).resolve()
+    return at_home and opening_of(log).spec.repository == str(root)
+
+
+def _last(runs: Path) -> list[Path]:
+    """The newest that was started by itself, so a fleet and not one of its runs."""
+    from sandreel.replay.index.runs import last_started  # It builds on this module.
+
+    name = last_started(runs)
+    if name is None:
+        raise UsageError(f"There are no runs in {runs} yet; start one with `sandreel run`.")
+    return chain(runs, name) or all_chains(runs, name)[name]
+
+
+def with_members(logs: list[Path]) -> list[Path]:
+    """The logs, then those of the runs that belong to their fleet or warm sandbox."""
+    spec = opening_of(logs[0]).spec
+    if isinstance(spec, RunSpec) and spec.mode != "hold":
+        return logs
+    found = dict.fromkeys(logs)
+    for log in logs:
+        for record in LogReader(log):
+            if isinstance(record.event, CallAdmitted | RunJoined) and record.event.run_id:
+                found |= dict.fromkeys(chain(log.parent.parent, record.event.run_id))
+    return list(found)
