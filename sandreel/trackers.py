@@ -100,8 +100,10 @@ class Folder:
                 raise TrackerError(describe_os_error(error)) from error
 
     def _files(self, root: Path) -> list[Path]:
-        files = (file for file in (root / self.path).glob("[!.]*.[mM][dD]") if file.is_file())
-        return sorted((file for file in files if file.stem.lower() != "readme"), key=_by_number)
+        files = [file for file in (root / self.path).glob("[!.]*.[mM][dD]") if file.is_file()]
+        # A folder has one README, so a readme.md beside README.md is a task about one.
+        readmes = sorted(file for file in files if file.stem.lower() == "readme")
+        return sorted(set(files) - set(readmes[:1]), key=_by_number)
 
 
 def _by_number(file: Path) -> tuple[str, str]:

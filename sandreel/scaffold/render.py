@@ -117,7 +117,7 @@ def _config(answers: Answers, sandbox: str | None, toolchains: Sequence[Toolchai
         f"model = {_toml_string(answers.model)}" if answers.model else '# model = "..."',
         "",
         "# docker, podman, kubernetes, bubblewrap or none.",
-        "# Unset: Docker if it has the image, else bubblewrap.",
+        "# Unset: Docker if it has the image or you set sandbox_options, else bubblewrap.",
         f'sandbox = "{sandbox}"' if sandbox else '# sandbox = "docker"',
         "",
         "# The prompts tell the agent to say this when it cannot go on.",

@@ -21,6 +21,13 @@ async def test_a_folder_is_read_in_order_as_people_save_it(tmp_path):
     ]
 
 
+async def test_a_task_may_be_named_readme_beside_the_folders_own(tmp_path):
+    write(tmp_path, {"README.md": "About", "readme.md": "Mend it"})
+    tasks = await Folder(".").open_tasks(tmp_path)
+    ignores_case = len(list(tmp_path.iterdir())) == 1
+    assert [task.body for task in tasks] == ([] if ignores_case else ["Mend it"])
+
+
 async def test_closing_keeps_an_earlier_file_and_may_be_repeated(tmp_path):
     write(tmp_path, {"a.md": "new", "done/a.md": "old"})
     [task] = await Folder(".").open_tasks(tmp_path)
