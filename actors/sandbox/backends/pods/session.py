@@ -72,6 +72,8 @@ class Session(Control):
         script = os.fsencode(f"{''.join(exports)}exec {shlex.join(argv)}")
         try:
             if command.terminal:
+                # A size sent on its own channel may arrive after the command has started.
+                script = b"command -p stty cols %d rows %d\n%b" % (*command.terminal.size, script)
                 file = f"{PRIVATE}/{secrets.token_hex(8)}"
                 async with aclosing(await self._feed(script, TO_FILE, file)) as writer:
                     while await writer.receive():
