@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from sandreel.actors.cast import cast_for
 from sandreel.actors.diagnostics import diagnostics
-from sandreel.actors.effects import first_cause
+from sandreel.actors.errors import first_cause
 from sandreel.actors.job import Job
 from sandreel.actors.runtime import Observer, open_bus
 from sandreel.actors.sandbox.rescue import rescue

@@ -2,17 +2,11 @@
 
 from collections.abc import Awaitable, Callable
 
-from sandreel.actors.errors import SandboxError, SandreelError, describe_os_error
+from sandreel.actors.errors import SandboxError, SandreelError, describe_os_error, first_cause
 from sandreel.actors.runtime import Bus
 from sandreel.events.base import Fact
 from sandreel.events.life import StepFailed
 from sandreel.events.values import Failure
-
-
-def first_cause(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error
 
 
 def failure_of(error: Exception) -> Failure:

@@ -29,3 +29,9 @@ def describe_os_error(error: OSError) -> str:
     where = f" ({error.filename})" if error.filename else ""
     remedy = "make room on that disk" if error.errno in _FULL else "put that right"
     return f"{error.strerror or error}{where}; {remedy} and try again."
+
+
+def first_cause(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

@@ -1,14 +1,15 @@
-"""Numbers and places, as reports give them."""
+"""Numbers, times, names and places, as reports give them."""
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from itertools import zip_longest
 from pathlib import Path
 
 from sandreel.actors.watch import brief
-from sandreel.events.values import Usage
+from sandreel.events.base import Event, UnknownEvent
+from sandreel.events.values import Failure, Usage
 
 _AGES = 1e12
 """A log from elsewhere may give any time at all."""
@@ -28,6 +29,10 @@ def moment(unix_time: float) -> str:
         return "a time past the calendar"
 
 
+def local_time(time: datetime) -> str:
+    return time.astimezone().isoformat(" ")[:16]
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -45,6 +50,33 @@ def dollars(usage: Usage) -> str:
 def gist(text: str, length: int = 100) -> str:
     """The start of a text, on one line."""
     return brief(" ".join(text[: 20 * length].split()), length)
+
+
+def as_text(name: str) -> str:
+    """A file's name may hold bytes that JSON cannot."""
+    return name.encode(errors="replace").decode()
+
+
+def some_of(names: Sequence[str], most: int) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def quoted(lines: Iterable[str], margin: str = "  ") -> list[str]:
+    """Someone else's words, set off from ours."""
+    return [f"{margin}| {line}" for line in lines]
+
+
+def with_cause(status: str, error: Failure | None) -> str:
+    return f"{status} ({error.kind})" if error and status == "failed" else status
+
+
+def call_of(tool: str, summary: str) -> str:
+    return f"{tool}: {summary}" if summary else tool
+
+
+def type_of(event: Event) -> str:
+    return event.name if isinstance(event, UnknownEvent) else type(event).__name__
 
 
 def first_unlike(a: Sequence[object], b: Sequence[object]) -> int:

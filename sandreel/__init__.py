@@ -32,7 +32,7 @@ _HOMES = {
     "Supervision": "api.choices",
     "Exported": "api.exporting",
     "export": "api.exporting",
-    "FleetStopped": "api.fleet_life",
+    "FleetStopped": "api.fleet_result",
     "fleet": "api.fleet_life",
     "FleetResult": "api.fleet_result",
     "Fleet": "api.fleets",
@@ -186,8 +186,8 @@ if TYPE_CHECKING:
     from sandreel.api.calls import ScriptChanged
     from sandreel.api.choices import Branch, InPlace, Merge, Output, Shell, Supervision
     from sandreel.api.exporting import Exported, export
-    from sandreel.api.fleet_life import FleetStopped, fleet
-    from sandreel.api.fleet_result import FleetResult
+    from sandreel.api.fleet_life import fleet
+    from sandreel.api.fleet_result import FleetResult, FleetStopped
     from sandreel.api.fleets import Fleet
     from sandreel.api.forking import fork
     from sandreel.api.result import (

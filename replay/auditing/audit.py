@@ -33,10 +33,10 @@ from sandreel.replay.auditing.policy import Policy, check_policy, load_policy, r
 from sandreel.replay.auditing.selection import Filters, Names, When, named_runs
 from sandreel.replay.index.cache import NO_STAMP, Cache, settled, stamp_of
 from sandreel.replay.index.runs import Index, Run, fleet_of
-from sandreel.replay.index.summariser import as_text
 from sandreel.replay.logs.actions import Action
 from sandreel.replay.logs.finding import find_root
 from sandreel.replay.logs.verify import trusted_keys
+from sandreel.replay.wording import as_text, some_of
 
 
 class AuditedRun(msgspec.Struct, kw_only=True, gc=False):
@@ -294,8 +294,7 @@ def _notes(
     notes = []
     for note, names in concerned.items():
         if ids := list(dict.fromkeys(names)):
-            more = f" and {len(ids) - 5:,} more" if len(ids) > 5 else ""
-            notes.append(f"{note}: {', '.join(ids[:5])}{more}.")
+            notes.append(f"{note}: {some_of(ids, 5)}.")
     if policy == Policy(accept=policy.accept):
         notes.append("The policy has no rules, so only the logs and their seals were checked.")
     return notes

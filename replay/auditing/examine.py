@@ -17,8 +17,9 @@ from sandreel.events.spec import RunSpec
 from sandreel.events.workspace import WorkSaved
 from sandreel.replay.auditing.policy import Policy
 from sandreel.replay.auditing.shell_scripts import CommandPattern, commands_in
-from sandreel.replay.index.summariser import Summing, summarise
+from sandreel.replay.index.summariser import Summariser, summarise
 from sandreel.replay.logs.actions import Action, Actions
+from sandreel.replay.wording import some_of
 
 
 class Finding(msgspec.Struct, frozen=True, gc=False):
@@ -74,10 +75,10 @@ def examine(log: Path, policy: Policy, details: bool) -> tuple[Examined, bool]:
     """As far as the log can be read, and whether the same bytes would give the same again."""
     examiner: _Examiner | None = None
 
-    def see(record: Record[Event], summing: Summing) -> None:
+    def see(record: Record[Event], summariser: Summariser) -> None:
         nonlocal examiner
         if examiner:
-            examiner.see(record, summing)
+            examiner.see(record, summariser)
         elif isinstance(record.event, RunStarted):
             examiner = _Examiner(record.event.spec, policy, details)
 
@@ -99,7 +100,7 @@ class _Examiner:
         self._moved_from: str | None = None
         self._iteration = 0
 
-    def see(self, record: Record[Event], summing: Summing) -> None:
+    def see(self, record: Record[Event], summariser: Summariser) -> None:
         if self._actions:
             self._take(self._actions.see(record))
         match event := record.event:
@@ -112,13 +113,13 @@ class _Examiner:
                 prompt = Prompt(self._spec.run_id, record.seq, record.time, self._iteration, text)
                 self._found.prompts.append(prompt)
             case WorkSaved():
-                self._change(record.seq, summing.changed)
+                self._change(record.seq, summariser.changed)
             case CheckFinished(commit, None):
                 self._passed.add(commit)
             case MoveRequested():
                 self._moved_from = event.tip
             case BranchMoved():
-                self._land(record.seq, event, summing.work.paths if summing.work else ())
+                self._land(record.seq, event, summariser.work.paths if summariser.work else ())
 
     def close(self) -> Examined:
         if self._actions:
@@ -174,8 +175,7 @@ class _Examiner:
             self._find(seq, "unchecked_landing", "It changed the checkout in place, with no check.")
         self._files |= {path: FileChange(self._spec.run_id, seq, path) for path in new}
         if found := protected(new, self._policy.protected_paths):
-            more = f" and {len(found) - 10} more" if len(found) > 10 else ""
-            self._find(seq, "protected_path", f"It changed {', '.join(found[:10])}{more}.")
+            self._find(seq, "protected_path", f"It changed {some_of(found, 10)}.")
 
     def _land(self, seq: int, moved: BranchMoved, paths: tuple[str, ...]) -> None:
         self._change(seq, list(paths))

@@ -6,7 +6,7 @@ from pathlib import Path
 from sandreel.replay.auditing.examine import Finding
 from sandreel.replay.index.runs import Run
 from sandreel.replay.index.summary import Summary
-from sandreel.replay.logs.verify import log_beside
+from sandreel.replay.logs.finding import log_beside
 
 WORST_FIRST = (
     *("altered", "unreadable", "incomplete", "unfinished", "unsealed", "unknown_key"),

@@ -13,8 +13,7 @@ from sandreel.events.spec import chain_of
 from sandreel.replay.index.runs import Run, gather
 from sandreel.replay.index.summariser import summarise
 from sandreel.replay.index.summary import Spend, Summary
-from sandreel.replay.logs.finding import chain, resolve
-from sandreel.replay.logs.verify import log_beside
+from sandreel.replay.logs.finding import chain, log_beside, resolve
 
 When: TypeAlias = datetime | date | str
 Names: TypeAlias = str | Iterable[str]

@@ -12,8 +12,8 @@ from sandreel.replay.blame.history import Commit, History, Line
 from sandreel.replay.blame.search import SLACK, By, Match, Search, claimed_runs
 from sandreel.replay.blame.trail import Attempt, Kind, read_attempt
 from sandreel.replay.index.runs import fleet_of
-from sandreel.replay.index.summariser import as_text
 from sandreel.replay.logs.verify import State, verify
+from sandreel.replay.wording import as_text
 
 
 class Origin(Attempt, kw_only=True):

@@ -1,7 +1,6 @@
 """What blame asks of git. It only reads, and runs none of the repository's diff drivers."""
 
 import os
-import re
 import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,8 +8,8 @@ from pathlib import Path
 
 from sandreel.actors.errors import GitError, UsageError
 from sandreel.actors.sandbox.git.repository import host_environment, lines
+from sandreel.replay.logs.ids import OBJECT_ID
 
-_ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 _PATCH = ("--no-ext-diff", "--no-textconv", "--no-renames", "--full-index", "-r", "-p", "-U0")
 
 
@@ -115,7 +114,7 @@ class History:
 
     def occurrences(self, line: Line, commit: str) -> int:
         """How often the line's file has its text at that commit."""
-        if not _ID.fullmatch(commit):
+        if not OBJECT_ID.fullmatch(commit):
             return 0
         content = self._run("cat-file", "blob", f"{commit}:{line.path}", check=False)
         return _split(content).count(line.text)
@@ -155,5 +154,4 @@ def _split(content: bytes) -> list[bytes]:
 
 
 def _checked(ids: Iterable[str]) -> list[str]:
-    """They come from logs, and git would take other text for an option or an expression."""
-    return list(filter(_ID.fullmatch, dict.fromkeys(ids)))
+    return list(filter(OBJECT_ID.fullmatch, dict.fromkeys(ids)))

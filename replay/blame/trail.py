@@ -15,7 +15,7 @@ from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import SavedWork
 from sandreel.events.workspace import SaveRequested, WorkSaved
-from sandreel.replay.index.summariser import Summing
+from sandreel.replay.index.summariser import Summariser
 from sandreel.replay.logs.actions import Action, Actions
 
 Kind = Literal["agent", "leftovers", "snapshot", "merge", "setup", "exec"]
@@ -107,12 +107,12 @@ class Attempt(msgspec.Struct, kw_only=True):
 
 def read_attempt(trail: Trail, began: int, path: str | None) -> Attempt:
     found, calls = Attempt(), list[Action]()
-    summing, actions = Summing(trail.log), Actions(trail.spec)
+    summariser, actions = Summariser(trail.log), Actions(trail.spec)
     with suppress(LogError, OSError):
         for record in LogReader(trail.log):
             event = record.event
             if record.seq == 1:
-                summing.see(record)
+                summariser.see(record)
             if record.seq < began:
                 continue
             if isinstance(event, IterationStarted):
@@ -121,9 +121,9 @@ def read_attempt(trail: Trail, began: int, path: str | None) -> Attempt:
                 found.iteration, found.attempt = event.iteration, event.attempt
             elif isinstance(event, PromptExpanded) and found.prompt is None:
                 found.prompt = event.text
-            summing.see(record)
+            summariser.see(record)
             calls += actions.see(record)
-    for spend in summing.summary().spends[:1]:
+    for spend in summariser.summary().spends[:1]:
         found.agent, found.model = spend.agent, spend.model
     found.blind = actions.blind
     found.tool_calls = [

@@ -15,15 +15,12 @@ import msgspec
 from sandreel.actors.errors import UsageError
 from sandreel.actors.watch import brief
 from sandreel.events.fleet import Call
-from sandreel.events.reader import LogReader
 from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.values import Failure, Usage
-from sandreel.events.writer import has_writer
 from sandreel.replay.comparing.laps import Lap, Profile
-from sandreel.replay.index.summary import standing
 from sandreel.replay.logs.finding import Logs, logs_of, with_earlier
-from sandreel.replay.logs.fleet_tally import FleetTally
-from sandreel.replay.wording import count, first_unlike
+from sandreel.replay.logs.standing import fleet_standing, standing
+from sandreel.replay.wording import count, first_unlike, some_of, with_cause
 
 MOST_LINES = 20
 _OF_ANY_FORK = ("git.strategy", "git.base_branch", "base commit", "branch")
@@ -86,7 +83,9 @@ def diff(a: Logs, b: Logs) -> Diff:
     else:
         (left, mine), (right, theirs) = _fleet(one, logs[0][-1]), _fleet(other, logs[1][-1])
         changes = list(_calls(mine, theirs))
-    changes += _unlike("the end", "outcome", *(_how(s.status, s.error) for s in (left, right)))
+    changes += _unlike(
+        "the end", "outcome", *(with_cause(s.status, s.error) for s in (left, right))
+    )
     mine_set, theirs_set = one.settings, other.settings
     settings = [
         change
@@ -108,10 +107,6 @@ def _forked_at(fork: Profile, parent: Profile) -> int:
     return 0
 
 
-def _how(status: str, error: Failure | None) -> str:
-    return f"{status} ({error.kind})" if error and status == "failed" else status
-
-
 def _run(profile: Profile, log: Path) -> Side:
     status, outcome = standing(log)
     return Side(
@@ -130,11 +125,10 @@ def _run(profile: Profile, log: Path) -> Side:
 
 
 def _fleet(profile: Profile, log: Path) -> tuple[Side, dict[str, Call]]:
-    state = "running" if has_writer(log) else "crashed"
-    tally = FleetTally.read(LogReader(log))
+    status, tally = fleet_standing(log)
     side = Side(
         id=chain_of(tally.spec.fleet_id),
-        status=tally.ended.status if tally.ended else state,
+        status=status,
         error=tally.ended.error if tally.ended else None,
         seconds=round(profile.seconds, 3),
         usage=tally.usage,
@@ -145,7 +139,9 @@ def _fleet(profile: Profile, log: Path) -> tuple[Side, dict[str, Call]]:
 def _calls(a: dict[str, Call], b: dict[str, Call]) -> Iterator[Change]:
     for key in a | b:
         one, other = a.get(key), b.get(key)
-        ends = [call and _how(call.status or "no result", call.error) for call in (one, other)]
+        ends = [
+            call and with_cause(call.status or "no result", call.error) for call in (one, other)
+        ]
         found = _unlike(key, "outcome", *(end or "not called" for end in ends))
         if one and other:
             found += _unlike(key, "request", one.request[:10], other.request[:10])
@@ -188,8 +184,7 @@ def _files(lap: Lap) -> str:
     if lap.work is None:
         return "none saved"
     paths = sorted({*lap.work.paths, *lap.work.edited})
-    more = f" and {len(paths) - 8} more" if len(paths) > 8 else ""
-    changed = f", changing {', '.join(paths[:8])}{more}" if paths else ""
+    changed = f", changing {some_of(paths, 8)}" if paths else ""
     return f"snapshot {lap.work.snapshot[:10]}{changed}"
 
 

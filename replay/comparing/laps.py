@@ -15,6 +15,7 @@ from sandreel.events.outcome import Iteration
 from sandreel.events.reader import LogReader
 from sandreel.events.values import SavedWork
 from sandreel.replay.debugging.settings import settings_for
+from sandreel.replay.wording import call_of
 
 _PARTICULAR = re.compile(
     r"(run_id|fleet_id|nonce|owner|parent|forked_from|warnings|handover|landed|start|started_by"
@@ -60,7 +61,7 @@ class Profile:
         elif lap is None:
             pass
         elif isinstance(event, agent.ToolCalled):
-            lap.calls.append(self.neutral(f"{event.name}: {event.summary}".removesuffix(": ")))
+            lap.calls.append(self.neutral(call_of(event.name, event.summary)))
         elif isinstance(event, agent.PromptExpanded) and lap.prompt is None:
             lap.prompt = self.neutral(event.text)
         elif isinstance(event, workspace.WorkSaved) and not lap.ended:

@@ -4,7 +4,7 @@ from sandreel.actors.watch import describe_exit
 from sandreel.events import agent, commands, fleet, landing, life, workspace
 from sandreel.events.base import Event, TimerFired, UnknownEvent
 from sandreel.events.values import Failure
-from sandreel.replay.wording import count, dollars, gist, tokens
+from sandreel.replay.wording import call_of, count, dollars, gist, tokens, with_cause
 
 
 def sentence(event: Event) -> str:
@@ -70,7 +70,7 @@ def _agent(event: Event) -> str | None:
         case agent.AgentRequested():
             return "the agent is to start"
         case agent.ToolCalled(_, name, summary):
-            return f"the agent called {gist(f'{name}: {summary}' if summary else name)}"
+            return f"the agent called {gist(call_of(name, summary))}"
         case agent.ToolFinished(_, is_error):
             return f"the tool call {'failed' if is_error else 'ended'}"
         case agent.UsageReported(total):
@@ -132,10 +132,7 @@ def _life(event: Event) -> str | None:
         case life.RunLeft(run_id, status):
             return f"run {run_id} left the sandbox: {status}"
         case life.RunEnded(outcome):
-            kind = (
-                f" ({outcome.error.kind})" if outcome.status == "failed" and outcome.error else ""
-            )
-            return f"the run ended: {outcome.status}{kind}"
+            return f"the run ended: {with_cause(outcome.status, outcome.error)}"
     return None
 
 

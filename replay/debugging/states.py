@@ -4,7 +4,7 @@ The machines keep their state private and know nothing of being looked at. Only 
 reaches into them. A script's phase is the name of the generator in which it waits.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -220,16 +220,11 @@ def no_such_event(seq: int, count: int) -> UsageError:
     return UsageError(f"There is no event {seq}; this log has 1 to {count}.")
 
 
-def _inspected(log: Path, adapters: Sequence[Agent]) -> Iterator[tuple[Record[Event], Inspector]]:
+def position(log: Path, seq: int, adapters: Sequence[Agent] = ()) -> tuple[Record[Event], States]:
     inspector = None
     for record in LogReader(log):
         inspector = inspector or Inspector(log, record.event, adapters)
         inspector.see(record)
-        yield record, inspector
-
-
-def position(log: Path, seq: int, adapters: Sequence[Agent] = ()) -> tuple[Record[Event], States]:
-    for record, inspector in _inspected(log, adapters):
         if record.seq == seq:
             return record, inspector.states
     raise no_such_event(seq, record.seq)
@@ -238,11 +233,3 @@ def position(log: Path, seq: int, adapters: Sequence[Agent] = ()) -> tuple[Recor
 def states_at(log: Path | str, seq: int, adapters: Sequence[Agent] = ()) -> States:
     """Each actor's state after event `seq`. For many positions, use a `Debugger`."""
     return position(Path(log), seq, adapters)[1]
-
-
-def states_over(
-    log: Path | str, adapters: Sequence[Agent] = ()
-) -> Iterator[tuple[Record[Event], States]]:
-    """Every record with the states after it, in one pass."""
-    for record, inspector in _inspected(Path(log), adapters):
-        yield record, inspector.states

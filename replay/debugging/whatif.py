@@ -77,7 +77,7 @@ def _first_unlike(old: list[Event], new: list[Event]) -> tuple[Event | None, Eve
 
 
 class Trial:
-    """One log under new `values`, by the names in `settings.py`."""
+    """One log under new `values`, by the names in `settings`."""
 
     def __init__(self, log: Path, values: dict[str, Any], adapters: Sequence[Agent] = ()) -> None:
         self._log, self._records = log, iter(LogReader(log))

@@ -11,9 +11,9 @@ from sandreel.events.reader import LogError
 from sandreel.events.spec import chain_of
 from sandreel.events.values import Failure
 from sandreel.replay.explaining.scene import Scene
-from sandreel.replay.index.summary import standing
 from sandreel.replay.logs.finding import chain
 from sandreel.replay.logs.fleet_tally import FleetTally
+from sandreel.replay.logs.standing import standing
 
 # Ids, times and counts differ between runs that failed alike. An exit code or HTTP status does not.
 _PARTICULARS = re.compile(r"(?<![\w.])(?!(?<=code )\d|[45]\d\d\b)[a-f]*\d[0-9a-f.]*|(?<=_)\w{12,}")
@@ -71,9 +71,8 @@ def _likeness(failure: Failure, name: str) -> str:
 
 
 def _calls(scene: Scene) -> Iterator[Call]:
-    if isinstance(tally := scene.tally, FleetTally):
-        calls = tally.ended.runs if tally.ended else tally.calls.values()
-        yield from sorted((one for one in calls if one.kind != "step"), key=lambda one: one.number)
+    if isinstance(scene.tally, FleetTally):
+        yield from scene.tally.runs
     for number, run_id in enumerate(scene.members):
         yield Call(key=run_id, kind="run", request="", number=number, run_id=run_id)
 

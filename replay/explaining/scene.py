@@ -17,7 +17,7 @@ from sandreel.replay.debugging.sentences import sentence
 from sandreel.replay.debugging.states import Inspector, no_such_event
 from sandreel.replay.explaining.causes import Causes
 from sandreel.replay.logs.fleet_tally import FleetTally
-from sandreel.replay.wording import gist
+from sandreel.replay.wording import call_of, gist
 
 MOST_MEANINGS = 200
 MOST_FAILURES = 20
@@ -111,9 +111,7 @@ class Scene:
             case agent.AgentSpoke(text):
                 return f"the agent said: {gist(text.strip().rpartition(chr(10))[2])}"
             case agent.ToolCalled(_, name, summary):
-                return (
-                    f"the agent printed a call of {gist(f'{name}: {summary}' if summary else name)}"
-                )
+                return f"the agent printed a call of {gist(call_of(name, summary))}"
             case agent.ToolFinished():
                 return "the agent printed a tool's result"
         return sentence(record.event)

@@ -4,21 +4,17 @@ import shlex
 from collections.abc import Sequence
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from sandreel.actors.agent.protocol import Agent
-from sandreel.actors.watch import brief
 from sandreel.events import agent, commands, fleet, life, workspace
 from sandreel.events.base import Event, Record, TimerFired
 from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.tally import Tally
 from sandreel.events.values import Failure
 from sandreel.events.writer import has_writer
-from sandreel.replay.debugging.settings import as_typed
 from sandreel.replay.explaining.causes import REQUESTS
-from sandreel.replay.explaining.failed_runs import Group, failures_of
+from sandreel.replay.explaining.explanation import Explanation, OpenTool, Step, last_lines, lines_of
+from sandreel.replay.explaining.failed_runs import failures_of
 from sandreel.replay.explaining.remedies import (
     Ending,
     next_for_fleet,
@@ -27,12 +23,16 @@ from sandreel.replay.explaining.remedies import (
 )
 from sandreel.replay.explaining.scene import Scene
 from sandreel.replay.logs.finding import Logs, logs_of, name_of
-from sandreel.replay.wording import count, duration, gist, labelled, moment, whereabouts
+from sandreel.replay.logs.ids import id_of
+from sandreel.replay.wording import (
+    count,
+    duration,
+    gist,
+    moment,
+    whereabouts,
+)
 
 MOST_STEPS = 12
-MOST_NAMED = 8
-MOST_GROUPS = 8
-MOST_WARNINGS = 3
 _BEGINNINGS: tuple[type[Event], ...] = (
     commands.CommandStarted,
     life.IterationStarted,
@@ -52,47 +52,6 @@ _PLUMBING = (
 _SIGNALS = (agent.SignalSeen, agent.SignalWithdrawn, agent.SignalIgnored)
 
 
-class Step(msgspec.Struct, frozen=True):
-    seq: int
-    clock: float
-    type: str
-    text: str
-
-
-class OpenTool(msgspec.Struct, frozen=True):
-    seq: int
-    name: str
-    summary: str
-
-
-class Explanation(msgspec.Struct, kw_only=True):
-    """`lines` tell all of it. `chain` has the causes' seqs in `log`, oldest first.
-
-    `steps` are those worth telling. `status` is an outcome's, or `running`, `crashed` or
-    `damaged`, or null if the question was about an event on the way.
-    """
-
-    id: str
-    log: str
-    seq: int
-    headline: str = ""
-    status: str | None
-    error: Failure | None
-    iteration: int | None
-    chain: list[int]
-    steps: list[Step]
-    settings: dict[str, Any]
-    open_tool: OpenTool | None
-    last_words: str
-    stderr: str
-    work: str | None = None
-    groups: list[Group] = []
-    warnings: list[str] = []
-    notes: list[str] = []
-    next: list[str] = []
-    lines: list[str] = []
-
-
 def explain(logs: Logs, seq: int | None = None, *, adapters: Sequence[Agent] = ()) -> Explanation:
     """Explain the outcome, or event `seq` of the last log."""
     chain = logs_of(logs)
@@ -102,7 +61,7 @@ def explain(logs: Logs, seq: int | None = None, *, adapters: Sequence[Agent] = (
     causes = _causes_of_end(scene, status, error) if status else _causes_of_event(scene)
     told = [one for one in causes if one is causes[-1] or not isinstance(one.event, _PLUMBING)]
     found = Explanation(
-        id=chain_of(spec.run_id if isinstance(spec, RunSpec) else spec.fleet_id),
+        id=chain_of(id_of(spec)),
         log=str(scene.log),
         seq=scene.record.seq,
         status=status,
@@ -112,8 +71,8 @@ def explain(logs: Logs, seq: int | None = None, *, adapters: Sequence[Agent] = (
         steps=[Step(r.seq, r.clock, type(r.event).__name__, scene.tell(r)) for r in told],
         settings=settings_behind(spec, [one.event for one in causes], status or "", error),
         open_tool=None if status == "completed" else _open_tool(scene),
-        last_words=_tail(scene.words, 5),
-        stderr=_tail(scene.stderr, 5),
+        last_words=last_lines(scene.words, 5),
+        stderr=last_lines(scene.stderr, 5),
     )
     if status:
         _sum_up(found, scene, status)
@@ -121,7 +80,7 @@ def explain(logs: Logs, seq: int | None = None, *, adapters: Sequence[Agent] = (
         where = f", in iteration {found.iteration}" if found.iteration else ""
         found.headline = f"Event {found.seq} of {found.id}{where}: {found.steps[-1].text}"
     found.notes += _notes(scene)
-    found.lines = _lines(found)
+    found.lines = lines_of(found)
     return found
 
 
@@ -179,10 +138,6 @@ def _open_tool(scene: Scene) -> OpenTool | None:
         assert isinstance(record.event, agent.ToolCalled)
         return OpenTool(record.seq, record.event.name, record.event.summary)
     return None
-
-
-def _tail(text: str, lines: int) -> str:
-    return "\n".join(brief(line, 300) for line in text.strip().split("\n")[-lines:])
 
 
 def _sum_up(found: Explanation, scene: Scene, status: str) -> None:
@@ -264,51 +219,3 @@ def _notes(scene: Scene) -> list[str]:
     if divergence := scene.inspector.replayer.report.divergence:
         notes.append(f"Replay diverges at event {divergence.seq}. {divergence.note or ''}".strip())
     return notes
-
-
-def _message(message: str) -> list[str]:
-    """Its first line, and the end of any output that follows."""
-    first, _, output = message.strip().partition("\n")
-    return [brief(first, 600), *(_quoted(_tail(output, 8)).split("\n") if output else ())]
-
-
-def _quoted(text: str) -> str:
-    return text and "\n".join(f"| {line}" for line in text.split("\n"))
-
-
-def _warnings(warnings: list[str]) -> str:
-    """The last ones, since that is where a loss of work is told."""
-    earlier = len(warnings) - MOST_WARNINGS
-    more = [f"and {earlier:,} earlier, which `sandreel show` lists"] if earlier > 0 else []
-    return "\n".join([*(gist(one, 300) for one in warnings[-MOST_WARNINGS:]), *more])
-
-
-def _lines(found: Explanation) -> list[str]:
-    error, tool = found.error, found.open_tool
-    lines = [found.headline, *(_message(error.message) if error and error.kind != "runs" else ())]
-    for group in found.groups[:MOST_GROUPS]:
-        names = [gist(run.name, 40) for run in group.runs[:MOST_NAMED]]
-        more = f" and {len(group.runs) - len(names)} more" if len(group.runs) > len(names) else ""
-        lines += ["", f"{count(len(group.runs), 'run')}, {group.kind}: {', '.join(names)}{more}"]
-        lines += (f"  {line}" for line in _message(group.message))
-        if one := next((run for run in group.runs if run.log), None):
-            lines.append(f"  sandreel why {name_of(Path(one.log or ''))}")
-    if rest := sum(len(group.runs) for group in found.groups[MOST_GROUPS:]):
-        lines += ["", f"And {count(rest, 'run')} for other reasons, which --json lists."]
-    if not (error and error.kind == "runs"):
-        lines.append("")
-        lines += (f"{one.seq:>7} {duration(one.clock):>7}  {one.text}" for one in found.steps)
-    said = error.message if error else ""
-    settings = (f"{name} = {gist(as_typed(value))}" for name, value in found.settings.items())
-    fields: list[tuple[str, object]] = [
-        ("setting", "\n".join(settings)),
-        ("open tool", tool and f"{gist(f'{tool.name}: {tool.summary}', 200)} (event {tool.seq})"),
-        ("last words", found.last_words not in said and _quoted(found.last_words)),
-        ("stderr", found.stderr not in said and _quoted(found.stderr)),
-        ("work", found.work),
-        ("warning", found.status != "completed" and _warnings(found.warnings)),
-        ("note", "\n".join(found.notes)),
-        ("next", "\n".join(found.next)),
-    ]
-    details = labelled(fields, 12)
-    return [*lines, "", *details] if details else lines

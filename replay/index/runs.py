@@ -14,7 +14,7 @@ from sandreel.events.spec import chain_of
 from sandreel.events.values import Failure
 from sandreel.events.writer import has_writer
 from sandreel.replay.index.cache import NO_STAMP, Cache, Stamp, settled, stamp_of
-from sandreel.replay.index.summariser import Summing, summarise
+from sandreel.replay.index.summariser import Summariser, summarise
 from sandreel.replay.index.summary import Summary
 
 CLOCK_SKEW = 600
@@ -74,7 +74,7 @@ class Index:
         """`runs` is the folder of all runs. With `fresh`, nothing is taken from the cache."""
         self._folder = runs
         self._cache = Cache(runs, Summary, fresh=fresh)
-        self._live: dict[tuple[str, int], tuple[LogReader, Summing]] = {}
+        self._live: dict[tuple[str, int], tuple[LogReader, Summariser]] = {}
 
     def runs(self) -> list[Run]:
         """Newest first."""
@@ -89,13 +89,13 @@ class Index:
 
     def _read(self, name: str, log: Path, stamp: Stamp) -> Summary:
         kept = self._live.pop((name, stamp[1]), None)
-        reader, summing = kept or (LogReader(log), Summing(log))
+        reader, summariser = kept or (LogReader(log), Summariser(log))
         with suppress(OSError, LogError):
             if log.is_file() and has_writer(log):
                 for record in reader:
-                    summing.see(record)
-                if (summary := summing.summary()).status == "crashed" and summary.run_id == name:
-                    self._live[name, stamp[1]] = reader, summing
+                    summariser.see(record)
+                if (summary := summariser.summary()).status == "crashed" and summary.run_id == name:
+                    self._live[name, stamp[1]] = reader, summariser
                     return replace(summary, status="running", events=reader.count, hash=reader.hash)
         # What has ended is read from its start, as earlier lines may have changed meanwhile.
         lasting, summary = settled(stamp), summarise(log)
@@ -163,8 +163,8 @@ def last_started(runs: Path) -> str | None:
 
 
 def _opening(log: Path) -> Summary:
-    summing = Summing(log)
+    summariser = Summariser(log)
     with suppress(LogError, OSError):
         if log.is_file():
-            summing.see(next(iter(LogReader(log))))
-    return summing.summary()
+            summariser.see(next(iter(LogReader(log))))
+    return summariser.summary()

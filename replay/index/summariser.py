@@ -16,16 +16,19 @@ from sandreel.actors.watch import brief
 from sandreel.events.agent import AgentFinished, AgentRequested, ToolCalled, UsageReported
 from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandOutput
-from sandreel.events.fleet import CallAdmitted, FleetEnded, FleetSpec, FleetStarted
+from sandreel.events.fleet import FleetEnded, FleetSpec, FleetStarted
 from sandreel.events.landing import BranchMoved
-from sandreel.events.life import IterationEnded, RunEnded, RunJoined, RunStarted
+from sandreel.events.life import IterationEnded, RunEnded, RunStarted
 from sandreel.events.reader import LogError
-from sandreel.events.spec import AgentSpec, RunSpec
+from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure, SavedWork, Usage
 from sandreel.events.workspace import SaveRequested, WorkSaved
 from sandreel.replay.index.summary import Landed, Spend, Summary
 from sandreel.replay.logs.fleet_tally import FleetTally
+from sandreel.replay.logs.ids import member_in
+from sandreel.replay.logs.streams import model_of, stream_format
 from sandreel.replay.logs.verify import Verification, named_by, verify_alone
+from sandreel.replay.wording import as_text
 
 # These streams name their model early on, which tells what the CLI's default was.
 _NAME_THEIR_MODEL = ("claude-code", "gemini", "copilot", "pi")
@@ -34,43 +37,20 @@ _OPENING = 1 << 17
 _REFUSALS = ("auth", "rate_limit", "overloaded")
 
 
-def stream_format(agent: AgentSpec) -> str | None:
-    """A built-in agent's name, `text`, or None for an agent of the user's own."""
-    if agent.settings is None:
-        return None
-    return str(agent.settings.get("format", "text")) if agent.name == "command" else agent.name
-
-
 def difference(total: Usage, before: Usage) -> Usage:
     """What was added. A count that stands still may not have been reported, so it is unknown."""
     return Usage(*(value or None for value in msgspec.structs.astuple(total - before)))
 
 
-def model_of(agent: AgentSpec) -> str | None:
-    model = (agent.settings or {}).get("model")
-    return model if isinstance(model, str) else None
-
-
-def _named_in(event: Event) -> tuple[str, str | None] | None:
-    if isinstance(event, CallAdmitted | RunJoined) and event.run_id:
-        return event.run_id, None
-    return named_by(event)
-
-
-def as_text(name: str) -> str:
-    """A file's name may hold bytes that JSON cannot."""
-    return name.encode(errors="replace").decode()
-
-
 def summarise(
-    log: Path, see: Callable[[Record[Event], "Summing"], None] = lambda *_: None
+    log: Path, see: Callable[[Record[Event], "Summariser"], None] = lambda *_: None
 ) -> Summary:
     """Read and verify a log. `see` gets each record once the summary has taken it in."""
-    summing = Summing(log)
+    summariser = Summariser(log)
 
     def take(record: Record[Event]) -> None:
-        summing.see(record)
-        see(record, summing)
+        summariser.see(record)
+        see(record, summariser)
 
     try:
         if not stat.S_ISREG(log.stat().st_mode):  # Opening a pipe would wait for ever.
@@ -78,7 +58,7 @@ def summarise(
         found = verify_alone(log, {}, take)
     except OSError as error:
         found = Verification(log=str(log), state="altered", problem=describe_os_error(error))
-    summary = summing.summary()
+    summary = summariser.summary()
     summary.events, summary.hash, summary.key = found.events, found.hash, found.key
     if not found.intact:
         summary.status, summary.line = "damaged", found.line
@@ -88,7 +68,7 @@ def summarise(
     return summary
 
 
-class Summing:
+class Summariser:
     """Give it each record in turn."""
 
     def __init__(self, log: Path) -> None:
@@ -124,7 +104,9 @@ class Summing:
         if time.tzinfo is None or not 1970 < time.year < 9999:
             raise ValueError("no such time")
         summary.updated = time
-        if named := _named_in(event):
+        if member := member_in(event):
+            self._named.append((member, None))
+        elif named := named_by(event):
             self._named.append(named)
         if self._fleet:
             self._fleet.see(record)

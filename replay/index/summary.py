@@ -1,21 +1,12 @@
 """What one log comes to, in a form that is small enough to keep for every run."""
 
-import os
 from datetime import datetime
-from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from sandreel.events.life import RunEnded
-from sandreel.events.outcome import Outcome
-from sandreel.events.reader import LogReader
 from sandreel.events.spec import Person
-from sandreel.events.tally import Tally
 from sandreel.events.values import Failure, Usage
-from sandreel.events.writer import has_writer
-
-LAST_LINE = 1 << 20
 
 
 class Spend(msgspec.Struct, gc=False):
@@ -89,27 +80,3 @@ class Summary(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     def is_final(self) -> bool:
         """Whether the same bytes would give the same: not so if they could not be read."""
         return self.status != "running" and (self.status != "damaged" or self.line is not None)
-
-
-def standing(log: Path) -> tuple[str, Outcome]:
-    """The status, or else `running` or `crashed`, and the outcome so far."""
-    running = has_writer(log)  # Asked first: a run that ends meanwhile is then no crash.
-    outcome = _last_line_outcome(log)
-    if outcome is None:
-        tally = Tally.read(LogReader(log))
-        if tally.outcome is None:
-            return "running" if running else "crashed", tally.outcome_so_far(None)
-        outcome = tally.outcome
-    return outcome.status, outcome
-
-
-def _last_line_outcome(log: Path) -> Outcome | None:
-    with log.open("rb") as file:
-        file.seek(max(0, os.fstat(file.fileno()).st_size - LAST_LINE))
-        tail = file.read()
-    line = tail[tail.rfind(b"\n", 0, -1) + 1 :]
-    try:
-        ended = msgspec.json.decode(line, type=RunEnded)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return None
-    return ended.outcome if line.endswith(b"\n") else None

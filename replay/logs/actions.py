@@ -6,23 +6,26 @@ event at all. So calls are read again from the agent's logged output.
 
 import shlex
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import datetime
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
-from sandreel.actors.agent.adapters.stream import at, decode, each, text, tool_call
+from sandreel.actors.agent.adapters.stream import decode
 from sandreel.actors.agent.lines import LineSplitter
 from sandreel.events.agent import AgentFinished, ToolCalled, ToolFinished
 from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandExited, CommandOutput, CommandStarted
 from sandreel.events.spec import Limits, RunSpec
-from sandreel.replay.index.summariser import stream_format
-
-_Calls: TypeAlias = Iterator[tuple[str, str, Any, bool]]
-"""Each has its id, the tool's name, its input, and whether a subagent made it."""
-_CUT_AT = 200
+from sandreel.replay.logs.streams import (
+    CUT_AT,
+    FORMATS,
+    Calls,
+    main_text,
+    shell_text,
+    stream_format,
+)
 
 
 class Action(msgspec.Struct, kw_only=True):
@@ -47,81 +50,6 @@ class Action(msgspec.Struct, kw_only=True):
     env: dict[str, str] = {}
 
 
-def _claude_code(event: Any) -> _Calls:
-    for block in each(event, "message", "content"):
-        if text(block, "type") == "tool_use":
-            inner = bool(at(event, "parent_tool_use_id"))
-            yield text(block, "id"), text(block, "name"), at(block, "input"), inner
-
-
-def _codex(event: Any) -> _Calls:
-    item = at(event, "item")
-    kind = text(item, "type")
-    if kind in ("command_execution", "file_change", "web_search") or kind.endswith("_tool_call"):
-        keys = (key for key in ("command", "changes", "query", "prompt") if key in item)
-        given = at(item, "arguments") or {key: item[key] for key in keys}
-        yield text(item, "id"), text(item, "tool") or kind, given, False
-
-
-def _copilot(event: Any) -> _Calls:
-    if text(event, "type") == "tool.execution_start":
-        data = at(event, "data")
-        inner = bool(at(event, "agentId") or at(data, "parentToolCallId"))
-        yield text(data, "toolCallId"), text(data, "toolName"), at(data, "arguments"), inner
-
-
-def _gemini(event: Any) -> _Calls:
-    if text(event, "type") == "tool_use":
-        yield text(event, "tool_id"), text(event, "tool_name"), at(event, "parameters"), False
-
-
-def _opencode(event: Any) -> _Calls:
-    if text(event, "type") == "tool_use":
-        part = at(event, "part")
-        yield text(part, "callID"), text(part, "tool"), at(part, "state", "input"), False
-
-
-def _pi(event: Any) -> _Calls:
-    if text(event, "type") == "tool_execution_start":
-        yield text(event, "toolCallId"), text(event, "toolName"), at(event, "args"), False
-
-
-_FORMATS: dict[str | None, Callable[[Any], _Calls]] = {
-    "claude-code": _claude_code,
-    "codex": _codex,
-    "copilot": _copilot,
-    "gemini": _gemini,
-    "opencode": _opencode,
-    "pi": _pi,
-}
-
-
-def _shell_text(name: str, given: Any) -> str:
-    """By the argument and not the tool's name, so that a new or an MCP tool is covered too."""
-    found = at(given, "command") or at(given, "cmd")
-    if name in ("write_bash", "write_powershell"):  # Copilot types into a shell that is open.
-        found = at(given, "input")
-    if isinstance(found, list):
-        return shlex.join(map(str, found))
-    return found if isinstance(found, str) else ""
-
-
-def _main_text(given: Any) -> str:
-    if changes := each(given, "changes"):
-        return " ".join(text(change, "path") for change in changes)
-    start = tool_call("", "", given).summary
-    values = given.values() if start else ()
-    return next((one for one in values if isinstance(one, str) and one[:_CUT_AT] == start), "")
-
-
-def whole_call(form: str | None, line: bytes, call: str) -> tuple[str, Any] | None:
-    """The main argument and all the arguments of the call with that id, from a line of a stream."""
-    for id, name, given, _ in _FORMATS[form](decode(line)) if form in _FORMATS else ():
-        if id == call:
-            return _shell_text(name, given) or _main_text(given), given
-    return None
-
-
 class Actions:
     """Give it each record of a run's log. A call whose `ToolCalled` is yet to come is held back."""
 
@@ -130,7 +58,7 @@ class Actions:
         self.blind = False
         """Whether an agent ran whose output does not show its tool calls."""
         self._agent: str | None = None
-        self._calls: Callable[[Any], _Calls] | None = None
+        self._calls: Callable[[Any], Calls] | None = None
         self._lines = LineSplitter(Limits().stream_line)
         self._waiting: dict[str, deque[Action]] = {}
         self._open: dict[str, Action] = {}
@@ -169,7 +97,7 @@ class Actions:
         if invocation.agent is not None:
             agents = self._spec.agents[invocation.agent :]
             form = stream_format(agents[0]) if agents else None
-            self._calls = None if invocation.terminal else _FORMATS.get(form)
+            self._calls = None if invocation.terminal else FORMATS.get(form)
             self._agent = event.command if self._calls else None
             self._lines = LineSplitter(
                 max(self._spec.rules.limits.stream_line, Limits().stream_line)
@@ -197,12 +125,12 @@ class Actions:
         assert self._calls
         for line in lines:
             for id, name, given, inner in self._calls(decode(line)):
-                script = _shell_text(name, given)
+                script = shell_text(name, given)
                 action = self._action(
                     record,
                     kind="subagent_tool" if inner else "tool",
                     name=name,
-                    text=script or _main_text(given),
+                    text=script or main_text(given),
                     shell=bool(script),
                     on_host=self._spec.sandbox.name == "none",
                     input=given,
@@ -216,7 +144,9 @@ class Actions:
     def _repeats(self, id: str, action: Action) -> bool:
         """Codex tells of a call when it starts and again when it ends."""
         earlier = self._waiting[id][-1] if id in self._waiting else self._open.get(id)
-        return self._calls is _codex and earlier is not None and earlier.text == action.text
+        return (
+            self._calls is FORMATS["codex"] and earlier is not None and earlier.text == action.text
+        )
 
     def _called(self, record: Record[Event], event: ToolCalled) -> Action:
         if queue := self._waiting.get(event.id):
@@ -227,7 +157,7 @@ class Actions:
         else:
             # An agent of the user's own: any tool of its may be a shell.
             action = self._action(record, kind="tool", name=event.name, text=event.summary)
-            action.shell, action.cut = True, len(event.summary) >= _CUT_AT
+            action.shell, action.cut = True, len(event.summary) >= CUT_AT
             action.on_host = self._spec.sandbox.name == "none"
         self._open[event.id] = action
         return action

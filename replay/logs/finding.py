@@ -11,11 +11,12 @@ from typing import TypeAlias
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import LOG, runs_folder
-from sandreel.events.fleet import CallAdmitted, FleetSpec, FleetStarted
-from sandreel.events.life import RunJoined, RunStarted
+from sandreel.events.fleet import FleetSpec, FleetStarted
+from sandreel.events.life import RunStarted
 from sandreel.events.reader import LogReader
 from sandreel.events.spec import RUN_ID, RunSpec, chain_of
 from sandreel.replay.logs.archive import is_archive, unpack
+from sandreel.replay.logs.ids import id_of, member_in
 from sandreel.replay.logs.origins import archive_of
 from sandreel.replay.wording import count
 
@@ -30,7 +31,7 @@ class Opening:
 
     @property
     def id(self) -> str:
-        return self.spec.run_id if isinstance(self.spec, RunSpec) else self.spec.fleet_id
+        return id_of(self.spec)
 
 
 def opening_of(log: Path) -> Opening:
@@ -52,6 +53,16 @@ def chain(runs: Path, run_id: str) -> list[Path]:
     while (log := runs / (f"{root}.{len(logs) + 1}" if logs else root) / LOG).is_file():
         logs.append(log)
     return logs
+
+
+def is_among_runs(log: Path) -> bool:
+    return log.absolute().parts[-4:-2] == runs_folder(Path()).parts
+
+
+def log_beside(log: Path, run_id: str) -> Path | None:
+    """That run's log, if it is in the same folder of runs. The id may be from anyone's log."""
+    other = log.absolute().parent.parent / run_id / LOG
+    return other if re.fullmatch(RUN_ID, run_id) and os.path.isfile(other) else None
 
 
 def with_earlier(logs: list[Path]) -> list[Path]:
@@ -138,7 +149,7 @@ def name_of(log: Path) -> str:
     """What to type for this log's run, in a command that is suggested to the user."""
     run_id, cwd = chain_of(log.parent.name), Path.cwd()
     path = archive / run_id if (archive := archive_of(log)) else log
-    if path == log and log.parent.parent.parts[-2:] == runs_folder(Path()).parts:
+    if path == log and is_among_runs(log):
         return run_id
     return shlex.quote(str(path.relative_to(cwd) if path.is_relative_to(cwd) else path))
 
@@ -167,6 +178,6 @@ def with_members(logs: list[Path]) -> list[Path]:
     found = dict.fromkeys(logs)
     for log in logs:
         for record in LogReader(log):
-            if isinstance(record.event, CallAdmitted | RunJoined) and record.event.run_id:
-                found |= dict.fromkeys(chain(log.parent.parent, record.event.run_id))
+            if member := member_in(record.event):
+                found |= dict.fromkeys(chain(log.parent.parent, member))
     return list(found)

@@ -97,6 +97,12 @@ class FleetTally:
         return tuple(calls.values())
 
     @property
+    def runs(self) -> list[Call]:
+        """Its runs and warm sandboxes, in the order in which the script asked for them."""
+        calls = self.ended.runs if self.ended else self.calls.values()
+        return sorted((call for call in calls if call.kind != "step"), key=lambda call: call.number)
+
+    @property
     def seconds(self) -> float:
         return self._clock + (self.spec.parent.seconds if self.spec.parent else 0)
 

@@ -10,16 +10,16 @@ from typing import Literal
 import msgspec
 
 from sandreel.actors.errors import UsageError
-from sandreel.actors.folders import LOG
 from sandreel.events import keys as keyring
 from sandreel.events import seal
 from sandreel.events.base import Event, Record
-from sandreel.events.fleet import CallAdmitted, CallEnded, FleetEnded, FleetStarted
-from sandreel.events.life import RunEnded, RunJoined, RunLeft, RunStarted
+from sandreel.events.fleet import CallEnded, FleetEnded, FleetStarted
+from sandreel.events.life import RunEnded, RunLeft, RunStarted
 from sandreel.events.reader import LogError, LogReader
-from sandreel.events.spec import RUN_ID, chain_of
+from sandreel.events.spec import chain_of
 from sandreel.events.writer import has_writer
-from sandreel.replay.logs.finding import chain
+from sandreel.replay.logs.finding import chain, is_among_runs, log_beside
+from sandreel.replay.logs.ids import id_of, member_in
 
 State = Literal[
     "sealed", "vouched", "unknown_key", "unsealed", "running", "unfinished", "incomplete", "altered"
@@ -116,16 +116,6 @@ class CheckedLog(LogReader):
         self.key = _sealer(self, self.ended)
 
 
-def is_among_runs(log: Path) -> bool:
-    return log.absolute().parts[-4:-2] == (".sandreel", "runs")
-
-
-def log_beside(log: Path, run_id: str) -> Path | None:
-    """That run's log, if it is in the same folder of runs. The id may be from anyone's log."""
-    other = log.absolute().parent.parent / run_id / LOG
-    return other if re.fullmatch(RUN_ID, run_id) and os.path.isfile(other) else None
-
-
 def verify_alone(
     log: Path,
     trusted: Mapping[str, str],
@@ -165,7 +155,7 @@ def named_by(event: Event) -> tuple[str, str] | None:
 
 def _id_in(first: Event) -> str:
     assert isinstance(first, RunStarted | FleetStarted)
-    return first.spec.run_id if isinstance(first, RunStarted) else first.spec.fleet_id
+    return id_of(first.spec)
 
 
 def _sealer(reader: LogReader, ended: bool) -> str | None:
@@ -264,7 +254,7 @@ class _Family:
             if named := named_by(event):
                 hashes.append(named)
                 self._unhashed.pop((log, chain_of(named[0])), None)
-            elif isinstance(event, CallAdmitted | RunJoined) and event.run_id:
-                self._unhashed[log, chain_of(event.run_id)] = None
+            elif member := member_in(event):
+                self._unhashed[log, chain_of(member)] = None
 
         return verify_alone(log, self._trusted, see, run_id)

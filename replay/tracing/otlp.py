@@ -14,8 +14,7 @@ import msgspec
 from sandreel.events.base import VERSION
 from sandreel.events.reader import LogError
 from sandreel.events.spec import RunSpec
-from sandreel.replay.logs.finding import opening_of
-from sandreel.replay.logs.verify import log_beside
+from sandreel.replay.logs.finding import log_beside, opening_of
 from sandreel.replay.tracing.spans import Span, span_id, spans_of, trace_id
 
 _INTERNAL, _ERROR = 1, 2

@@ -20,7 +20,8 @@ from sandreel.events.life import IterationEnded, IterationStarted, RestartSchedu
 from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.values import Failure, Usage
 from sandreel.events.writer import has_writer
-from sandreel.replay.index.summariser import Summing, model_of, stream_format
+from sandreel.replay.index.summariser import Summariser
+from sandreel.replay.logs.streams import model_of, stream_format
 from sandreel.replay.logs.verify import CheckedLog
 
 _PROVIDERS = {"claude-code": "anthropic", "codex": "openai", "gemini": "gcp.gemini"}
@@ -64,11 +65,11 @@ def spans_of(log: Path) -> Iterator[Span]:
 
 class _Tracer:
     def __init__(self, log: Path, first: Record[Event]) -> None:
-        self._summing = Summing(log)
-        self._summing.see(first)
-        assert self._summing.spec
-        self._spec, self._now = self._summing.spec, first.time
-        self._id = self._summing.summary().run_id
+        self._summariser = Summariser(log)
+        self._summariser.see(first)
+        assert self._summariser.spec
+        self._spec, self._now = self._summariser.spec, first.time
+        self._id = self._summariser.summary().run_id
         self._root = self._root_span()
         self._iteration: Span | None = None
         self._agent: Span | None = None
@@ -76,7 +77,7 @@ class _Tracer:
         self._commands: dict[str, Span] = {}
 
     def _root_span(self) -> Span:
-        spec, summary = self._spec, self._summing.summary()
+        spec, summary = self._spec, self._summariser.summary()
         attributes: dict[str, Any] = {"sandreel.id": self._id, "sandreel.name": spec.name}
         root = Span(span_id(self._id), None, summary.kind, self._now, attributes)
         if isinstance(spec, FleetSpec):
@@ -95,7 +96,7 @@ class _Tracer:
         return root
 
     def see(self, record: Record[Event]) -> Iterator[Span]:
-        self._summing.see(record)
+        self._summariser.see(record)
         # The wall clock may step back, and no span may end before it starts.
         self._now = max(self._now, record.time)
         event, around = record.event, self._iteration or self._root
@@ -142,7 +143,7 @@ class _Tracer:
                 around.events.append((self._now, "sandreel.warning", {"sandreel.message": message}))
 
     def finish(self, running: bool) -> Iterator[Span]:
-        summary = self._summing.summary()
+        summary = self._summariser.summary()
         status, error = summary.status, summary.error
         if status == "crashed" and running:
             status = "running"
@@ -165,7 +166,7 @@ class _Tracer:
         yield from map(self._cut, self._tools.values())
         self._tools = {}
         if agent := self._agent:
-            self._agent, spend = None, self._summing.last_spend
+            self._agent, spend = None, self._summariser.last_spend
             if not agent.attributes["gen_ai.request.model"]:
                 agent.attributes["gen_ai.request.model"] = spend.model
             agent.attributes |= _usage_attributes(spend.usage)

@@ -12,8 +12,7 @@ import trio
 from msgspec.structs import replace
 
 from sandreel.actors.conductor import Conductor
-from sandreel.actors.effects import first_cause
-from sandreel.actors.errors import SandreelError, UsageError
+from sandreel.actors.errors import SandreelError, UsageError, first_cause
 from sandreel.actors.fleet.shell import FleetShell, Ticket
 from sandreel.actors.folders import new_id, runs_folder
 from sandreel.api.environment import gather

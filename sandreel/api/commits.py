@@ -14,8 +14,8 @@ from sandreel.events.landing import MoveRequested
 from sandreel.events.life import IterationEnded, RunStarted
 from sandreel.events.reader import LogReader
 from sandreel.events.workspace import WorkRescued, WorkSaved, WorkspaceRestored
+from sandreel.replay.logs.ids import OBJECT_ID
 
-_OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _SAVED_REF = re.compile(r"refs/sandreel/[\w./-]+", re.ASCII)
 
 
@@ -43,7 +43,7 @@ def commits_named(logs: Iterable[Path]) -> list[str]:
 
 async def find_commits(repository: Repository, names: Iterable[str]) -> dict[str, str]:
     """The ids of those that the repository has. A log's other words never reach git."""
-    asked = [name for name in names if _OBJECT_ID.fullmatch(name) or _SAVED_REF.fullmatch(name)]
+    asked = [name for name in names if OBJECT_ID.fullmatch(name) or _SAVED_REF.fullmatch(name)]
     answer = await repository.run("cat-file", "--batch-check", stdin=lines(asked))
     rows = zip(asked, map(str.split, answer.text.splitlines()), strict=True)
     return {name: row[0] for name, row in rows if row[1] == "commit"}

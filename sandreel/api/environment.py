@@ -101,9 +101,13 @@ def read_secrets_again(
     variables = sorted({name.partition(".")[0] for name in names})
     missing = [name for name in variables if not sources.get(name)]
     if missing and required:
-        raise UsageError(
-            f"Secrets are not stored, and {', '.join(missing)} can no longer be found; "
-            f"put it in {DOTENV} or the environment."
-        )
+        raise secrets_gone(missing)
     values = {name: sources[name] for name in variables if name not in missing}
     return secret_variables(values, dotenv=dotenv, credentials=variables, plain=())
+
+
+def secrets_gone(names: Sequence[str]) -> UsageError:
+    return UsageError(
+        f"Secrets are not stored, and {', '.join(names)} can no longer be found; "
+        f"put it in {DOTENV} or the environment."
+    )

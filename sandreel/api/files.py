@@ -1,17 +1,15 @@
 """Reads `.env`."""
 
 import io
-import re
 from pathlib import Path
 
 from dotenv.parser import parse_stream
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.inputs import read_text
+from sandreel.api.checks import NAME
 
 DOTENV_LIMIT = 1 << 20
-
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def read_dotenv(path: Path) -> dict[str, str]:
@@ -24,7 +22,7 @@ def read_dotenv(path: Path) -> dict[str, str]:
         pass  # read_text names the cause.
     variables = {}
     for binding in parse_stream(io.StringIO(read_text(path, "environment file", DOTENV_LIMIT))):
-        if binding.error or (binding.key is not None and not _VARIABLE.fullmatch(binding.key)):
+        if binding.error or (binding.key is not None and not NAME.fullmatch(binding.key)):
             # A binding begins with the blank lines before it. Its text may hold a secret.
             text, line = binding.original
             line += text.count("\n", 0, len(text) - len(text.lstrip()))

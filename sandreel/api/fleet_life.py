@@ -9,8 +9,7 @@ from typing import Any
 
 import trio
 
-from sandreel.actors.effects import first_cause
-from sandreel.actors.errors import UsageError
+from sandreel.actors.errors import UsageError, first_cause
 from sandreel.actors.fleet.machine import FleetMachine
 from sandreel.actors.fleet.shell import FleetShell
 from sandreel.actors.folders import new_id, runs_folder
@@ -22,7 +21,7 @@ from sandreel.api.calls import ACTOR, Calls
 from sandreel.api.config import Config, read_config
 from sandreel.api.environment import gather, read_secrets_again
 from sandreel.api.fleet_replay import replay_fleet
-from sandreel.api.fleet_result import FleetStopped as FleetStopped
+from sandreel.api.fleet_result import FleetStopped
 from sandreel.api.fleets import Fleet
 from sandreel.api.interrupts import on_interrupt
 from sandreel.api.people import this_user

@@ -7,7 +7,7 @@ from typing import Any
 
 import trio
 
-from sandreel.actors.effects import first_cause
+from sandreel.actors.errors import first_cause
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.api import scripts
 from sandreel.api.blocks import plain_nursery

@@ -10,12 +10,9 @@ from sandreel.actors.errors import SandreelError
 from sandreel.api.result import Result
 from sandreel.events.fleet import Call, FleetSpec
 from sandreel.events.outcome import Outcome
-from sandreel.events.reader import LogReader
 from sandreel.events.values import Failure, Status, Usage
-from sandreel.events.writer import has_writer
-from sandreel.replay.index.summary import standing
 from sandreel.replay.logs.finding import chain, opening_of
-from sandreel.replay.logs.fleet_tally import FleetTally
+from sandreel.replay.logs.standing import fleet_standing, standing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,21 +55,20 @@ def run_result(log: Path) -> Result[Any]:
 
 
 def fleet_result(log: Path) -> FleetResult:
-    state = "running" if has_writer(log) else "crashed"
-    tally = FleetTally.read(LogReader(log))
+    status, tally = fleet_standing(log)
     ended = tally.ended
     runs, warnings = [], list(ended.warnings if ended else ())
-    for call in sorted(ended.runs if ended else tally.calls.values(), key=lambda call: call.number):
-        result = None if call.kind == "step" else _result_of(call, log, bool(ended))
+    for call in tally.runs:
+        result = _result_of(call, log, bool(ended))
         # A warm sandbox is no run, but its failure belongs in the list.
-        if result and (call.kind == "run" or result.status == "failed"):
+        if call.kind == "run" or result.status == "failed":
             runs.append(result)
-        elif result:
+        else:
             warnings += (one for one in result.warnings if one not in warnings)
     return FleetResult(
         fleet_id=tally.spec.fleet_id,
         name=tally.spec.name,
-        status=ended.status if ended else cast(Status, state),
+        status=cast(Status, status),
         usage=tally.usage,
         log=log,
         runs=runs,

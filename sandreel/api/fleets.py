@@ -29,8 +29,8 @@ from sandreel.api.result import Result, RunError, checked
 from sandreel.api.warm import ExecResult, Execute, Keeper, WarmSandbox, hold
 from sandreel.events.spec import DEFAULT_SIGNAL, Budget, Hook
 from sandreel.events.values import Failure
-from sandreel.replay.index.summary import standing
 from sandreel.replay.logs.finding import chain
+from sandreel.replay.logs.standing import standing
 
 T = TypeVar("T")
 Item = TypeVar("Item")

@@ -18,7 +18,7 @@ from sandreel.api import checks
 from sandreel.api.choices import Branch, Merge, Output, Shell
 from sandreel.api.commits import find_commits, read_bundle
 from sandreel.api.config import Config, read_config
-from sandreel.api.environment import DOTENV, read_secrets_again
+from sandreel.api.environment import read_secrets_again, secrets_gone
 from sandreel.api.fork_points import Beginning, find_beginning
 from sandreel.api.inheriting import config_of, confinement, distrusted
 from sandreel.api.launch import Ended, execute
@@ -191,10 +191,7 @@ def _require_secrets(request: Request, nonce: str) -> None:
     parts = [settings_of(part) for part in (*request.agents, request.sandbox)]
     used = (parts, request.env, request.prompt, request.hooks, request.rules)
     if missing := _masked_in(used, nonce):
-        raise UsageError(
-            f"Secrets are not stored, and {', '.join(missing)} can no longer be found; "
-            f"put it in {DOTENV} or the environment."
-        )
+        raise secrets_gone(missing)
 
 
 async def _branch(repository: Repository, request: Request, changes: Options, run_id: str) -> str:

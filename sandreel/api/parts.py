@@ -16,11 +16,7 @@ from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.api.choices import InPlace
 from sandreel.api.request import Request
 from sandreel.events.keys import config_folder, holds_key
-from sandreel.events.spec import (
-    AgentSpec,
-    Budget,
-    SandboxSpec,
-)
+from sandreel.events.spec import AgentSpec, Budget, SandboxSpec
 
 
 def settings_of(part: object) -> dict[str, Any] | None:
@@ -33,8 +29,9 @@ def settings_of(part: object) -> dict[str, Any] | None:
 
 def sandbox_spec(sandbox: Sandbox, root: Path) -> SandboxSpec:
     image = sandbox.image_for(root) if hasattr(sandbox, "image_for") else None
-    remote = getattr(sandbox, "remote", False)
-    return SandboxSpec(name=sandbox.name, settings=settings_of(sandbox), image=image, remote=remote)
+    return SandboxSpec(
+        name=sandbox.name, settings=settings_of(sandbox), image=image, remote=sandbox.remote
+    )
 
 
 def agent_spec(agent: Agent, env: dict[str, str]) -> AgentSpec:
@@ -52,7 +49,7 @@ def agent_spec(agent: Agent, env: dict[str, str]) -> AgentSpec:
 
 async def check_sandbox(request: Request, sandbox: Sandbox, programs: tuple[str, ...]) -> None:
     root, in_place = request.repository.root, isinstance(request.strategy, InPlace)
-    if in_place and getattr(sandbox, "remote", False):
+    if in_place and sandbox.remote:
         raise UsageError(
             f"This {sandbox.name} sandbox cannot see your folder, so it cannot work in place; "
             "leave --in-place out, or use a sandbox on this machine."

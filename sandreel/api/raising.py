@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from sandreel.events.fleet import Raised
+from sandreel.replay.wording import as_text
 
 _OF_OS_ERRORS = ("errno", "strerror", "filename")
 
@@ -20,7 +21,7 @@ def _is_plain(value: object) -> bool:
 
 
 def _stored(value: Any) -> Any:
-    return value.encode(errors="replace").decode() if isinstance(value, str) else value
+    return as_text(value) if isinstance(value, str) else value
 
 
 def record_of(error: Exception) -> Raised:

@@ -26,6 +26,7 @@ from sandreel.events.reader import LogReader
 from sandreel.events.secrets import Secrets
 from sandreel.events.tally import Tally
 from sandreel.replay.logs.finding import chain
+from sandreel.replay.wording import some_of
 
 _NUMBER = re.compile(r"(#\d+)+$")
 """What sets a repeated name apart."""
@@ -82,9 +83,8 @@ class Recording:
 
     def check_all_made(self) -> None:
         if self._unmade and not self.halted:
-            keys = ", ".join(f"`{key}`" for key in list(self._unmade)[:5])
-            more = f" and {len(self._unmade) - 5} more" if len(self._unmade) > 5 else ""
-            raise self._changed(f"it ended without calling {keys}{more}")
+            keys = some_of([f"`{key}`" for key in self._unmade], 5)
+            raise self._changed(f"it ended without calling {keys}")
         if self.turns.skipped:
             raise self._changed(f"it comes to `{self.turns.skipped[0][1]}` later than it did")
 

@@ -17,6 +17,7 @@ from sandreel.replay.debugging.recompute import Divergence
 from sandreel.replay.debugging.settings import FLEET_SETTINGS, RUN_SETTINGS, as_typed, with_settings
 from sandreel.replay.debugging.whatif import Difference, Trial
 from sandreel.replay.logs.finding import Logs, logs_of, name_of, opening_of, with_members
+from sandreel.replay.logs.ids import id_of
 
 _KNOWN = RUN_SETTINGS | FLEET_SETTINGS
 _FOR_THE_WORLD = (
@@ -64,7 +65,7 @@ def try_settings(logs: list[Path], given: Mapping[str, Any], adapters: Sequence[
             changes = _changes(spec, values)
         except UsageError as error:
             raise UsageError(f"{error} The settings are {', '.join(names)}.") from None
-        name = chain_of(spec.run_id if isinstance(spec, RunSpec) else spec.fleet_id)
+        name = chain_of(id_of(spec))
         if name in ended:  # What was resumed would itself have been another run.
             continue
         trial = Trial(log, changes, adapters)

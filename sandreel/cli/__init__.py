@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
-from sandreel.actors.errors import SandreelError, describe_os_error
+from sandreel.actors.errors import SandreelError, describe_os_error, first_cause
 from sandreel.cli.terminal import FAILED, INTERRUPTED, USAGE, print_json, say
 from sandreel.events.base import VERSION
 
@@ -30,7 +30,7 @@ COMMANDS = {
     "show": ("reading:show", "Show how a run or fleet stands."),
     "events": ("reading:events", "Print a log's events."),
     "why": ("explaining:why", "Say why a run ended as it did."),
-    "replay": ("checking:replay", "Replay a log, step through it, or try another setting."),
+    "replay": ("replaying:replay", "Replay a log, step through it, or try another setting."),
     "diff": ("explaining:diff", "Show where two runs part."),
     "export": ("exporting:export", "Write a run as an archive, a web page or traces."),
     "verify": ("verifying:verify", "Check that a log is whole, and who sealed it."),
@@ -65,7 +65,6 @@ def invoke(argv: Sequence[str]) -> int:
 
 
 def _explain(error: BaseException, argv: Sequence[str]) -> int:
-    from sandreel.actors.effects import first_cause
     from sandreel.actors.expander.template import TemplateError
     from sandreel.events.reader import LogError
 

@@ -1,7 +1,6 @@
 """`sandreel audit`. It needs no git, engine or network."""
 
 from collections.abc import Callable, Iterator
-from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -28,6 +27,7 @@ from sandreel.replay.auditing.audit import Audit, AuditedRun, LandedCommit
 from sandreel.replay.auditing.costs import Total
 from sandreel.replay.auditing.examine import FileChange, Finding, Prompt
 from sandreel.replay.logs.actions import Action
+from sandreel.replay.wording import local_time, quoted
 
 Part: TypeAlias = Literal[
     "runs", "prompts", "actions", "files", "commits", "totals", "findings", "all"
@@ -160,10 +160,6 @@ _REMEDIES = {
 }
 
 
-def _when(time: datetime) -> str:
-    return time.astimezone().isoformat(" ")[:16]
-
-
 def _cost(row: AuditedRun | Total) -> str:
     if row.unpriced and row.usage.cost_usd is None:
         return "unknown"
@@ -175,7 +171,7 @@ def _runs(runs: list[AuditedRun]) -> str:
     rows = (
         [
             run.id,
-            _when(run.started),
+            local_time(run.started),
             (run.started_by or "-").partition(" (")[0],
             f"failed ({run.error})" if run.status == "failed" else run.status,
             run.agent or f"({run.kind})",
@@ -194,14 +190,10 @@ def _runs(runs: list[AuditedRun]) -> str:
     return columns([head.split(), *rows])
 
 
-def _indented(text: str) -> str:
-    return "\n".join(f"  | {line}" for line in text.strip("\n").split("\n"))
-
-
 def _prompts(prompts: list[Prompt]) -> str:
     return "\n".join(
         f"Prompt of {one_line(one.run_id)}, iteration {one.iteration} (event {one.seq}):\n"
-        + _indented(one.text)
+        + "\n".join(quoted(one.text.strip("\n").split("\n")))
         for one in prompts
     )
 
@@ -210,7 +202,9 @@ def _actions(actions: list[Action]) -> str:
     rows = [["RUN", "EVENT", "TIME", "KIND", "NAME", "RESULT"]]
     for one in actions:
         kind = one.kind + (" on host" if one.on_host and one.kind == "hook" else "")
-        rows.append([one.run_id, str(one.seq), _when(one.time), kind, one.name, one.result or "-"])
+        rows.append(
+            [one.run_id, str(one.seq), local_time(one.time), kind, one.name, one.result or "-"]
+        )
     head, *lines = columns(rows).split("\n")
     width = max(map(len, (head, *lines)))
     # Whole, and outside the columns, which one long command would widen for all.
@@ -226,7 +220,9 @@ def _files(files: list[FileChange]) -> str:
 
 
 def _commits(commits: list[LandedCommit]) -> str:
-    rows = ([one.run_id, str(one.seq), _when(one.time), one.branch, one.commit] for one in commits)
+    rows = (
+        [one.run_id, str(one.seq), local_time(one.time), one.branch, one.commit] for one in commits
+    )
     return columns([["RUN", "EVENT", "LANDED", "BRANCH", "COMMIT"], *rows])
 
 

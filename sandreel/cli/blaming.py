@@ -4,6 +4,7 @@ from sandreel.actors.watch import brief
 from sandreel.cli.terminal import columns, count, one_line, out, print_json
 from sandreel.replay.blame import Blame, Origin
 from sandreel.replay.blame import blame as find
+from sandreel.replay.wording import local_time
 
 PROMPT_LINES, TOOL_CALLS = 20, 20
 _KINDS = {
@@ -64,7 +65,7 @@ def _facts(origin: Origin) -> list[list[str]]:
     person, iteration = origin.started_by, str(origin.iteration or "")
     if origin.attempt and origin.attempt > 1:
         iteration += f", attempt {origin.attempt}"
-    started = f"{origin.started.astimezone():%Y-%m-%d %H:%M}"
+    started = local_time(origin.started)
     facts = {
         "Run": f"{origin.run_id} {origin.name or ''} ({origin.status})",
         "Started": f"{started} by {person.name or person.login}" if person else started,

@@ -1,40 +1,33 @@
 """`sandreel fleet`, `sandreel start` and `sandreel resume`."""
 
 import os
-import sys
 import traceback
-from collections.abc import Callable
-from contextlib import nullcontext, redirect_stdout
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import trio
 from msgspec.structs import replace
 
-from sandreel.actors.effects import first_cause
-from sandreel.actors.errors import SandreelError, UsageError
+from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.template import BUILT_IN, keys_needed
 from sandreel.actors.folders import log_path, runs_folder
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.api.calls import ScriptChanged
 from sandreel.api.config import Config, read_config
 from sandreel.api.environment import read_secrets_again
-from sandreel.api.fleet_result import FleetResult, FleetStopped, fleet_result
 from sandreel.api.request import find_repository, read_prompt
-from sandreel.api.result import Result, RunError
+from sandreel.api.result import Result
 from sandreel.api.resuming import refuse_if_running, resume_run
 from sandreel.api.scripts import REPLAY, Replay, fleets_of_script, run_script
 from sandreel.api.table import PLACEHOLDER, Table, run_table
 from sandreel.api.tasks import read_tasks
-from sandreel.api.watchers import masked
-from sandreel.cli.display import Display, displaying
+from sandreel.cli.display import displaying
 from sandreel.cli.flags import RunFlags, Text, Texts, variables
-from sandreel.cli.report import exit_status, report
-from sandreel.cli.terminal import FAILED, INTERRUPTED, print_json, say
+from sandreel.cli.report import report
+from sandreel.cli.supervising import supervise
+from sandreel.cli.terminal import say
 from sandreel.events.fleet import FleetSpec
-from sandreel.events.reader import LogError
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Limits, chain_of
 from sandreel.replay.logs.finding import chain, find_root, opening_of, resolve
@@ -85,7 +78,7 @@ def fleet(
     keys = [*keys_needed(prompt.text), *PLACEHOLDER.findall(f"{flags.name} {config.branch}")]
     rows = read_tasks(tasks, [k for k in dict.fromkeys(keys) if k not in (*BUILT_IN, *prompt.args)])
     table = Table(title=tasks.stem, name=flags.name, prompt=prompt, rows=rows, config=config)
-    return _supervise(partial(trio.run, run_table, repository, table), flags.json)
+    return supervise(partial(trio.run, run_table, repository, table), flags.json)
 
 
 def start(
@@ -110,11 +103,11 @@ def start(
         raise UsageError(f"There is no script {path}; name one, or run `sandreel init`.")
     replay = os.environ.get(REPLAY) or None if replay is None else replay
     if replay is None:
-        return _supervise(partial(run_script, path, arguments, cwd), json, script=path)
+        return supervise(partial(run_script, path, arguments, cwd), json, script=path)
     record = Replay(replay, Path.cwd())
     work = partial(run_script, path, arguments, cwd, replay=record)
     try:
-        return _supervise(work, json, script=path, replay=record)
+        return supervise(work, json, script=path, replay=record)
     except ScriptChanged as error:
         frames = traceback.extract_tb(error.__traceback__)
         if lines := [frame.lineno for frame in frames if frame.filename == str(path)]:
@@ -193,7 +186,7 @@ def _resume_fleet(
     if origin.table:
         table = msgspec.convert(origin.table, Table)
         table = replace(table, config=table.config.under(changes))
-        return _supervise(
+        return supervise(
             partial(trio.run, run_table, repository, table, spec.fleet_id, retry), json
         )
     if origin.script is None or not Path(origin.script).is_file():
@@ -206,63 +199,4 @@ def _resume_fleet(
         refuse_if_running(log)
     os.environ.update(env)
     work = partial(run_script, script, origin.argv, Path(origin.cwd), list(fleets.values()), retry)
-    return _supervise(work, json, script=script)
-
-
-def _supervise(
-    work: Callable[[], object], json: bool, script: Path | None = None, replay: Replay | None = None
-) -> int:
-    """Report every fleet that `work` opened, and every run outside one, however it ends."""
-    status, refusal = 0, None
-    with redirect_stdout(sys.stderr) if json else nullcontext(), displaying() as display:
-        try:
-            work()
-        except SystemExit as exit:
-            if exit.code and not isinstance(exit.code, int):
-                say(masked(str(exit.code)))
-            status = exit.code if isinstance(exit.code, int) else int(bool(exit.code))
-        except BaseException as error:
-            cause = first_cause(error)
-            if isinstance(cause, KeyboardInterrupt):
-                status = INTERRUPTED
-            elif isinstance(cause, RunError | FleetStopped):
-                status = exit_status(cause.result.status)
-            elif isinstance(cause, SandreelError | LogError) or script is None:
-                refusal = error
-            else:
-                say(masked(_script_traceback(cause, script)))
-                status = FAILED
-    if refusal:
-        raise refusal
-    if replay and replay.named in replay.waiting and not status:
-        raise UsageError(f"The script never opened the fleet {replay.waiting[replay.named]!r}.")
-    fleets = replay.opened if replay else display.fleets
-    results: list[Result[Any] | FleetResult] = [fleet_result(log) for log in fleets]
-    results += (
-        Result.of(row.outcome, log)
-        for log, row in display.rows.items()
-        if row.outcome
-        and not _in_fleet(log, display)
-        and (row.spec.mode != "hold" or row.outcome.error)
-    )
-    statuses = [report(result, as_json=False, to_stderr=json) for result in results]
-    if json:
-        documents = [result.as_dict() for result in results]
-        print_json(documents[0] if len(documents) == 1 else documents)
-    return status or max(statuses, default=0)
-
-
-def _in_fleet(log: Path, display: Display) -> bool:
-    owner = display.rows[log].spec.owner
-    if owner is None:
-        return False
-    owners_log = log.parent.with_name(owner) / log.name
-    return owners_log not in display.rows or _in_fleet(owners_log, display)
-
-
-def _script_traceback(error: BaseException, script: Path) -> str:
-    """A mistake in the user's script, from the script's own first frame on."""
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename != str(script):
-        frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    return supervise(work, json, script=script)

@@ -7,8 +7,8 @@ from sandreel.actors.folders import runs_folder
 from sandreel.actors.watch import brief
 from sandreel.cli.terminal import columns, dollars, out, print_json
 from sandreel.replay.index.runs import Index, Run
-from sandreel.replay.index.summariser import as_text
 from sandreel.replay.logs.finding import find_root
+from sandreel.replay.wording import as_text, local_time, with_cause
 
 
 def ls(*, fresh: bool = False, json: bool = False) -> None:
@@ -48,17 +48,13 @@ def _entry(run: Run) -> dict[str, Any]:
 
 
 def _row(run: Run) -> list[str]:
-    first, last, status = run.first, run.last, run.status
-    if status == "failed" and last.error:
-        status = f"failed ({last.error.kind})"
-    started = first.started.astimezone().isoformat(" ")[:16]
-    counts = [str(run.commits), dollars(last.usage)]
     return [
         run.id,
-        first.kind,
-        started,
-        status,
-        *counts,
+        run.first.kind,
+        local_time(run.first.started),
+        with_cause(run.status, run.last.error),
+        str(run.commits),
+        dollars(run.last.usage),
         run.owner or "",
-        brief(last.name or "", 60),
+        brief(run.last.name or "", 60),
     ]

@@ -11,13 +11,14 @@ from sandreel.actors.errors import UsageError
 from sandreel.actors.inputs import known_names
 from sandreel.actors.watch import brief
 from sandreel.cli.terminal import FAILED, count, inert_json, one_line, out, print_json, say, write
-from sandreel.events.base import Event, Record, UnknownEvent
+from sandreel.events.base import Event, Record
 from sandreel.events.catalog import EVENT_TYPES
 from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import RunSpec
 from sandreel.events.writer import has_writer
 from sandreel.replay.logs.finding import opening_of, resolve
 from sandreel.replay.logs.prompts import prompts_of
+from sandreel.replay.wording import quoted, type_of
 
 
 def show(
@@ -61,7 +62,7 @@ def _show_result(log: Path, json: bool) -> None:
     out(describe(result))
     if not isinstance(result, FleetResult) and result.text.strip():
         out("The agent's last words:")
-        out("\n".join(f"  | {line}" for line in result.text.strip().split("\n")[-10:]))
+        out("\n".join(quoted(result.text.strip().split("\n")[-10:])))
 
 
 def _show_prompt(logs: list[Path], iteration: int, attempt: int | None, json: bool) -> None:
@@ -115,7 +116,7 @@ def events(
     try:
         for record, line in _records(resolve(run, Path.cwd()), follow):
             event = record.event
-            name = event.name if isinstance(event, UnknownEvent) else event.__class__.__name__
+            name = type_of(event)
             if type and name not in type:
                 continue
             if json:

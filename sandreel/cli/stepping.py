@@ -17,6 +17,7 @@ from sandreel.events.reader import LogError
 from sandreel.replay.debugging.debugger import Debugger, Frame
 from sandreel.replay.explaining.why import explain
 from sandreel.replay.logs.finding import up_to_log
+from sandreel.replay.wording import quoted
 
 HELP = """\
   Enter          the last move again
@@ -114,7 +115,7 @@ class Stepper:
         return debugger.run_to(kind, back=back) or debugger.frame
 
     def _show(self, frame: Frame, before: Frame | None) -> None:
-        words = [f"  | {line}" for line in frame.words.splitlines()[-10:]]
+        words = quoted(frame.words.splitlines()[-10:])
         states = state_lines(frame.states, before.states if before else None)
         whole = {"event": frame.record.as_dict(), "words": frame.words, "states": frame.states}
         self._print(whole, [event_line(frame.record), *words, *states])

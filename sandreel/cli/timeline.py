@@ -11,7 +11,7 @@ from sandreel.events.commands import CommandExited, CommandOutput
 from sandreel.replay.debugging.sentences import sentence
 from sandreel.replay.debugging.settings import as_typed
 from sandreel.replay.debugging.states import State, States
-from sandreel.replay.wording import gist, labelled
+from sandreel.replay.wording import call_of, gist, labelled
 
 LONGEST_PAUSE = 3.0
 _BATCH = 1 << 16
@@ -33,7 +33,7 @@ _ALSO = (
 
 def _tell(event: Event) -> str | None:
     if isinstance(event, agent.ToolCalled):  # Asked first, as most lines are these.
-        return f"{event.name}: {gist(event.summary, 200)}" if event.summary else event.name
+        return call_of(event.name, gist(event.summary, 200))
     if isinstance(event, life.RunEnded) and event.outcome.error:
         return f"{narrate(event)}\n{event.outcome.error.message}"
     failed = isinstance(event, CommandExited) and event.exit_code != 0

@@ -21,12 +21,12 @@ from sandreel.events import landing, life, workspace
 from sandreel.events.base import Event
 from sandreel.events.secrets import Secrets, secret_variables
 from sandreel.events.spec import RunSpec
+from sandreel.replay.logs.ids import OBJECT_ID
 from sandreel.viewer.clipping import clip
 
 MOST_BYTES = 1 << 20
 MOST_LINES = 5_000
 LONGEST_LINE = 2_000
-OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 # Plumbing, so the user's settings for `git show` and `git diff` do not apply.
 _DIFF = (

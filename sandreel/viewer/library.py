@@ -21,7 +21,14 @@ from sandreel.events.writer import has_writer
 from sandreel.replay.index.cache import Stamp, stamp_of
 from sandreel.replay.index.runs import Index, Run, gather
 from sandreel.replay.index.summariser import summarise
-from sandreel.replay.logs.finding import chain, find_root, opening_of, with_earlier, with_members
+from sandreel.replay.logs.finding import (
+    chain,
+    find_root,
+    is_among_runs,
+    opening_of,
+    with_earlier,
+    with_members,
+)
 from sandreel.viewer.diffs import Diff
 from sandreel.viewer.documents import members_of, overview_of, page_of, seal_of
 from sandreel.viewer.reel import Reel
@@ -101,7 +108,7 @@ class Library:
         """
         logs = with_earlier([log.absolute() for log in logs]) if logs and not shared else logs
         self.root, self._shared = find_root(cwd), shared
-        if logs and runs_folder(Path()).parts == logs[0].absolute().parts[-4:-2]:
+        if logs and is_among_runs(logs[0]):
             self.root = logs[0].absolute().parents[3]
         folder = runs_folder(self.root)
         own = not logs or (not shared and logs[0] == folder / logs[0].parent.name / LOG)

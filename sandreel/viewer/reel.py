@@ -20,8 +20,9 @@ from sandreel.events.values import Usage
 from sandreel.replay.debugging.settings import as_typed
 from sandreel.replay.explaining.why import explain
 from sandreel.replay.index.runs import Run
-from sandreel.replay.index.summariser import Summing, summarise
+from sandreel.replay.index.summariser import Summariser, summarise
 from sandreel.replay.index.summary import Summary
+from sandreel.replay.logs.ids import id_of
 from sandreel.viewer.diffs import Changes
 from sandreel.viewer.rows import Rows
 from sandreel.viewer.timeline import Timeline
@@ -51,7 +52,7 @@ class Reel:
         self.problem: str | None = None
         """Why the events that are shown end before the log does."""
         self._reader = LogReader(logs[-1])
-        self._summing: Summing | None = None
+        self._summariser: Summariser | None = None
         self._offset = 0.0
         self._calls: dict[str, Usage] = {}
         self._spent = Usage()
@@ -70,24 +71,24 @@ class Reel:
 
     def read_on(self) -> bool:
         """Take in a running log's new lines. False if it has ended or broken meanwhile."""
-        summing, taken = self._summing, self.run.last.events
-        if not summing:
+        summariser, taken = self._summariser, self.run.last.events
+        if not summariser:
             return False
         try:
             for record in self._reader:
                 if record.seq > taken:
-                    summing.see(record)
+                    summariser.see(record)
                     self._see(self.logs[-1], record)
         except LogError:
             return False
-        summary = summing.summary()
+        summary = summariser.summary()
         self.run.links[-1] = replace(summary, status="running", events=self._reader.count)
         self.run.commits = len(summary.commits)
         return summary.status == "crashed"  # A summary's word for a log with no end.
 
     def _read(self, log: Path) -> Summary:
-        def see(record: Record[Event], summing: Summing) -> None:
-            self._summing = summing
+        def see(record: Record[Event], summariser: Summariser) -> None:
+            self._summariser = summariser
             self._see(log, record)
 
         return summarise(log, see)
@@ -101,8 +102,7 @@ class Reel:
         latest = self.times[-1] if index else 0.0
         if record.seq == 1 and isinstance(event, RunStarted | FleetStarted):
             self.spec, self._offset = event.spec, latest
-            name = event.spec.run_id if isinstance(event, RunStarted) else event.spec.fleet_id
-            self.links.append({"id": name, "first": index})
+            self.links.append({"id": id_of(event.spec), "first": index})
         time = max(latest, round(self._offset + min(record.clock, LONGEST_RUN), 4))
         try:
             self.rows.see(log, record)

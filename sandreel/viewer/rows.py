@@ -5,10 +5,11 @@ from typing import Any
 
 import msgspec
 
-from sandreel.events.base import Event, Record, UnknownEvent
+from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandOutput
 from sandreel.replay.debugging.sentences import sentence
 from sandreel.replay.debugging.states import Inspector, State, States
+from sandreel.replay.wording import type_of
 from sandreel.viewer.clipping import SHORTEST, Allowance, clip
 
 PAGE = 200
@@ -29,7 +30,7 @@ class Rows:
             "seq": record.seq,
             "time": record.time,
             "actor": clip(record.actor, SHORTEST),
-            "type": clip(_type_of(event), SHORTEST),
+            "type": clip(type_of(event), SHORTEST),
             "cause": cause and index - (record.seq - cause),
             "says": clip(sentence(event), SHORTEST),
             "fields": self._allowance.clip_all(_fields(event)),
@@ -58,9 +59,7 @@ class Rows:
             if self._inspector:
                 self._inspector.see(record)
                 return self._inspector.states
-        except (
-            Exception
-        ):  # A log that this version's machines cannot follow. Its events still show.
+        except Exception:  # This version's machines cannot follow the log. Its events still show.
             self._inspector = None
         return {}
 
@@ -72,10 +71,6 @@ def _brief(state: State) -> State:
     if "about_to_post" in brief:
         brief["about_to_post"] = brief["about_to_post"][:1]
     return brief
-
-
-def _type_of(event: Event) -> str:
-    return event.name if isinstance(event, UnknownEvent) else type(event).__name__
 
 
 def _fields(event: Event) -> dict[str, Any]:

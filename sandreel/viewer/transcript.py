@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 import msgspec
 
-from sandreel.actors.agent.adapters.stream import at, decode, each, text
 from sandreel.actors.agent.lines import LineSplitter
 from sandreel.actors.agent.protocol import Parser, ToolCall, ToolResult, Turn, Words
 from sandreel.actors.cast import builtin_agent
@@ -17,28 +16,13 @@ from sandreel.events import agent, commands, fleet, landing, life
 from sandreel.events.base import Event
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
-from sandreel.replay.index.summariser import stream_format
-from sandreel.replay.logs.actions import whole_call
+from sandreel.replay.logs.streams import stream_format, tool_output, whole_call
 from sandreel.viewer.clipping import LONGEST, SHORTEST, Allowance, clip
 
 Tone = Literal["", "good", "warn", "bad"]
 LONGEST_PROMPT = 200_000
 PARAGRAPH = 4_000
 """Pieces of text are joined up to this size."""
-
-# Where Gemini, Codex, Copilot, OpenCode and Pi put a tool's output or its error.
-_RESULTS = (
-    ("output",),
-    ("error", "message"),
-    ("item", "aggregated_output"),
-    ("item", "result", "content"),
-    ("item", "error", "message"),
-    ("data", "result", "content"),
-    ("data", "error", "message"),
-    ("part", "state", "output"),
-    ("part", "state", "error"),
-    ("result", "content"),
-)
 
 
 class Entry(msgspec.Struct, omit_defaults=True, gc=False):
@@ -50,16 +34,6 @@ class Entry(msgspec.Struct, omit_defaults=True, gc=False):
     title: str = ""
     tone: Tone = ""
     result: str | None = None
-
-
-def tool_output(line: bytes, call: str) -> str:
-    event = decode(line)
-    blocks = [one for one in each(event, "message", "content") if text(one, "tool_use_id") == call]
-    places = [at(block, "content") for block in blocks] + [at(event, *keys) for keys in _RESULTS]
-    content: Any = next(filter(None, places), "")
-    if isinstance(content, list):
-        return "\n".join(text(part, "text") or f"[{text(part, 'type')}]" for part in content)
-    return content if isinstance(content, str) else ""
 
 
 def tool_input(form: str | None, line: bytes, call: ToolCall) -> str:

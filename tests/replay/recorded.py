@@ -14,6 +14,8 @@ import trio
 import sandreel
 from sandreel import Budget, Limits, Output, Supervision
 from sandreel.cli import invoke
+from sandreel.events.reader import LogReader
+from sandreel.replay.debugging.states import Inspector
 from sandreel.replay.logs.finding import chain
 from tests.support.repos import commit, make_repo
 from tests.support.scenario import events, rechain, run
@@ -128,3 +130,12 @@ def checkout(tmp_path_factory):
     folder = tmp_path_factory.mktemp("checkout")
     shutil.copytree(STORED, folder / ".sandreel/runs")
     return folder
+
+
+def states_over(log):
+    """Every record with the states after it, in one pass."""
+    inspector = None
+    for record in LogReader(log):
+        inspector = inspector or Inspector(log, record.event)
+        inspector.see(record)
+        yield record, inspector.states

@@ -10,10 +10,10 @@ from sandreel.events.commands import CommandExited, CommandOutput, CommandStarte
 from sandreel.events.life import RunStarted
 from sandreel.events.reader import LogReader
 from sandreel.events.spec import AgentSpec
-from sandreel.replay.debugging.states import states_over
 from sandreel.viewer import reel, rows
 from sandreel.viewer.library import Missing
 from sandreel.viewer.transcript import Transcript
+from tests.replay.recorded import states_over
 from tests.support.scenario import events, rechain, scripted
 from tests.viewer.conftest import OUTCOMES, documents
 

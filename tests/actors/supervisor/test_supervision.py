@@ -173,7 +173,7 @@ async def test_a_loop_that_changes_nothing_is_stopped(repo):
 class Flaky:
     """An engine that is away for some of its openings."""
 
-    name, isolated, env = "flaky", False, {}
+    name, isolated, remote, env = "flaky", False, False, {}
 
     def __init__(self, *away):
         self.away, self.openings = away, 0

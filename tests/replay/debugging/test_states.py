@@ -11,8 +11,17 @@ import pytest
 from sandreel.events.reader import LogError
 from sandreel.replay.debugging import debugger
 from sandreel.replay.debugging.debugger import Debugger
-from sandreel.replay.debugging.states import states_at, states_over
-from tests.replay.recorded import STORED, STORED_LOGS, command, forged, report, seq_of, stored
+from sandreel.replay.debugging.states import states_at
+from tests.replay.recorded import (
+    STORED,
+    STORED_LOGS,
+    command,
+    forged,
+    report,
+    seq_of,
+    states_over,
+    stored,
+)
 from tests.support.scenario import events
 
 
