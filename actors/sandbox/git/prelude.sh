@@ -59,7 +59,8 @@ done
 
 # A filter from set-up may be what encrypts a file. One from the agent could mangle it, or hang.
 defined=
-for key in $(git config --name-only --get-regexp '^filter\..*\.' || :); do
+keys=$(git config --name-only --get-regexp '^filter\..*\.') || :
+for key in $keys; do
     name=${key#filter.}
     name=${name%.*}
     defined=$defined$name$NL

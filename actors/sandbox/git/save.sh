@@ -10,10 +10,11 @@
 nothing_happened() {
     ! unfinished && [ ! -d "$GIT_DIR/worktrees" ] &&
         read -r on <"$GIT_DIR/HEAD" && [ "$on" = "ref: refs/heads/$branch" ] &&
-        [ "$(git show-ref 2>&1)" = "$at_rest" ] &&
-        [ -z "$(git status --porcelain -unormal --ignore-submodules=none 2>&1 || echo failed)" ] &&
-        entries=$(git ls-files -v) &&
-        case $NL$entries in *"$NL"[!H]*) false ;; esac # A marked entry may hide an edit.
+        [ "$(git show-ref 2>&1)" = "$at_rest" ] || return
+    # A marked entry may hide an edit.
+    entries=$(git ls-files -v) && case $NL$entries in *"$NL"[!H]*) false ;; esac &
+    changes=$(git status --porcelain -unormal --ignore-submodules=none 2>&1) || changes=unknown
+    wait $! && [ -z "$changes" ]
 }
 if [ -n "$at_rest" ] && nothing_happened; then
     echo "at rest"

@@ -78,10 +78,12 @@ class Saver:
         return await self._result(taken, extra)
 
     async def _result(self, taken: _Snapshot, extra: bool) -> SavedWork:
-        repo = self.record.clones[0].repo
+        main = self.record.clones[0]
+        repo, commits = main.repo, []
         self.record.stranded = bool(self.problems)
-        args = ("rev-list", "--reverse", "--topo-order", taken.head, "--not", "--branches", "--")
-        commits = (await repo.git(*args)).split()
+        if taken.head != main.given.get(f"refs/heads/{self.target}"):
+            args = ("rev-list", "--reverse", "--topo-order", taken.head, "--not", "--branches")
+            commits = (await repo.git(*args, "--")).split()
         return SavedWork(
             ref=self.ref,
             head=taken.head,
