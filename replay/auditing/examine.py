@@ -1,4 +1,4 @@
-"""Go through one run's log for what it did, and for what in that breaks a policy."""
+"""Go through one log for what it did, and for what in that breaks a policy."""
 
 import re
 from datetime import datetime
@@ -10,6 +10,7 @@ from sandreel.actors.watch import brief
 from sandreel.events.agent import PromptExpanded
 from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandOutput
+from sandreel.events.fleet import FleetStarted
 from sandreel.events.landing import BranchMoved, CheckFinished, MoveRequested
 from sandreel.events.life import IterationStarted, RunStarted
 from sandreel.events.paths import protected
@@ -18,7 +19,7 @@ from sandreel.events.workspace import WorkSaved
 from sandreel.replay.auditing.policy import Policy
 from sandreel.replay.auditing.shell_scripts import CommandPattern, commands_in
 from sandreel.replay.index.summariser import Summariser, summarise
-from sandreel.replay.logs.actions import Action, Actions
+from sandreel.replay.logs.actions import Action, Actions, Steps
 from sandreel.replay.wording import some_of
 
 
@@ -74,16 +75,22 @@ def needs_events(policy: Policy) -> bool:
 def examine(log: Path, policy: Policy, details: bool) -> tuple[Examined, bool]:
     """As far as the log can be read, and whether the same bytes would give the same again."""
     examiner: _Examiner | None = None
+    steps: Steps | None = None
 
     def see(record: Record[Event], summariser: Summariser) -> None:
-        nonlocal examiner
+        nonlocal examiner, steps
         if examiner:
             examiner.see(record, summariser)
+        elif steps:
+            steps.see(record)
         elif isinstance(record.event, RunStarted):
             examiner = _Examiner(record.event.spec, policy, details)
+        elif isinstance(record.event, FleetStarted) and details:
+            steps = Steps(record.event.spec.fleet_id)
 
     summary = summarise(log, see)
-    return examiner.close() if examiner else Examined(), summary.is_final
+    found = examiner.close() if examiner else Examined(actions=steps.actions if steps else [])
+    return found, summary.is_final
 
 
 class _Examiner:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from sandreel.actors.folders import LOG
 from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import chain_of
-from sandreel.events.values import Failure
+from sandreel.events.values import Failure, Usage
 from sandreel.events.writer import has_writer
 from sandreel.replay.index.cache import NO_STAMP, Cache, Stamp, settled, stamp_of
 from sandreel.replay.index.summariser import Summariser, summarise
@@ -20,18 +20,19 @@ from sandreel.replay.index.summary import Summary
 CLOCK_SKEW = 600
 FEW = 200
 """Reading the first lines of more logs than this takes longer than loading the cache."""
+_WIDTH = {"run": 0, "sandbox": 1, "fleet": 2}
 
 
 class Run(msgspec.Struct, gc=False):
     """A run, fleet or warm sandbox with its resumptions, oldest first.
 
-    `commits` counts its own, and a fleet's are those of its runs.
+    `members` are a fleet's runs and warm sandboxes, or a warm sandbox's runs.
     """
 
     id: str
     logs: list[str]
     links: list[Summary]
-    commits: int = 0
+    members: list["Run"] = []
 
     @property
     def first(self) -> Summary:
@@ -39,7 +40,7 @@ class Run(msgspec.Struct, gc=False):
 
     @property
     def last(self) -> Summary:
-        """How it stands, with the usage, iterations and commits of the whole chain."""
+        """How it stands, with the usage and iterations of the whole chain."""
         return self.links[-1]
 
     @property
@@ -54,6 +55,24 @@ class Run(msgspec.Struct, gc=False):
     def owner(self) -> str | None:
         owner = self.links[0].owner
         return owner and chain_of(owner)
+
+    @property
+    def own_commits(self) -> int:
+        """Of every log: a run that starts afresh no longer lists what it had landed."""
+        found: set[str] = set()
+        for link in self.links:
+            found.update(link.commits, *[landing.commits for landing in link.landings])
+        return len(found)
+
+    @property
+    def commits(self) -> int:
+        return self.own_commits + sum([member.commits for member in self.members])
+
+    @property
+    def usage(self) -> Usage:
+        """With that of its members, which a fleet's log adds up and a warm sandbox's does not."""
+        members = self.members if self.first.kind == "sandbox" else ()
+        return sum([member.usage for member in members], self.last.usage)
 
     @property
     def seconds(self) -> float:
@@ -127,10 +146,12 @@ def gather(logs: Iterable[tuple[str, Summary]]) -> list[Run]:
         run = runs.get(name) or runs.setdefault(name, Run(name, [], []))
         run.logs.append(log)
         run.links.append(summary)
-        run.commits = len(summary.commits)
     for run in runs.values():
-        if run.first.kind == "run" and (fleet := runs.get(fleet_of(run, runs) or "")):
-            fleet.commits += run.commits
+        # Only ever in a wider kind, so that logs which name each other make no loop.
+        if (owner := runs.get(run.owner or "")) and _WIDTH[owner.first.kind] > _WIDTH[
+            run.first.kind
+        ]:
+            owner.members.append(run)
     return sorted(runs.values(), key=lambda run: run.links[0].started, reverse=True)
 
 

@@ -1,4 +1,4 @@
-"""Every command and tool call of a run, whole.
+"""Every command and tool call of a run, whole, and every step of a fleet's script.
 
 A `ToolCalled` event holds only the start of a call's main argument, and a subagent's calls have no
 event at all. So calls are read again from the agent's logged output.
@@ -17,6 +17,7 @@ from sandreel.actors.agent.lines import LineSplitter
 from sandreel.events.agent import AgentFinished, ToolCalled, ToolFinished
 from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandExited, CommandOutput, CommandStarted
+from sandreel.events.fleet import CallAdmitted, CallEnded, CallMade
 from sandreel.events.spec import Limits, RunSpec
 from sandreel.replay.logs.streams import (
     CUT_AT,
@@ -29,7 +30,7 @@ from sandreel.replay.logs.streams import (
 
 
 class Action(msgspec.Struct, kw_only=True):
-    """`kind` is `hook`, `expression`, `agent`, `check`, `exec`, `tool` or `subagent_tool`.
+    """`kind` is `hook`, `expression`, `agent`, `check`, `exec`, `tool`, `subagent_tool` or `step`.
 
     `text` is the command, or the tool's main argument; `input` has all of a tool's arguments.
     `shell`: the text is for a shell, with the variables in `env`. `cut`: the log has no more of it
@@ -161,3 +162,31 @@ class Actions:
             action.on_host = self._spec.sandbox.name == "none"
         self._open[event.id] = action
         return action
+
+
+class Steps:
+    """Give it each record of a fleet's log, which has a step's name but not its arguments."""
+
+    def __init__(self, fleet_id: str) -> None:
+        self.actions: list[Action] = []
+        self._fleet_id = fleet_id
+        self._steps: dict[str, Action | None] = {}
+
+    def see(self, record: Record[Event]) -> None:
+        match record.event:
+            # One within a warm sandbox is an `exec`, which that sandbox's own log has whole.
+            case CallMade(call) if call.kind == "step" and call.within is None:
+                self._steps[call.key] = None
+            case CallAdmitted(key) if key in self._steps:
+                step = self._steps[key] = Action(
+                    run_id=self._fleet_id,
+                    seq=record.seq,
+                    time=record.time,
+                    kind="step",
+                    name=key,
+                    text="",
+                    on_host=True,
+                )
+                self.actions.append(step)
+            case CallEnded(call) if ended := self._steps.pop(call.key, None):
+                ended.result = "failed" if call.raised else "ok" if call.status else None

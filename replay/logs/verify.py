@@ -92,6 +92,14 @@ def verify(
     return found
 
 
+def alterations(log: Path) -> list[str]:
+    """What is wrong with each altered one of this log and those it names, whoever sealed them."""
+    family = _Family(log, {})
+    if family.first.intact:
+        family.follow()
+    return [one.problem or "" for one in (family.first, *family.first.named) if not one.intact]
+
+
 class CheckedLog(LogReader):
     """Also checks what a chain cannot: its end, its seal, and that it is the log of `run_id`.
 

@@ -16,6 +16,7 @@ from sandreel.events.spec import RUN_ID, chain_of
 from sandreel.events.writer import has_writer
 from sandreel.replay.logs.archive import MOST_BYTES, write_archive
 from sandreel.replay.logs.finding import opening_of, resolve, with_earlier, with_members
+from sandreel.replay.logs.verify import alterations
 
 PathName = str | os.PathLike[str]
 
@@ -70,6 +71,7 @@ def export_file(
     if has_writer(own[-1]):
         done.warnings.append(f"{name} is still running, so its copy ends as if it had crashed.")
     with _new_file(path, force) as out:
+        done.warnings.extend(f"A log was altered. {problem}" for problem in alterations(own[-1]))
         yield done, list(logs.values()), out
 
 

@@ -1,24 +1,28 @@
 """`sandreel export`."""
 
+import sys
+import tempfile
 from functools import partial
-from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeAlias
 
 import trio
 from cyclopts import Parameter
 
 from sandreel.actors.errors import UsageError
 from sandreel.api import exporting
-from sandreel.cli.terminal import count, out, print_json, say
+from sandreel.api.exporting import Exported
+from sandreel.cli.terminal import count, out, print_json, say, write
+
+Format: TypeAlias = Literal["archive", "otlp", "html"]
 
 
 def export(
     run: str = "last",
     /,
     *,
-    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    output: Annotated[str | None, Parameter(alias="-o")] = None,
     commits: bool = False,
-    format: Literal["archive", "otlp", "html"] = "archive",
+    format: Format = "archive",
     force: bool = False,
     json: bool = False,
 ) -> None:
@@ -29,7 +33,7 @@ def export(
     run
         An id, the start of one, `last`, or the path of a log or an archive.
     output
-        The file, or a folder for it. By default it is named after the run.
+        The file, a folder for it, or - for stdout. By default it is named after the run.
     commits
         Add the commits and saved files, so that the run can be forked in another clone.
     format
@@ -39,21 +43,45 @@ def export(
     json
         Print what was written as JSON.
     """
-    if format == "archive":
-        done = trio.run(partial(exporting.export, run, output, commits=commits, force=force))
-    elif commits:
+    if commits and format != "archive":
         raise UsageError("Only an archive can hold commits; leave out --commits or --format.")
-    else:
-        suffix = ".html" if format == "html" else ".otlp.json"
-        with exporting.export_file(run, output, suffix, force) as (done, logs, file):
-            if format == "html":
-                from sandreel.viewer.single import write_html as write
-            else:
-                from sandreel.replay.tracing.otlp import write_otlp as write
-            write(logs, file)
+    piped = output == "-"
+    if piped and json:
+        raise UsageError("--json and --output - would both write to stdout; give one.")
+    done = _pipe(run, format, commits) if piped else _write(run, output, format, commits, force)
     for warning in done.warnings:
         say(f"warning: {warning}")
     if json:
         print_json(done)
-    else:
+    elif not piped:
         out(f"Wrote {done.path}: {count(len(done.logs), 'log')}{' and commits' * commits}.")
+
+
+def _write(run: str, output: str | None, format: Format, commits: bool, force: bool) -> Exported:
+    if format == "archive":
+        return trio.run(partial(exporting.export, run, output, commits=commits, force=force))
+    suffix = ".html" if format == "html" else ".otlp.json"
+    with exporting.export_file(run, output, suffix, force) as (done, logs, file):
+        if format == "html":
+            from sandreel.viewer.single import write_html
+
+            write_html(logs, file)
+        else:
+            from sandreel.replay.tracing.otlp import write_otlp
+
+            write_otlp(logs, file)
+    return done
+
+
+def _pipe(run: str, format: Format, commits: bool) -> Exported:
+    """By way of a file, so that an export that fails prints nothing."""
+    if sys.stdout.isatty():
+        raise UsageError(
+            "--output - writes to stdout, which is a terminal; pipe it, or name a file."
+        )
+    with tempfile.TemporaryDirectory(prefix="sandreel-export-") as folder:
+        done = _write(run, folder, format, commits, force=False)
+        with done.path.open("rb") as file:
+            while chunk := file.read(1 << 20):
+                write(chunk)
+    return done

@@ -39,7 +39,7 @@ def _entry(run: Run) -> dict[str, Any]:
         "name": run.last.name,
         "owner": run.owner,
         "commits": run.commits,
-        "usage": run.last.usage,
+        "usage": run.usage,
         "log": as_text(run.logs[-1]),
         "started": run.first.started,
         "status": run.status,
@@ -54,7 +54,7 @@ def _row(run: Run) -> list[str]:
         local_time(run.first.started),
         with_cause(run.status, run.last.error),
         str(run.commits),
-        dollars(run.last.usage),
+        dollars(run.usage),
         run.owner or "",
         brief(run.last.name or "", 60),
     ]

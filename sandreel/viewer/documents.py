@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from sandreel.actors.errors import SandreelError
 from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.values import Failure
@@ -39,24 +41,14 @@ def _error(failure: Failure | None, most: int) -> dict[str, str] | None:
     return {"kind": failure.kind, "message": clip(failure.message, most)} if failure else None
 
 
-def rows_of(runs: list[Run]) -> list[dict[str, Any]]:
-    guests: dict[str | None, list[Run]] = {}
-    for run in runs:
-        if run.first.borrowed:
-            guests.setdefault(run.owner, []).append(run)
-    return [_row(run, guests.get(run.id, [])) for run in runs]
-
-
 def overview_of(runs: list[Run]) -> dict[str, Any]:
-    commits = sum(run.commits for run in runs if run.first.kind != "fleet")
-    return {"rows": rows_of(runs), "commits": commits}
+    return {"rows": list(map(_row, runs)), "commits": sum(run.own_commits for run in runs)}
 
 
-def _row(run: Run, guests: list[Run]) -> dict[str, Any]:
-    """A warm sandbox's figures take in those of its `guests`, as a fleet's do those of its runs."""
+def _row(run: Run) -> dict[str, Any]:
     first, last = run.first, run.last
     quiet = quiet_seconds(run)
-    usage = sum((guest.last.usage for guest in guests), last.usage)
+    usage = run.usage
     return {
         "id": run.id,
         "kind": first.kind,
@@ -70,7 +62,7 @@ def _row(run: Run, guests: list[Run]) -> dict[str, Any]:
         "seconds": run.seconds + quiet,
         "quiet": quiet,
         "iterations": last.iterations if first.kind == "run" else None,
-        "commits": run.commits + sum(guest.commits for guest in guests),
+        "commits": run.commits,
         "tokens": usage.tokens,
         "cost": usage.cost_usd,
     }
@@ -91,17 +83,16 @@ def page_of(reel: Reel, members: list[Run], seal: dict[str, Any]) -> dict[str, A
     where = "no sandbox" if first.sandbox == "none" else first.sandbox
     if isinstance(spec, RunSpec) and spec.sandbox.remote:
         where = f"{where}, remote"
-    row, *rows = rows_of([run, *members])
-    return row | {
+    whole = replace(run, members=[one for one in members if one.owner == run.id])
+    return _row(whole) | {
         "about": [first.agent, first.model, where, first.branch and f"on {first.branch}"],
         "forked_from": fork and chain_of(fork.run_id),
         "error": None if run.status == "damaged" else _error(run.error, LONGEST),
         "problems": [*damage, *filter(None, [reel.problem])],
-        "commits": run.commits + sum(one.commits for one in members if one.first.kind == "run"),
         "seconds": reel.seconds,
         "seal": seal,
         "details": _details(reel, seal),
-        "members": rows,
+        "members": list(map(_row, members)),
         "links": reel.links,
         "count": len(reel.times),
         "times": reel.times,

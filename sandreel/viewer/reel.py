@@ -57,7 +57,7 @@ class Reel:
         self._calls: dict[str, Usage] = {}
         self._spent = Usage()
         summaries = list(map(self._read, logs))
-        self.run = Run(run_id, list(map(str, logs)), summaries, len(summaries[-1].commits))
+        self.run = Run(run_id, list(map(str, logs)), summaries)
         if not self.running:
             self.timeline.cut(len(self.times) - 1)
 
@@ -83,7 +83,6 @@ class Reel:
             return False
         summary = summariser.summary()
         self.run.links[-1] = replace(summary, status="running", events=self._reader.count)
-        self.run.commits = len(summary.commits)
         return summary.status == "crashed"  # A summary's word for a log with no end.
 
     def _read(self, log: Path) -> Summary:

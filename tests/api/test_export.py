@@ -1,4 +1,5 @@
 import contextlib
+import io
 import json
 import os
 import shutil
@@ -210,3 +211,33 @@ def test_nothing_stays_in_the_temp_folder(tmp_path, end):
         assert len(list(temp.glob("*/a1/events.jsonl"))) == 1
         reader.send_signal(end) if end else reader.communicate(b"\n")
     wait_until(lambda: not os.listdir(temp), seconds=10 if end else 0)
+
+
+def test_a_dash_is_stdout_unless_that_is_a_terminal(_fleet, tmp_path, monkeypatch, capsysbinary):
+    log = _fleet[1].log
+    monkeypatch.chdir(tmp_path)
+    assert invoke(["export", str(log), "-o", "-"]) == 0
+    with zipfile.ZipFile(io.BytesIO(capsysbinary.readouterr().out)) as piped:
+        assert piped.read(f"{log.parent.name}/events.jsonl") == log.read_bytes()
+    assert invoke(["export", str(log), "-o", "-", "--format", "otlp"]) == 0
+    assert "resourceSpans" in json.loads(capsysbinary.readouterr().out)
+    assert invoke(["export", str(log), "-o", "-", "--json"]) == 2
+    assert b"give one" in capsysbinary.readouterr().err
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert invoke(["export", str(log), "-o", "-"]) == 2
+    shown = capsysbinary.readouterr()
+    assert b"is a terminal" in shown.err and not shown.out and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("rechained", [False, True])
+def test_an_altered_log_is_packed_with_a_warning(_fleet, command, tmp_path_factory, rechained):
+    repo, f = _fleet
+    runs = shutil.copytree(repo / ".sandreel/runs", tmp_path_factory.mktemp("altered") / "runs")
+    assert "warning" not in command("export", runs / f.id)
+    log = runs / f.result.runs[-1].run_id / "events.jsonl"
+    if rechained:
+        rechain(log, lambda lines: lines[1].update(actor="other"))
+    else:
+        log.write_bytes(log.read_bytes().replace(b"exit 1", b"exit 0"))
+    shown = command("export", runs / f.id, "--force")
+    assert f"warning: A log was altered. {log}" in shown and "Wrote" in shown

@@ -281,3 +281,8 @@ def test_a_large_fleet_is_drawn_by_its_slots(browser, repo):
         expect(page.locator(".note").last).to_contain_text("The fleet")
         lanes = "runPage.timeline.chart.lanes.map((lane) => [lane.name, lane.spans.length])"
         assert page.evaluate(lanes) == [["Slot 1", 30]]
+
+
+def test_a_mistyped_address_names_the_run_that_is_not_there(browser, story, tmp_path):
+    with visiting(browser, single(story.conflict.log, tmp_path) + "#/run/%zz") as page:
+        expect(page.locator("body")).to_contain_text("is not in this file")

@@ -14,7 +14,7 @@ from sandreel.viewer import reel, rows
 from sandreel.viewer.library import Missing
 from sandreel.viewer.transcript import Transcript
 from tests.replay.recorded import states_over
-from tests.support.scenario import events, rechain, scripted
+from tests.support.scenario import cli_json, events, rechain, scripted
 from tests.viewer.conftest import OUTCOMES, documents
 
 DATA = Path(__file__).parent.parent / "data"
@@ -154,6 +154,8 @@ async def test_a_warm_sandbox_lists_its_runs_and_commands(repo):
     for shown in (page, overview["rows"][-1]):
         assert (shown["cost"], shown["tokens"], shown["commits"]) == (0.75, 220, 2)
     assert overview["commits"] == 2
+    listed = cli_json(repo, "ls")[-1]
+    assert (listed["id"], listed["usage"]["cost_usd"], listed["commits"]) == (page["id"], 0.75, 2)
     assert ("iteration", f"run {result.run_id}") in spans(page, "Supervisor")
     assert "warm\n" in [entry.get("result") for entry in get(f"run/{page['id']}/transcript/0")]
 

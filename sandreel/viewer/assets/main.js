@@ -3,12 +3,21 @@
 let leaving = new AbortController();
 let runPage = null;
 
+// A hand-typed address may hold a % that stands for nothing.
+function decoded(text) {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
+  }
+}
+
 function route() {
   leaving.abort();
   leaving = new AbortController();
   const main = document.querySelector("main");
   const [, kind, named, tab, event] = location.hash.split("/");
-  const id = kind === "run" && named ? decodeURIComponent(named) : !SETTINGS.served && SETTINGS.home;
+  const id = kind === "run" && named ? decoded(named) : !SETTINGS.served && SETTINGS.home;
   const cursor = /^\d+$/.test(event) ? Number(event) - 1 : null;
   fill(document.getElementById("notice"));
   runPage = id ? new RunPage(main, leaving.signal, id, tab, cursor) : null;

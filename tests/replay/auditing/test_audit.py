@@ -21,7 +21,7 @@ from tests.replay.auditing.history import (
     rules,
 )
 from tests.support.repos import git, write
-from tests.support.scenario import events, failed, rechain, run
+from tests.support.scenario import cli, events, failed, rechain, run
 
 
 def test_it_says_who_ran_what_and_what_came_of_it(history):
@@ -228,3 +228,38 @@ async def test_work_in_place_is_unchecked_and_the_users_own_edits_are_not_its(re
     found = audit("last", cwd=repo, policy=Policy(require_check=True, protected_paths=("*.pem",)))
     assert {rule for _, rule in rules(found)} == {"unchecked_landing", "protected_path"}
     assert [(one.run_id, one.path) for one in found.files] == [(result.run_id, "theirs.pem")]
+
+
+async def test_ls_counts_what_landed_before_a_retry_as_audit_does(repo):
+    script = f"""
+        if [ ! -e a ]; then work a; fin ok
+        elif [ -e {repo}/.git/again ]; then work b; fin $DONE
+        else exit 1; fi
+    """
+    first = await failed(repo, script, "agent", max_iterations=2)
+    (repo / ".git/again").touch()
+    cli(repo, "resume", first.run_id, "--retry-failed")
+    (listed,) = index.Index(repo / ".sandreel/runs").runs()
+    assert listed.commits == len(audit(cwd=repo).commits) == 2
+
+
+async def test_a_fleets_steps_are_among_its_actions_once(repo):
+    async def script(**options):
+        async with sandreel.fleet("steps", cwd=repo, **options) as f:
+            await f.step("list", int, "1")
+            with pytest.raises(ValueError):
+                await f.step("close", int, "x")
+        return f.id
+
+    first = await script()
+    second = await script(resume=first)
+    assert [(a.run_id, a.kind, a.name, a.result) for a in audit(first, cwd=repo).actions] == [
+        (first, "step", "list", "ok"),
+        (first, "step", "close", "failed"),
+        (second, "step", "close", "failed"),
+    ]
+
+
+def test_a_command_in_a_fleets_sandbox_is_no_step_as_well(history):
+    actions = audit(history.fleet, cwd=history.repo).actions
+    assert [(a.kind, a.text) for a in actions if a.kind != "agent"] == [("exec", "echo warm")]
