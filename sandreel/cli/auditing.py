@@ -9,25 +9,14 @@ import msgspec
 from sandreel.actors.errors import UsageError
 from sandreel.actors.watch import brief
 from sandreel.cli.spreadsheet import to_csv
-from sandreel.cli.terminal import (
-    FAILED,
-    columns,
-    count,
-    dollars,
-    one_line,
-    out,
-    print_json,
-    say,
-    tokens,
-    write,
-)
+from sandreel.cli.terminal import FAILED, columns, one_line, out, print_json, say, write
 from sandreel.events.values import Usage
 from sandreel.replay.auditing import audit as auditing
 from sandreel.replay.auditing.audit import Audit, AuditedRun, LandedCommit
 from sandreel.replay.auditing.costs import Total
 from sandreel.replay.auditing.examine import FileChange, Finding, Prompt
 from sandreel.replay.logs.actions import Action
-from sandreel.replay.wording import local_time, quoted
+from sandreel.replay.wording import count, dollars, local_time, quoted, tokens
 
 Part: TypeAlias = Literal[
     "runs", "prompts", "actions", "files", "commits", "totals", "findings", "all"

@@ -1,10 +1,10 @@
 """`sandreel blame`."""
 
 from sandreel.actors.watch import brief
-from sandreel.cli.terminal import columns, count, one_line, out, print_json
+from sandreel.cli.terminal import columns, one_line, out, print_json
 from sandreel.replay.blame import Blame, Origin
 from sandreel.replay.blame import blame as find
-from sandreel.replay.wording import local_time
+from sandreel.replay.wording import count, local_time
 
 PROMPT_LINES, TOOL_CALLS = 20, 20
 _KINDS = {

@@ -11,7 +11,8 @@ from cyclopts import Parameter
 from sandreel.actors.errors import UsageError
 from sandreel.api import exporting
 from sandreel.api.exporting import Exported
-from sandreel.cli.terminal import count, out, print_json, say, write
+from sandreel.cli.terminal import out, print_json, say, write
+from sandreel.replay.wording import count
 
 Format: TypeAlias = Literal["archive", "otlp", "html"]
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from sandreel.actors.folders import runs_folder
 from sandreel.actors.watch import brief
-from sandreel.cli.terminal import columns, dollars, out, print_json
+from sandreel.cli.terminal import columns, out, print_json
 from sandreel.replay.index.runs import Index, Run
 from sandreel.replay.logs.finding import find_root
-from sandreel.replay.wording import as_text, local_time, with_cause
+from sandreel.replay.wording import as_text, dollars, local_time, with_cause
 
 
 def ls(*, fresh: bool = False, json: bool = False) -> None:

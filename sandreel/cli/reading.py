@@ -10,7 +10,7 @@ import msgspec
 from sandreel.actors.errors import UsageError
 from sandreel.actors.inputs import known_names
 from sandreel.actors.watch import brief
-from sandreel.cli.terminal import FAILED, count, inert_json, one_line, out, print_json, say, write
+from sandreel.cli.terminal import FAILED, inert_json, one_line, out, print_json, say, write
 from sandreel.events.base import Event, Record
 from sandreel.events.catalog import EVENT_TYPES
 from sandreel.events.reader import LogError, LogReader
@@ -18,7 +18,7 @@ from sandreel.events.spec import RunSpec
 from sandreel.events.writer import has_writer
 from sandreel.replay.logs.finding import opening_of, resolve
 from sandreel.replay.logs.prompts import prompts_of
-from sandreel.replay.wording import quoted, type_of
+from sandreel.replay.wording import count, quoted, type_of
 
 
 def show(

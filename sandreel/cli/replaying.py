@@ -13,13 +13,13 @@ from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.watch import brief
 from sandreel.cli.adapters import load_adapters
-from sandreel.cli.terminal import FAILED, count, duration, out, print_json, say
+from sandreel.cli.terminal import FAILED, out, print_json, say
 from sandreel.cli.timeline import Timeline, event_line, state_lines
 from sandreel.replay.debugging import recompute
 from sandreel.replay.debugging.settings import as_typed
 from sandreel.replay.debugging.states import position
 from sandreel.replay.logs.finding import name_of, resolve, up_to_log, with_members
-from sandreel.replay.wording import first_unlike, labelled
+from sandreel.replay.wording import count, duration, first_unlike, labelled
 
 
 def replay(

@@ -4,14 +4,14 @@ import time
 from typing import Any
 
 from sandreel.cli.narration import Narrator, narrate
-from sandreel.cli.terminal import duration, out
+from sandreel.cli.terminal import out
 from sandreel.events import agent, fleet, landing, life
 from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandExited, CommandOutput
 from sandreel.replay.debugging.sentences import sentence
 from sandreel.replay.debugging.settings import as_typed
 from sandreel.replay.debugging.states import State, States
-from sandreel.replay.wording import call_of, gist, labelled
+from sandreel.replay.wording import call_of, duration, gist, labelled
 
 LONGEST_PAUSE = 3.0
 _BATCH = 1 << 16
