@@ -10,7 +10,7 @@ import trio
 
 from sandreel.actors.errors import SandreelError
 from sandreel.actors.folders import log_path, runs_folder, work_folder
-from sandreel.actors.sandbox.backends import Kubernetes
+from sandreel.actors.sandbox.backends import Docker, Kubernetes, Podman
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.rescue import remove_leftovers, rescue
 from sandreel.actors.sandbox.site import workspace_of
@@ -43,8 +43,9 @@ async def clean_up(
     root, done = repository.root, Cleaned()
     chains = all_chains(runs_folder(root))
     dead = {name: logs for name, logs in chains.items() if not any(map(has_writer, logs))}
-    await _sweep_clusters(root, [log for logs in dead.values() for log in logs], done, dry_run)
-    for log in (log for logs in dead.values() for log in logs):
+    dead_logs = [log for logs in dead.values() for log in logs]
+    await _sweep_remotes(root, dead_logs, done, dry_run)
+    for log in dead_logs:
         run_id = log.parent.name
         if not work_folder(root, run_id).exists():
             continue
@@ -61,30 +62,38 @@ async def clean_up(
     return done
 
 
-async def _sweep_clusters(root: Path, dead: list[Path], done: Cleaned, dry_run: bool) -> None:
-    """A pod may be left by a run that ended in order, if the cluster did not answer just then."""
+def _remotes(root: Path, logs: list[Path]) -> list[Docker | Podman | Kubernetes]:
+    """One sandbox for each remote engine or namespace that config.toml or these logs name."""
     sandboxes = []
     with suppress(SandreelError):
         sandboxes.append(read_config(root).make_sandbox())
-    for log in dead:
+    for log in logs:
         with suppress(LogError, msgspec.ValidationError):
-            if isinstance(spec := opening_of(log).spec, RunSpec):
+            if isinstance(spec := opening_of(log).spec, RunSpec) and spec.sandbox.remote:
                 sandboxes.append(builtin_sandbox(spec))
-    places = {
-        (each.kubeconfig, each.context, each.namespace): each
-        for each in sandboxes
-        if isinstance(each, Kubernetes)
-    }
+    places: dict[tuple[str | None, ...], Docker | Podman | Kubernetes] = {}
+    for each in sandboxes:
+        if isinstance(each, Kubernetes):
+            places[each.kubeconfig, each.context, each.namespace] = each
+        elif isinstance(each, Docker | Podman):
+            places[each.name, each.host] = each
+    return [each for each in places.values() if each.remote]
+
+
+async def _sweep_remotes(root: Path, dead: list[Path], done: Cleaned, dry_run: bool) -> None:
+    """Even a run that ended in order leaves its sandbox, if the other side did not answer then."""
     is_dead = {log.parent.name for log in dead}.__contains__
-    for sandbox in places.values():
+    for sandbox in _remotes(root, dead):
+        in_cluster, names = isinstance(sandbox, Kubernetes), []
         try:
-            if dry_run:
-                names = [pod["metadata"]["name"] for pod in await sandbox.leftovers(root, is_dead)]
-            else:
+            if not dry_run:
                 names = await sandbox.remove_leftovers(root, is_dead)
-            done.pods += [name for name in names if name not in done.pods]
+            elif isinstance(sandbox, Kubernetes):
+                names = [pod["metadata"]["name"] for pod in await sandbox.leftovers(root, is_dead)]
         except SandreelError as error:
-            done.warnings.append(f"Pods may be left. {error}")
+            done.warnings.append(f"{'Pods' if in_cluster else 'Containers'} may be left. {error}")
+        removed = done.pods if in_cluster else done.containers
+        removed += [name for name in names if name not in removed]
 
 
 async def _clear(
