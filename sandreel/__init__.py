@@ -23,7 +23,7 @@ _HOMES = {
     "podman": "actors.sandbox.backends",
     "Mount": "actors.sandbox.protocol",
     "Sandbox": "actors.sandbox.protocol",
-    "ScriptChanged": "api.calls",
+    "ScriptChanged": "api.fleets.matching",
     "Branch": "api.choices",
     "InPlace": "api.choices",
     "Merge": "api.choices",
@@ -32,11 +32,11 @@ _HOMES = {
     "Supervision": "api.choices",
     "Exported": "api.exporting",
     "export": "api.exporting",
-    "FleetStopped": "api.fleet_result",
-    "fleet": "api.fleet_life",
-    "FleetResult": "api.fleet_result",
-    "Fleet": "api.fleets",
-    "fork": "api.forking",
+    "FleetStopped": "api.fleets.result",
+    "fleet": "api.fleets.opening",
+    "FleetResult": "api.fleets.result",
+    "Fleet": "api.fleets.fleet",
+    "fork": "api.forks.fork",
     "AgentError": "api.result",
     "AuthError": "api.result",
     "BudgetError": "api.result",
@@ -183,13 +183,13 @@ if TYPE_CHECKING:
     from sandreel.actors.errors import SandboxError, SandreelError, UsageError
     from sandreel.actors.sandbox.backends import bubblewrap, docker, kubernetes, no_sandbox, podman
     from sandreel.actors.sandbox.protocol import Mount, Sandbox
-    from sandreel.api.calls import ScriptChanged
     from sandreel.api.choices import Branch, InPlace, Merge, Output, Shell, Supervision
     from sandreel.api.exporting import Exported, export
-    from sandreel.api.fleet_life import fleet
-    from sandreel.api.fleet_result import FleetResult, FleetStopped
-    from sandreel.api.fleets import Fleet
-    from sandreel.api.forking import fork
+    from sandreel.api.fleets.fleet import Fleet
+    from sandreel.api.fleets.matching import ScriptChanged
+    from sandreel.api.fleets.opening import fleet
+    from sandreel.api.fleets.result import FleetResult, FleetStopped
+    from sandreel.api.forks.fork import fork
     from sandreel.api.result import (
         AgentError,
         AuthError,

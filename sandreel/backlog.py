@@ -19,7 +19,7 @@ from sandreel.actors.sandbox.git.repository import Repository, printable
 from sandreel.api import scripts
 from sandreel.api.choices import Branch
 from sandreel.api.config import CONFIG, Config, read_config
-from sandreel.api.fleets import Fleet
+from sandreel.api.fleets.fleet import Fleet
 from sandreel.api.result import CheckError, Result, RunError
 from sandreel.events.spec import DEFAULT_SIGNAL, chain_of
 from sandreel.trackers import Task, Tracker, TrackerError

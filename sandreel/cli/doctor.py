@@ -19,12 +19,13 @@ from sandreel.actors.sandbox.git.repository import OLDEST_GIT, Repository, run_g
 from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.api.choices import Branch
 from sandreel.api.config import CONFIG, Config, read_config
+from sandreel.api.env_file import read_dotenv
 from sandreel.api.environment import DOTENV, declared_in_dotenv, gather
-from sandreel.api.files import read_dotenv
 from sandreel.api.prepare import Place, check_branch, make_job
 from sandreel.api.request import Request, make_request
-from sandreel.cli.terminal import FAILED, count, out, print_json
+from sandreel.cli.terminal import FAILED, out, print_json
 from sandreel.events.keys import BadKey, key_file, own_key
+from sandreel.replay.wording import count
 from sandreel.scaffold import inspection, machine
 
 CHECKS = (

@@ -13,15 +13,15 @@ from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.template import BUILT_IN, keys_needed
 from sandreel.actors.folders import log_path, runs_folder
 from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.api.calls import ScriptChanged
 from sandreel.api.config import Config, read_config
 from sandreel.api.environment import read_secrets_again
+from sandreel.api.fleets.matching import ScriptChanged
+from sandreel.api.fleets.task_file import read_tasks
+from sandreel.api.fleets.task_fleet import PLACEHOLDER, Table, run_table
 from sandreel.api.request import find_repository, read_prompt
 from sandreel.api.result import Result
 from sandreel.api.resuming import refuse_if_running, resume_run
 from sandreel.api.scripts import REPLAY, Replay, fleets_of_script, run_script
-from sandreel.api.table import PLACEHOLDER, Table, run_table
-from sandreel.api.tasks import read_tasks
 from sandreel.cli.display import displaying
 from sandreel.cli.flags import RunFlags, Text, Texts, variables
 from sandreel.cli.report import report

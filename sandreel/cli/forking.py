@@ -6,7 +6,7 @@ from pathlib import Path
 import trio
 
 from sandreel.api.environment import declared_in_dotenv
-from sandreel.api.forking import start_fork
+from sandreel.api.forks.fork import start_fork
 from sandreel.api.result import Result
 from sandreel.cli.display import displaying
 from sandreel.cli.flags import RunFlags

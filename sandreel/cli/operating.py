@@ -9,10 +9,11 @@ from sandreel.actors.errors import UsageError
 from sandreel.actors.runtime import STOP_FILE
 from sandreel.api.cleanup import clean_up
 from sandreel.api.request import find_repository
-from sandreel.cli.terminal import FAILED, count, out, print_json, say
+from sandreel.cli.terminal import FAILED, out, print_json, say
 from sandreel.events.spec import chain_of
 from sandreel.events.writer import has_writer
 from sandreel.replay.logs.finding import resolve
+from sandreel.replay.wording import count
 
 
 def stop(run: str = "last", /, *, timeout: float = 120) -> int:

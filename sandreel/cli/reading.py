@@ -52,7 +52,7 @@ def show(
 
 
 def _show_result(log: Path, json: bool) -> None:
-    from sandreel.api.fleet_result import FleetResult, result_of
+    from sandreel.api.fleets.result import FleetResult, result_of
     from sandreel.cli.report import describe
 
     result = result_of(log)

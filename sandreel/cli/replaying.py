@@ -120,7 +120,7 @@ def _verdict(reports: list[recompute.Replay], named: list[Path], json: bool) -> 
     }
     finished = reports[len(named) - 1].finished
     if json:
-        from sandreel.api.fleet_result import result_of
+        from sandreel.api.fleets.result import result_of
 
         verdict = {"ok": not diverged, "divergence": diverged and diverged.divergence}
         result = None if diverged else result_of(named[-1]).as_dict()

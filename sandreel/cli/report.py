@@ -3,7 +3,7 @@
 from typing import Any
 
 from sandreel.actors.watch import brief
-from sandreel.api.fleet_result import FleetResult
+from sandreel.api.fleets.result import FleetResult
 from sandreel.api.result import Result
 from sandreel.cli.terminal import (
     FAILED,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sandreel.actors.errors import SandreelError, UsageError, first_cause
-from sandreel.api.fleet_result import FleetResult, FleetStopped, fleet_result
+from sandreel.api.fleets.result import FleetResult, FleetStopped, fleet_result
 from sandreel.api.result import Result, RunError
 from sandreel.api.scripts import Replay
 from sandreel.api.watchers import masked

@@ -12,8 +12,8 @@ from sandreel.actors.agent import adapters
 from sandreel.actors.sandbox import backends
 from sandreel.api.config import Config
 from sandreel.api.exporting import export
-from sandreel.api.forking import fork
-from sandreel.api.inheriting import config_of, confinement
+from sandreel.api.forks.fork import fork
+from sandreel.api.forks.inheriting import config_of, confinement
 from sandreel.api.parts import settings_of
 from sandreel.cli import invoke
 from sandreel.events.reader import LogReader

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandreel.actors.errors import UsageError
-from sandreel.api.tasks import read_tasks
+from sandreel.api.fleets.task_file import read_tasks
 from tests.support.pieces import joined, seeded
 
 ROWS = [{"ID": "007", "TITLE": "a, b"}, {"ID": "1.50", "TITLE": "two\nlines"}]

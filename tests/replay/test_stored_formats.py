@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from sandreel import LogReader, fleet, replay_log, verify_log
-from sandreel.api.fleet_result import fleet_result, result_of
+from sandreel.api.fleets.result import fleet_result, result_of
 from sandreel.api.result import _ERRORS
 from sandreel.cli import invoke
 from sandreel.events.fleet import CallRefused, FleetSpec

@@ -17,12 +17,12 @@ from sandreel.actors.runtime import Observer, open_bus
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.api import checks, scripts
 from sandreel.api.blocks import plain_nursery
-from sandreel.api.calls import ACTOR, Calls
 from sandreel.api.config import Config, read_config
 from sandreel.api.environment import gather, read_secrets_again
-from sandreel.api.fleet_replay import replay_fleet
-from sandreel.api.fleet_result import FleetStopped
-from sandreel.api.fleets import Fleet
+from sandreel.api.fleets.calls import ACTOR, Calls
+from sandreel.api.fleets.fleet import Fleet
+from sandreel.api.fleets.replaying import replay_fleet
+from sandreel.api.fleets.result import FleetStopped
 from sandreel.api.interrupts import on_interrupt
 from sandreel.api.people import this_user
 from sandreel.api.request import find_repository, make_request

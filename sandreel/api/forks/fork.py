@@ -19,8 +19,8 @@ from sandreel.api.choices import Branch, Merge, Output, Shell
 from sandreel.api.commits import find_commits, read_bundle
 from sandreel.api.config import Config, read_config
 from sandreel.api.environment import read_secrets_again, secrets_gone
-from sandreel.api.fork_points import Beginning, find_beginning
-from sandreel.api.inheriting import config_of, confinement, distrusted
+from sandreel.api.forks.beginnings import Beginning, find_beginning
+from sandreel.api.forks.inheriting import config_of, confinement, distrusted
 from sandreel.api.launch import Ended, execute
 from sandreel.api.options import RunOptions
 from sandreel.api.parts import settings_of

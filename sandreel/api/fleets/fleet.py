@@ -16,14 +16,15 @@ from sandreel.actors.agent.adapters import command
 from sandreel.actors.conductor import Conductor
 from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.api.calls import Calls, Slot, fingerprint, fingerprint_of, name_for, never_started
 from sandreel.api.choices import Merge, Output, Supervision
 from sandreel.api.config import Config
-from sandreel.api.fleet_result import FleetResult, fleet_result
+from sandreel.api.fleets.calls import Calls, Slot, never_started
+from sandreel.api.fleets.matching import fingerprint, fingerprint_of, name_for
+from sandreel.api.fleets.recording import Recording
+from sandreel.api.fleets.result import FleetResult, fleet_result
 from sandreel.api.launch import Ended, execute, start_for_result
 from sandreel.api.options import RunOptions
 from sandreel.api.prepare import Place
-from sandreel.api.recording import Recording
 from sandreel.api.request import Options, Request, make_request
 from sandreel.api.result import Result, RunError, checked
 from sandreel.api.warm import ExecResult, Execute, Keeper, WarmSandbox, hold

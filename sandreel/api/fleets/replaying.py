@@ -13,9 +13,9 @@ from sandreel.api import scripts
 from sandreel.api.blocks import plain_nursery
 from sandreel.api.config import read_config
 from sandreel.api.environment import read_secrets_again
-from sandreel.api.fleet_result import FleetStopped
-from sandreel.api.fleets import Fleet
-from sandreel.api.recording import Recording
+from sandreel.api.fleets.fleet import Fleet
+from sandreel.api.fleets.recording import Recording
+from sandreel.api.fleets.result import FleetStopped
 from sandreel.api.watchers import remember_secrets
 from sandreel.events.fleet import FleetSpec
 from sandreel.events.secrets import Secrets

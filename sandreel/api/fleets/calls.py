@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from hashlib import sha256
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -16,10 +15,10 @@ from sandreel.actors.errors import SandreelError, UsageError, first_cause
 from sandreel.actors.fleet.shell import FleetShell, Ticket
 from sandreel.actors.folders import new_id, runs_folder
 from sandreel.api.environment import gather
+from sandreel.api.fleets.exceptions import record_of
+from sandreel.api.fleets.matching import ScriptChanged, fingerprint_of, name_for
 from sandreel.api.launch import Ended
-from sandreel.api.parts import settings_of
 from sandreel.api.prepare import Place
-from sandreel.api.raising import record_of
 from sandreel.api.request import Request
 from sandreel.api.resuming import take_up
 from sandreel.api.warm import Execute
@@ -46,32 +45,6 @@ from sandreel.replay.logs.finding import chain
 ACTOR = "script"
 Slot = bool | trio.StrictFIFOLock
 """Whether a call needs one of the fleet's places, or else the turn to use a warm sandbox's."""
-
-
-class ScriptChanged(UsageError):
-    """A resumed or replayed script does not make the calls that are on record."""
-
-
-def fingerprint(*parts: object) -> str:
-    return sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:16]
-
-
-def fingerprint_of(request: Request) -> str:
-    """Of what is asked for, and not how: timeouts, keys or a file's text may be put right."""
-    prompt, agent, continues = request.prompt, request.agents[0], request.continues
-    settings = settings_of(agent) or {}
-    return fingerprint(
-        (prompt.file, prompt.args) if prompt.file else prompt.text,
-        (agent.traits.name, settings.get("model"), settings.get("shell_command")),
-        # A fork's branch gets a new name each time.
-        None if continues and continues.fork else repr(request.strategy),
-        request.output.spec.tag if request.output else None,
-        (continues.run_id, continues.fork) if continues else None,
-    )
-
-
-def name_for(kind: CallKind, request: Request, asked: str) -> str:
-    return request.name or f"{kind}-{asked[:8]}"
 
 
 def never_started(call: Call, request: Request, failure: Failure, fleet_log: Path) -> Ended:

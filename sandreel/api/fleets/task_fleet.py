@@ -12,7 +12,7 @@ from sandreel.actors.expander.template import parse
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.api.choices import Branch, InPlace
 from sandreel.api.config import Config
-from sandreel.api.fleet_life import open_fleet
+from sandreel.api.fleets.opening import open_fleet
 from sandreel.api.prepare import Place, check_branch, make_job
 from sandreel.api.request import Request, make_request, with_arguments
 from sandreel.events.spec import PromptSpec

@@ -1,0 +1,1 @@
+"""Fleets: opened, resumed or replayed, from a script or a task file."""

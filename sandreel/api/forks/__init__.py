@@ -1,0 +1,1 @@
+"""A new run from the middle of a recorded one."""
