@@ -24,9 +24,9 @@ from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure, SavedWork, Usage
 from sandreel.events.workspace import SaveRequested, WorkSaved
 from sandreel.replay.index.summary import Landed, Spend, Summary
+from sandreel.replay.logs.agents import model_of, stream_format
 from sandreel.replay.logs.fleet_tally import FleetTally
 from sandreel.replay.logs.ids import member_in
-from sandreel.replay.logs.streams import model_of, stream_format
 from sandreel.replay.logs.verify import Verification, named_by, verify_alone
 from sandreel.replay.wording import as_text
 

@@ -19,14 +19,8 @@ from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandExited, CommandOutput, CommandStarted
 from sandreel.events.fleet import CallAdmitted, CallEnded, CallMade
 from sandreel.events.spec import Limits, RunSpec
-from sandreel.replay.logs.streams import (
-    CUT_AT,
-    FORMATS,
-    Calls,
-    main_text,
-    shell_text,
-    stream_format,
-)
+from sandreel.replay.logs.agents import stream_format
+from sandreel.replay.logs.streams import CUT_AT, FORMATS, Calls, main_text, shell_text
 
 
 class Action(msgspec.Struct, kw_only=True):

@@ -5,12 +5,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from sandreel.actors.agent.adapters.stream import at, decode, each, text, tool_call
-from sandreel.events.spec import AgentSpec
 
 Calls: TypeAlias = Iterator[tuple[str, str, Any, bool]]
 """Each has its id, the tool's name, its input, and whether a subagent made it."""
 CUT_AT = 200
-
 
 # Where Gemini, Codex, Copilot, OpenCode and Pi put a tool's output or its error.
 _RESULTS = (
@@ -25,18 +23,6 @@ _RESULTS = (
     ("part", "state", "error"),
     ("result", "content"),
 )
-
-
-def stream_format(agent: AgentSpec) -> str | None:
-    """A built-in agent's name, `text`, or None for an agent of the user's own."""
-    if agent.settings is None:
-        return None
-    return str(agent.settings.get("format", "text")) if agent.name == "command" else agent.name
-
-
-def model_of(agent: AgentSpec) -> str | None:
-    model = (agent.settings or {}).get("model")
-    return model if isinstance(model, str) else None
 
 
 def _claude_code(event: Any) -> Calls:

@@ -21,7 +21,7 @@ from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.values import Failure, Usage
 from sandreel.events.writer import has_writer
 from sandreel.replay.index.summariser import Summariser
-from sandreel.replay.logs.streams import model_of, stream_format
+from sandreel.replay.logs.agents import model_of, stream_format
 from sandreel.replay.logs.verify import CheckedLog
 
 _PROVIDERS = {"claude-code": "anthropic", "codex": "openai", "gemini": "gcp.gemini"}

@@ -16,7 +16,8 @@ from sandreel.events import agent, commands, fleet, landing, life
 from sandreel.events.base import Event
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
-from sandreel.replay.logs.streams import stream_format, tool_output, whole_call
+from sandreel.replay.logs.agents import stream_format
+from sandreel.replay.logs.streams import tool_output, whole_call
 from sandreel.viewer.clipping import LONGEST, SHORTEST, Allowance, clip
 
 Tone = Literal["", "good", "warn", "bad"]
