@@ -10,6 +10,7 @@ import trio
 from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.sandbox.backends import mirror, options, owners
 from sandreel.actors.sandbox.backends.tasks import in_thread
+from sandreel.actors.sandbox.git.host import config_variables
 from sandreel.actors.sandbox.protocol import WORKDIR, Mount, Plan
 
 SCRATCH = "/sandreel-scratch"
@@ -24,14 +25,7 @@ def below(path: str, folder: str) -> str | None:
 
 def trusting_the_workspace(env: Mapping[str, str]) -> dict[str, str]:
     """Add git's `safe.directory`: a checkout of root's, or a root command, has another owner."""
-    given = env.get("GIT_CONFIG_COUNT", "")
-    count = int(given) if given.isdecimal() else 0
-    return {
-        **env,
-        "GIT_CONFIG_COUNT": str(count + 1),
-        f"GIT_CONFIG_KEY_{count}": "safe.directory",
-        f"GIT_CONFIG_VALUE_{count}": WORKDIR,
-    }
+    return {**env, **config_variables({"safe.directory": WORKDIR}, after=env)}
 
 
 class Layout:

@@ -14,8 +14,9 @@ from typing import Literal
 import trio
 
 from sandreel.actors.errors import GitError
+from sandreel.actors.sandbox.git.host import host_environment
 from sandreel.actors.sandbox.git.locks import Queue
-from sandreel.actors.sandbox.git.repository import Change, Repository, host_environment
+from sandreel.actors.sandbox.git.repository import GITLINK, Change, Repository
 from sandreel.actors.sandbox.git.scripts import source
 
 Outcome = Literal["moved", "busy", "edits", "failed"]
@@ -83,7 +84,7 @@ def _occupied(checkout: Path, changes: list[Change]) -> set[str]:
                     found.append(path)
                 break
         else:
-            if change.mode != "160000":
+            if change.mode != GITLINK:
                 found += (p for p in path.rglob("*") if p.is_symlink() or not p.is_dir())
     return {str(path.relative_to(checkout)) for path in found if stays(path)}
 

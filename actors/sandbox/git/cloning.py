@@ -13,10 +13,18 @@ from pathlib import Path
 
 import trio
 
+from sandreel.actors.sandbox.git.config import (
+    config_entry,
+    read_config,
+    text_if_any,
+    without_credentials,
+)
+from sandreel.actors.sandbox.git.host import run_git
 from sandreel.actors.sandbox.git.pins import pin, saved_ref
 from sandreel.actors.sandbox.git.record import Clone
-from sandreel.actors.sandbox.git.repository import Repository, nested, run_git
+from sandreel.actors.sandbox.git.repository import Repository, nested
 from sandreel.actors.sandbox.git.scripts import source
+from sandreel.actors.sandbox.git.submodules import local_copy, submodules_of
 
 # How files are laid out and compared. No other setting of the user's is passed on.
 _INHERITED = ("filemode", "symlinks", "ignorecase", "precomposeunicode", "autocrlf", "eol")
@@ -40,15 +48,6 @@ def ignore_pattern(path: str) -> str:
     return "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path).replace("\n", "?").replace("\r", "?")
 
 
-def without_credentials(url: str) -> str:
-    """Over HTTP a user name may be a token. Over SSH it is needed, and is no secret."""
-    found = re.fullmatch(r"(.*?://)(?:([^/]*)@)?([^?#]*).*", url, re.DOTALL)
-    if not found:
-        return url
-    scheme, user, place = found.groups()
-    return f"{scheme}{user.split(':')[0]}@{place}" if user and "ssh" in scheme else scheme + place
-
-
 @dataclass(frozen=True)
 class Cloner:
     run_id: str
@@ -62,7 +61,7 @@ class Cloner:
     async def clone(self, repo: Repository, base: str, git_dir: Path, path: str) -> list[Clone]:
         """Clone `repo` at `base`, and then each submodule of which the user has a copy."""
         await pin(repo, self.run_id, base)
-        config = await _read_config(repo, "--list")
+        config = await read_config(repo, "--list")
         given = await shared_refs(repo, self.branch)
         if path and not self.in_place:
             given = {ref: oid for ref, oid in given.items() if not ref.startswith("refs/heads/")}
@@ -81,8 +80,8 @@ class Cloner:
             given=given,
             partial=any(key.endswith((".promisor", ".partialclone")) for key in config),
         )
-        submodules = await _submodules(repo, base)
-        copies = {sub: await _local_copy(repo, sub) for sub in submodules}
+        submodules = await submodules_of(repo, base)
+        copies = {sub: await local_copy(repo, sub) for sub in submodules}
         settings = await self._settings(clone, config)
         for sub, copy in copies.items():
             if copy and sub.name:
@@ -140,13 +139,13 @@ class Cloner:
         files = {
             "sandreel": "",  # by which the scripts know that this is still our git folder
             "HEAD": f"{clone.base}\n" if clone.path else f"ref: refs/heads/{self.branch}\n",
-            "config": "".join(_config_entry(key, value) for key, value in settings.items()),
+            "config": "".join(config_entry(key, value) for key, value in settings.items()),
             "packed-refs": "".join(f"{oid} {ref}\n" for ref, oid in (clone.given | own).items()),
             "objects/info/alternates": f"{clone.objects[0]}\n",
             "info/exclude": self._ignore_rules(clone, config),
-            "info/attributes": _read(theirs / "info/attributes"),
+            "info/attributes": text_if_any(theirs / "info/attributes"),
         }
-        if shallow := _read(theirs / "shallow"):
+        if shallow := text_if_any(theirs / "shallow"):
             files["shallow"] = shallow
         if "filter.lfs.clean" in settings:
             files |= {"lfs/filter.sh": source("lfs_filter"), "lfs/borrowed": f"{clone.lfs}\n"}
@@ -164,7 +163,7 @@ class Cloner:
     def _ignore_rules(self, clone: Clone, config: Mapping[str, str]) -> str:
         default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
         personal = clone.repo.root / os.path.expanduser(config.get("core.excludesfile", default))
-        rules = [_read(personal), _read(clone.repo.common_dir / "info/exclude")]
+        rules = [text_if_any(personal), text_if_any(clone.repo.common_dir / "info/exclude")]
         rules += map(ignore_pattern, within(clone.path, self.copied))
         if self.in_place and not clone.path:
             rules.append("/.sandreel")
@@ -219,97 +218,11 @@ def within(folder: str, paths: Sequence[str]) -> list[str]:
     return [path.removeprefix(prefix) for path in paths if path.startswith(prefix)]
 
 
-@dataclass(frozen=True)
-class _Submodule:
-    path: str
-    commit: str
-    name: str | None
-    url: str
-
-
-async def _submodules(repo: Repository, commit: str) -> list[_Submodule]:
-    # -d lists folders and submodules, and spares listing every file.
-    entries = (await repo.run("ls-tree", "-r", "-d", "-z", commit)).fields
-    links = [entry.split(" ", 2)[2].split("\t", 1) for entry in entries if entry[:6] == "160000"]
-    if not links:
-        return []
-    declared = await _read_config(repo, "--list", f"--blob={commit}:.gitmodules", accept=(1, 128))
-    names = {
-        path: key.removeprefix("submodule.").removesuffix(".path")
-        for key, path in declared.items()
-        # A name becomes a folder, and must stay inside the git folder.
-        if re.fullmatch(r"submodule\.[^/].*\.path", key) and ".." not in key[10:-5].split("/")
-    }
-    return [
-        _Submodule(path, oid, names.get(path), declared.get(f"submodule.{names.get(path)}.url", ""))
-        for oid, path in links
-        if "\n" not in path
-    ]
-
-
-async def moved_submodules(
-    repo: Repository, old: str, new: str
-) -> list[tuple[str, Repository, str, str]]:
-    """Each one's path, the user's copy, and its two commits, if that copy has both."""
-    before = {sub.path: sub.commit for sub in await _submodules(repo, old)}
-    return [
-        (sub.path, copy, before[sub.path], sub.commit)
-        for sub in await _submodules(repo, new)
-        if before.get(sub.path, sub.commit) != sub.commit
-        and (copy := await _local_copy(repo, sub))
-        and await copy.resolve(before[sub.path])
-    ]
-
-
-async def _local_copy(repo: Repository, sub: _Submodule) -> Repository | None:
-    """The user's own repository of a submodule, if it has the commit."""
-    tree = repo.root / sub.path
-    places = [_git_dir_of(tree)] if tree.resolve() == tree else []
-    if sub.name:
-        places += (folder / "modules" / sub.name for folder in (repo.git_dir, repo.common_dir))
-    for git_dir in places:
-        root = tree if git_dir == _git_dir_of(tree) else git_dir
-        common = (git_dir / _read(git_dir / "commondir").rstrip("\n")).resolve()
-        copy = Repository(root, git_dir, common)
-        if (git_dir / "HEAD").is_file() and await copy.resolve(sub.commit):
-            return copy
-    return None
-
-
-def _git_dir_of(worktree: Path) -> Path:
-    """The git folder of one of the user's working trees."""
-    entry = worktree / ".git"
-    if not entry.is_file():
-        return entry
-    named = os.fsdecode(entry.read_bytes()).removeprefix("gitdir: ").rstrip("\r\n")
-    return (worktree / named).resolve()
-
-
-async def _read_config(repo: Repository, *args: str, accept: Sequence[int] = ()) -> dict[str, str]:
-    entries = (await repo.run("config", "-z", *args, accept=accept)).fields
-    parts = (entry.partition("\n") for entry in entries)
-    return {key: value if has_value else "true" for key, has_value, value in parts}
-
-
-def _config_entry(key: str, value: str) -> str:
-    def quoted(text: str) -> str:
-        return '"' + re.sub(r'(["\\])', r"\\\1", text).replace("\n", "\\n") + '"'
-
-    section, _, rest = key.partition(".")
-    subsection, _, name = rest.rpartition(".")
-    header = f"{section} {quoted(subsection)}" if subsection else section
-    return f"[{header}]\n\t{name} = {quoted(value)}\n"
-
-
 def _object_folders(objects: Path) -> list[str]:
     folders = [objects.resolve()]
     for folder in folders:
-        for line in _read(folder / "info/alternates").split("\n"):
+        for line in text_if_any(folder / "info/alternates").split("\n"):
             other = (folder / line).resolve()
             if not line.startswith("#") and other.is_dir() and other not in folders:
                 folders.append(other)
     return [str(folder) for folder in folders]
-
-
-def _read(file: Path) -> str:
-    return os.fsdecode(file.read_bytes()) if file.is_file() else ""

@@ -11,7 +11,6 @@ from typing import IO, Literal
 
 import trio
 
-from sandreel.actors.sandbox.git.cloning import moved_submodules
 from sandreel.actors.sandbox.git.repository import (
     GITLINK,
     Change,
@@ -20,6 +19,7 @@ from sandreel.actors.sandbox.git.repository import (
     nested,
     printable,
 )
+from sandreel.actors.sandbox.git.submodules import moved_submodules
 from sandreel.actors.sandbox.git.transfer import lfs_names
 from sandreel.events.paths import protected
 

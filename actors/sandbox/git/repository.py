@@ -1,4 +1,4 @@
-"""The user's repository, and the one way in which git runs on the host."""
+"""The user's repository, and what can be asked of it."""
 
 import os
 import re
@@ -9,90 +9,16 @@ from pathlib import Path
 from typing import IO
 
 from sandreel.actors.descriptors import allow_many_files
-from sandreel.actors.errors import GitError, UsageError
+from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox.backends.tasks import once
-from sandreel.actors.sandbox.git.spawning import run_program
+from sandreel.actors.sandbox.git.host import OLDEST_GIT as OLDEST_GIT
+from sandreel.actors.sandbox.git.host import Answer, require_git
+from sandreel.actors.sandbox.git.host import config_variables as config_variables
+from sandreel.actors.sandbox.git.host import host_environment as host_environment
+from sandreel.actors.sandbox.git.host import run_git as run_git
 
-OLDEST_GIT = (2, 38)
 GITLINK = "160000"
-
-# With core.hooksPath=.husky, a fast-forward would run the hook that it has just brought in.
-SETTINGS = {
-    "core.hooksPath": os.devnull,
-    "core.fsmonitor": "false",
-    "gc.auto": "0",
-    "maintenance.auto": "false",
-    "submodule.recurse": "false",
-    # A workspace is deleted once its work is saved, so the copy must survive a power cut.
-    "core.fsync": "committed",
-}
-
-# Other GIT_ variables point git at some repository, or change what its arguments mean.
-_INHERITED = re.compile(
-    r"(?!GIT_).*|GIT_((AUTHOR|COMMITTER)_(NAME|EMAIL)|CONFIG_(?!PARAMETERS).+|EXEC_PATH"
-    r"|CEILING_DIRECTORIES|DISCOVERY_ACROSS_FILESYSTEM|ASKPASS|SSH.*|SSL_.+|LFS_.+)"
-)
 _PLAIN_NAME = re.compile(r"[\w-]+(/[\w-]+)*", re.ASCII)
-
-
-def host_environment() -> dict[str, str]:
-    """The environment for git on the host, and for scripts that call it."""
-    env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
-    given = env.get("GIT_CONFIG_COUNT", "")
-    return env | {
-        **config_variables(SETTINGS, after=int(given) if given.isdecimal() else 0),
-        "LC_ALL": "C",
-        "GIT_OPTIONAL_LOCKS": "0",
-        "GIT_TERMINAL_PROMPT": "0",
-        "GIT_NO_REPLACE_OBJECTS": "1",
-    }
-
-
-def config_variables(settings: Mapping[str, str], after: int = 0) -> dict[str, str]:
-    """Variables that give git these settings with no file written."""
-    env = {"GIT_CONFIG_COUNT": str(after + len(settings))}
-    for number, (key, value) in enumerate(settings.items(), after):
-        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    return env
-
-
-@dataclass(frozen=True)
-class Answer:
-    code: int
-    stdout: bytes
-    stderr: str
-
-    @property
-    def text(self) -> str:
-        return os.fsdecode(self.stdout).removesuffix("\n")
-
-    @property
-    def fields(self) -> list[str]:
-        """The output of a command that was given -z."""
-        return os.fsdecode(self.stdout).split("\0")[:-1]
-
-
-async def run_git(
-    cwd: Path,
-    *args: str,
-    stdin: bytes | IO[bytes] | None = None,
-    stdout: IO[bytes] | None = None,
-    env: Mapping[str, str] | None = None,
-    accept: Iterable[int] = (),
-) -> Answer:
-    """Run git. An exit code that is neither 0 nor in `accept` is a `GitError`."""
-    try:
-        code, printed, errors = await run_program(
-            ["git", *args], cwd, host_environment() | dict(env or {}), stdin, stdout
-        )
-    except OSError as error:
-        raise GitError(f"git could not be run in {cwd}: {error}.") from error
-    answer = Answer(code, printed, errors.decode(errors="replace").strip())
-    if answer.code != 0 and answer.code not in accept:
-        reason = answer.stderr[-2000:] or f"exit code {answer.code}"
-        verb = next(arg for arg in args if arg != "-c" and "=" not in arg)
-        raise GitError(f"git {verb} failed in {cwd}: {reason}")
-    return answer
 
 
 def lines(items: Iterable[str]) -> bytes:
@@ -132,7 +58,7 @@ class Repository:
         if not cwd.is_dir():
             raise UsageError(f"{cwd} is not a folder. Name one inside a git repository.")
         allow_many_files()  # Every run begins here.
-        await once("git version", lambda: _require_git(cwd))
+        await once("git version", lambda: require_git(cwd))
         found = await run_git(
             cwd,
             *("rev-parse", "--is-bare-repository", "--path-format=absolute", "--show-toplevel"),
@@ -314,13 +240,3 @@ def _returns_to(git_dir: Path, branch: str) -> bool:
         if branch in names or f"refs/heads/{branch}" in names:
             return True
     return False
-
-
-async def _require_git(cwd: Path) -> None:
-    wanted = "Install git {}.{} or later.".format(*OLDEST_GIT)
-    try:
-        version = (await run_git(cwd, "version")).text
-    except GitError as error:
-        raise UsageError(f"{error} {wanted}") from error
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
-        raise UsageError(f"{version} is too old. {wanted}")

@@ -5,7 +5,7 @@ import pytest
 import trio
 
 from sandreel.actors.errors import GitError
-from sandreel.actors.sandbox.git.cloning import without_credentials
+from sandreel.actors.sandbox.git.config import without_credentials
 from sandreel.events.values import Checkpoint
 from tests.actors.sandbox.git.harness import files_of, land, opened, session, slow, workspace_for
 from tests.support.engines import sandbox_named
