@@ -10,7 +10,7 @@ from sandreel.actors.agent.adapters import FACTORIES
 from sandreel.actors.agent.adapters.settings import choices
 from sandreel.actors.agent.protocol import Turn
 from tests.real.bare import Place
-from tests.support.clis import NAMES, real_agent
+from tests.support.clis import KEY, NAMES, real_agent
 from tests.support.model import Script
 
 pytestmark = pytest.mark.slow
@@ -125,3 +125,12 @@ def test_claude_code_stops_itself_at_the_budget_and_tells_when_a_quota_returns(m
     )
     failure = here.run(subscriber, "Hello").failure
     assert (failure.kind, failure.resets_at) == ("rate_limit", 4_000_000_000)
+
+
+@pytest.mark.parametrize("name", ["opencode", "pi"])
+def test_googles_key_reaches_a_model_of_googles(name, model, place):
+    settings = {"model": "google/gemini-2.5-pro", "base_url": f"{model.url}/v1beta"}
+    agent = real_agent(name, model.url, key=None, env={"GEMINI_API_KEY": KEY}, **settings)
+    model.script = Script(command=None)
+    assert place().run(agent, "Hello").failure is None
+    assert KEY in model.requests[-1].headers.values()

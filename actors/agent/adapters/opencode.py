@@ -37,6 +37,9 @@ from sandreel.events.values import Usage
 
 # A database of the sandbox's own: without a sandbox, runs would otherwise share the user's.
 _DATABASE = 'export OPENCODE_DB="$SANDREEL_SCRATCH/opencode.db"'
+# OpenCode offers Google's models for GEMINI_API_KEY, but sends only the key under this name.
+_GOOGLE_KEY = "GOOGLE_GENERATIVE_AI_API_KEY"
+_PASS_ON = f'[ -z "$GEMINI_API_KEY" ] || export {_GOOGLE_KEY}="${{{_GOOGLE_KEY}:-$GEMINI_API_KEY}}"'
 _SAVE = script(_DATABASE, 'opencode export "$1" >"$2/session.json"')
 _LOAD = script(_DATABASE, 'opencode import "$2/session.json"')
 
@@ -48,11 +51,16 @@ class OpenCode(Cli, frozen=True, kw_only=True, tag="opencode"):
         providers.check_gateway("opencode", self.model, self.base_url)
 
     @property
+    def _may_be_googles(self) -> bool:
+        return providers.provider_of(self.model) in ("google", None)
+
+    @property
     def traits(self) -> Traits:
+        own = (_GOOGLE_KEY,) if self._may_be_googles else ()
         return Traits(
             name="opencode",
             program="opencode",
-            credentials=(*providers.keys_for(self.model), "OPENCODE_AUTH_CONTENT"),
+            credentials=(*providers.keys_for(self.model), *own, "OPENCODE_AUTH_CONTENT"),
             needs_credentials=providers.needs_key(self.model),
             measures=("tokens", "cost"),
             save_conversation=_SAVE,
@@ -72,11 +80,12 @@ class OpenCode(Cli, frozen=True, kw_only=True, tag="opencode"):
             *(("--fork",) if turn.conversation and turn.fork else ()),
             *self.args,
         )
+        set_up = (_DATABASE, _PASS_ON if self._may_be_googles else "")
         if turn.interactive:
-            return Launch(wrap(("opencode", *options), _DATABASE, first_message("--prompt=")), env)
+            return Launch(wrap(("opencode", *options), *set_up, first_message("--prompt=")), env)
         # A title saves the request that would make one up, whose cost the stream leaves out.
         run = ("run", "--format", "json", "--title", "Sandreel", *option("--variant", self.effort))
-        return Launch(wrap(("opencode", *run, *options), _DATABASE), env)
+        return Launch(wrap(("opencode", *run, *options), *set_up), env)
 
     def parser(self, turn: Turn) -> "OpenCodeStream":
         return OpenCodeStream(turn)
