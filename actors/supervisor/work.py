@@ -34,6 +34,8 @@ class Work:
         self.remote = spec.sandbox.remote
         self.good = Checkpoint(spec.git.base)
         """The end of the last good iteration."""
+        self.clean: Checkpoint | None = None
+        """The last state with nothing unlanded of this run's. None until the sandbox is ready."""
         self.landed = None if spec.git.ahead else spec.git.base
         """The last head that is known to be in the branch."""
         self.own = (*spec.landed, *spec.progress.commits)

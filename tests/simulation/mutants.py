@@ -13,6 +13,7 @@ from sandreel.actors.sandbox.machine import SandboxMachine
 from sandreel.actors.supervisor.attempt import Attempts
 from sandreel.actors.supervisor.landing import Landing
 from sandreel.actors.supervisor.lifecycle import Lifecycle
+from sandreel.actors.supervisor.loop import Loop
 from sandreel.actors.supervisor.machine import SupervisorMachine
 from sandreel.actors.supervisor.restarts import Restarts
 from sandreel.actors.supervisor.work import Work
@@ -71,7 +72,7 @@ OWNERS = {
     owner.__name__: owner
     for owner in (
         *(AgentMachine, Stream, ExpanderMachine, FleetMachine, SandboxMachine, SupervisorMachine),
-        *(Attempts, Landing, Lifecycle, Restarts, Work, Tally),
+        *(Attempts, Landing, Lifecycle, Loop, Restarts, Work, Tally),
     )
 }
 
@@ -106,7 +107,7 @@ PLANTED = [
         "nothing left running",
         "Lifecycle._wind_up",
         "    workspace = None\n",
-        "    workspace = None\n    if not self._clean:\n"
+        "    workspace = None\n    if not work.clean:\n"
         "        return (yield RunEnded(self._outcome(failure, None)))\n",
     ),
     Mutant(
@@ -208,7 +209,7 @@ FOUND = [
     Mutant(
         "commits that have landed are left out of the result if git then fails",
         "no work dropped",
-        "Lifecycle._conclude",
+        "Loop.conclude",
         "fault = failed\n",
         "if not final: raise\n",
         {"stories": [Alone], "faults": {"git fails": 0.04}},
@@ -249,7 +250,7 @@ FOUND = [
     Mutant(
         "after a failed check, the agent goes on in a workspace that could not be put back",
         "no work dropped",
-        "Lifecycle._conclude",
+        "Loop.conclude",
         "not self._is_final(iteration) and",
         "not final and",
         {

@@ -1,0 +1,185 @@
+"""One iteration after another: try until an attempt succeeds, save its work, and land it."""
+
+from functools import partial
+from itertools import count
+
+from msgspec.structs import replace
+
+from sandreel.actors.machine import Script
+from sandreel.actors.supervisor.attempt import Attempts
+from sandreel.actors.supervisor.context import Context, Failed
+from sandreel.actors.supervisor.keeping import Keeping
+from sandreel.actors.supervisor.landing import BLOCKED, Landing
+from sandreel.actors.supervisor.restarts import Restarts
+from sandreel.actors.supervisor.work import Work
+from sandreel.events.life import (
+    AttemptSucceeded,
+    IterationEnded,
+    IterationStarted,
+    WorkAccepted,
+)
+from sandreel.events.outcome import Accepted, Iteration, Unsaved
+from sandreel.events.values import Failure, Usage
+
+INTERRUPTIONS = ("cancelled", "log")
+"""These end a run without ending its iteration, which a resume takes up again."""
+
+
+class Loop:
+    def __init__(
+        self,
+        context: Context,
+        restarts: Restarts,
+        work: Work,
+        attempts: Attempts,
+        landing: Landing,
+        keeping: Keeping,
+    ) -> None:
+        self._context, self._spec, self._rules = context, context.spec, context.rules
+        self._restarts, self._work, self._attempts = restarts, work, attempts
+        self._landing, self._keeping = landing, keeping
+        self.done = list(self._spec.progress.iterations)
+
+    def next_iteration(self) -> Script[None]:
+        return self._iterate(len(self.done) + 1)
+
+    def _iterate(self, number: int) -> Script[None]:
+        context, attempts = self._context, self._attempts
+        attempts.usage = Usage()
+        for attempt in count(1):
+            context.raise_if_halted()
+            yield IterationStarted(number, attempt)
+            label = f"iteration-{number}" + (f"-attempt-{attempt}" if attempt > 1 else "")
+            try:
+                signal = yield from attempts.attempt(number, self._feedback())
+            except Failed as fault:
+                yield from self._recover(fault.failure, number, label)
+                continue
+            iteration = replace(self._iteration(number), signal=signal)
+            holder = self._spec.owner if self._spec.borrowed else None
+            unsaved = Unsaved(iteration, self._work.good.head, holder or self._spec.run_id)
+            yield AttemptSucceeded(unsaved)
+            try:
+                accepted = yield from self.accept(unsaved, label)
+            except Failed as fault:
+                if not self._work.gone:
+                    raise
+                yield from self._recover(fault.failure, number, label)
+                continue
+            yield from self.conclude(accepted)
+            return
+
+    def _is_final(self, iteration: Iteration) -> bool:
+        return iteration.signal is not None or iteration.number == self._rules.max_iterations
+
+    def accept(self, unsaved: Unsaved, label: str) -> Script[Accepted]:
+        iteration, leftovers = unsaved.iteration, None
+        if self._is_final(iteration) and self._rules.commit_leftovers:
+            leftovers = (
+                f"Commit what the agent left uncommitted\n\nSandreel-Run: {self._spec.run_id}"
+            )
+        try:
+            saved = yield from self._work.save(label, leftovers=leftovers)
+        except Failed as failed:
+            if failed.failure.kind not in INTERRUPTIONS and not self._work.gone:
+                yield self._end(replace(iteration, signal=None, error=failed.failure))
+            raise
+        iteration = replace(iteration, changed=self._work.differs(saved))
+        accepted = Accepted(iteration, unsaved.start, saved)
+        yield WorkAccepted(accepted)
+        if self._work.remote:  # At the end of the run, the sandbox may be another.
+            yield from self._keeping.keep_conversation()
+        return accepted
+
+    def _iteration(self, number: int) -> Iteration:
+        agent = self._restarts.agent_spec.name
+        return Iteration(number=number, agent=agent, usage=self._attempts.usage)
+
+    def _feedback(self) -> str | None:
+        forked = self._spec.forked_from
+        error = forked.failed_check if forked else None
+        if self.done:
+            error = self.done[-1].error
+        if error is None:
+            return None
+        return (
+            "The work so far has not landed, because it does not pass the check. "
+            f"Fix that first, and commit the fix.\n\n{error.message}"
+        )
+
+    def _recover(self, failure: Failure, number: int, label: str) -> Script[None]:
+        """Save a failed attempt, and get ready for the next or raise why there is none."""
+        context, work, own = self._context, self._work, None
+        try:
+            own = yield from self._save_failed_attempt(failure, label)
+            yield from self._restarts.recover(failure)
+            if own:
+                work.earlier_ref = own
+                yield context.warn(f"The work of a failed attempt is saved under {own}.")
+                yield from work.insist(partial(work.restore, work.good))
+        except Failed as failed:
+            if failed.failure.kind not in INTERRUPTIONS:
+                yield self._end(replace(self._iteration(number), error=failed.failure))
+            elif own:
+                yield context.warn(f"The interrupted iteration's work is saved under {own}.")
+            raise
+
+    def _save_failed_attempt(self, failure: Failure, label: str) -> Script[str | None]:
+        """Return its ref, if it did anything."""
+        context, work = self._context, self._work
+        if not work.gone:
+            work.unsaved = True
+            try:
+                saved = yield from work.save(label)
+                return saved.ref if work.differs(saved) or saved.extra else None
+            except Failed as failed:
+                if not work.gone:
+                    yield context.warn(f"The work could not all be saved. {failed.failure.message}")
+                    raise Failed(context.hard_halt or failure) from None
+        self._attempts.conversation = None
+        yield context.warn(f"The sandbox was lost, and with it the work of {label}.")
+        return None
+
+    def conclude(self, accepted: Accepted) -> Script[None]:
+        iteration, saved, work = accepted.iteration, accepted.work, self._work
+        work.latest = saved
+        work.mark_good(saved)
+        final = self._is_final(iteration)
+        while True:
+            try:
+                if self._rules.check:
+                    yield from work.replace_if_lost()
+                error = yield from self._landing.land(saved, accepted.start, final=final)
+                break
+            except Failed as failed:
+                error = failed.failure
+            if error.kind in INTERRUPTIONS:
+                raise Failed(error)
+            if error.kind != "sandbox":
+                break
+            # Only the check needs the sandbox, so the agent's work is not done again.
+            work.lose()
+            yield from self._restarts.recover(error)
+        known = {commit for one in self.done for commit in one.commits}
+        commits = tuple(commit for commit in saved.commits if commit not in known)
+        if error:
+            commits = commits if error.kind in BLOCKED else ()
+            iteration = replace(iteration, signal=None, error=error)
+        goes_on = not self._is_final(iteration) and (not error or error.kind == "check")
+        fault = None
+        try:
+            yield from self._landing.return_from_check()
+        except Failed as failed:
+            # What has landed stands, whatever became of the workspace since.
+            fault = failed
+            if not goes_on:
+                yield self._context.warn(failed.failure.message)
+        if not error:
+            work.clean = work.good
+        yield self._end(replace(iteration, commits=commits))
+        if fault and goes_on:
+            raise fault
+
+    def _end(self, iteration: Iteration) -> IterationEnded:
+        self.done.append(iteration)
+        return IterationEnded(iteration, self._work.good)
