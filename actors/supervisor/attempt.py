@@ -31,6 +31,8 @@ class Attempts:
         self.text, self.output = progress.text, progress.output
         self.usage = Usage()
         """Of all attempts at the current iteration."""
+        self.agent_asked = False
+        """Whether the current attempt got as far as its agent."""
         self.conversation: ConversationState | None = None
         self._continued: ConversationState | None = None
         self._fork = False
@@ -47,6 +49,7 @@ class Attempts:
     def attempt(self, number: int, feedback: str | None) -> Script[str | None]:
         """Return the completion signal, if one came. A fault is raised."""
         context, work, restarts = self._context, self._work, self._restarts
+        self.agent_asked = False
         yield from work.replace_if_lost()
         if work.remote and number == 1 and self._continued and self._loaded_in < work.replacements:
             yield from self.load_conversation()
@@ -75,6 +78,7 @@ class Attempts:
         usd = None if context.rules.prices else context.rules.budget.usd
         left = None if usd is None else round(usd - (context.usage.cost_usd or 0), 9)
         fork = self._fork and conversation is not None and conversation is self._continued
+        self.agent_asked = True
         yield AgentRequested(self._restarts.agent, conversation, fork, left)
         finished: AgentFinished = yield Await(AgentFinished)
 

@@ -137,7 +137,10 @@ class Loop:
                     yield context.warn(f"The work could not all be saved. {failed.failure.message}")
                     raise Failed(context.hard_halt or failure) from None
         self._attempts.conversation = None
-        yield context.warn(f"The sandbox was lost, and with it the work of {label}.")
+        if self._attempts.agent_asked:
+            yield context.warn(f"The sandbox was lost, and with it the work of {label}.")
+        else:
+            yield context.warn(f"The sandbox was lost before {label} began.")
         return None
 
     def conclude(self, accepted: Accepted) -> Script[None]:

@@ -10,8 +10,10 @@ STATUSES = ((429, "rate_limit"), (529, "overloaded"), (529, "overloaded"), (401,
 
 
 class FakeAgent:
-    def __init__(self, process, spec, request, attempt):
-        self._process, self._spec, self._request, self._attempt = process, spec, request, attempt
+    def __init__(self, process, run):
+        spec, request = run.spec, run.agent_request
+        self._process, self._spec, self._request = process, spec, request
+        self._task, self._attempt = run.task, run.attempt
         self._world, self._site = process.world, process.site
         self._plain = spec.mode == "interactive" or not spec.agents[request.agent].resumes
 
@@ -37,6 +39,7 @@ class FakeAgent:
         if world.chance(0.2):
             yield from self._pretend()
         if not self._plain and world.fault("quota is spent", "rate_limit"):
+            attempt.met_quota = True
             until = int(EPOCH + world.clock.now) + world.pick(-5, 30, 30, 600)
             limit = f'{{"status":"rejected","resetsAt":{until}}}'
             self._process.print(f'{{"type":"rate_limit_event","rate_limit_info":{limit}}}\n')
@@ -73,6 +76,7 @@ class FakeAgent:
             return
         call = '{"type":"tool_use","id":"t","name":"Bash","input":{"command":"make"}}'
         usage = ',"usage":{"input_tokens":100,"output_tokens":0}'
+        self._task.most_tokens += 100
         self._process.print(MESSAGE % ("assistant", call, usage))
         yield from self._pause()
         block = f'{{"type":"tool_result","tool_use_id":"t","content":"{result}"}}'
@@ -155,6 +159,8 @@ class FakeAgent:
             self._say(words)
         else:
             attempt.tokens += 210
+            self._task.most_tokens += 210
+            self._task.most_usd += 0.6
             spent = '"total_cost_usd":0.6,"usage":{"input_tokens":200,"output_tokens":10}'
             process.print(f'{{"type":"result","subtype":"success","result":"{words}",{spent}}}\n')
         process.flush()

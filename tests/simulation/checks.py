@@ -1,5 +1,7 @@
 """The invariants. They hold what the machines do and say against what the world knows."""
 
+from itertools import pairwise
+
 from sandreel.events.fleet import FleetEnded
 from sandreel.events.life import RestartScheduled, RunEnded, WorkAccepted
 from sandreel.replay.debugging.recompute import Replayer
@@ -18,6 +20,8 @@ INVARIANTS = (
     "no false start",
     "replay agrees",
 )
+LATE = 0.05
+"""A timer has rung by this many seconds after its time."""
 
 
 def fail(invariant, message):
@@ -72,10 +76,12 @@ def agent_starts(run):
     budget = run.spec.rules.budget.tokens
     if budget and _tokens(task) >= budget:
         fail("no false start", f"the agent starts after {_tokens(task)} tokens of {budget}")
+    seconds = run.spec.rules.budget.seconds
+    if seconds and run.world.clock.now - run.began_at > seconds + LATE:
+        fail("no false start", f"the agent starts after its {seconds} s")
     if attempt in task.attempts:
         return
-    if attempt.number > run.spec.rules.max_iterations:
-        fail("no false start", f"iteration {attempt.number} is one too many")
+    _is_wanted(run, attempt)
     if before := task.latest.get(attempt.number):
         landed = repository.tree(repository.branches.get(run.spec.git.branch))
         none(before.pieces & landed, "nothing lands twice", "have landed, and are made again")
@@ -89,6 +95,24 @@ def agent_starts(run):
     none(earlier & ~files, "no work dropped", "of earlier iterations are not in the workspace")
     if run.spec.git.branch:
         none(_spoiled(task) & files, "no false start", "of a failed attempt are in the workspace")
+
+
+def _is_wanted(run, attempt):
+    rules, before = run.spec.rules, run.task.latest.get(attempt.number - 1)
+    if attempt.number > rules.max_iterations:
+        fail("no false start", f"iteration {attempt.number} is one too many")
+    if before and before.done and not (rules.check and "check" in run.world.causes):
+        fail("no false start", f"iteration {attempt.number} starts after the signal")
+    run.attempts.append(attempt)
+    restarts = sum(a.number == b.number and not a.met_quota for a, b in pairwise(run.attempts))
+    allowed = (rules.restarts.max_restarts + 1) * len(run.spec.agents) - 1
+    if restarts > allowed and rules.restarts.within is None:
+        fail("no false start", f"the agent starts again {restarts} times, and may {allowed}")
+
+
+def warns(run, message):
+    if "and with it the work" in message and not (run.site.remote and run.agent_request):
+        fail("no false failure", f"no agent was at work in a remote sandbox, and yet: {message}")
 
 
 def discards(site, how):
@@ -118,8 +142,7 @@ def run_ends(run):
         fail("nothing left running", "the run ends, and its sandbox is still there")
     if outcome.conversation and outcome.conversation.id != run.conversation_kept:
         fail("no false success", "the result offers a conversation that was not kept")
-    if outcome.usage.tokens < _tokens(run.task):
-        fail("no false success", f"the result has {outcome.usage.tokens} tokens, and more are used")
+    _spending_is_true(run)
     _commits_are_true(run)
     if outcome.error:
         last_good = max((one.number for one in outcome.iterations if not one.error), default=0)
@@ -135,6 +158,19 @@ def run_ends(run):
         earlier = [one.error for one in run.spec.progress.iterations]
         if outcome.error.kind == "sandbox" and outcome.error not in earlier:
             _had_to_give_up(run)
+
+
+def _spending_is_true(run):
+    task, tokens, error = run.task, run.outcome.usage.tokens, run.outcome.error
+    if not _tokens(task) <= tokens <= task.most_tokens:
+        fail("no false success", f"the result has {tokens} tokens, which is not what was used")
+    earlier = [one.error for one in run.spec.progress.iterations]
+    if error and error.kind == "budget" and not run.stopped_at and error not in earlier:
+        budget = run.spec.rules.budget
+        most = (task.most_tokens, task.most_usd, run.world.clock.now)
+        caps = (budget.tokens, budget.usd, budget.seconds)
+        if not any(cap and used >= cap for used, cap in zip(most, caps, strict=True)):
+            fail("no false failure", f"it is within its budget, and yet: {error.message}")
 
 
 def _had_to_give_up(run):

@@ -44,7 +44,7 @@ class Commands:
         run, world, script = self._run, self._world, invocation.argv[-1]
         if invocation.agent is not None:
             checks.agent_starts(run)
-            return FakeAgent(process, run.spec, run.agent_request, run.attempt).run()
+            return FakeAgent(process, run).run()
         kind = process.name.partition("-")[0]
         causes = {"hook": ("hook",), "expression": ("expansion_timeout",), "check": ("check",)}
         slow = world.fault("command is slow", *causes.get(kind, ()))

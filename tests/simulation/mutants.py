@@ -188,6 +188,42 @@ PLANTED = [
         "",
     ),
     Mutant(
+        "the loop goes on after the signal",
+        "no false start",
+        "Lifecycle._is_over",
+        "last.signal or used_up",
+        "used_up",
+    ),
+    Mutant(
+        "restarts never run out",
+        "no false start",
+        "Restarts.recover",
+        "len(self._times) >= policy.max_restarts",
+        "False",
+    ),
+    Mutant(
+        "a budget of time ends nothing",
+        "no false start",
+        "SupervisorMachine._observe",
+        'return self._halt(out_of_time(self._budget, "run"))',
+        "pass",
+    ),
+    Mutant(
+        "usage is counted twice",
+        "no false success",
+        "SupervisorMachine._observe",
+        "context.usage = event.total",
+        "context.usage += event.total",
+    ),
+    Mutant(
+        "a budget is used up at half of it",
+        "no false failure",
+        "SupervisorMachine._observe",
+        "event.total\n",
+        "event.total\n            return self._halt("
+        "overspent(self._budget, event.total + event.total, 'run'), gentle=True)\n",
+    ),
+    Mutant(
         "the backoff's jitter is not in the log",
         "replay agrees",
         "Restarts._backoff",
@@ -292,6 +328,14 @@ FOUND = [
             "rules": {"max_iterations": 1, "check": None},
         },
         after=(AttemptSucceeded, {0: "disk", 14: "kill"}),
+    ),
+    Mutant(
+        "a sandbox that is lost between iterations is said to take the next one's work",
+        "no false failure",
+        "Loop._save_failed_attempt",
+        "self._attempts.agent_asked",
+        "True",
+        {"stories": [Alone], "faults": {"lose sandbox": 0.1}},
     ),
 ]
 """What the simulation has found in the product. Each mutant puts one of these bugs back."""

@@ -51,7 +51,7 @@ class Run:
         self.log = Log(world, spec.run_id)
         self.outcome = self.attempt = self.agent_request = self.conversation_kept = None
         self.refused_for_good = self.has_started = False
-        self.abort = None
+        self.abort, self.began_at, self.attempts = None, world.clock.now, []
         self.stopped_at = self.hard_stopped_at = None
         self.under_way = self.landed = 0
         self._commands, self._landings = Commands(self), Landings(self)
@@ -84,7 +84,9 @@ class Run:
             if not event.gentle and self.spec.mode != "interactive":
                 self.hard_stopped_at = self.hard_stopped_at or record.seq
         elif kind is life.IterationStarted:
-            self.attempt = Attempt(event.iteration)
+            self.attempt, self.agent_request = Attempt(event.iteration), None
+        elif kind is life.WarningRaised:
+            checks.warns(self, event.message)
         elif kind is agent.AgentRequested:
             self.agent_request = event
             checks.not_after_stop(record, self.stopped_at)
@@ -131,6 +133,8 @@ class Run:
 
     def _recover(self, run_id):
         yield self.world.moment()
+        if workspaces.breaks(self.world):
+            return workspaces.BROKEN
         repository = self.world.repository
         snapshot = repository.refs.get(f"refs/sandreel/{run_id}/rescued")
         if not snapshot or any(log.power_cut for log in self.world.logs):

@@ -98,6 +98,8 @@ def _open(run):
         run.refused_for_good = world.chance(0.15)
         return StepFailed(Failure("sandbox", "It did not start.", final=run.refused_for_good))
     site.open()
+    if site.remote and breaks(world):  # The sandbox runs, and the workspace did not get into it.
+        return BROKEN
     run.has_started = True
     return events.SandboxStarted("fake")
 
@@ -106,6 +108,9 @@ def _tear_down(run, keep):
     site = run.site
     site.maybe_die()
     if not run.spec.borrowed:
+        if keep and site.remote and not site.alive:
+            remove(site)
+            return StepFailed(Failure("sandbox", "What could not be saved went with the sandbox."))
         keep = keep and site.workspace is not None
         if keep:
             site.kept = site.pieces if site.remote else 0

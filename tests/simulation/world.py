@@ -60,6 +60,7 @@ class Attempt:
     answer: int | None = None
     tokens: int = 0
     """The least that it has reported."""
+    met_quota: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -71,6 +72,9 @@ class Task:
     logs: list = field(default_factory=list)
     """With `attempts`, those since it last started afresh."""
     attempts: list = field(default_factory=list)
+    most_tokens: int = 0
+    """With `most_usd`, all that its agents have ever reported."""
+    most_usd: float = 0
 
     @property
     def latest(self):
