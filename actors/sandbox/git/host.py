@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from sandreel.actors.errors import GitError, UsageError
-from sandreel.actors.sandbox.git.spawning import run_program
+from sandreel.actors.sandbox.git.spawning import ask_program, run_program
 
 OLDEST_GIT = (2, 38)
 
@@ -27,6 +27,10 @@ SETTINGS = {
 _INHERITED = re.compile(
     r"(?!GIT_).*|GIT_((AUTHOR|COMMITTER)_(NAME|EMAIL)|CONFIG_(?!PARAMETERS).+|EXEC_PATH"
     r"|CEILING_DIRECTORIES|DISCOVERY_ACROSS_FILESYSTEM|ASKPASS|SSH.*|SSL_.+|LFS_.+)"
+)
+# We use these only to read, and the runs of a fleet all ask the same things.
+_QUESTIONS = frozenset(
+    ("config", "for-each-ref", "ls-tree", "rev-parse", "status", "symbolic-ref", "var", "worktree")
 )
 
 
@@ -77,16 +81,18 @@ async def run_git(
     accept: Iterable[int] = (),
 ) -> Answer:
     """Run git. An exit code that is neither 0 nor in `accept` is a `GitError`."""
+    verb = next(arg for arg in args if arg[0] != "-" and "=" not in arg)
+    argv, env = ["git", *args], host_environment() | dict(env or {})
     try:
-        code, printed, errors = await run_program(
-            ["git", *args], cwd, host_environment() | dict(env or {}), stdin, stdout
-        )
+        if verb in _QUESTIONS and stdin is None and stdout is None:
+            code, printed, errors = await ask_program(argv, cwd, env)
+        else:
+            code, printed, errors = await run_program(argv, cwd, env, stdin, stdout)
     except OSError as error:
         raise GitError(f"git could not be run in {cwd}: {error}.") from error
     answer = Answer(code, printed, errors.decode(errors="replace").strip())
     if answer.code != 0 and answer.code not in accept:
         reason = answer.stderr[-2000:] or f"exit code {answer.code}"
-        verb = next(arg for arg in args if arg != "-c" and "=" not in arg)
         raise GitError(f"git {verb} failed in {cwd}: {reason}")
     return answer
 

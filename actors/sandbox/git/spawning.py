@@ -1,19 +1,24 @@
 """Run a short program on the host.
 
 A run starts dozens of these, and `trio.run_process` spends more on a thread and three tasks for
-each than git does on its work. Here one task reads one pipe, and the rest goes through files.
+each than git does on its work. Here the caller's own task does it all.
 """
 
 import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeAlias
+from weakref import WeakValueDictionary
 
 import trio
+
+Ended: TypeAlias = tuple[int, bytes, bytes]
+"""The exit code, the output unless that went to a file, and stderr."""
 
 AT_ONCE = 32
 """So that a thousand runs that begin together neither use up our files nor stall their timers."""
@@ -26,8 +31,7 @@ async def run_program(
     env: Mapping[str, str] | None = None,
     stdin: bytes | IO[bytes] | None = None,
     stdout: IO[bytes] | None = None,
-) -> tuple[int, bytes, bytes]:
-    """Its exit code, its output unless that went to `stdout`, and its stderr."""
+) -> Ended:
     if (turns := _turns.get(None)) is None:
         _turns.set(turns := trio.CapacityLimiter(AT_ONCE))
     async with turns:
@@ -36,32 +40,53 @@ async def run_program(
                 given, stdin = stdin, stack.enter_context(tempfile.TemporaryFile())
                 stdin.write(given)
                 stdin.seek(0)
-            spool = None if stdout else stack.enter_context(tempfile.TemporaryFile())
             child = subprocess.Popen(
                 argv,
                 cwd=cwd,
                 env=env,
                 stdin=stdin or subprocess.DEVNULL,
                 stdout=stdout or subprocess.PIPE,
-                stderr=spool or subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 start_new_session=True,  # Ctrl-C is ours to act on, in order.
             )
-            pipe = child.stdout or child.stderr
-            assert pipe
+            pipes = [stack.enter_context(pipe) for pipe in (child.stdout, child.stderr) if pipe]
             try:
-                with pipe:
-                    piped = await _read_all(pipe.fileno())
-                code = await _wait(child)
+                *printed, errors = await _read_all([pipe.fileno() for pipe in pipes])
+                return await _wait(child), b"".join(printed), errors
             except BaseException:
                 _signal(child, signal.SIGTERM)  # On TERM, git removes its lock files.
                 with trio.move_on_after(5, shield=True):
                     await _wait(child)
                 _signal(child, signal.SIGKILL)
                 raise
-            if spool is None:
-                return code, b"", piped
-            spool.seek(0)
-            return code, piped, spool.read()
+
+
+@dataclass
+class _Question:
+    turn: trio.Lock = field(default_factory=trio.Lock)
+    begun: int = 0
+    answered: int = 0
+    answer: Ended = (0, b"", b"")
+
+
+_questions = trio.lowlevel.RunVar[WeakValueDictionary[Hashable, _Question]]("open questions")
+
+
+async def ask_program(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> Ended:
+    """For a program that changes nothing. Those who ask the same at once share one answer.
+
+    It is never stale: it comes from a process that began after they asked.
+    """
+    questions = _questions.get(WeakValueDictionary())
+    _questions.set(questions)
+    question = questions.setdefault((*argv, cwd, *env.items()), _Question())
+    too_early = question.begun
+    async with question.turn:
+        if question.answered <= too_early:
+            question.begun += 1
+            question.answer = await run_program(argv, cwd, env)
+            question.answered = question.begun
+        return question.answer
 
 
 def _signal(child: "subprocess.Popen[bytes]", number: int) -> None:
@@ -71,17 +96,24 @@ def _signal(child: "subprocess.Popen[bytes]", number: int) -> None:
             os.killpg(child.pid, number)
 
 
-async def _read_all(descriptor: int) -> bytes:
-    pieces: list[bytes] = []
-    while True:
-        await trio.lowlevel.wait_readable(descriptor)
-        if not (piece := os.read(descriptor, 1 << 16)):
-            return b"".join(pieces)
-        pieces.append(piece)
+async def _read_all(descriptors: list[int]) -> list[bytes]:
+    """We wait on the first that is open, and look at the other now and then, lest it fill."""
+    pieces: dict[int, list[bytes]] = {descriptor: [] for descriptor in descriptors}
+    for descriptor in descriptors:
+        os.set_blocking(descriptor, False)
+    while descriptors:
+        with trio.move_on_after(0.02):
+            await trio.lowlevel.wait_readable(descriptors[0])
+        for descriptor in list(descriptors):
+            with suppress(BlockingIOError):
+                pieces[descriptor].append(piece := os.read(descriptor, 1 << 16))
+                if not piece:
+                    descriptors.remove(descriptor)
+    return [b"".join(each) for each in pieces.values()]
 
 
 async def _wait(child: "subprocess.Popen[bytes]") -> int:
-    pause = 0.0  # Its pipe has closed, so it is about to end.
+    pause = 0.0  # Its pipes have closed, so it is about to end.
     while (code := child.poll()) is None:
         await trio.sleep(pause)
         pause = min(2 * pause or 0.001, 0.05)

@@ -19,9 +19,10 @@ from sandreel.actors.errors import GitError
 from sandreel.actors.sandbox.capture import capture
 from sandreel.actors.sandbox.git import mounts
 from sandreel.actors.sandbox.git.cloning import Cloner, fetch_files, ignore_pattern, shared_refs
+from sandreel.actors.sandbox.git.host import config_variables
 from sandreel.actors.sandbox.git.pins import drop_pins, pin, saved_ref
 from sandreel.actors.sandbox.git.record import Clone, Record, file_errors
-from sandreel.actors.sandbox.git.repository import Repository, config_variables
+from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.git.saving import Saver
 from sandreel.actors.sandbox.git.scripts import Scripts
 from sandreel.actors.sandbox.git.spawning import run_program
@@ -104,7 +105,7 @@ class Workspace:
 
     async def inherit(self, baselines: Iterable[str]) -> None:
         """What set-up had made in the snapshots under these refs is not the agent's work either."""
-        record = await self._load()
+        record = self._load()
         for ref in baselines:
             head, files = await self.repo.resolve(f"{ref}^"), await self.repo.resolve(ref)
             if head and files:
@@ -113,7 +114,7 @@ class Workspace:
 
     async def plan(self) -> tuple[tuple[Mount, ...], tuple[str, ...]]:
         """The mounts and the hidden folders for a sandbox. Host git is done with the clone."""
-        record = await self._load()
+        record = self._load()
         if self.remote or not self.isolated:
             return (), ()
         with file_errors(f"prepare the workspace in {self.folder}"):
@@ -128,7 +129,7 @@ class Workspace:
 
     async def send(self, box: Box) -> None:
         """Put a fresh copy of the clone in a remote sandbox that has just started."""
-        record = await self._load()
+        record = self._load()
         record.begin_again()
         await Supplier(self._scripts(box, record), record, self.folder).send_workspace(self.path)
         await self._store(record)
@@ -151,7 +152,7 @@ class Workspace:
 
         `undisturbed`: no command has run in it since it was made or saved.
         """
-        record = await self._load()
+        record = self._load()
         clone = record.clones[0]
         old, new = clone.given, await shared_refs(self.repo, self.branch)
         if undisturbed and clone.in_order and new == old:
@@ -188,7 +189,7 @@ class Workspace:
         With a message in `commit_leftovers`, what is uncommitted becomes a commit, unless something
         is stranded. `baseline` says that what is uncommitted now is not the agent's work.
         """
-        record = await self._load()
+        record = self._load()
         scripts = self._scripts(box, record, trust_filters=baseline)
         ref = saved_ref(self.run_id, label)
         supplier = self._supplier(box, record)
@@ -202,7 +203,7 @@ class Workspace:
 
     async def restore(self, box: Box, checkpoint: Checkpoint) -> None:
         """Put the agent's branch and, unless they are the user's own, the files at a checkpoint."""
-        record = await self._load()
+        record = self._load()
         files = checkpoint.snapshot or checkpoint.head
         await pin(self.repo, self.run_id, checkpoint.head)
         if record.clones[0].partial:
@@ -234,7 +235,7 @@ class Workspace:
     async def remove(self) -> None:
         """Delete the clone and its pins. Saved work stays."""
         try:
-            modules = [clone.repo for clone in (await self._load()).clones[1:]]
+            modules = [clone.repo for clone in self._load().clones[1:]]
         except GitError:  # never made, or half removed
             modules = []
         await _delete(self.folder)
@@ -248,7 +249,7 @@ class Workspace:
     def _supplier(self, box: Box, record: Record) -> Supplier | None:
         return Supplier(self._scripts(box, record), record, self.folder) if self.remote else None
 
-    async def _load(self) -> Record:
+    def _load(self) -> Record:
         return Record.load(self.folder)
 
     async def _store(self, record: Record) -> None:

@@ -1,10 +1,13 @@
+import os
 import shutil
 
 import pytest
 import trio
+import trio.testing
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.actors.sandbox.git.spawning import ask_program, run_program
 from tests.support.repos import commit, git, make_repo, write
 from tests.support.scenario import alive, wait_until
 
@@ -116,3 +119,29 @@ async def test_what_git_has_started_ends_when_it_is_cancelled(root):
         await trio.to_thread.run_sync(wait_until, lambda: "sleep 60.417" in alive("60.417"))
         nursery.cancel_scope.cancel()
     wait_until(lambda: not alive("60.417"), seconds=20)
+
+
+async def test_a_shared_answer_is_never_older_than_the_question(tmp_path):
+    script = "cat value; echo >>starts; until [ -e go ]; do sleep 0.01; done"
+    answers = []
+
+    async def ask():
+        answers.append((await ask_program(["sh", "-c", script], tmp_path, os.environ))[1])
+
+    write(tmp_path, {"value": "old"})
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(ask)
+        while not (tmp_path / "starts").exists():
+            await trio.sleep(0.01)
+        write(tmp_path, {"value": "new"})
+        for _ in range(20):
+            nursery.start_soon(ask)
+        await trio.testing.wait_all_tasks_blocked()
+        write(tmp_path, {"go": ""})
+    assert answers == [b"old", *[b"new"] * 20]
+    assert (tmp_path / "starts").read_text() == "\n\n"
+
+
+async def test_a_program_may_fill_stderr_before_it_prints():
+    ended = await run_program(["sh", "-c", "head -c 200000 /dev/zero >&2; echo out; exit 3"])
+    assert ended == (3, b"out\n", bytes(200_000))
