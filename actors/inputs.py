@@ -3,8 +3,13 @@
 import codecs
 import difflib
 import io
-from collections.abc import Collection, Iterable
+import tomllib
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from sandreel.actors.errors import UsageError
 
@@ -47,6 +52,24 @@ def read_text(path: Path, what: str, limit: int) -> str:
             f"{subject} is not UTF-8 on line {line} (it may be Windows-1252 or another legacy "
             "encoding): save it as UTF-8."
         ) from None
+
+
+@contextmanager
+def settings_file(path: Path, what: str) -> Iterator[dict[str, Any]]:
+    """A TOML file's table, where `-` in a key is `_`. Errors in the block name the file."""
+    try:
+        read = tomllib.loads(read_text(path, what, 1 << 20))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    try:
+        for key in read:
+            if "-" in key and key.replace("-", "_") in read:
+                raise UsageError(f"`{key}` is given twice, once with underscores; keep one.")
+        yield {key.replace("-", "_"): value for key, value in read.items()}
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{path}: {str(error).replace('`$.', '`')}.") from None
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
 
 
 def known_names(given: Iterable[str], known: Collection[str], what: str) -> None:

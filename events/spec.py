@@ -204,8 +204,8 @@ class RunSpec(Value, frozen=True, kw_only=True):
 
     `owner` is the fleet or warm sandbox that the run belongs to. `secrets` are the names of the
     masked variables. `nonce` is in their masks, and seeds the backoff's jitter. `copied` is what
-    `copy` brings in and git must not take. `landed` are the
-    commits that earlier runs have landed from the same warm sandbox.
+    `copy` brings in and git must not take. `landed` are the commits that earlier runs have landed
+    from the same warm sandbox.
     """
 
     run_id: str

@@ -12,8 +12,8 @@ _LANGUAGE = re.compile(r"[ \t]*+[A-Za-z][\w+-]*+(?=\s++\S|[\[{\"])")
 class TagWatcher:
     """`last` is the content of the last complete tag.
 
-    If that was over `limit` characters, `last` is None and `too_long` is true: an earlier tag,
-    which the agent meant to replace, never stands in for it.
+    If that was over `limit` characters, `last` is None: an earlier tag, which the agent meant to
+    replace, never stands in for it.
 
     A tag that stands alone in a code span is a mention, and is text like any other.
     """
@@ -26,7 +26,6 @@ class TagWatcher:
         self._reach = len(close) + 2 * (_MOST_TICKS + 1)  # The longest mention.
         self._limit = limit
         self._last: str | None = None
-        self._too_long = False
         self._held = ""
         self._span = ""  # The backticks that began a code span which is still open on this line.
         self._content: io.StringIO | None = None
@@ -34,21 +33,14 @@ class TagWatcher:
 
     @property
     def last(self) -> str | None:
-        return self._if_it_ended()._last
-
-    @property
-    def too_long(self) -> bool:
-        return self._if_it_ended()._too_long
+        ended = copy.deepcopy(self)  # What is held is read as if the words ended here.
+        ended._read(self._held, len(self._held))
+        return ended._last
 
     def words(self, text: str) -> None:
         text = self._held + text
         # What the end of the text means depends on what follows it.
         self._read(text, len(text) - self._reach)
-
-    def _if_it_ended(self) -> "TagWatcher":
-        ended = copy.deepcopy(self)
-        ended._read(self._held, len(self._held))
-        return ended
 
     def _read(self, text: str, end: int) -> None:
         """Act on what begins before `end`, and hold the rest."""
@@ -67,8 +59,7 @@ class TagWatcher:
                 self._content, self._size, done = io.StringIO(newline=""), 0, at
             elif self._content is not None:
                 self._keep(text[done : match.start()])
-                self._too_long = self._size > self._limit
-                self._last = None if self._too_long else self._content.getvalue()
+                self._last = None if self._size > self._limit else self._content.getvalue()
                 self._content = None
         cut = max(at, end)
         self._pass_over(text[at:cut])

@@ -104,7 +104,7 @@ class Site:
         lost, self._held = self._held, None
         if lost:
             await lost.close()
-        if getattr(self._sandbox, "remote", False) != self.workspace.remote:
+        if self._sandbox.remote != self.workspace.remote:
             began = "a remote engine" if self.workspace.remote else "an engine on this machine"
             raise SandboxError(
                 f"The run began on {began}, and the one in use has changed since: "

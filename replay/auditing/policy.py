@@ -4,14 +4,13 @@ import math
 import os
 import re
 import shlex
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
 from sandreel.actors.errors import UsageError
-from sandreel.actors.inputs import known_names, read_text
+from sandreel.actors.inputs import known_names, settings_file
 from sandreel.events.paths import check_pattern
 
 POLICY = Path(".sandreel/policy.toml")
@@ -42,22 +41,10 @@ def load_policy(root: Path) -> Policy:
 
 
 def read_policy(path: Path) -> Policy:
-    try:
-        read = tomllib.loads(read_text(path, "policy file", 1 << 20))
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from None
-    table = {key.replace("-", "_"): value for key, value in read.items()}
-    try:
+    with settings_file(path, "policy file") as table:
         known_names(table, Policy.__struct_fields__, "policy key")
-        for key in read:
-            if "-" in key and key.replace("-", "_") in read:
-                raise UsageError(f"`{key}` is given twice, once with underscores; keep one.")
         policy = msgspec.convert(table, Policy)
         check_policy(policy)
-    except msgspec.ValidationError as error:
-        raise UsageError(f"{path}: {str(error).replace('`$.', '`')}.") from None
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
     return policy
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sandreel.actors.errors import GitError, UsageError
-from sandreel.actors.sandbox.git.repository import host_environment, lines
+from sandreel.actors.sandbox.git.host import host_environment
+from sandreel.actors.sandbox.git.repository import lines
 from sandreel.replay.logs.ids import OBJECT_ID
 
 _PATCH = ("--no-ext-diff", "--no-textconv", "--no-renames", "--full-index", "-r", "-p", "-U0")

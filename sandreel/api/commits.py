@@ -8,7 +8,8 @@ from typing import IO
 import trio
 
 from sandreel.actors.errors import GitError, UsageError
-from sandreel.actors.sandbox.git.repository import Repository, host_environment, lines
+from sandreel.actors.sandbox.git.host import host_environment
+from sandreel.actors.sandbox.git.repository import Repository, lines
 from sandreel.events.base import Event
 from sandreel.events.landing import MoveRequested
 from sandreel.events.life import IterationEnded, RunStarted

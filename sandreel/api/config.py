@@ -1,6 +1,5 @@
 """Settings by name, as `.sandreel/config.toml` and the command line give them."""
 
-import tomllib
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -9,7 +8,7 @@ import msgspec
 from sandreel.actors.agent import adapters
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
-from sandreel.actors.inputs import known_names, read_text
+from sandreel.actors.inputs import known_names, settings_file
 from sandreel.actors.sandbox import backends
 from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.api.choices import Branch, InPlace, Supervision
@@ -155,21 +154,11 @@ def read_config(root: Path) -> Config:
     path = root / CONFIG
     if not path.exists():
         return Config()
-    try:
-        read = tomllib.loads(read_text(path, "config file", 1 << 20))
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from None
-    # A key may be spelt like its flag.
-    table = {key.replace("-", "_"): value for key, value in read.items()}
-    try:
+    with settings_file(path, "config file") as table:
         known_names(table, Config.__struct_fields__, "setting")
         config = msgspec.convert(table, Config)
         for key, kind in (("prices", Prices), ("limits", Limits)):
             known_names(table.get(key, ()), kind.__struct_fields__, f"{key} setting")
         for hook in table.get("hooks", ()):
             known_names(hook if isinstance(hook, dict) else (), Hook.__struct_fields__, "hook key")
-    except msgspec.ValidationError as error:
-        raise UsageError(f"{path}: {str(error).replace('`$.', '`')}.") from None
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
     return config

@@ -11,7 +11,7 @@ import trio
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox.backends import choose_sandbox
-from sandreel.actors.sandbox.git.repository import host_environment
+from sandreel.actors.sandbox.git.host import host_environment
 from sandreel.api.fleets.result import run_result
 from sandreel.cli import invoke
 from sandreel.cli.terminal import FAILED, INTERRUPTED, out

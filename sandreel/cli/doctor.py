@@ -2,7 +2,6 @@
 
 import ast
 import os
-import re
 from collections.abc import Awaitable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,11 +10,12 @@ from typing import Literal
 import trio
 
 from sandreel.actors.agent.adapters.claude_code import ClaudeCode
-from sandreel.actors.errors import GitError, SandreelError, UsageError
+from sandreel.actors.errors import SandreelError, UsageError
 from sandreel.actors.job import programs_of
 from sandreel.actors.sandbox.backends import Docker, Kubernetes, Podman, choose_sandbox
 from sandreel.actors.sandbox.backends.engine import connect
-from sandreel.actors.sandbox.git.repository import OLDEST_GIT, Repository, run_git
+from sandreel.actors.sandbox.git.host import require_git
+from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.api.choices import Branch
 from sandreel.api.config import CONFIG, Config, read_config
@@ -221,11 +221,4 @@ async def _seal() -> str:
 
 
 async def _git() -> str:
-    wanted = "install git {}.{} or later.".format(*OLDEST_GIT)
-    try:
-        version = (await run_git(Path.cwd(), "version")).text
-    except GitError:
-        raise UsageError(f"git cannot be run; {wanted}") from None
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
-        raise UsageError(f"{version} is too old; {wanted}")
-    return version
+    return await require_git(Path.cwd())

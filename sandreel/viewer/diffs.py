@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 
 from sandreel.actors.errors import SandreelError
-from sandreel.actors.sandbox.git.repository import host_environment
+from sandreel.actors.sandbox.git.host import host_environment
 from sandreel.api.environment import read_secrets_again
 from sandreel.events import landing, life, workspace
 from sandreel.events.base import Event

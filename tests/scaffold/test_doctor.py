@@ -93,7 +93,7 @@ def test_a_root_hook_under_bubblewrap(repo, problems):
 def test_git_missing_or_old_and_no_repository(tmp_path, problems, monkeypatch):
     assert "git init" in problems(tmp_path)["repository"]
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert "install git" in problems(tmp_path)["git"]
+    assert "Install git 2.38" in problems(tmp_path)["git"]
     write(tmp_path, {"git": "#!/bin/sh\necho git version 2.30.1\n"})
     (tmp_path / "git").chmod(0o755)
     assert "too old" in problems(tmp_path)["git"]

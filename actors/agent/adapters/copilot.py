@@ -18,7 +18,6 @@ from sandreel.actors.agent.adapters.stream import (
     count,
     failure,
     kind_in,
-    kind_of,
     less,
     text,
     tokens,
@@ -146,7 +145,7 @@ class CopilotStream(Stream):
                 )
             case "session.error":
                 reason, status = text(data, "message"), count(data, "statusCode")
-                cause = kind_of(status) if status else kind_in(reason)
+                cause = kind_in(reason, status)
                 self._failure = failure(_KINDS.get(text(data, "errorType"), cause), reason, status)
                 return [Finished(self._failure)]
             case "result":

@@ -120,7 +120,7 @@ def gemini(
     )
 
 
-_TOKENS = ("input_tokens", "cached", "cache_written", "output_tokens")
+_TOKENS = ("input_tokens", "cached", "", "output_tokens")  # It reports no cache writes.
 # After an API error the exit code is the HTTP status, cut to a byte.
 _STATUSES = {status % 256: status for status in (401, 403, 408, 429, 500, 502, 503, 504, 529)}
 _NOT_LOGGED_IN = 41

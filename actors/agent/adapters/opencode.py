@@ -20,7 +20,6 @@ from sandreel.actors.agent.adapters.stream import (
     count,
     failure,
     kind_in,
-    kind_of,
     text,
     tokens,
     tool_call,
@@ -135,9 +134,5 @@ class OpenCodeStream(Stream):
                 reason, status = text(data, "message") or name, count(data, "statusCode")
                 if name == "ProviderAuthError":
                     return [Finished(failure("auth", reason))]
-                return [
-                    Finished(
-                        failure(kind_of(status) if status else kind_in(reason), reason, status)
-                    )
-                ]
+                return [Finished(failure(kind_in(reason, status), reason, status))]
         return ()

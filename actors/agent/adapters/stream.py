@@ -140,8 +140,10 @@ def kind_of(status: int | None) -> str:
     return "agent"
 
 
-def kind_in(error: str) -> str:
-    """The kind of failure in a CLI's own error message, for a CLI that gives no status."""
+def kind_in(error: str, status: int | None = None) -> str:
+    """The kind of failure in a CLI's own error report. Its wording counts only with no status."""
+    if status:
+        return kind_of(status)
     if found := _STATUS.search(error[:_MAX_MESSAGE]):
         return kind_of(int(found[1]))
     return next((kind for kind, words in _WORDINGS if words.search(error[:_MAX_MESSAGE])), "agent")

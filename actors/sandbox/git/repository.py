@@ -11,11 +11,8 @@ from typing import IO
 from sandreel.actors.descriptors import allow_many_files
 from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox.backends.tasks import once
-from sandreel.actors.sandbox.git.host import OLDEST_GIT as OLDEST_GIT
-from sandreel.actors.sandbox.git.host import Answer, require_git
+from sandreel.actors.sandbox.git.host import Answer, require_git, run_git
 from sandreel.actors.sandbox.git.host import config_variables as config_variables
-from sandreel.actors.sandbox.git.host import host_environment as host_environment
-from sandreel.actors.sandbox.git.host import run_git as run_git
 
 GITLINK = "160000"
 _PLAIN_NAME = re.compile(r"[\w-]+(/[\w-]+)*", re.ASCII)

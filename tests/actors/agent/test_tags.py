@@ -55,9 +55,9 @@ def test_cuts_do_not_matter_among_code_spans(text, lengths):
 
 def test_an_earlier_tag_does_not_stand_in_for_one_that_is_too_long():
     watcher = watched("<a>1</a><a>123456</a>", limit=5)
-    assert (watcher.last, watcher.too_long) == (None, True)
+    assert watcher.last is None
     watcher.words("<a>12345</a>")
-    assert (watcher.last, watcher.too_long) == ("12345", False)
+    assert watcher.last == "12345"
 
 
 @pytest.mark.parametrize("body", ['{"a": "```"}', "[1]", "true", "12", '"x"'])
