@@ -8,9 +8,13 @@ from sandreel.events.values import Checkpoint, Failure, SavedWork
 
 
 class SetupRequested(Decision, frozen=True):
-    """The run needs a sandbox: its first, or (`again`) one in place of a lost one."""
+    """The run needs a sandbox: its first, or (`again`) one in place of a lost one.
+
+    A `bare` one gets no hooks, and is only for saving the work.
+    """
 
     again: bool = False
+    bare: bool = False
 
 
 class RescueRequested(Decision, frozen=True):

@@ -78,7 +78,7 @@ class SandboxMachine(Machine[SandboxInput]):
     def _decide(self, event: SandboxInput) -> list[Decision]:
         match event:
             case SetupRequested():
-                return self._player.start(self._set_up(event.again))
+                return self._player.start(self._set_up(event.again, event.bare))
             case CommandRequested():
                 return [self._start(event.command, event.invocation)]
             case KillRequested():
@@ -121,7 +121,7 @@ class SandboxMachine(Machine[SandboxInput]):
         message = f"The run printed more than {limit} bytes; raise `limits.run_output` to allow it."
         return [LimitReached(Failure("limit", message))]
 
-    def _set_up(self, again: bool) -> Script[None]:
+    def _set_up(self, again: bool, bare: bool) -> Script[None]:
         failure = None
         if not again and not self._spec.borrowed:
             failure = yield from self._make_workspace()
@@ -130,7 +130,7 @@ class SandboxMachine(Machine[SandboxInput]):
             reply = yield Await(SandboxStarted, StepFailed)
             if isinstance(reply, StepFailed):
                 failure = reply.failure
-            elif not (again and self._abort):  # An aborted run needs it only to save its work.
+            elif not bare and not (again and self._abort):  # Else it is only for saving the work.
                 failure = yield from self._run_hooks("sandbox")
         yield SetupFinished(failure)
 

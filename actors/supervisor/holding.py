@@ -16,6 +16,7 @@ EXEC_LOST = "What `exec` did since the last run went with the sandbox."
 
 def hold(context: Context, work: Work, landing: Landing) -> Script[tuple[str, ...]]:
     """Return the commits that landed at the close."""
+    yield from work.insist(work.replace_if_lost)
     start, handover, commands_since_run = work.good.head, None, False
     work.unsaved = True
     yield SandboxHeld()

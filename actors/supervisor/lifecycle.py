@@ -49,7 +49,8 @@ class Lifecycle:
         yield from work.set_up()
         if spec.hooks or spec.borrowed or spec.git.strategy == "in_place":
             save = partial(work.save, "start", baseline=not spec.borrowed)
-            work.mark_good((yield from work.insist(save)))
+            # A local workspace may hold what `exec` did, so no hook runs again before this.
+            work.mark_good((yield from work.insist(save) if work.remote else save()))
         if spec.borrowed and work.remote and work.replacements:
             yield self._context.warn(f"The warm sandbox was lost, and is replaced. {EXEC_LOST}")
         work.clean = work.good

@@ -3,6 +3,7 @@
 - The workspace is reset or removed only while `unsaved` is false.
 - A local workspace outlives its sandbox. A remote one is lost with it, and the next sandbox has a
   fresh clone of the base, which is set up again and then put back to `good`.
+- Hooks may overwrite files. They run again only once the work is saved, and then it is put back.
 """
 
 from collections.abc import Callable
@@ -80,17 +81,17 @@ class Work:
                 self.lose()
             raise
 
-    def set_up(self, again: bool = False) -> Script[None]:
+    def set_up(self, again: bool = False, *, bare: bool = False) -> Script[None]:
         """An engine that is away for a moment is a fault like any other, and is waited for."""
         if self._set_up_failure and self._set_up_failure.final:
             raise Failed(self._set_up_failure)
         while True:
-            yield SetupRequested(again)
+            yield SetupRequested(again, bare)
             failure = self._set_up_failure = (yield Await(SetupFinished)).failure
             if not failure:
                 if again and not self.remote:
-                    # After a halt the hooks are left out, so it is good for nothing but saving.
-                    self.lost = self._context.halt is not None
+                    # A halt leaves the hooks out too, and then it is good for nothing but saving.
+                    self.lost = bare or self._context.halt is not None
                 return
             yield from self._restarts.recover(failure)
             again = True
@@ -103,13 +104,12 @@ class Work:
         self.replacements += 1
         yield from self.set_up(again=True)
         context.raise_if_halted()  # If so, the hooks were left out.
-        if self.remote:
-            if context.spec.hooks:
-                label = self._label(f"start-{self.replacements + 1}")
-                yield from self.ask(SaveRequested(label, baseline=True), WorkSaved)
-            if self.good != Checkpoint(context.spec.git.base):
-                yield from self.restore(self.good)
-            self.lost = False
+        if self.remote and context.spec.hooks:
+            label = self._label(f"start-{self.replacements + 1}")
+            yield from self.ask(SaveRequested(label, baseline=True), WorkSaved)
+        if (self.remote or context.spec.hooks) and self.good != Checkpoint(context.spec.git.base):
+            yield from self.restore(self.good)
+        self.lost = False
 
     def insist(self, step: Callable[[], Script[T]]) -> Script[T]:
         """Do a step that can be done again in a new sandbox, for as long as restarts last."""
@@ -136,7 +136,7 @@ class Work:
                     raise
                 if losses:  # The first is free: even a run that will not restart is saved.
                     yield from self._restarts.recover(failed.failure)
-                yield from self.set_up(again=True)
+                yield from self.set_up(again=True, bare=bool(self._context.spec.hooks))
         self.latest = saved.work
         # What set-up made can be made again, so it is no loss if it cannot come back.
         self.unsaved = saved.work.stranded is not None and not baseline

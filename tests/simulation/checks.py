@@ -240,7 +240,10 @@ def _work_can_be_found(run):
     found = world.destroyed | repository.checkout
     for name in (outcome.branch, run.spec.git.branch):
         found |= repository.tree(repository.branches.get(name))
-    named = " ".join((outcome.saved_ref or "", *outcome.warnings))
+    # What a run could not save, its warm sandbox saves when it closes, and names in its own result.
+    closed = [log for task in world.tasks if task.spec.mode == "hold" for log in task.logs]
+    theirs = [log.ended_with.outcome.saved_ref for log in closed if log.ended_with]
+    named = " ".join(filter(None, (outcome.saved_ref, *outcome.warnings, *theirs)))
     for ref, snapshot in repository.refs.items():
         found |= repository.held_by(snapshot) if ref in named else 0
     for site in world.sites.values():

@@ -52,6 +52,7 @@ class Commands:
         return getattr(self, f"_{kind}")(process, script, seconds)
 
     def _hook(self, process, script, seconds):
+        checks.discards(self._site, "open to a hook, which may overwrite them")
         self._site.run_hook(script)
         yield from process.sleep(seconds)
         if self._world.fault("hook fails", "hook"):

@@ -22,7 +22,7 @@ class Site:
         """The pieces of a remote workspace that was brought back whole."""
         self.processes = []
         self.hooks_run, self.conversations = set(), set()
-        self._hook_files = {}
+        self._made_on_host = 0
         world.sites[spec.run_id] = self
 
     @property
@@ -37,16 +37,16 @@ class Site:
     def open(self):
         if self.remote:
             self.create(self._baseline)
-            self.workspace.files |= self._hook_files.get("host", 0)
-            self._hook_files = {"host": self._hook_files.get("host", 0)}
+            self.workspace.files |= self._made_on_host
         self.alive = True
 
     def run_hook(self, name):
-        """In a fresh clone it makes a file unlike the last one, as a timestamp would."""
+        """Each time it makes a file unlike the last one, as a timestamp would."""
         self.hooks_run.add(name)
-        if not self._hook_files.get(name):
-            self._hook_files[name] = self.world.repository.piece("hook")
-        self.workspace.files |= self._hook_files[name]
+        piece = self.world.repository.piece("hook")
+        self.workspace.files |= piece
+        if name == "host":
+            self._made_on_host = piece
 
     def close(self):
         self.alive = False

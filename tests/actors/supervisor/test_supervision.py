@@ -205,6 +205,20 @@ async def test_an_engine_that_is_away_for_a_while_is_waited_for(repo, away):
     assert result.status == "completed" and len(events(result.log, "RestartScheduled")) == 3
 
 
+async def test_the_hooks_of_a_new_sandbox_change_nothing_that_lands(repo):
+    class LostAfterEachAgent(Flaky):
+        async def run(self, command, *rest):
+            ended = await super().run(command, *rest)
+            self.lost = "agent-" in " ".join(command.argv)
+            return ended
+
+    script = "test -e stamp && echo agent-$(start) >> made"
+    hooks = ["echo hook > made; echo $$ > stamp"]
+    result = await run(repo, script, sandbox=LostAfterEachAgent(), hooks=hooks, max_iterations=2)
+    assert result.ok and git(repo, "ls-files").split() == ["README.md", "made"]
+    assert git(repo, "show", "HEAD:made").split() == ["hook", "agent-1", "agent-2"]
+
+
 async def test_a_stop_just_after_a_fault_leaves_the_run_resumable(repo):
     with trio.CancelScope() as scope:
         await run(
