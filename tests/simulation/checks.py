@@ -4,6 +4,7 @@ from itertools import pairwise
 
 from sandreel.events.fleet import FleetEnded
 from sandreel.events.life import RestartScheduled, RunEnded, WorkAccepted
+from sandreel.events.spec import chain_of
 from sandreel.replay.debugging.recompute import Replayer
 from tests.simulation.repository import members
 from tests.simulation.world import Violation
@@ -241,8 +242,10 @@ def _work_can_be_found(run):
     for name in (outcome.branch, run.spec.git.branch):
         found |= repository.tree(repository.branches.get(name))
     # What a run could not save, its warm sandbox saves when it closes, and names in its own result.
-    closed = [log for task in world.tasks if task.spec.mode == "hold" for log in task.logs]
-    theirs = [log.ended_with.outcome.saved_ref for log in closed if log.ended_with]
+    closed = [log for log in world.logs if chain_of(log.name) == chain_of(run.spec.owner or "")]
+    theirs = [
+        log.ended_with.outcome.saved_ref for log in closed if type(log.ended_with) is RunEnded
+    ]
     named = " ".join(filter(None, (outcome.saved_ref, *outcome.warnings, *theirs)))
     for ref, snapshot in repository.refs.items():
         found |= repository.held_by(snapshot) if ref in named else 0

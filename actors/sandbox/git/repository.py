@@ -12,7 +12,6 @@ from sandreel.actors.descriptors import allow_many_files
 from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox.backends.tasks import once
 from sandreel.actors.sandbox.git.host import Answer, require_git, run_git
-from sandreel.actors.sandbox.git.host import config_variables as config_variables
 
 GITLINK = "160000"
 _PLAIN_NAME = re.compile(r"[\w-]+(/[\w-]+)*", re.ASCII)
