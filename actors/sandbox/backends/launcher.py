@@ -28,6 +28,7 @@ import sys
 import termios
 import time
 import warnings  # noqa: F401 - os.execvpe imports it, when the library may be out of our reach
+from contextlib import suppress
 
 PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 4, 15, 36
 IGNORED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGPIPE)
@@ -40,10 +41,26 @@ def prctl(option: int, value: int | bytes) -> None:
         LIBC.prctl(option, value, 0, 0, 0)
 
 
+def descendants() -> dict[int, list[int]]:
+    """Linux's own lists of children. Unlike a look at every process, they cost a fleet nothing."""
+    children: dict[int, list[int]] = {}
+    pending = [os.getpid()]
+    for pid in pending:
+        found = children[pid] = []
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb") as file:
+                    found += map(int, file.read().split())
+        pending += (child for child in found if child not in children)
+    return children
+
+
 def survey(tag: str, group: int) -> tuple[dict[int, list[int]], list[int]]:
     """The children of every process, and the processes that have `tag` or are in `group`."""
     children: dict[int, list[int]] = {}
     marked = []
+    if ADOPTS_ORPHANS and os.path.exists("/proc/thread-self/children"):
+        return descendants(), []
     if ADOPTS_ORPHANS:
         for name in filter(str.isdigit, os.listdir("/proc")):
             try:
