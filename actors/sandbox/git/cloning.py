@@ -93,7 +93,7 @@ class Cloner:
         if self.in_place:
             await self._adopt(clone)
         elif self.check_out:
-            await self._git(clone, "read-tree", "--reset", "-u", base)
+            await self._git(clone, "-c", "checkout.workers=0", "read-tree", "--reset", "-u", base)
 
         clones = [clone]
         for sub, copy in copies.items():
