@@ -54,7 +54,11 @@ async def test_declared_secrets_are_masked_and_others_never_passed(repo, monkeyp
 async def test_masking_changes_no_prompt_command_or_branch(repo):
     write(repo, {".sandreel/.env": "WORD=long-enough\n"})
     result = await run(
-        repo, "cat > long-enough", prompt="a long-enough", strategy=Branch("long-enough")
+        repo,
+        "cat > long-enough",
+        prompt="a long-enough",
+        strategy=Branch("long-enough"),
+        allow_secrets=True,
     )
     assert result.branch == "long-enough"
     assert git(repo, "show", "long-enough:long-enough") == "a long-enough"
