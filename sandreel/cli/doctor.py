@@ -61,8 +61,17 @@ def doctor(*, json: bool = False) -> int:
         for each in findings:
             message = each.message.replace("\n", "\n" + " " * 21)
             out(f"{each.status:<9}{each.name:<12}{message}")
-        out(f"\n{count(problems, 'problem')} to put right." if problems else "\nAll is ready.")
+        if problems:
+            out(f"\n{count(problems, 'problem')} to put right.")
+        elif any(each.status == "skipped" for each in findings):
+            out("\nNo problem was found, but not everything could be tried.")
+        else:
+            out("\nAll is ready.")
     return FAILED if problems else 0
+
+
+class _NotTried(Exception):
+    """A check that cannot be made now, through no fault of the user's."""
 
 
 class _Examination:
@@ -88,7 +97,7 @@ class _Examination:
             await self._try("agent", self._agent())
         await self._try("keys", self._keys())
         # A run stops at the first fault, so it would only repeat one of those.
-        if all(finding.status == "ok" for finding in self.found.values()):
+        if all(finding.status != "problem" for finding in self.found.values()):
             await self._try("run", self._run())
         await self._try("script", self._script())
         if self.script:
@@ -99,7 +108,9 @@ class _Examination:
             self.found[name] = Finding(name, "ok", await check)
         except SandreelError as error:
             self.found[name] = Finding(name, "problem", str(error))
-        return self.found[name].status == "ok"
+        except _NotTried as reason:
+            self.found[name] = Finding(name, "skipped", str(reason))
+        return self.found[name].status != "problem"
 
     async def _find(self) -> str:
         self.repository = await Repository.discover(Path.cwd())
@@ -155,10 +166,9 @@ class _Examination:
 
     async def _image(self) -> str:
         if isinstance(self.sandbox, Kubernetes):
-            untried = await self.sandbox.try_out(self.repository.root, ())
-            return (
-                f"{self.sandbox.image}: {f'not tried. {untried}' if untried else 'a pod of it ran'}"
-            )
+            if reason := await self.sandbox.try_out(self.repository.root, ()):
+                raise _NotTried(reason)
+            return f"{self.sandbox.image}: a pod of it ran"
         if not isinstance(self.sandbox, Docker | Podman):
             return "none is needed"
         await self.sandbox.check_image(self.repository.root)
@@ -172,7 +182,7 @@ class _Examination:
         if isinstance(self.sandbox, Kubernetes) and await self.sandbox.try_out(
             self.repository.root, programs
         ):
-            return "not looked for, since no pod could start yet"
+            raise _NotTried("No pod could start yet.")
         unasked = any(
             isinstance(agent, ClaudeCode) and agent.permission_mode == "bypassPermissions"
             for agent in agents

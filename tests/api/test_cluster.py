@@ -31,7 +31,8 @@ def start_waiting(repo):
     flags = [*agent_flags("true", "kubernetes"), "--idle-timeout", 0.1, "--json"]
     process = spawn(repo, "run", "--prompt", "Go.", *flags)
     (log,) = wait_until(lambda: set(logs(repo)) - before)
-    assert "No node has room" in wait_until(lambda: events(log, "SandboxWaiting"))[0]["reason"]
+    reason = wait_until(lambda: events(log, "SandboxWaiting"))[0]["reason"]
+    assert "No node has room" in reason and reason.endswith("node affinity/selector.")
     return process, log
 
 
@@ -68,6 +69,9 @@ def test_doctor_tries_a_pod_and_names_the_permissions_that_are_lacking(repo):
     found = findings()
     assert found["engine"].startswith("ok") and found["image"].endswith("a pod of it ran")
     assert "lacks claude" in found["agent"] and pods_of(repo) == []
+    add_setting(repo, 'node_selector = { pool = "empty" }')
+    found = findings()
+    assert found["image"].startswith("skipped: No node") and found["agent"].startswith("skipped")
     add_setting(repo, 'namespace = "default"')
     assert "you may not create pods, list pods" in findings()["engine"]
 

@@ -1,5 +1,6 @@
 """The cluster that `.ci/cluster start` provides, seen as its administrator, and a wire to it."""
 
+import base64
 import json
 import os
 import subprocess
@@ -88,6 +89,12 @@ class Wire:
     connections: dict[int, trio.CancelScope] = field(default_factory=dict)
     """By the client's port."""
     muted: set[int] = field(default_factory=set)
+    closed: bool = False
+
+    def close(self):
+        self.closed = True
+        for scope in self.connections.values():
+            scope.cancel()
 
     def cut(self, streams):
         self.connections[_port_of(streams)].cancel()
@@ -97,6 +104,8 @@ class Wire:
         self.muted.add(_port_of(streams))
 
     async def serve(self, near):
+        if self.closed:
+            return
         server = urlsplit(kubeconfig_of_tester()["clusters"][0]["cluster"]["server"])
         port = near.socket.getpeername()[1]
         scope = self.connections[port] = trio.CancelScope()
@@ -111,8 +120,11 @@ class Wire:
 
         request = b""
         while not request.endswith(b"\r\n\r\n"):
-            request += await near.receive_some()
+            if not (data := await near.receive_some()):
+                return
+            request += data
         assert request.startswith(f"CONNECT {server.netloc} ".encode())
+        assert b"Proxy-Authorization: Basic " + base64.b64encode(b"me:p@ss") in request
         async with await trio.open_tcp_stream(server.hostname, server.port) as far:
             await near.send_all(b"HTTP/1.1 200 OK\r\n\r\n")
             with scope:
@@ -124,7 +136,7 @@ class Wire:
 @asynccontextmanager
 async def open_wire(idle_seconds=600):
     wire, listeners = Wire(idle_seconds), await trio.open_tcp_listeners(0, host="127.0.0.1")
-    wire.url = f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}"
+    wire.url = f"http://me:p%40ss@127.0.0.1:{listeners[0].socket.getsockname()[1]}"
     async with helpers() as nursery:
         await nursery.start(trio.serve_listeners, wire.serve, listeners)
         yield wire

@@ -8,6 +8,7 @@ import secrets
 import threading
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import trio
@@ -46,6 +47,23 @@ class Container(Control):
         self.engine, self.name, self._line = engine, name, line
         self.lost = False
         self._turn = trio.Lock()
+        self._reads: set[trio.CancelScope] = set()
+
+    def lose(self) -> None:
+        """On a network that has fallen silent, nothing else would end a command's stream."""
+        self.lost = True
+        for read in self._reads:
+            read.cancel()
+
+    async def receive_unless_lost(self, line: Attachment) -> list[tuple[int, bytes]]:
+        if not self.lost:
+            with trio.CancelScope() as read:
+                self._reads.add(read)
+                try:
+                    return await line.receive()
+                finally:
+                    self._reads.remove(read)
+        return []
 
     async def start(self, argv: Sequence[str], command: Command, user: str) -> tuple[Line, Resize]:
         engine, terminal = self.engine, bool(command.terminal)
@@ -71,7 +89,8 @@ class Container(Control):
                 )
 
         path = f"/exec/{made['Id']}/start"
-        return await engine.attach(path, {"Tty": terminal}, framed=not terminal), resize
+        line = await engine.attach(path, {"Tty": terminal}, framed=not terminal)
+        return _CommandLine(self, line), resize
 
     async def ask(self, request: bytes) -> bool:
         async with self._turn:
@@ -80,7 +99,7 @@ class Container(Control):
                 with trio.move_on_after(ANSWER_SECONDS, shield=True):
                     await self._line.send(request)
                     return await self.answer()
-                self.lost = True
+                self.lose()
         raise SandboxError(LOST)
 
     async def answer(self) -> bool:
@@ -90,9 +109,15 @@ class Container(Control):
             complaint += b"".join(data for channel, data in frames if channel != STDOUT)
         if (found := self.read_answer(said)) is not None:
             return found
-        self.lost = True
+        self.lose()
         reason = (said + complaint).decode(errors="replace").strip()
         raise SandboxError(f"The image cannot run /bin/sh: {reason}." if reason else LOST)
+
+
+class _CommandLine:
+    def __init__(self, container: Container, line: Attachment) -> None:
+        self.send, self.aclose = line.send, line.aclose
+        self.receive = partial(container.receive_unless_lost, line)
 
 
 @asynccontextmanager
@@ -121,7 +146,7 @@ async def running(
         with trio.move_on_after(3 * ANSWER_SECONDS) as waiting:
             await container.answer()
         if waiting.cancelled_caught:
-            container.lost = True
+            container.lose()
             raise SandboxError(LOST)
         async with helpers() as nursery:
             if remote:

@@ -3,7 +3,6 @@
 import os
 import socket
 import sys
-import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
@@ -13,7 +12,14 @@ from typing import Generic, Literal, TypeVar
 import msgspec
 
 from sandreel.actors.errors import SandboxError, UsageError
-from sandreel.actors.sandbox.backends import container_config, images, options, owners, probe
+from sandreel.actors.sandbox.backends import (
+    container_config,
+    images,
+    options,
+    owners,
+    probe,
+    trials,
+)
 from sandreel.actors.sandbox.backends.container import remove, running
 from sandreel.actors.sandbox.backends.container_box import ContainerBox, TidyBox
 from sandreel.actors.sandbox.backends.container_config import Settings, config, identity, read_owner
@@ -25,8 +31,6 @@ from sandreel.actors.sandbox.backends.tasks import once
 from sandreel.actors.sandbox.protocol import Box, Plan
 
 OWNER_LABEL, REPOSITORY_LABEL = "sandreel.owner", "sandreel.repository"
-
-
 REMOTE_USER = (1000, 1000)
 
 
@@ -90,7 +94,7 @@ class ContainerSandbox(Settings, frozen=True):
             await self.remove_leftovers(repository, lambda _: False)  # Those of killed checks.
             user = identity(self, self.name, engine.features, owners.stand_in(repository))
             user = self._remote_user() if self.remote else user
-            labels = self._labels(f"check@{int(time.time())}@{os.getpid()}", repository)
+            labels = self._labels(trials.new_owner(), repository)
             body = config(self, self.name, engine.features, image, user, mounts, labels, True)
             async with running(engine, body) as container:
                 lacking = await probe.missing(ContainerBox(container, user), programs, self.env)
@@ -164,22 +168,11 @@ class ContainerSandbox(Settings, frozen=True):
         removed = []
         for each in found:
             owner, name = each["Labels"].get(OWNER_LABEL, ""), each["Names"][0].lstrip("/")
-            if _check_has_died(owner) if owner.startswith("check@") else is_dead(owner):
+            if trials.is_left(owner, is_dead):
                 if not await remove(engine, name):
                     raise SandboxError(f"{engine.title} did not remove the container {name}.")
                 removed.append(name)
         return removed
-
-
-def _check_has_died(owner: str) -> bool:
-    """A check belongs to no run, and lasts moments."""
-    _, began, pid = owner.split("@")
-    try:
-        os.kill(int(pid), 0)  # Signal 0 only asks.
-    except OSError as error:
-        if isinstance(error, ProcessLookupError):
-            return True
-    return time.time() - int(began) > 600
 
 
 class Docker(ContainerSandbox, frozen=True, tag="docker"):

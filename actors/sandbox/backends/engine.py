@@ -108,7 +108,7 @@ class Engine:
         except DockerException as error:  # The SDK's own objection: the engine was never asked.
             raise SandboxError(f"{self.title} could not {what}: {error}.") from error
         except (OSError, HTTPError) as error:
-            raise self._unreachable(_root_cause(error)) from error
+            raise self._unreachable(root_cause(error)) from error
         raise self._unreachable(f"no answer within {seconds:g} s")
 
     async def attach(
@@ -124,7 +124,7 @@ class Engine:
                         await trio.aclose_forcefully(stream)
                         raise
         except (OSError, trio.BrokenResourceError) as error:
-            raise self._unreachable(_root_cause(error)) from error
+            raise self._unreachable(root_cause(error)) from error
         raise self._unreachable(f"no answer within {CALL_SECONDS:g} s")
 
     def _turn(self) -> AbstractAsyncContextManager[object]:
@@ -202,7 +202,7 @@ def _keep_alive(stream: trio.SocketStream) -> None:
         stream.setsockopt(socket.IPPROTO_TCP, option, 15)
 
 
-def _root_cause(error: BaseException) -> str:
+def root_cause(error: BaseException) -> str:
     while cause := error.__cause__ or error.__context__:
         error = cause
     return getattr(error, "strerror", None) or str(error) or type(error).__name__

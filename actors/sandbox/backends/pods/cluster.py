@@ -10,7 +10,7 @@ from urllib.parse import urlencode, urlsplit
 import trio
 
 from sandreel.actors.errors import SandboxError
-from sandreel.actors.sandbox.backends.engine import Refused, _root_cause
+from sandreel.actors.sandbox.backends.engine import Refused, root_cause
 from sandreel.actors.sandbox.backends.pods.credentials import CONNECTIONS, Credentials
 from sandreel.actors.sandbox.backends.pods.manifest import Json
 from sandreel.actors.sandbox.backends.pods.settings import Settings
@@ -32,8 +32,8 @@ class Passing(SandboxError):
     """A fault that may be over in a moment."""
 
 
-async def patiently(attempt: Callable[[], Awaitable[T]], seconds: float | None = None) -> T:
-    deadline, pause = trio.current_time() + (seconds or PATIENCE), 0.1
+async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
+    deadline, pause = trio.current_time() + PATIENCE, 0.1
     while True:
         try:
             return await attempt()
@@ -71,7 +71,7 @@ class Cluster:
                     request, credentials, headers, abandon_on_cancel=True, limiter=self._threads
                 )
             except (OSError, HTTPError, ApiException) as error:
-                raise self._unreachable(_root_cause(error)) from error
+                raise self._unreachable(root_cause(error)) from error
             if status < 300:
                 with suppress(ValueError):
                     return dict(json.loads(content))
@@ -101,7 +101,7 @@ class Cluster:
                         await trio.aclose_forcefully(stream)
                         raise
             except BROKEN as error:
-                raise self._unreachable(_root_cause(error)) from error
+                raise self._unreachable(root_cause(error)) from error
             raise self._unreachable(f"no answer within {CALL_SECONDS:g} s")
 
         return await self._as_the_user(attempt)

@@ -7,13 +7,18 @@ All of this blocks, and may run the kubeconfig's plug-in, so it is called in thr
 
 import logging
 import os
+import re
 import ssl
 import threading
+from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.parse import unquote_to_bytes, urlsplit
+from urllib.request import getproxies_environment
 
 from sandreel.actors.errors import SandboxError
 
@@ -33,22 +38,48 @@ class Credentials:
                 final=True,
             ) from None
         self.context, self.namespace = context, "default"
-        self._settings = settings = client.Configuration()
+        self._settings = settings = client.Configuration(proxy="", no_proxy="")
         files = kubeconfig or os.environ.get("KUBECONFIG")
         usual = os.path.expanduser("~/.kube/config")
         in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
-        with _explained(files or usual):
+        # The client copies a kubeconfig's key to a file, which it would leave if we were killed.
+        with _explained(files or usual), TemporaryDirectory() as copies:
             if in_pod and not (files or context or os.path.exists(usual)):
                 self._load_service_account()
             else:
-                self._load_kubeconfig(files or usual)
-            self.tls = self._tls() if settings.host.startswith("https") else None
-        settings.retries, settings.connection_pool_maxsize = False, CONNECTIONS
-        self.client = client.ApiClient(settings)
-        self.server: str = settings.host
-        self.server_name: str | None = settings.tls_server_name
-        direct = client.rest.should_bypass_proxies(settings.host, settings.no_proxy or "")
-        self.proxy: str | None = None if direct else settings.proxy
+                self._load_kubeconfig(files or usual, copies)
+            self.server: str = settings.host
+            self.server_name: str | None = settings.tls_server_name
+            self.tls = self._tls() if self.server.startswith("https") else None
+            self._choose_proxy()
+            settings.ssl_ca_cert = settings.cert_file = settings.key_file = None
+            settings.retries, settings.connection_pool_maxsize = False, CONNECTIONS
+            self.client = client.ApiClient(settings)
+        self.client.rest_client.pool_manager.connection_pool_kw["ssl_context"] = self.tls
+
+    def _choose_proxy(self) -> None:
+        """By kubectl's rules. The client's own differ, and it sends a proxy no password."""
+        from kubernetes.client.rest import should_bypass_proxies
+
+        settings, variables = self._settings, getproxies_environment()
+        direct = f"localhost,127.0.0.0/8,::1,{variables.get('no', '')}"
+        url = settings.proxy
+        if not (url or should_bypass_proxies(self.server, direct)):
+            url = variables.get(urlsplit(self.server).scheme)
+        self.proxy: str | None = None
+        self.proxy_headers: dict[str, str] = {}
+        if url:
+            proxy = urlsplit(url if "://" in url else f"http://{url}")
+            if proxy.scheme not in ("http", "https"):
+                raise SandboxError(
+                    f"A {proxy.scheme} proxy cannot carry a pod's streams: use an HTTP proxy.",
+                    final=True,
+                )
+            self.proxy = f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}"
+            if proxy.username:
+                pair = unquote_to_bytes(f"{proxy.username}:{proxy.password or ''}")
+                self.proxy_headers["Proxy-Authorization"] = f"Basic {b64encode(pair).decode()}"
+        settings.proxy, settings.proxy_headers = self.proxy, self.proxy_headers
 
     def _load_service_account(self) -> None:
         from kubernetes.config import incluster_config
@@ -57,7 +88,7 @@ class Credentials:
         token = Path(incluster_config.SERVICE_TOKEN_FILENAME)
         self.namespace = token.with_name("namespace").read_text().strip()
 
-    def _load_kubeconfig(self, files: str) -> None:
+    def _load_kubeconfig(self, files: str, copies: str) -> None:
         from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
         merged = KubeConfigMerger(files)
@@ -71,7 +102,11 @@ class Credentials:
                 final=True,
             )
         loader = KubeConfigLoader(
-            merged.config, self.context, config_base_path=None, config_persister=merged.save_changes
+            merged.config,
+            self.context,
+            config_base_path=None,
+            config_persister=merged.save_changes,
+            temp_file_path=copies,
         )
         user = merged.config["users"].get_with_name(
             loader.current_context["context"].get("user"), True
@@ -100,7 +135,15 @@ class Credentials:
         """The client renews a token that is about to expire."""
         with _explained("its user"):
             ways: Any = self._settings.auth_settings()
-        return {way["key"]: way["value"].strip() for way in ways.values() if way["value"]}
+            headers = {way["key"]: way["value"].strip() for way in ways.values() if way["value"]}
+            if not all(re.fullmatch("[ -~]*", value) for value in headers.values()):
+                raise ValueError("its token is not one line of ASCII")  # urllib3 would quote it.
+        return headers
+
+
+def _unquoted(complaint: str) -> str:
+    """The client names an entry of the kubeconfig by all of its text, tokens included."""
+    return complaint.partition("/{")[0].rstrip(".")
 
 
 @contextmanager
@@ -121,14 +164,15 @@ def _explained(what: str) -> Iterator[None]:
             # YAML's errors quote the line, which may hold a token.
             reason = "it is not valid YAML" if isinstance(error, YAMLError) else str(error)
             raise SandboxError(
-                f"The kubeconfig ({what}) cannot be used: {reason.rstrip('.')}. "
+                f"The kubeconfig ({what}) cannot be used: {_unquoted(reason)}. "
                 "Check it with `kubectl get pods`.",
                 final=True,
             ) from None
         finally:
             logging.root.removeHandler(complaints)
     if complaints.buffer:
+        reason = _unquoted(complaints.buffer[0].getMessage())
         raise SandboxError(
-            f"The kubeconfig's plug-in gave no credentials ({complaints.buffer[0].getMessage()}): "
+            f"The kubeconfig's plug-in gave no credentials ({reason}): "
             "log in again, and check with `kubectl get pods`."
         )

@@ -93,10 +93,10 @@ class Pod:
             since = listed["metadata"]["resourceVersion"]
             query = {"watch": 1, "resourceVersion": since, "timeoutSeconds": WATCH_SECONDS}
             path = f"{self.cluster.pods}?{urlencode(query | self._selector)}"
-            exchange = await self.cluster.open("watch the pod", path, {})
-        except Refused as refusal:
+            exchange = await patiently(partial(self.cluster.open, "watch the pod", path, {}))
+        except SandboxError as error:
             if not (self._seen and status.is_running(self._seen)):
-                self.lose(refusal)  # We would never learn that it has started.
+                self.lose(error)  # We would never learn that it has started.
             raise
         try:
             rest = b""

@@ -5,7 +5,6 @@ import os
 import re
 import secrets
 import socket
-import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
@@ -16,7 +15,7 @@ import msgspec
 import trio
 
 from sandreel.actors.errors import SandboxError, UsageError
-from sandreel.actors.sandbox.backends import container_config, options, probe
+from sandreel.actors.sandbox.backends import container_config, options, probe, trials
 from sandreel.actors.sandbox.backends.container_box import ContainerBox
 from sandreel.actors.sandbox.backends.pods.manifest import Json, manifest
 from sandreel.actors.sandbox.backends.pods.settings import Settings
@@ -28,9 +27,9 @@ if TYPE_CHECKING:
 
 OWNER_LABEL, RUN_LABEL = "sandreel.owner", "sandreel.run"
 """The owner is a digest of the user's id and the repository's path. The run is its id."""
-CHECK = "check."
 TRIAL_SECONDS = 120
 QUANTITY = re.compile(r"(\d+\.?\d*|\.\d+)([KMGTPE]i|[mkMGTPE]|[eE][+-]?\d+)?")
+FEW_BYTES = re.compile(r"[\d.]+m|[1-9]\d{0,5}(\.\d*)?|0?\.\d+")
 
 Amounts = Mapping[str, str | float]
 Waiting = Callable[[str], object]
@@ -115,9 +114,8 @@ class Kubernetes(Settings, frozen=True, tag="kubernetes"):
             reason = why
             trial.cancel()
 
-        run = f"{CHECK}{int(time.time())}.{os.getpid()}"
         with trial:
-            async with self._opened(run, repository, give_up, id) as box:
+            async with self._opened(trials.new_owner(), repository, give_up, id) as box:
                 lacking = await probe.missing(box, programs, self.env)
             if lacking:
                 raise UsageError(
@@ -154,8 +152,8 @@ class Kubernetes(Settings, frozen=True, tag="kubernetes"):
         found = await cluster.list_pods(labelSelector=f"{OWNER_LABEL}={owner_of(repository)}")
 
         def is_left(metadata: Json) -> bool:
-            run = metadata["labels"].get(RUN_LABEL, "")
-            return _check_has_died(metadata) if run.startswith(CHECK) else is_dead(run)
+            here = metadata.get("annotations", {}).get("sandreel.host") == socket.gethostname()
+            return trials.is_left(metadata["labels"].get(RUN_LABEL, ""), is_dead, here)
 
         return [pod for pod in found["items"] if is_left(pod["metadata"])]
 
@@ -168,24 +166,13 @@ class Kubernetes(Settings, frozen=True, tag="kubernetes"):
         return [pod["metadata"]["name"] for pod in pods]
 
 
-def _check_has_died(metadata: Json) -> bool:
-    """A check belongs to no run, and lasts moments."""
-    _, began, pid = metadata["labels"][RUN_LABEL].split(".")
-    if metadata["annotations"]["sandreel.host"] == socket.gethostname():
-        try:
-            os.kill(int(pid), 0)  # Signal 0 only asks.
-        except OSError as error:
-            if isinstance(error, ProcessLookupError):
-                return True
-    return time.time() - int(began) > 5 * TRIAL_SECONDS
-
-
 def _amounts(setting: str, amounts: Amounts) -> dict[str, str]:
     if not isinstance(amounts, Mapping):
         raise UsageError(f'The sandbox\'s {setting} must be like {{"cpu": 2, "memory": "4Gi"}}.')
     for name, amount in amounts.items():
-        # To Kubernetes, 512m of memory is half a byte.
-        if not QUANTITY.fullmatch(str(amount)) or (name != "cpu" and str(amount).endswith("m")):
+        # To Kubernetes, 512m of memory is half a byte, and 512 is 512 bytes.
+        tiny = name in ("memory", "ephemeral-storage") and FEW_BYTES.fullmatch(str(amount))
+        if tiny or not QUANTITY.fullmatch(str(amount)):
             raise UsageError(
                 f"{amount!r} in the sandbox's {setting} is not an amount of {name}: write CPUs "
                 "like 2 or 500m, and memory like 512Mi or 4Gi."

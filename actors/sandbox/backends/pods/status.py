@@ -11,6 +11,11 @@ _NO_SUCH_IMAGE = ("InvalidImageName", "ErrImageNeverPull", "SignatureValidationF
 _REGISTRY_SAID_NO = re.compile(
     r"not found|manifest unknown|denied|unauthorized|forbidden|no match for platform", re.IGNORECASE
 )
+_PUT_OFF = re.compile(r'QPS exceeded|^Back-off pulling image "[^"]*"$')
+"""A node limits its own rate of pulls, and comes back to those that it put off. An older one does
+not say why it backs off, but each pull that fails has a status of its own."""
+_AFTERTHOUGHTS = re.compile(r"[.,] (no new claims to deallocate|preemption:)")
+"""The scheduler's account of how it failed to make room."""
 
 
 def _said(part: Json) -> str:
@@ -37,8 +42,7 @@ def has_node(pod: Json) -> bool:
 
 def lack_of_room(pod: Json) -> str | None:
     unscheduled = _condition(pod, "PodScheduled", "False")
-    # What follows is the scheduler's account of whom it could not preempt.
-    return _said(unscheduled).partition(". preemption:")[0] if unscheduled else None
+    return _AFTERTHOUGHTS.split(_said(unscheduled))[0] if unscheduled else None
 
 
 def fault(pod: Json) -> SandboxError | None:
@@ -56,7 +60,10 @@ def fault(pod: Json) -> SandboxError | None:
     if ended.get("reason") == "OOMKilled":
         return SandboxError(f"{name} ran out of memory: raise the sandbox's memory limit.")
     if ended.get("reason") in ("StartError", "ContainerCannotRun"):
-        return SandboxError(f"{name} cannot run /bin/sh in its image: {_said(ended)}.", final=True)
+        said = _said(ended)
+        if "/bin/sh" in said:
+            return SandboxError(f"{name} cannot run /bin/sh in its image: {said}.", final=True)
+        return SandboxError(f"{name} could not be started by its node: {said}.")
     if "reason" in status and status.get("phase") == "Failed":
         return SandboxError(f"{name} was ended by its node: {_said(status)}.")
     if ended:
@@ -76,8 +83,7 @@ def deleted(name: str) -> SandboxError:
 def _start_fault(name: str, container: Json) -> SandboxError | None:
     waiting = container["state"].get("waiting", {})
     reason, said = waiting.get("reason"), _said(waiting)
-    # A node limits its own rate of pulls, and comes back to those that it put off.
-    if reason in _PULL_FAILED + _NO_SUCH_IMAGE and "QPS exceeded" not in said:
+    if reason in _PULL_FAILED + _NO_SUCH_IMAGE and not _PUT_OFF.search(said):
         return SandboxError(
             f"{name} could not pull the image {container['image']} ({said}): check its name, "
             "that it was pushed, and the pod_template's imagePullSecrets.",

@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 
 import trio
 from wsproto.connection import Connection, ConnectionType
-from wsproto.events import BytesMessage, CloseConnection, Event, Ping
+from wsproto.events import BytesMessage, CloseConnection, Event, Ping, Pong
 
 from sandreel.actors.sandbox.backends.engine import CHUNK, STDERR, STDOUT
 from sandreel.actors.sandbox.backends.pods.cluster import Cluster, Passing
@@ -34,7 +34,9 @@ class Streams:
         self._sending = trio.StrictFIFOLock()
         self._channel: int | None = None
         self._status = b""
-        self._sent, self._open = 0, True
+        self._open = True
+        self._sent = self._taken = 0
+        """Bytes of input, and how many of them came before the last ping that was answered."""
         self._pongs, self._pongs_due = trio.open_memory_channel[Event](8)
 
     @classmethod
@@ -64,10 +66,10 @@ class Streams:
         """Until it is closed."""
         with suppress(trio.EndOfChannel):
             while True:
-                event: Event = Ping()
+                pong = None
                 with trio.move_on_after(PING_SECONDS):
-                    event = await self._pongs_due.receive()
-                await self._emit(event)
+                    pong = await self._pongs_due.receive()
+                await self._emit(pong or Ping(self._sent.to_bytes(8)))
 
     async def receive(self) -> list[tuple[int, bytes]]:
         """Some output, by channel. It is empty once the process has ended."""
@@ -75,7 +77,7 @@ class Streams:
             data, self._early = self._early, b""
             with trio.move_on_after(SILENT_SECONDS) as silence, suppress(*_GONE):
                 data = data or bytes(await self._stream.receive_some(CHUNK))
-            if silence.cancelled_caught and self._sent > PIPE:
+            if silence.cancelled_caught and self._sent - self._taken > PIPE:
                 continue  # Our pings may be waiting behind input that nobody reads.
             self._socket.receive_data(data or None)
             if output := self._sort():
@@ -94,6 +96,8 @@ class Streams:
             if isinstance(event, Ping):
                 with suppress(trio.WouldBlock, *_GONE):
                     self._pongs.send_nowait(event.response())
+            elif isinstance(event, Pong):
+                self._taken = max(self._taken, int.from_bytes(event.payload))
             elif isinstance(event, CloseConnection):
                 self._open = False
             elif isinstance(event, BytesMessage):

@@ -1,13 +1,11 @@
 """Connections to the API server on trio, for what lasts: the client's hold a thread each."""
 
-import base64
 from collections.abc import Mapping
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import h11
 import trio
 
-from sandreel.actors.errors import SandboxError
 from sandreel.actors.sandbox.backends.engine import CHUNK
 from sandreel.actors.sandbox.backends.pods.credentials import Credentials
 
@@ -18,9 +16,8 @@ async def dial(credentials: Credentials) -> trio.abc.Stream:
     server, tls = urlsplit(credentials.server), credentials.tls
     host, port = server.hostname or "", server.port or (443 if tls else 80)
     if credentials.proxy:
-        stream = await _tunnel(
-            credentials.proxy, f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        )
+        target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        stream = await _tunnel(credentials.proxy, target, credentials.proxy_headers)
     else:
         stream = await trio.open_tcp_stream(host, port)
     if tls is None:
@@ -29,20 +26,13 @@ async def dial(credentials: Credentials) -> trio.abc.Stream:
     return trio.SSLStream(stream, tls, server_hostname=name, https_compatible=True)
 
 
-async def _tunnel(url: str, target: str) -> trio.abc.Stream:
-    proxy, headers = urlsplit(url), {"Host": target}
+async def _tunnel(url: str, target: str, more: Mapping[str, str]) -> trio.abc.Stream:
+    proxy, headers = urlsplit(url), {"Host": target, **more}
     stream: trio.abc.Stream
-    if proxy.username:
-        pair = unquote(f"{proxy.username}:{proxy.password or ''}")
-        headers["Proxy-Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
-    if proxy.scheme == "http":
-        stream = await trio.open_tcp_stream(proxy.hostname or "", proxy.port or 80)
-    elif proxy.scheme == "https":
+    if proxy.scheme == "https":
         stream = await trio.open_ssl_over_tcp_stream(proxy.hostname or "", proxy.port or 443)
     else:
-        raise SandboxError(
-            f"A {proxy.scheme} proxy cannot carry a pod's streams: use an HTTP proxy.", final=True
-        )
+        stream = await trio.open_tcp_stream(proxy.hostname or "", proxy.port or 80)
     try:
         if (status := await Exchange(stream).ask("CONNECT", target, headers)) != 200:
             raise OSError(f"the proxy answered {status}")

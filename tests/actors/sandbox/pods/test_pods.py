@@ -3,20 +3,24 @@
 import json
 import os
 import sys
+import tempfile
+from base64 import b64encode
 from functools import partial
+from pathlib import Path
 from urllib.parse import unquote_plus
 
 import pytest
 import trio
 
 from sandreel.actors.errors import SandboxError
-from sandreel.actors.sandbox.backends import control, kubernetes
+from sandreel.actors.sandbox.backends import container, control, kubernetes
+from sandreel.actors.sandbox.backends.engine import Attachment
 from sandreel.actors.sandbox.backends.pods import streams
 from sandreel.actors.sandbox.backends.pods.cluster import ROLE, Cluster
 from sandreel.actors.sandbox.backends.pods.manifest import LEASE_OVER, manifest
 from sandreel.actors.sandbox.backends.pods.pod import Pod
 from sandreel.actors.sandbox.backends.tasks import helpers
-from sandreel.actors.sandbox.protocol import Exit, Terminal
+from sandreel.actors.sandbox.protocol import Command, Exit, Terminal
 from tests.actors.sandbox.boxes import Run, alive, make_plan, output, sleeper, until
 from tests.support.cluster import (
     kubeconfig_of_tester,
@@ -185,24 +189,24 @@ async def test_a_dropped_connection_costs_its_own_command_at_most(
 
     async def dropped(box):
         with pytest.raises(SandboxError, match=r"stream .* was dropped"):
-            await Run(box)(other)
+            await Run(box)(f"cat >/dev/null; sleep 0.7; {other}", stdin=bytes(2 * streams.PIPE))
         assert not alive(other)
 
     async with open_wire(idle_seconds=3) as wire:
         config = write_kubeconfig(tmp_path / "config", **{"proxy-url": wire.url})
-        monkeypatch.setenv("no_proxy", "")
-        monkeypatch.setenv("NO_PROXY", "")
         async with on_cluster(kubeconfig=config).open(plan) as box, trio.open_nursery() as nursery:
             nursery.start_soon(run := Run(box), sleep)
             await until(lambda: alive(sleep))
             wire.cut(opened[0])
-            await trio.sleep(control.RECONNECT_SECONDS + 2.5)
-            assert len(opened) == 3 and alive(sleep)
+            given_up = trio.current_time() + control.RECONNECT_SECONDS + 2.5
+            await until(lambda: len(opened) == 3)
             for harm in (wire.cut, wire.mute):
                 async with trio.open_nursery() as inner:
                     inner.start_soon(dropped, box)
                     await until(lambda: alive(other))
                     harm(opened[-1])
+            await trio.sleep_until(given_up)
+            assert len(opened) == 5 and alive(sleep)
             run.stop.set()
     assert run.exit == Exit(143)
 
@@ -222,6 +226,42 @@ async def test_a_sandbox_ends_when_we_fall_silent_with_the_connection_open(
         await until(lambda: not alive(sleep), 30)
         with pytest.raises(SandboxError, match="ended itself" if kind == "kubernetes" else None):
             await Run(box)("true")
+
+
+async def test_a_command_ends_once_a_remote_engine_answers_no_renewal(tmp_path, monkeypatch):
+    monkeypatch.setattr(control, "BEAT_SECONDS", 0.1)
+
+    async def fall_silent(data):
+        monkeypatch.setattr(container, "ANSWER_SECONDS", 0.1)
+        monkeypatch.setattr(Attachment, "send", lambda *_: trio.lowlevel.checkpoint())
+
+    async with sandbox_named("remote-docker").open(make_plan(tmp_path)) as box:
+        command = Command(("sh", "-c", f"echo; {sleeper()}"))
+        with trio.fail_after(control.LEASE_SECONDS / 3), pytest.raises(SandboxError, match="lost"):
+            await box.run(command, fall_silent, fall_silent, trio.Event())
+
+
+async def test_the_wait_for_room_ends_if_the_cluster_stops_answering(tmp_path, monkeypatch):
+    require("kubernetes")
+    monkeypatch.setattr("sandreel.actors.sandbox.backends.pods.cluster.PATIENCE", 0.3)
+    async with open_wire() as wire:
+        config = write_kubeconfig(tmp_path / "config", **{"proxy-url": wire.url})
+        plan = make_plan(tmp_path, waiting=lambda _: wire.close())
+        with trio.fail_after(20), pytest.raises(SandboxError, match="does not answer"):
+            async with on_cluster(kubeconfig=config, node_selector={"pool": "empty"}).open(plan):
+                pass
+    assert len(await on_cluster().remove_leftovers(plan.repository, lambda _: True)) == 1
+
+
+async def test_a_key_inside_the_kubeconfig_is_left_in_no_other_file(tmp_path, monkeypatch):
+    require("kubernetes")
+    files = kubeconfig_of_tester()["users"][0]["user"]
+    user = {f"{k}-data": b64encode(Path(file).read_bytes()).decode() for k, file in files.items()}
+    config = write_kubeconfig(tmp_path / "config", user)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    for namespace in ("agents", None):  # The client remembers the copies that it has made.
+        await on_cluster(kubeconfig=config, namespace=namespace).check_permissions()
+        assert list(tmp_path.iterdir()) == [config]
 
 
 async def test_a_pod_that_starts_after_we_have_died_ends_by_itself(plan, monkeypatch):

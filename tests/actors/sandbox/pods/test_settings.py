@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import pytest
 from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox.backends import kubernetes
 from sandreel.actors.sandbox.backends.pods import status
+from sandreel.actors.sandbox.backends.pods.credentials import Credentials
 from sandreel.actors.sandbox.backends.pods.manifest import USUAL_REQUESTS, manifest
 
 
@@ -28,6 +30,7 @@ def spec(**fields):
         ({"namespace": "a/../b"}, "namespace"),
         ({"user": 0}, "not root"),
         ({"limits": {"memory": "512m"}}, "like 512Mi"),
+        ({"limits": {"memory": 4096}}, "like 512Mi"),
         ({"requests": {"memory": "4 GB"}}, "not an amount of memory"),
         ({"requests": "4Gi"}, "must be like"),
         ({"tolerations": {"key": "gpu"}}, "tolerations"),
@@ -72,8 +75,12 @@ def pod(state=None, **fields):
     return {"metadata": {"name": "p"}, "status": {"containerStatuses": containers, **fields}}
 
 
-def pulling(message):
-    return pod({"waiting": {"reason": "ErrImagePull", "message": message}})
+def unstarted(message):
+    return pod({"terminated": {"reason": "StartError", "exitCode": 128, "message": message}})
+
+
+def pulling(message, reason="ErrImagePull"):
+    return pod({"waiting": {"reason": reason, "message": message}})
 
 
 @pytest.mark.parametrize(
@@ -82,7 +89,8 @@ def pulling(message):
         (pod({"terminated": {"reason": "OOMKilled", "exitCode": 137}}), "out of memory", False),
         (pod(phase="Failed", reason="Evicted", message="Low on disk."), "evicted: Low", False),
         (pod(phase="Failed", reason="OutOfcpu", message="No CPU"), "its node: No CPU", False),
-        (pod({"terminated": {"reason": "StartError", "exitCode": 128}}), "/bin/sh", True),
+        (unstarted('exec: "/bin/sh": no such file or directory'), "cannot run /bin/sh", True),
+        (unstarted("context deadline exceeded"), "started by its node: context", False),
         (pulling("failed to resolve reference: not found"), "could not pull", True),
         (pulling("pull access denied"), "could not pull", True),
         (pulling("429 Too Many Requests"), "could not pull", False),
@@ -95,6 +103,9 @@ def test_faults_that_the_test_cluster_cannot_make_are_named(seen, said, final):
 
 def test_a_pull_that_the_node_has_put_off_is_no_fault():
     assert status.fault(pulling("pull QPS exceeded")) is None
+    # Older nodes do not say why they back off.
+    assert status.fault(pulling('Back-off pulling image "a"', "ImagePullBackOff")) is None
+    assert status.fault(pulling('Back-off pulling image "a": denied', "ImagePullBackOff")).final
 
 
 @pytest.mark.parametrize(
@@ -115,8 +126,8 @@ async def test_a_kubeconfig_that_will_not_do_is_explained(tmp_path, content, sai
     assert "hunter2" not in str(caught.value)
 
 
-def write_config(path, name, user=None):
-    server = {"server": "https://127.0.0.1:1"}
+def write_config(path, name, user=None, **cluster):
+    server = {"server": "https://127.0.0.1:1", **cluster}
     context = {"cluster": name, "user": name, "namespace": name}
     parts = {"cluster": server, "context": context, "user": user or {"token": "dummy"}}
     lists = {f"{kind}s": [{"name": name, kind: part}] for kind, part in parts.items()}
@@ -144,6 +155,43 @@ async def test_we_never_go_on_as_another_user_than_kubectl_would(tmp_path, user,
     sandbox = kubernetes("image", kubeconfig=write_config(tmp_path / "config", "a", user))
     with pytest.raises(UsageError, match=said):
         await sandbox.check(tmp_path, ())
+
+
+@pytest.mark.parametrize(
+    ("user", "cluster", "said"),
+    [
+        ({"auth-provider": {"name": "oidc", "config": {"refresh-token": "hunter2"}}}, {}, "id-tok"),
+        ({"token": "hunter2\nhunter2"}, {}, "one line"),
+        (None, {"proxy-url": "socks5://me:hunter2@127.0.0.1:1"}, "use an HTTP proxy"),
+        (None, {"proxy-url": "http://me:hunter2@127.0.0.1:port"}, "cannot be used"),
+    ],
+)
+async def test_a_complaint_about_a_kubeconfig_quotes_no_secret(tmp_path, user, cluster, said):
+    config = write_config(tmp_path / "config", "a", user, **cluster)
+    with pytest.raises(UsageError, match=said) as caught:
+        await kubernetes("image", kubeconfig=config).check(tmp_path, ())
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("variables", "cluster", "proxy"),
+    [
+        ({"HTTPS_PROXY": "proxy.test:3128"}, {}, "http://proxy.test:3128"),
+        ({"HTTPS_PROXY": "http://proxy.test", "NO_PROXY": ".test"}, {}, None),
+        ({"HTTPS_PROXY": "http://proxy.test"}, {"server": "https://127.0.0.1:1"}, None),
+        ({"ALL_PROXY": "socks5://proxy.test"}, {}, None),
+        ({"NO_PROXY": "*"}, {"proxy-url": "http://proxy.test"}, "http://proxy.test"),
+    ],
+)
+def test_the_proxy_is_the_one_that_kubectl_would_use(
+    tmp_path, monkeypatch, variables, cluster, proxy
+):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    config = write_config(tmp_path / "config", "a", **{"server": "https://api.test", **cluster})
+    assert Credentials(str(config), None).proxy == proxy  # Nothing connects.
 
 
 def test_the_extra_is_needed_only_for_use_and_its_lack_is_a_sentence(tmp_path):
