@@ -6,6 +6,10 @@ from sandreel import replay_log, verify_log
 from tests.support.repos import make_repo
 
 
+def pytest_xdist_auto_num_workers():
+    return os.cpu_count() + 1  # Many tests wait for a timer.
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _keep_the_developers_settings_out(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

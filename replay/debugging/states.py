@@ -146,7 +146,7 @@ def _agent(machine: AgentMachine) -> State:
 
 def _fleet(machine: FleetMachine) -> State:
     waiting = len(machine._behind_recalls) + sum(map(len, machine._waiting.values()))
-    phase = "recalling results" if machine._to_recall else "admitting calls"
+    phase = "recalling results" if machine._to_recall else "running its script"
     return {
         "phase": "halted" if machine._halt else phase,
         "waits_for": ["CallMade", "CallEnded", "ScriptEnded"],

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 from sandreel.actors.runtime import Observer
 from sandreel.api.watchers import watching
 from sandreel.cli.narration import Narrator
-from sandreel.cli.terminal import count, dollars, duration, inert, one_line, say, tokens
+from sandreel.cli.terminal import inert, one_line, say
 from sandreel.events import agent, commands, fleet, landing, life
 from sandreel.events.base import Event, Record
 from sandreel.events.outcome import Outcome
 from sandreel.events.values import Usage
+from sandreel.replay.wording import count, dollars, duration, tokens
 
 if TYPE_CHECKING:
     from rich.live import Live

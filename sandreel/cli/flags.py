@@ -113,8 +113,8 @@ class RunFlags:
         return given | {"prompt_args": self.prompt_args()}
 
     def prompt_args(self) -> dict[str, str | Shell]:
-        code = {key: Shell(value) for key, value in _pairs("--shell-arg", self.shell_arg).items()}
-        return {**_pairs("--arg", self.arg), **code}
+        code = {key: Shell(value) for key, value in pairs("--shell-arg", self.shell_arg).items()}
+        return {**pairs("--arg", self.arg), **code}
 
 
 def variables(given: list[str] | None) -> dict[str, str]:
@@ -123,10 +123,10 @@ def variables(given: list[str] | None) -> dict[str, str]:
         if NAME.fullmatch(pair) and pair not in os.environ:
             raise UsageError(f"--env {pair} is not set here; export it, or give {pair}=VALUE.")
         pairs.append(f"{pair}={os.environ[pair]}" if NAME.fullmatch(pair) else pair)
-    return _pairs("--env", pairs)
+    return pairs("--env", pairs)
 
 
-def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:
+def pairs(flag: str, given: list[str] | None) -> dict[str, str]:
     found = {}
     for pair in given or ():
         key, equals, value = pair.partition("=")

@@ -8,10 +8,9 @@ from msgspec.structs import replace
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox.backends import Docker, Podman, images
-from sandreel.api.checks import NAME
 from sandreel.api.config import CONFIG, Config, read_config
 from sandreel.api.request import find_repository
-from sandreel.cli.flags import Text, Texts
+from sandreel.cli.flags import Text, Texts, pairs
 from sandreel.cli.terminal import out, print_json, say
 from sandreel.scaffold.dockerfile import dockerfile as default_dockerfile
 from sandreel.scaffold.toolchains import detect
@@ -47,7 +46,7 @@ def build_image(
         raise UsageError("Only containers have an image; give --sandbox docker or podman.")
     if dockerfile and not dockerfile.is_file():
         raise UsageError(f"There is no file {dockerfile}; give the path of a Dockerfile.")
-    arguments = dict(map(_argument, build_arg or ()))
+    arguments = pairs("--build-arg", build_arg)
     repository = trio.run(find_repository, {})
     root, config = repository.root, read_config(repository.root)
     name = sandbox or (config.sandbox if config.sandbox in ENGINES else "docker")
@@ -81,10 +80,3 @@ def build_image(
     if settings:
         out(f"For runs to use it, set {' and '.join(settings)} in {CONFIG}.")
     return 0
-
-
-def _argument(pair: str) -> tuple[str, str]:
-    key, equals, value = pair.partition("=")
-    if not equals or not NAME.fullmatch(key):
-        raise UsageError("--build-arg takes KEY=VALUE, with letters, digits and _ in the key.")
-    return key, value

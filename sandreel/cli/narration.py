@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from datetime import datetime
 
-from sandreel.cli.terminal import count, duration, one_line
+from sandreel.cli.terminal import one_line
 from sandreel.events import agent, commands, fleet, landing, life
 from sandreel.events.base import Event
-from sandreel.replay.wording import gist
+from sandreel.replay.wording import count, duration, gist
 
 
 def _time_of_day(unix_time: float) -> str:

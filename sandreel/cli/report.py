@@ -5,22 +5,12 @@ from typing import Any
 from sandreel.actors.watch import brief
 from sandreel.api.fleets.result import FleetResult
 from sandreel.api.result import Result
-from sandreel.cli.terminal import (
-    FAILED,
-    INTERRUPTED,
-    columns,
-    count,
-    dollars,
-    out,
-    print_json,
-    say,
-    tokens,
-)
+from sandreel.cli.terminal import FAILED, INTERRUPTED, columns, out, print_json, say
 from sandreel.events.spec import chain_of
 from sandreel.events.values import Usage
 from sandreel.replay.logs.finding import name_of
 from sandreel.replay.logs.origins import archive_of
-from sandreel.replay.wording import labelled, whereabouts
+from sandreel.replay.wording import count, dollars, labelled, tokens, whereabouts
 
 RESUMABLE = ("cancelled", "crashed")
 

@@ -10,10 +10,6 @@ from typing import Any
 import msgspec
 
 from sandreel.replay.logs.origins import with_lasting_paths
-from sandreel.replay.wording import count as count
-from sandreel.replay.wording import dollars as dollars
-from sandreel.replay.wording import duration as duration
-from sandreel.replay.wording import tokens as tokens
 
 FAILED, USAGE, INTERRUPTED = 1, 2, 130
 

@@ -205,7 +205,7 @@ def test_a_killed_supervisor_leaves_nothing_and_resumes(repo, engine):
 
 
 async def test_what_needs_a_shared_disk_is_refused(repo):
-    with pytest.raises(UsageError, match="remote"):
+    with pytest.raises(UsageError, match="cannot work in place"):
         await run(repo, "true", sandbox=sandbox_named("remote-docker"), strategy=InPlace())
     with pytest.raises(UsageError, match="cannot mount"):
         await run(repo, "true", sandbox=sandbox_named("remote-docker", mounts=[f"{repo}:/x"]))

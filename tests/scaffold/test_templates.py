@@ -198,6 +198,7 @@ def test_a_setting_that_spares_the_checked_out_branch_is_not_overridden(repo, se
 
 
 @each(("parallel-planner", "simple-loop"), quick=("parallel-planner",))
+@slow
 def test_what_is_paid_for_lands_past_the_budget_and_resume_leaves_no_branch(repo, template):
     tasks = {name: f'DO: work {name}; fin "$DONE" 1; exit' for name in "abc"}
     scaffold(repo, template, tasks, max_parallel=1, fleet_budget_usd=1.5)
@@ -246,6 +247,7 @@ def test_closing_a_committed_task_is_no_uncommitted_change(repo):
     assert [run["warnings"] for run in cli_json(repo, "start")["runs"]] == [[]] * 4
 
 
+@slow
 def test_a_bad_key_is_not_tried_on_every_task(repo):
     scaffold(repo, "simple-loop", {"a": "DO: fail 401; exit 1", "b": "DO: work b"})
     assert "b: not started" in cli(repo, "start", status=1).stdout
@@ -353,6 +355,7 @@ def test_the_largest_template_runs_in_containers(repo, engine):
     assert (landed(repo), closed(repo)) == (["a", "a-test", "b", "package.json"], ["a", "b"])
 
 
+@slow
 def test_a_planners_fleet_keeps_a_strict_policy(repo):
     priced = {"planner": 'fin "" 1; plan a', "check": "test -e a"}
     scaffold(repo, "parallel-planner", {"a": 'DO: work a; fin "$DONE" 1; exit'}, **priced)
@@ -365,6 +368,7 @@ def test_a_planners_fleet_keeps_a_strict_policy(repo):
     assert cli(repo, "resume").stderr.count("taken from the record") == 1
 
 
+@slow
 def test_a_check_that_fails_says_why_and_the_fleets_clock_only_goes_on(repo):
     check = "sleep 1; echo Starting; echo '== 1 failed =='; false"
     tasks = {"a": 'DO: work a; fin "All is well.\\\\n$DONE"; exit', "b": "DO: exit 3"}

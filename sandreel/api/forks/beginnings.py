@@ -28,7 +28,7 @@ def find_beginning(logs: list[Path], iteration: int | None) -> Beginning:
     name, spec = name_of(logs[-1]), opening_of(logs[-1]).spec
     if not isinstance(spec, RunSpec) or spec.mode == "hold":
         kind = "warm sandbox" if isinstance(spec, RunSpec) else "fleet"
-        raise UsageError(f"{name} is a {kind}; fork one of its runs.")
+        raise UsageError(f"{name} is a {kind}; fork one of its runs, which `sandreel ls` lists.")
     # A borrowed workspace was set up by the warm sandbox.
     lender = chain(logs[-1].parent.parent, spec.owner or "") if spec.borrowed else []
     baselines = list(spec.forked_from.baselines if spec.forked_from else ())
