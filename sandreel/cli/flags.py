@@ -118,12 +118,12 @@ class RunFlags:
 
 
 def variables(given: list[str] | None) -> dict[str, str]:
-    pairs = []
+    whole = []
     for pair in given or ():
         if NAME.fullmatch(pair) and pair not in os.environ:
             raise UsageError(f"--env {pair} is not set here; export it, or give {pair}=VALUE.")
-        pairs.append(f"{pair}={os.environ[pair]}" if NAME.fullmatch(pair) else pair)
-    return pairs("--env", pairs)
+        whole.append(f"{pair}={os.environ[pair]}" if NAME.fullmatch(pair) else pair)
+    return pairs("--env", whole)
 
 
 def pairs(flag: str, given: list[str] | None) -> dict[str, str]:

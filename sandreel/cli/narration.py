@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 from sandreel.cli.terminal import one_line
-from sandreel.events import agent, commands, fleet, landing, life
+from sandreel.events import agent, commands, fleet, landing, life, workspace
 from sandreel.events.base import Event
 from sandreel.replay.wording import count, duration, gist
 
@@ -54,6 +54,8 @@ def narrate(event: Event) -> str | None:
             return f"the check passed on {commit[:10]}"
         case landing.BranchMoved(branch, commit):
             return f"{branch} is at {commit[:10]}"
+        case workspace.SandboxWaiting(reason):
+            return f"waiting: {one_line(reason)}"
         case life.RestartScheduled(failure, delay, name):
             why = one_line(failure.message)[:200]
             return f"restarting {name} in {delay:.0f} s after {failure.kind}: {why}"

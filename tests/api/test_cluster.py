@@ -56,6 +56,7 @@ def test_waiting_for_room_can_be_stopped_and_gc_takes_only_what_is_ours_and_dead
     finally:
         cli(repo, "stop", log)
         cli(other, "gc")
+    assert "waiting: No node has room" in cli(repo, "replay", log).stdout
     assert '"cancelled"' in finish(live, 130).stdout
     assert pods_of(repo) == pods_of(other) == []
 

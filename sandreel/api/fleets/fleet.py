@@ -28,7 +28,7 @@ from sandreel.api.prepare import Place
 from sandreel.api.request import Options, Request, make_request
 from sandreel.api.result import Result, RunError, checked
 from sandreel.api.warm import ExecResult, Execute, Keeper, WarmSandbox, hold
-from sandreel.events.spec import NO_AGENT, Budget, Hook
+from sandreel.events.spec import DEFAULT_SIGNAL, NO_AGENT, Budget, Hook
 from sandreel.events.values import Failure
 from sandreel.replay.logs.finding import chain
 from sandreel.replay.logs.standing import standing
@@ -89,7 +89,7 @@ class Fleet:
             "name": name or f"land {branch}",
             "agent": command(NO_AGENT),
             "prompt": f"Land {branch}.",
-            "completion_signal": NO_AGENT,
+            "completion_signal": DEFAULT_SIGNAL,
             "max_iterations": 1,
             "strategy": Merge(base=f"refs/heads/{branch.removeprefix('refs/heads/')}"),
             "budget": Budget(),
