@@ -54,7 +54,7 @@ def timed(
     argv: Sequence[str | Path], cwd: Path, env: Mapping[str, str] | None = None, limit: float = 600
 ) -> Timing:
     """After `limit` seconds the process is killed, with its group."""
-    with tempfile.TemporaryFile("w+") as output:
+    with tempfile.TemporaryFile() as output:
         began = time.perf_counter()
         process = subprocess.Popen(
             argv,
@@ -70,9 +70,10 @@ def timed(
         _, process.returncode, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
         timer.cancel()
-        output.seek(0)
+        # Only its end: a child is counted as having had all of our own memory.
+        output.seek(max(0, os.fstat(output.fileno()).st_size - 4096))
         peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-        return Timing(seconds, peak, process.returncode, output.read())
+        return Timing(seconds, peak, process.returncode, output.read().decode(errors="replace"))
 
 
 def must(timing: Timing) -> Timing:

@@ -33,7 +33,8 @@ class Crowd:
         self.all_there, self.over = folder / "all-there", folder / "over"
         self.streaming: set[int] = set()
         self.endings = Counter[tuple[str, str]]()
-        self.lateness: list[float] = []
+        self.killed_after: list[float] = []
+        self.dead_after: list[float] = []
         self.flooded = 0
 
     async def one(self, number: int) -> None:
@@ -53,9 +54,11 @@ class Crowd:
                 heard = record.clock
                 self.streaming.add(number)
                 self.flooded += record.event.size if role == "flooding" else 0
-            killed |= isinstance(record.event, IdleKilled)
-            if killed and isinstance(record.event, CommandExited):
-                self.lateness.append(record.clock - heard - IDLE)
+            elif isinstance(record.event, IdleKilled):
+                killed = True
+                self.killed_after.append(record.clock - heard - IDLE)
+            elif killed and isinstance(record.event, CommandExited):
+                self.dead_after.append(record.clock - heard - IDLE)
 
         try:
             result = await sandreel.run(
@@ -87,7 +90,10 @@ class Crowd:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
         print(f"Peak memory {peak:.0f} MB, and {helpers:.0f} MB in the processes that watch them")
         print(f"One agent flooded {self.flooded / 1e6:.0f} MB")
-        print(f"Silent agents were dead at most {max(self.lateness):.2f} s after their time")
+        killed, dead = max(self.killed_after), max(self.dead_after)
+        print(
+            f"At worst, an idle kill was {killed:.2f} s late, and seen through after {dead:.2f} s"
+        )
         for (role, ending), count in sorted(self.endings.items()):
             print(f"{count} {role}: {ending}")
 

@@ -98,6 +98,8 @@ class DeltaMasker:
 
     def __init__(self, matcher: Matcher[str], paths: Iterable[KeyPath]) -> None:
         self._texts = [_Joined(path, matcher) for path in dict.fromkeys(paths)]
+        # Paths mostly begin alike, so one search rules most blocks out.
+        self._first_keys = {json.dumps(text.path[0]).encode() for text in self._texts}
         self._substantial = min(SUBSTANTIAL, matcher.shortest // 2)
         self._partial = bytearray()
         self._overlong = False
@@ -114,7 +116,10 @@ class DeltaMasker:
         if cut:
             block = bytes(self._partial) + chunk[:cut]
             self._partial.clear()
-            if self._held or any(text.may_be_in(block) for text in self._texts):
+            if self._held or (
+                any(key in block for key in self._first_keys)
+                and any(text.may_be_in(block) for text in self._texts)
+            ):
                 for line in block[:-1].split(b"\n"):
                     self._take(line + b"\n", out)
             else:

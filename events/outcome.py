@@ -48,10 +48,14 @@ class Accepted(Value, frozen=True):
 
 
 class Handover(Value, frozen=True):
-    """The state in which a run left a warm sandbox. If `lost`, a new one is needed."""
+    """The state in which a run left a warm sandbox. If `lost`, a new one is needed.
+
+    `littered`: hooks have run over the checkpoint, which has yet to be put back.
+    """
 
     checkpoint: Checkpoint
     lost: bool
+    littered: bool = False
 
 
 class Progress(Value, frozen=True, kw_only=True):

@@ -50,7 +50,8 @@ class Lifecycle:
         if spec.hooks or spec.borrowed or spec.git.strategy == "in_place":
             save = partial(work.save, "start", baseline=not spec.borrowed)
             # A local workspace may hold what `exec` did, so no hook runs again before this.
-            work.mark_good((yield from work.insist(save) if work.remote else save()))
+            all_saved = work.remote or work.littered
+            work.mark_good((yield from work.insist(save) if all_saved else save()))
         if spec.borrowed and work.remote and work.replacements:
             yield self._context.warn(f"The warm sandbox was lost, and is replaced. {EXEC_LOST}")
         work.clean = work.good

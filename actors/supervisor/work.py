@@ -46,6 +46,8 @@ class Work:
         self.unsaved = False
         self.lost = False
         """The sandbox is known to be lost, and no other is ready yet."""
+        self.littered = False
+        """Hooks have run again in a local workspace, and `good` has yet to be put back."""
         self.replacements = 0
         self._good_files: str | None = None
         self._set_up_failure: Failure | None = None
@@ -58,7 +60,7 @@ class Work:
 
     def take_over(self, handover: Handover | None) -> None:
         if handover:
-            self.good = handover.checkpoint
+            self.good, self.littered = handover.checkpoint, handover.littered
             if handover.lost:
                 self.lose()
 
@@ -66,7 +68,7 @@ class Work:
         """A local workspace speaks for itself, as long as its sandbox has never been left lost."""
         spec = self._context.spec
         needed = spec.borrowed and (self.remote or self.lost or spec.handover)
-        return Handover(self.good, self.lost) if needed else None
+        return Handover(self.good, self.lost, self.littered) if needed else None
 
     def lose(self) -> None:
         self.lost = True
@@ -102,6 +104,7 @@ class Work:
         context = self._context
         context.raise_if_halted()
         self.replacements += 1
+        self.littered = bool(context.spec.hooks) and not self.remote
         yield from self.set_up(again=True)
         context.raise_if_halted()  # If so, the hooks were left out.
         if self.remote and context.spec.hooks:
@@ -156,7 +159,9 @@ class Work:
     def restore(self, checkpoint: Checkpoint, onto: str | None = None) -> Script[Checkpoint]:
         assert not self.unsaved
         request = RestoreRequested(checkpoint, onto)
-        return (yield from self.ask(request, WorkspaceRestored)).checkpoint
+        restored = yield from self.ask(request, WorkspaceRestored)
+        self.littered = False
+        return restored.checkpoint
 
     def mark_good(self, work: SavedWork) -> None:
         self.good, self._good_files = Checkpoint(work.head, work.snapshot), work.files

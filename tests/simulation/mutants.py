@@ -353,5 +353,13 @@ FOUND = [
         "self.remote and",
         {"stories": [Alone], "faults": {"lose sandbox": 0.1}},
     ),
+    Mutant(
+        "what a failed hook made in a warm sandbox is taken for the next run's work",
+        "nothing lands after a failure",
+        "Lifecycle._set_up",
+        " or work.littered",
+        "",
+        {"stories": [Warm], "faults": {"lose sandbox": 0.1, "hook fails": 0.2}},
+    ),
 ]
 """What the simulation has found in the product. Each mutant puts one of these bugs back."""

@@ -110,7 +110,8 @@ class ClaudeStream(Stream):
                     self._api_error = None
                     items.append(Words(block.text))
             elif block.type == "tool_result":
-                items.append(ToolResult(text(block.tool_use_id), block.is_error is True))
+                call = block.tool_use_id
+                items.append(ToolResult(call if type(call) is str else "", block.is_error is True))
             elif block.type == "tool_use":
                 self._last_words, self._api_error = "", None
                 items.append(tool_call(text(block.id), text(block.name), block.input))

@@ -24,7 +24,7 @@ from sandreel.actors.sandbox.backends.launching import (
 from sandreel.actors.sandbox.backends.tasks import Drains, helpers, together
 from sandreel.actors.sandbox.protocol import KILL_AFTER, Command, Exit, Sink, Terminal
 
-CHUNK = 1 << 18
+CHUNK = 1 << 16  # What a pipe usually holds. A larger buffer is mapped afresh for each read.
 PIPE_CAPACITY = 1 << 20
 LOST = "The sandbox was lost: its init process has ended or does not answer."
 

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
 from sandreel.actors.errors import GitError
 from sandreel.actors.sandbox.capture import Captured, capture
@@ -15,7 +15,7 @@ from sandreel.actors.sandbox.protocol import Box, Command, Sink
 
 @cache
 def source(name: str) -> str:
-    return (files("sandreel.actors.sandbox.git") / f"{name}.sh").read_text(encoding="utf-8")
+    return Path(__file__).with_name(f"{name}.sh").read_text(encoding="utf-8")
 
 
 @dataclass(frozen=True)
