@@ -3,11 +3,21 @@ import os
 import pytest
 
 from sandreel import replay_log, verify_log
+from sandreel.actors.errors import first_cause
 from tests.support.repos import make_repo
 
 
 def pytest_xdist_auto_num_workers():
     return os.cpu_count() + 1  # Many tests wait for a timer.
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """pytest-trio drops the reason for which an async test skips."""
+    try:
+        return (yield)
+    except pytest.skip.Exception as skipped:
+        raise (skipped if skipped.msg else first_cause(skipped.__context__)) from None
 
 
 @pytest.fixture(autouse=True, scope="session")
