@@ -13,6 +13,7 @@ from typing import TypeAlias
 import trio
 
 from sandreel.actors.errors import SandboxError
+from sandreel.actors.per_loop import per_loop
 
 LAUNCHER = Path(__file__).resolve().with_name("launcher.py")
 PYTHON = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
@@ -129,11 +130,9 @@ class _Parent:
                 await self._processes.pop_all().aclose()
 
 
-_parents = trio.lowlevel.RunVar[dict[tuple[str, ...], _Parent]]("parents of launchers")
+_parents = per_loop(dict[tuple[str, ...], _Parent])
 
 
 def forked(argv: Sequence[str]) -> AbstractAsyncContextManager[Line]:
     """The line to a launcher that is forked, which takes a tenth of the time and shares memory."""
-    parents = _parents.get({})
-    _parents.set(parents)
-    return parents.setdefault(tuple(argv), _Parent([*argv, "parent"])).child()
+    return _parents().setdefault(tuple(argv), _Parent([*argv, "parent"])).child()

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import trio
 
 from sandreel.actors.errors import SandreelError
+from sandreel.actors.per_loop import per_loop
 
 T = TypeVar("T")
 
@@ -90,7 +91,7 @@ class _Attempt:
     error: SandreelError | None = None
 
 
-_attempts = trio.lowlevel.RunVar[dict[Hashable, _Attempt]]("attempts")
+_attempts = per_loop(dict[Hashable, _Attempt])
 
 
 async def once(key: Hashable, function: Callable[[], Awaitable[T]]) -> T:
@@ -98,8 +99,7 @@ async def once(key: Hashable, function: Callable[[], Awaitable[T]]) -> T:
 
     A failure is shared with those who were waiting, and then forgotten.
     """
-    attempts = _attempts.get({})
-    _attempts.set(attempts)
+    attempts = _attempts()
     while attempt := attempts.get(key):
         await attempt.done.wait()
         if attempt.error:

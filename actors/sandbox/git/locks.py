@@ -16,11 +16,12 @@ from weakref import WeakValueDictionary
 import trio
 
 from sandreel.actors.errors import GitError, UsageError
+from sandreel.actors.per_loop import per_loop
 from sandreel.actors.sandbox.git.repository import Repository
 
 POLL = 0.01
 
-_waiting = trio.lowlevel.RunVar[WeakValueDictionary[Path, trio.StrictFIFOLock]]("merge queues")
+_waiting = per_loop(WeakValueDictionary[Path, trio.StrictFIFOLock])
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,7 @@ def claim(repo: Repository, name: str, what: str) -> Iterator[None]:
 async def merge_queue(repo: Repository, branch: str) -> AsyncIterator[Queue]:
     """Wait for the turn to land on `branch`. Of one process's waiters only the first polls."""
     file = _file(repo, "queue", branch)
-    in_process = _waiting.get(WeakValueDictionary())
-    _waiting.set(in_process)
-    async with in_process.setdefault(file, trio.StrictFIFOLock()):
+    async with _waiting().setdefault(file, trio.StrictFIFOLock()):
         with _opened(file) as fd:
             # Whoever is next holds the gate, so a busy process cannot take every turn.
             with _opened(_file(repo, "gate", branch)) as gate:

@@ -17,12 +17,14 @@ from weakref import WeakValueDictionary
 
 import trio
 
+from sandreel.actors.per_loop import per_loop
+
 Ended: TypeAlias = tuple[int, bytes, bytes]
 """The exit code, the output unless that went to a file, and stderr."""
 
 AT_ONCE = 32
 """So that a thousand runs that begin together neither use up our files nor stall their timers."""
-_turns = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("host programs")
+_turns = per_loop(lambda: trio.CapacityLimiter(AT_ONCE))
 
 
 async def run_program(
@@ -32,9 +34,7 @@ async def run_program(
     stdin: bytes | IO[bytes] | None = None,
     stdout: IO[bytes] | None = None,
 ) -> Ended:
-    if (turns := _turns.get(None)) is None:
-        _turns.set(turns := trio.CapacityLimiter(AT_ONCE))
-    async with turns:
+    async with _turns():
         with ExitStack() as stack:
             if isinstance(stdin, bytes):
                 given, stdin = stdin, stack.enter_context(tempfile.TemporaryFile())
@@ -69,7 +69,7 @@ class _Question:
     answer: Ended = (0, b"", b"")
 
 
-_questions = trio.lowlevel.RunVar[WeakValueDictionary[Hashable, _Question]]("open questions")
+_questions = per_loop(WeakValueDictionary[Hashable, _Question])
 
 
 async def ask_program(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> Ended:
@@ -77,9 +77,7 @@ async def ask_program(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) ->
 
     It is never stale: it comes from a process that began after they asked.
     """
-    questions = _questions.get(WeakValueDictionary())
-    _questions.set(questions)
-    question = questions.setdefault((*argv, cwd, *env.items()), _Question())
+    question = _questions().setdefault((*argv, cwd, *env.items()), _Question())
     too_early = question.begun
     async with question.turn:
         if question.answered <= too_early:

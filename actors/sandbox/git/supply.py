@@ -13,6 +13,7 @@ from pathlib import Path
 import trio
 
 from sandreel.actors.errors import GitError
+from sandreel.actors.per_loop import per_loop
 from sandreel.actors.sandbox.capture import capture
 from sandreel.actors.sandbox.git.record import Clone, Record, file_errors
 from sandreel.actors.sandbox.git.repository import lines, printable
@@ -30,7 +31,7 @@ _TAKE_TREE = "tar -xof -"
 
 WHOLE_AT_ONCE = 8
 """Each first upload spools the whole history to our disk, so a fleet's take turns."""
-_turns = trio.lowlevel.RunVar[trio.CapacityLimiter]("first uploads")
+_turns = per_loop(lambda: trio.CapacityLimiter(WHOLE_AT_ONCE))
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,7 @@ class Supplier:
 
     async def send_workspace(self, tree: Path) -> None:
         """Fill a new sandbox from `tree`, the clone as the host made it."""
-        turns = _turns.get(trio.CapacityLimiter(WHOLE_AT_ONCE))
-        _turns.set(turns)
-        async with turns:
+        async with _turns():
             await self._send_files({path.name: path for path in tree.iterdir()}, _TAKE_TREE)
             for number, clone in enumerate(self.record.clones):
                 await self.send(clone, clone.given.values(), with_files=[clone.base])
