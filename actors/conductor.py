@@ -16,7 +16,7 @@ from sandreel.actors.sandbox.rescue import rescue
 from sandreel.actors.sandbox.shell import SandboxShell
 from sandreel.actors.sandbox.site import Site
 from sandreel.actors.supervisor.shell import SupervisorShell
-from sandreel.events.base import FORMAT, VERSION
+from sandreel.events.base import FORMAT, REVISION, VERSION
 from sandreel.events.keys import own_key
 from sandreel.events.life import RunEnded, RunStarted
 from sandreel.events.outcome import Outcome
@@ -45,7 +45,7 @@ class Conductor:
             if not as_logged.settings
         ]
         self._cast, self._tally = cast_for(spec, own), Tally(spec)
-        started = RunStarted(FORMAT, VERSION, spec)
+        started = RunStarted(FORMAT, VERSION, spec, REVISION)
         self.bus = open_bus(job.repository.root, job.spec.run_id, started, job.secrets)
         self.bus.observers += [self._tally.see, *observers]
         self.bus.begin(filter(None, self._cast))

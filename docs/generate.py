@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from sandreel.events.base import FORMAT, Decision
+from sandreel.events.base import FORMAT, Decision, Prose
 from sandreel.events.catalog import TOPICS, logged_types
 
 PAGE = Path(__file__).with_name("events.md")
@@ -16,7 +16,8 @@ Every type in a log of format {FORMAT}. `make docs` writes this page from the ty
 [The log](log.md) describes the fields that all lines share.
 
 A **fact** comes from the world. A **decision** comes from a machine, has a `cause`, and is
-recomputed by replay. An observer also gets `sandreel.events.agent.AgentSpoke(text)`: the agent's
+recomputed by replay, but for its `Prose`: strings of words for a person or an agent.
+An observer also gets `sandreel.events.agent.AgentSpoke(text)`: the agent's
 words, which the log holds only as `CommandOutput`.
 """
 
@@ -25,6 +26,7 @@ def _row(kind: type, *middle: str) -> str:
     fields = []
     for field in msgspec.structs.fields(kind):
         shown = field.type.__name__ if isinstance(field.type, type) else str(field.type)
+        shown = shown.replace(str(Prose), "Prose")
         shown = re.sub(r"\b[a-z_.]+\.(?=[A-Z])", "", shown)
         shown = re.sub(r"Optional\[(.*)\]", r"\1 | None", shown).replace("|", r"\|")
         fields.append(f"`{field.name}: {shown}`")

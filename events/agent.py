@@ -1,6 +1,6 @@
 """The prompt, and what the agent's stream means."""
 
-from sandreel.events.base import Decision, Event
+from sandreel.events.base import Decision, Event, Prose
 from sandreel.events.outcome import ConversationState
 from sandreel.events.values import Failure, Usage
 
@@ -8,7 +8,7 @@ from sandreel.events.values import Failure, Usage
 class ExpansionRequested(Decision, frozen=True):
     """The prompt is wanted, with `feedback` after it, or (`alone`) the feedback by itself."""
 
-    feedback: str | None = None
+    feedback: Prose | None = None
     alone: bool = False
 
 
@@ -72,14 +72,14 @@ class SignalWithdrawn(Decision, frozen=True):
     """What followed shows that it was not the end."""
 
     signal: str
-    reason: str
+    reason: Prose
 
 
 class SignalIgnored(Decision, frozen=True):
     """The agent only mentioned the signal."""
 
     signal: str
-    reason: str
+    reason: Prose
 
 
 class GraceStarted(Decision, frozen=True):

@@ -1,13 +1,19 @@
 """What every event and every line of a log has."""
 
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeAlias, TypeVar
 
 import msgspec
 
-VERSION = "0.1.0"
+VERSION = "0.2.0.dev0"
 FORMAT = 1
 """The version of the log's format, stated in its first line."""
+REVISION = 2
+"""The revision of the rules that the machines follow. Raise it when they decide otherwise."""
+
+WORDING = "wording"
+Prose: TypeAlias = Annotated[str, WORDING]
+"""Words for a person or an agent. Replay does not compare them, so they may be reworded freely."""
 
 
 class Event(msgspec.Struct, frozen=True, tag=True, tag_field="type"):

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from sandreel.events.base import Decision, Fact
+from sandreel.events.base import Decision, Fact, Prose
 from sandreel.events.spec import Budget, Person
 from sandreel.events.values import Failure, Status, Usage, Value
 
@@ -94,6 +94,7 @@ class FleetStarted(Fact, frozen=True):
     format: int
     version: str
     spec: FleetSpec
+    revision: int = 1
 
 
 class CallMade(Fact, frozen=True):
@@ -160,5 +161,5 @@ class FleetEnded(Decision, frozen=True, kw_only=True):
     status: Status
     usage: Usage
     runs: tuple[Call, ...]
-    warnings: tuple[str, ...]
+    warnings: tuple[Prose, ...]
     error: Failure | None

@@ -2,18 +2,22 @@
 
 from typing import Any
 
-from sandreel.events.base import Decision, Fact
+from sandreel.events.base import Decision, Fact, Prose
 from sandreel.events.outcome import Accepted, Handover, Iteration, Outcome, Unsaved
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Checkpoint, Failure, Status
 
 
 class RunStarted(Fact, frozen=True):
-    """The first line of a run's log: the format's version, Sandreel's, and all the settings."""
+    """The first line of a run's log: the format's version, Sandreel's, and all the settings.
+
+    `revision` is that of the rules by which it was decided.
+    """
 
     format: int
     version: str
     spec: RunSpec
+    revision: int = 1
 
 
 class StopRequested(Fact, frozen=True):
@@ -42,7 +46,7 @@ class StepFailed(Fact, frozen=True):
 class WarningRaised(Decision, frozen=True):
     """Something that the user should know of. It is also in the result."""
 
-    message: str
+    message: Prose
 
 
 class IterationStarted(Decision, frozen=True):

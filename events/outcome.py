@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sandreel.events.base import Prose
 from sandreel.events.values import Checkpoint, Failure, SavedWork, Status, Usage, Value
 
 TEXT_TAIL = 32768
@@ -100,7 +101,7 @@ class Outcome(Value, frozen=True, kw_only=True):
     text: str = ""
     output: Any = None
     usage: Usage = Usage()
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Prose, ...] = ()
     error: Failure | None = None
     unlanded: Checkpoint | None = None
     workspace: str | None = None

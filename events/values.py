@@ -1,8 +1,10 @@
 """Values that events carry. They are stored, so each grows only by fields with defaults."""
 
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
+
+from sandreel.events.base import Prose
 
 Number = TypeVar("Number", int, float)
 Status = Literal["completed", "finished", "failed", "cancelled"]
@@ -15,13 +17,15 @@ class Value(msgspec.Struct, frozen=True):
 class Failure(Value, frozen=True, omit_defaults=True):
     """Why something failed. `resets_at` is the Unix time at which a spent quota comes back.
 
+    `data` holds the values that it was decided on, and `message` puts them into words.
     No restart mends a `final` failure, whatever its kind.
     """
 
     kind: str
-    message: str
+    message: Prose
     resets_at: float | None = None
     final: bool = False
+    data: dict[str, Any] = {}
 
 
 def _add(left: Number | None, right: Number | None) -> Number | None:

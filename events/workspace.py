@@ -2,7 +2,7 @@
 
 from typing import TypeAlias
 
-from sandreel.events.base import Decision, Fact
+from sandreel.events.base import Decision, Fact, Prose
 from sandreel.events.outcome import ConversationState
 from sandreel.events.values import Checkpoint, Failure, SavedWork
 
@@ -75,7 +75,7 @@ class SaveRequested(Decision, frozen=True):
     """The work is to be pinned under a ref. `leftovers` is the message for uncommitted changes."""
 
     label: str
-    leftovers: str | None = None
+    leftovers: Prose | None = None
     baseline: bool = False
 
 

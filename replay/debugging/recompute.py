@@ -2,6 +2,9 @@
 
 Each machine gets what it got in the run, in the same order: facts, and the other actors' recorded
 decisions. Nothing here touches a repository, an engine or a clock.
+
+The machines know only today's rules. A log of another revision is checked as far as they agree with
+it, and the rest is unchecked: that is no divergence.
 """
 
 import re
@@ -18,8 +21,17 @@ from sandreel.actors.cast import cast_for
 from sandreel.actors.errors import SandreelError
 from sandreel.actors.fleet.machine import FleetMachine
 from sandreel.actors.machine import Machine
-from sandreel.events.base import VERSION, Decision, Event, Record, TimerFired, UnknownEvent
+from sandreel.events.base import (
+    REVISION,
+    VERSION,
+    Decision,
+    Event,
+    Record,
+    TimerFired,
+    UnknownEvent,
+)
 from sandreel.events.commands import CommandOutput
+from sandreel.events.comparing import decided
 from sandreel.events.fleet import FleetEnded, FleetStarted
 from sandreel.events.life import RunEnded, RunStarted
 from sandreel.events.reader import LogError, LogReader
@@ -44,16 +56,30 @@ class Divergence(msgspec.Struct, frozen=True):
 class Replay(msgspec.Struct, kw_only=True):
     """`unchecked` counts a user's own agent's decisions, and events of unknown types.
 
-    `version` is that of the Sandreel that wrote the log.
+    `version` is that of the Sandreel that wrote the log, and `revision` that of its rules. If they
+    are not today's, all decisions from event `unchecked_from` on are unchecked too.
     """
 
     log: str
     version: str = VERSION
+    revision: int = REVISION
     events: int = 0
     decisions: int = 0
     unchecked: int = 0
     finished: bool = False
     divergence: Divergence | None = None
+    unchecked_from: int | None = None
+
+    @property
+    def note(self) -> str | None:
+        """Why part of the log is unchecked, and what can check it."""
+        if self.unchecked_from is None:
+            return None
+        return (
+            f"From event {self.unchecked_from} on, the log is unchecked: it follows revision "
+            f"{self.revision} of the rules, and this is revision {REVISION}. "
+            f"Sandreel {self.version} can check it."
+        )
 
 
 def machines_for(log: Path, first: Event, own: Sequence[Agent]) -> list[Machine[Any]]:
@@ -99,7 +125,7 @@ class Replayer:
 
     def __init__(self, log: Path, first: Event, adapters: Sequence[Agent] = ()) -> None:
         assert isinstance(first, RunStarted | FleetStarted)
-        self.report = Replay(log=str(log), version=first.version)
+        self.report = Replay(log=str(log), version=first.version, revision=first.revision)
         self.machines = {one.actor: one for one in machines_for(log, first, adapters)}
         self.expected = {actor: deque[tuple[int, Event]]() for actor in self.machines}
         """Decisions that are made and have yet to appear in the log, each with its cause."""
@@ -113,13 +139,22 @@ class Replayer:
         if not isinstance(event, Decision):
             self.report.unchecked += type(event) is UnknownEvent
             return None
-        expected = self.expected.get(record.actor)
+        divergence = None if self.report.unchecked_from else self._differs(record)
+        if divergence and self.report.revision != REVISION:
+            self.report.unchecked_from = record.seq
+        if self.report.unchecked_from:
+            self.report.unchecked += 1
+            return None
+        return divergence
+
+    def _differs(self, record: Record[Event]) -> Divergence | None:
+        event, expected = record.event, self.expected.get(record.actor)
         if expected:
             cause, recomputed = expected.popleft()
-            if cause != record.cause or recomputed != event:
+            same = recomputed == event or _alike(decided(event), decided(recomputed))
+            if cause != record.cause or not same:
                 sides = shown(record.cause, event), shown(cause, recomputed)
-                if not _alike(*sides):
-                    return Divergence(record.seq, record.actor, *sides)
+                return Divergence(record.seq, record.actor, *sides)
             self.report.decisions += 1
         elif expected is None and record.actor == "agent":
             self.report.unchecked += 1
@@ -154,7 +189,7 @@ class Replayer:
                 continue
             for event in found:
                 made.append((machine.actor, event))
-                if isinstance(event, Decision):
+                if isinstance(event, Decision) and not self.report.unchecked_from:
                     self.expected[machine.actor].append((record.seq, event))
         return made
 
@@ -175,6 +210,8 @@ class Replayer:
         self.report.divergence = msgspec.structs.replace(divergence, note=note)
 
     def never_recorded(self) -> Divergence | None:
+        if self.report.revision != REVISION:  # Today's rules may well decide more.
+            return None
         extra = [
             Divergence(expected[0][0], actor, None, shown(*expected[0]))
             for actor, expected in self.expected.items()

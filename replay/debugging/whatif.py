@@ -21,6 +21,7 @@ from sandreel.actors.machine import Machine
 from sandreel.events.agent import SignalIgnored
 from sandreel.events.base import Decision, Event, Record, TimerFired
 from sandreel.events.commands import CommandRequested
+from sandreel.events.comparing import decided
 from sandreel.events.fleet import FleetStarted
 from sandreel.events.life import RunStarted
 from sandreel.events.reader import LogReader
@@ -31,7 +32,7 @@ from sandreel.replay.wording import duration, first_unlike
 
 LAG = 0.025
 """A shell lets the readers run for this long before it posts a timer."""
-_QUOTES = {"message", "warnings", "feedback", "seconds", "waited", "timeout", "budget_usd"}
+_QUOTES = {"data", "seconds", "waited", "timeout", "budget_usd"}
 """Fields that only repeat a setting, or the time at which a timer went off."""
 
 
@@ -66,7 +67,7 @@ def _counted(events: Sequence[Event]) -> list[Event]:
 def _first_unlike(old: list[Event], new: list[Event]) -> tuple[Event | None, Event | None] | None:
     if old == new:
         return None
-    mine, theirs = (_essence(msgspec.to_builtins(side)) for side in (old, new))
+    mine, theirs = (_essence(decided(side)) for side in (old, new))
     if mine == theirs:
         return None
     at = first_unlike(mine, theirs)
@@ -97,6 +98,8 @@ class Trial:
             if divergence := replayer.compare(record):
                 replayer.diverged(divergence)
                 return replayer.report.divergence
+            if replayer.report.unchecked_from:
+                return None
             if found := self._timers_before(record) or self._both(record):
                 return found
             self._last = record

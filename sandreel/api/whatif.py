@@ -32,6 +32,7 @@ class WhatIf(msgspec.Struct, kw_only=True):
     """`differences` has the first of each run, and of the fleet, that would have differed.
 
     `warnings` name the agents whose spending a budget cannot see.
+    `unchecked` tells of each log that today's rules can follow only in part.
     With a `divergence`, `diverged_log` does not replay under its own settings.
     """
 
@@ -40,6 +41,7 @@ class WhatIf(msgspec.Struct, kw_only=True):
     decisions: int = 0
     differences: list[Difference] = []
     warnings: list[str] = []
+    unchecked: list[str] = []
     divergence: Divergence | None = None
     diverged_log: str | None = None
 
@@ -78,6 +80,9 @@ def try_settings(logs: list[Path], given: Mapping[str, Any], adapters: Sequence[
         if isinstance(result, Divergence):
             found.divergence, found.diverged_log = result, str(log)
             break
+        if note := trial.replayer.report.note:
+            ended.add(name)
+            found.unchecked.append(f"{name}: {note}")
         if result:
             ended.add(name)
             found.differences.append(result)

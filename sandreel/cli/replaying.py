@@ -97,7 +97,8 @@ def _until(
     logs: list[Path], seq: int, speed: float | None, adapters: Sequence[Agent], json: bool
 ) -> int:
     record, states = position(logs[-1], seq, adapters)
-    diverged = _first_diverged(_play(logs, seq, speed, adapters, json))
+    reports = _play(logs, seq, speed, adapters, json)
+    diverged = _first_diverged(reports)
     if json:
         verdict = {"ok": not diverged, "divergence": diverged and diverged.divergence}
         print_json({**verdict, "seq": seq, "event": record.as_dict(), "states": states})
@@ -105,6 +106,7 @@ def _until(
         out("\n".join(["", event_line(record), *state_lines(states)]))
         if diverged and diverged.divergence:
             _tell_divergence(diverged.divergence, diverged.log)
+        _tell_unchecked(reports)
     return FAILED if diverged else 0
 
 
@@ -133,11 +135,19 @@ def _verdict(reports: list[recompute.Replay], named: list[Path], json: bool) -> 
             f"No divergence: {count(total['decisions'], 'decision')} recomputed "
             f"from {count(total['events'], 'event')}{logs}."
         )
-        if total["unchecked"]:
+        if total["unchecked"] and not _tell_unchecked(reports):
             out(f"{total['unchecked']} unchecked: your own agent's (see --adapter), or unknown.")
         if not finished:
             out("The log is unfinished, and was replayed as far as it goes.")
     return FAILED if diverged else 0
+
+
+def _tell_unchecked(reports: list[recompute.Replay]) -> bool:
+    """Say which logs today's rules could check only in part, and return whether there are any."""
+    partial = [report for report in reports if report.note]
+    for report in partial:
+        out(f"{report.log}: {report.note}" if len(reports) > 1 else f"{report.note}")
+    return bool(partial)
 
 
 def _tell_divergence(first: recompute.Divergence, log: str) -> None:
@@ -159,7 +169,7 @@ def _what_if(logs: list[Path], pairs: list[str], adapters: Sequence[Agent], json
         given.setdefault(name, []).append(value)
     found = try_settings(logs, given, adapters)
     ok = not (found.differences or found.divergence)
-    for warning in found.warnings:
+    for warning in (*found.warnings, *found.unchecked):
         say(f"warning: {warning}")
     changed = ", ".join(f"{name} = {as_typed(value)}" for name, value in found.settings.items())
     if json:
@@ -167,6 +177,8 @@ def _what_if(logs: list[Path], pairs: list[str], adapters: Sequence[Agent], json
     elif found.divergence:
         out("The log does not replay under its own settings, so no other can be tried.")
         _tell_divergence(found.divergence, found.diverged_log or "")
+    elif ok and found.unchecked:
+        out(f"With {changed}, no decision differs as far as the log can be followed.")
     elif ok:
         all_ = count(found.decisions, "decision")
         out(f"With {changed}, no decision would have differed ({all_} compared).")

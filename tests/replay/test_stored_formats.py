@@ -8,7 +8,6 @@ import trio
 
 from sandreel import LogReader, fleet, replay_log, verify_log
 from sandreel.api.fleets.result import fleet_result, result_of
-from sandreel.api.result import _ERRORS
 from sandreel.cli import invoke
 from sandreel.events.fleet import CallRefused, FleetSpec
 from sandreel.events.values import Status
@@ -18,17 +17,22 @@ FORMAT_1 = Path(__file__).parents[1] / "data/format-1"
 # Each run and fleet there is named after what it shows.
 OUTCOMES = FORMAT_1 / "outcomes"
 CHAINS = {opening_of(logs[0]).spec.name: logs for logs in all_chains(OUTCOMES).values()}
-RUN_KINDS = [kind for kinds in _ERRORS.values() for kind in kinds]
+RUN_KINDS = [
+    *("prompt", "expansion_timeout", "agent", "failure_signal", "no_progress", "auth"),
+    *("rate_limit", "overloaded", "idle_timeout", "sandbox", "workspace", "hook", "usage"),
+    *("output", "conflict", "protected_path", "secret", "unsaved", "check", "budget", "limit"),
+    *("cancelled", "log", "internal"),
+]
 FLEET_KINDS = ["script", "exit", "runs"]
 
 
 @pytest.mark.parametrize(
     "log", sorted(FORMAT_1.glob("*/events.jsonl")), ids=lambda log: log.parent.name
 )
-def test_each_unsealed_log_verifies_and_replays_whole(log):
+def test_each_unsealed_log_verifies_and_replays(log):
     verification, report = verify_log(log), replay_log(log)
     assert (verification.state, verification.missing) == ("unsealed", [])
-    assert (report.divergence, report.unchecked) == (None, 0)
+    assert (report.divergence, report.events) == (None, log.read_bytes().count(b"\n"))
 
 
 def test_a_resumed_fleet_gives_its_result():
@@ -46,7 +50,7 @@ def test_each_outcome_verifies_replays_and_is_explained(name, capsys):
     verification = verify_log(logs[-1], keys=[OUTCOMES / "seal.pub"])
     assert verification.state == ("unfinished" if cut_short else "sealed"), verification.problem
     for report in map(replay_log, logs):
-        assert (report.divergence, report.unchecked) == (None, 0)
+        assert (report.divergence, report.revision) == (None, 1)
     assert invoke(["why", str(logs[-1])]) == 0
     error = result_of(logs[-1]).error
     assert (error.kind if error else "") in capsys.readouterr().out

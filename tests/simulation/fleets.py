@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from sandreel.actors.fleet.machine import FleetMachine
 from sandreel.events import fleet
 from sandreel.events.agent import UsageReported
-from sandreel.events.base import FORMAT, VERSION
+from sandreel.events.base import FORMAT, REVISION, VERSION
 from sandreel.events.life import StopRequested
 from sandreel.events.values import Failure
 from sandreel.replay.logs.fleet_tally import FleetTally
@@ -77,7 +77,7 @@ class _Script:
 
     def run(self):
         world, log = self._world, self._log
-        started = fleet.FleetStarted(FORMAT, VERSION, self._spec)
+        started = fleet.FleetStarted(FORMAT, VERSION, self._spec, REVISION)
         log.begin("fleet", started, [(FleetMachine(self._spec), self._carry_out)])
         for stage in self._story.stages:
             if self._cancelled or self._failure:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from sandreel.actors.cast import cast_for
 from sandreel.api.resuming import progress_to_resume
 from sandreel.events import agent, commands, landing, life, workspace
-from sandreel.events.base import FORMAT, VERSION
+from sandreel.events.base import FORMAT, REVISION, VERSION
 from sandreel.events.spec import Parent
 from sandreel.events.values import Checkpoint
 from tests.simulation import checks, workspaces
@@ -63,7 +63,7 @@ class Run:
         supervisor, sandbox, *others = cast_for(spec)
         shells = [(supervisor, self._for_supervisor), (sandbox, self._for_sandbox)]
         shells += [(machine, None) for machine in others]
-        self.log.begin("supervisor", life.RunStarted(FORMAT, VERSION, spec), shells)
+        self.log.begin("supervisor", life.RunStarted(FORMAT, VERSION, spec, REVISION), shells)
 
     def begin(self, effect, actor="sandbox"):
         self.under_way += 1

@@ -29,7 +29,7 @@ from sandreel.api.request import find_repository, make_request
 from sandreel.api.result import RunError
 from sandreel.api.resuming import refuse_if_running
 from sandreel.api.watchers import current_watchers, remember_secrets
-from sandreel.events.base import FORMAT, VERSION
+from sandreel.events.base import FORMAT, REVISION, VERSION
 from sandreel.events.fleet import FleetParent, FleetSpec, FleetStarted, Origin, ScriptEnded
 from sandreel.events.reader import LogReader
 from sandreel.events.secrets import Secrets
@@ -120,7 +120,7 @@ async def open_fleet(
         retry_failed=retry_failed,
         started_by=this_user(),
     )
-    bus = open_bus(root, fleet_id, FleetStarted(FORMAT, VERSION, spec), secrets)
+    bus = open_bus(root, fleet_id, FleetStarted(FORMAT, VERSION, spec, REVISION), secrets)
     machine, shell = FleetMachine(secrets.mask_value(spec)), FleetShell(bus)
     bus.observers += [watcher(bus.path) for watcher in current_watchers()]
     bus.observers += filter(None, [on_event])

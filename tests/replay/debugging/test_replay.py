@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from sandreel import replay_log, verify_log
+from sandreel import codex, replay_log, verify_log
 from sandreel.actors.agent import machine
 from sandreel.actors.supervisor.lifecycle import Lifecycle
 from sandreel.replay.debugging.recompute import _alike
@@ -76,11 +76,17 @@ async def test_damage_is_reported_with_its_line(log, tmp_path):
     assert f"line {line + 1}" in cli(tmp_path, "replay", "bad", status=1).stderr
 
 
+class Deaf(Own):
+    def parser(self, turn):
+        return codex().parser(turn)
+
+
 async def test_an_agent_of_the_users_own_is_checked_only_when_supplied(repo):
     result = await run(repo, "", agent=Own())
     assert replay_log(result.log).unchecked == 2
     assert replay_log(result.log, [Own()]).unchecked == 0
-    assert replay_log(result.log, [Own("other")]).divergence.actor == "agent"
+    assert replay_log(result.log, [Own("another argv")]).divergence is None
+    assert replay_log(result.log, [Deaf()]).divergence.actor == "agent"
     report = cli_json(".", "replay", result.log, "--adapter", "tests.api.test_run:Own")
     assert (report["ok"], report["unchecked"]) == (True, 0)
 
