@@ -49,6 +49,7 @@ if [ -n "$files" ]; then
             lay_out "${entry%% *}" "$@"
             git update-ref --no-deref HEAD "${entry%% *}"
         )
+        [ $? -eq 0 ] # macOS's sh would go on.
     done
 fi
 [ "$files" = "$head" ] || git read-tree --reset "$head"

@@ -100,10 +100,10 @@ tips=$(
     git for-each-ref --format='%(objectname)' refs/heads
     git for-each-ref --format='%(objectname)^{commit}' refs/tags |
         git cat-file --batch-check='%(objectname)' 2>/dev/null | while IFS= read -r line; do
-        case $line in *" "*) ;; *) echo "$line" ;; esac
+        case $line in (*" "*) ;; (*) echo "$line" ;; esac
     done
     [ ! -d "$GIT_DIR/worktrees" ] || git worktree list --porcelain | while IFS= read -r line; do
-        case $line in "HEAD "*) echo "${line#HEAD }" ;; esac
+        case $line in ("HEAD "*) echo "${line#HEAD }" ;; esac
     done
     [ ! -e "$GIT_DIR/logs/refs/stash" ] || git rev-list --walk-reflogs refs/stash -- || :
     [ ! -f "$GIT_DIR/MERGE_HEAD" ] || cat "$GIT_DIR/MERGE_HEAD"
