@@ -52,7 +52,7 @@ class Notice(Value, frozen=True):
 class Finished(Value, frozen=True):
     """The CLI's own verdict. The last one stands.
 
-    A failure's kind is `auth`, `rate_limit`, `overloaded`, `budget` or `agent`.
+    A failure's kind is `auth`, `rate_limit`, `overloaded`, `context`, `budget` or `agent`.
     """
 
     failure: Failure | None = None

@@ -1,15 +1,30 @@
 """A model's reply in four dialects: Anthropic Messages, OpenAI Responses and Chat, and Gemini.
 
-Each dialect takes a model's name, a text, and a tool call (id, name, arguments) or None. It yields
-server-sent events as (name, data).
+Each dialect takes a model's name and a `Reply`. It yields server-sent events as (name, data).
 """
 
 import itertools
 import json
 import time
+from typing import NamedTuple
 
-IN, CACHED, OUT = 100, 20, 10
-"""The tokens of each reply: uncached input, cached input, output."""
+
+class Tokens(NamedTuple):
+    """`input` leaves out the cached ones."""
+
+    input: int = 100
+    cached: int = 20
+    output: int = 10
+
+
+class Reply(NamedTuple):
+    """`call` is a tool call: (id, name, arguments). A free-form tool's arguments are a string."""
+
+    text: str
+    call: tuple | None = None
+    thinking: str = ""
+    tokens: Tokens = Tokens()
+
 
 ERRORS = {
     400: ("invalid_request_error", "invalid_request", "INVALID_ARGUMENT", "Bad request (mock)"),
@@ -25,16 +40,15 @@ def chunks(text, n=12):
     return [text[i : i + n] for i in range(0, len(text), n)]
 
 
-def tools_of(node):
-    """Yield (name, schema) for each tool in any of the four dialects."""
+def tools_of(node, namespace=""):
+    """Yield (name, schema) for each tool. One in a namespace is named `namespace/name`."""
     for t in node or []:
-        yield from tools_of(t.get("functionDeclarations") or t.get("tools"))
+        yield from tools_of(t.get("functionDeclarations"))
+        yield from tools_of(t.get("tools"), f"{t.get('name')}/")
         t = t.get("function", t)
         if "name" in t:
-            yield (
-                t["name"],
-                t.get("input_schema") or t.get("parameters") or t.get("parametersJsonSchema") or {},
-            )
+            schema = t.get("input_schema") or t.get("parameters") or t.get("parametersJsonSchema")
+            yield namespace + t["name"], schema or {}
 
 
 def error(dialect, status):
@@ -46,7 +60,9 @@ def error(dialect, status):
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
 
-def anthropic(model, text, call):
+def anthropic(model, reply):
+    text, call, thinking, tokens = reply
+
     def ev(t, **k):
         return t, {"type": t, **k}
 
@@ -61,39 +77,39 @@ def anthropic(model, text, call):
             "stop_reason": None,
             "stop_sequence": None,
             "usage": {
-                "input_tokens": IN,
+                "input_tokens": tokens.input,
                 "cache_creation_input_tokens": 0,
-                "cache_read_input_tokens": CACHED,
+                "cache_read_input_tokens": tokens.cached,
                 "output_tokens": 1,
             },
         },
     )
-    yield ev("content_block_start", index=0, content_block={"type": "text", "text": ""})
-    for c in chunks(text):
-        yield ev("content_block_delta", index=0, delta={"type": "text_delta", "text": c})
-    yield ev("content_block_stop", index=0)
+    blocks = []
+    if thinking:
+        deltas = [{"type": "thinking_delta", "thinking": c} for c in chunks(thinking)]
+        deltas.append({"type": "signature_delta", "signature": "bW9jaw=="})
+        blocks.append(({"type": "thinking", "thinking": "", "signature": ""}, deltas))
+    deltas = [{"type": "text_delta", "text": c} for c in chunks(text)]
+    blocks.append(({"type": "text", "text": ""}, deltas))
     if call:
-        yield ev(
-            "content_block_start",
-            index=1,
-            content_block={"type": "tool_use", "id": call[0], "name": call[1], "input": {}},
-        )
-        for c in chunks(json.dumps(call[2]), 60):
-            yield ev(
-                "content_block_delta",
-                index=1,
-                delta={"type": "input_json_delta", "partial_json": c},
-            )
-        yield ev("content_block_stop", index=1)
+        pieces = chunks(json.dumps(call[2]), 60)
+        deltas = [{"type": "input_json_delta", "partial_json": c} for c in pieces]
+        blocks.append(({"type": "tool_use", "id": call[0], "name": call[1], "input": {}}, deltas))
+    for index, (block, deltas) in enumerate(blocks):
+        yield ev("content_block_start", index=index, content_block=block)
+        for delta in deltas:
+            yield ev("content_block_delta", index=index, delta=delta)
+        yield ev("content_block_stop", index=index)
     yield ev(
         "message_delta",
         delta={"stop_reason": "tool_use" if call else "end_turn", "stop_sequence": None},
-        usage={"output_tokens": OUT},
+        usage={"output_tokens": tokens.output},
     )
     yield ev("message_stop")
 
 
-def responses(model, text, call):
+def responses(model, reply):
+    text, call, thinking, tokens = reply
     seq, n = itertools.count(), next(ids)
 
     def ev(t, **k):
@@ -114,46 +130,33 @@ def responses(model, text, call):
         "status": "completed",
         "content": [part],
     }
-    at, out = {"item_id": msg["id"], "output_index": 0, "content_index": 0}, [msg]
-    yield ev(
-        "response.output_item.added",
-        output_index=0,
-        item={**msg, "status": "in_progress", "content": []},
-    )
-    yield ev("response.content_part.added", **at, part={**part, "text": ""})
-    for c in chunks(text):
-        yield ev("response.output_text.delta", **at, delta=c)
-    yield ev("response.output_text.done", **at, text=text)
-    yield ev("response.content_part.done", **at, part=part)
-    yield ev("response.output_item.done", output_index=0, item=msg)
+    out = []
+
+    def item(whole, **empty):
+        yield ev("response.output_item.added", output_index=len(out), item={**whole, **empty})
+        if whole is msg:
+            at = {"item_id": msg["id"], "output_index": len(out), "content_index": 0}
+            yield ev("response.content_part.added", **at, part={**part, "text": ""})
+            for c in chunks(text):
+                yield ev("response.output_text.delta", **at, delta=c)
+            yield ev("response.output_text.done", **at, text=text)
+            yield ev("response.content_part.done", **at, part=part)
+        yield ev("response.output_item.done", output_index=len(out), item=whole)
+        out.append(whole)
+
+    if thinking:
+        summary = [{"type": "summary_text", "text": thinking}]
+        yield from item({"id": f"rs_mock_{n}", "type": "reasoning", "summary": summary}, summary=[])
+    yield from item(msg, status="in_progress", content=[])
     if call:
-        fc = {
-            "id": f"fc_mock_{n}",
-            "type": "function_call",
-            "status": "completed",
-            "call_id": call[0],
-            "name": call[1],
-            "arguments": json.dumps(call[2]),
-        }
-        out.append(fc)
-        yield ev(
-            "response.output_item.added",
-            output_index=1,
-            item={**fc, "status": "in_progress", "arguments": ""},
-        )
-        yield ev(
-            "response.function_call_arguments.delta",
-            item_id=fc["id"],
-            output_index=1,
-            delta=fc["arguments"],
-        )
-        yield ev(
-            "response.function_call_arguments.done",
-            item_id=fc["id"],
-            output_index=1,
-            arguments=fc["arguments"],
-        )
-        yield ev("response.output_item.done", output_index=1, item=fc)
+        namespace, _, name = call[1].rpartition("/")
+        fc = {"id": f"fc_mock_{n}", "status": "completed", "call_id": call[0], "name": name}
+        fc |= {"namespace": namespace} if namespace else {}
+        if isinstance(call[2], str):
+            yield from item({**fc, "type": "custom_tool_call", "input": call[2]}, input="")
+        else:
+            fc |= {"type": "function_call", "arguments": json.dumps(call[2])}
+            yield from item(fc, status="in_progress", arguments="")
     yield ev(
         "response.completed",
         response={
@@ -161,17 +164,18 @@ def responses(model, text, call):
             "status": "completed",
             "output": out,
             "usage": {
-                "input_tokens": IN + CACHED,
-                "input_tokens_details": {"cached_tokens": CACHED},
-                "output_tokens": OUT,
+                "input_tokens": tokens.input + tokens.cached,
+                "input_tokens_details": {"cached_tokens": tokens.cached},
+                "output_tokens": tokens.output,
                 "output_tokens_details": {"reasoning_tokens": 0},
-                "total_tokens": IN + CACHED + OUT,
+                "total_tokens": sum(tokens),
             },
         },
     )
 
 
-def chat(model, text, call):
+def chat(model, reply):
+    text, call, thinking, tokens = reply
     base = {
         "id": f"chatcmpl-mock-{next(ids)}",
         "object": "chat.completion.chunk",
@@ -183,6 +187,8 @@ def chat(model, text, call):
         return None, {**base, "choices": [{"index": 0, "delta": d, "finish_reason": end}]}
 
     yield ev({"role": "assistant", "content": ""})
+    for c in chunks(thinking):
+        yield ev({"reasoning_content": c})
     for c in chunks(text):
         yield ev({"content": c})
     if call:
@@ -205,18 +211,20 @@ def chat(model, text, call):
             **base,
             "choices": [],
             "usage": {
-                "prompt_tokens": IN + CACHED,
-                "completion_tokens": OUT,
-                "total_tokens": IN + CACHED + OUT,
-                "prompt_tokens_details": {"cached_tokens": CACHED},
+                "prompt_tokens": tokens.input + tokens.cached,
+                "completion_tokens": tokens.output,
+                "total_tokens": sum(tokens),
+                "prompt_tokens_details": {"cached_tokens": tokens.cached},
             },
         },
     )
     yield None, "[DONE]"
 
 
-def gemini(model, text, call, split=True):
-    parts = [{"text": c} for c in (chunks(text) if split else [text])]
+def gemini(model, reply, split=True):
+    text, call, thinking, tokens = reply
+    parts = [{"text": thinking, "thought": True}] if thinking else []
+    parts += [{"text": c} for c in (chunks(text) if split else [text])]
     if call:
         parts.append({"functionCall": {"id": call[0], "name": call[1], "args": call[2]}})
     for p in parts:
@@ -227,10 +235,10 @@ def gemini(model, text, call, split=True):
         if p is parts[-1]:
             d["candidates"][0]["finishReason"] = "STOP"
             d["usageMetadata"] = {
-                "promptTokenCount": IN + CACHED,
-                "cachedContentTokenCount": CACHED,
-                "candidatesTokenCount": OUT,
-                "totalTokenCount": IN + CACHED + OUT,
+                "promptTokenCount": tokens.input + tokens.cached,
+                "cachedContentTokenCount": tokens.cached,
+                "candidatesTokenCount": tokens.output,
+                "totalTokenCount": sum(tokens),
             }
         yield None, d
 

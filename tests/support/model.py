@@ -16,10 +16,11 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support import mock_model
+from tests.support.mock_model import Reply, Tokens
+from tests.support.steps import SHELL_TOOLS, Shell, Subagent
 
 DONE = "<promise>COMPLETE</promise>"
 COMMIT = "echo hello > hello.txt && git add hello.txt && git commit -m 'Add hello.txt'"
-SHELL_TOOLS = ("Bash", "bash", "exec_command", "shell_command", "shell", "run_shell_command")
 _calls = itertools.count(1)
 
 
@@ -27,7 +28,8 @@ _calls = itertools.count(1)
 class Script:
     """Say `opening`, run `command`, say `closing`. With no command, only say `closing`.
 
-    The first `errors` requests get `status` and `headers` instead.
+    `steps`, from tests.support.steps, take the place of the command, with one reply each.
+    The first `errors` requests after step `errors_after` get `status`, `headers` and `body`.
     """
 
     command: str | None = COMMIT
@@ -37,18 +39,36 @@ class Script:
     status: int = 429
     headers: dict = field(default_factory=dict)
     call_id: str = field(default_factory=lambda: f"call_mock_{next(_calls):04}")
+    body: dict | None = None
+    errors_after: int = 0
+    steps: list | None = None
+    tokens: Tokens = field(default_factory=Tokens)
+    """Of each reply."""
+    stalls: bool = False
+    """The closing reply stops half-way, and its connection stays open."""
 
-    def reply(self, history, tool, schema):
-        answered = self.call_id in json.dumps(history)
-        if self.command is None or answered:
-            return self.closing, None
-        properties = schema.get("properties", {})
-        key = "cmd" if "cmd" in properties else "command"
-        as_argv = properties.get(key, {}).get("type") == "array"
-        arguments = {key: ["bash", "-lc", self.command] if as_argv else self.command}
-        if "description" in properties:
-            arguments["description"] = "Run the scripted command"
-        return self.opening, (self.call_id, tool, arguments)
+    def position(self, history):
+        """How many steps this conversation has taken."""
+        return next(n for n in itertools.count() if self._id(n) not in history)
+
+    def _id(self, number):
+        return f"{self.call_id}_{number:03}"
+
+    def speaker(self, history):
+        """The script that this conversation follows: a subagent's own, or else this one."""
+        for step in self.steps or ():
+            if isinstance(step, Subagent) and step.task in history and not self.position(history):
+                return step.script
+        return self
+
+    def reply(self, history, tools):
+        steps = self.steps or ([Shell(self.command, say=self.opening)] if self.command else [])
+        number = self.position(history)
+        if number >= len(steps):
+            return Reply(self.closing, tokens=self.tokens)
+        step = steps[number]
+        call = (self._id(number), *step.call(tools, history))
+        return Reply(step.say, call, step.think, self.tokens)
 
 
 @dataclass
@@ -78,11 +98,18 @@ class Model(ThreadingHTTPServer):
         super().__init__((host, 0), _Handler)
         self.script = script
         self.requests = []
+        self.replies = []
+        self.closing = threading.Event()
         self.url = f"http://{host}:{self.server_address[1]}"
 
     def handle_error(self, request, address):
         if not isinstance(sys.exception(), ConnectionError):  # A CLI may be killed at any time.
             super().handle_error(request, address)
+
+    @property
+    def served(self):
+        """The tokens of all replies so far."""
+        return Tokens(*(sum(reply.tokens[n] for reply in self.replies) for n in range(3)))
 
     def heard(self, text):
         """Whether the conversation in the latest request holds this text."""
@@ -124,29 +151,47 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body, path = json.loads(self.read_body() or "{}"), self.path.split("?")[0]
         if path.endswith(("count_tokens", ":countTokens")):
-            return self.send(200, {"input_tokens": mock_model.IN, "totalTokens": mock_model.IN})
+            return self.send(200, {"input_tokens": 100, "totalTokens": 100})
         dialect = next((d for end, d in mock_model.DIALECTS.items() if path.endswith(end)), None)
         if dialect is None:
             return self.do_GET()
         tools, script = dict(mock_model.tools_of(body.get("tools"))), self.server.script
-        text, call = "Mock title", None
-        if tool := next((name for name in SHELL_TOOLS if name in tools), None):
+        reply, stalls = Reply("Mock title"), False
+        if any(name in tools for name in SHELL_TOOLS):
             request = Request(dict(self.headers), body)
             self.server.requests.append(request)
-            if script.errors > 0:
+            history = json.dumps(request.history)
+            script = script.speaker(history)
+            if script.errors > 0 and script.position(history) >= script.errors_after:
                 script.errors -= 1
-                error = mock_model.error(dialect, script.status)
+                error = script.body or mock_model.error(dialect, script.status)
                 return self.send(script.status, error, headers=script.headers)
-            text, call = script.reply(request.history, tool, tools[tool])
+            reply = script.reply(history, tools)
+            stalls = script.stalls and not reply.call
+        self.server.replies.append(reply)
         name = body.get("model") or path.rsplit("/", 1)[-1].split(":")[0]
         if path.endswith(":generateContent"):
-            return self.send(200, next(mock_model.gemini(name, text, None, split=False))[1])
-        events = (
+            return self.send(200, next(mock_model.gemini(name, reply, split=False))[1])
+        events = [
             (f"event: {event}\n" if event else "")
             + f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n"
-            for event, data in dialect(name, text, call)
-        )
+            for event, data in dialect(name, reply)
+        ]
+        if stalls:
+            return self.stall("".join(events[: len(events) // 2]), dialect)
         return self.send(200, "".join(events), "text/event-stream")
+
+    def stall(self, beginning, dialect):
+        """Send this much, and then only what keeps a connection alive."""
+        pings = {mock_model.anthropic: 'event: ping\ndata: {"type": "ping"}\n\n'}
+        ping = pings.get(dialect, "" if dialect is mock_model.gemini else ": ping\n\n")
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Connection", "close")
+        self.end_headers()
+        self.wfile.write(beginning.encode())
+        while not self.server.closing.wait(0.5):
+            self.wfile.write(ping.encode())
 
 
 @contextmanager
@@ -157,6 +202,7 @@ def scripted_model(script=None, host="127.0.0.1"):
         try:
             yield model
         finally:
+            model.closing.set()
             model.shutdown()
             thread.join()
 

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from sandreel.actors.agent.adapters.failures import failure, kind_in
 from sandreel.actors.agent.adapters.stream import (
     UNREADABLE,
     Stream,
@@ -13,8 +14,6 @@ from sandreel.actors.agent.adapters.stream import (
     count,
     decode,
     each,
-    failure,
-    kind_of,
     less,
     mend,
     text,
@@ -181,7 +180,9 @@ class ClaudeStream(Stream):
 
     def _failure(self, event: Any, reason: str) -> Failure:
         status = count(event, "api_error_status")
-        kind = kind_of(status)
-        if kind == "agent":
+        kind = kind_in(reason, status)
+        if status == 429 and self._resets_at:
+            kind = "rate_limit"  # Whatever it says of credits, the plan's own quota comes back.
+        elif kind == "agent":
             kind = _KINDS.get(text(self._api_error, "error"), kind)
         return failure(kind, reason, status, self._resets_at if kind == "rate_limit" else None)

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from sandreel.actors.agent.adapters.failures import failure, kind_in
 from sandreel.actors.agent.adapters.scripts import (
     HERE,
     first_message,
@@ -20,8 +21,6 @@ from sandreel.actors.agent.adapters.stream import (
     Stream,
     at,
     each,
-    failure,
-    kind_in,
     less,
     text,
     tokens,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
+from sandreel.actors.agent.adapters.failures import failure, kind_in
 from sandreel.actors.agent.adapters.scripts import (
     first_message,
     install,
@@ -16,8 +17,6 @@ from sandreel.actors.agent.adapters.stream import (
     Stream,
     at,
     count,
-    failure,
-    kind_in,
     less,
     text,
     tokens,
@@ -115,6 +114,7 @@ _TOKENS = ("inputTokens", "cacheReadTokens", "cacheWriteTokens", "outputTokens")
 _KINDS = {
     "authentication": "auth",
     "authorization": "auth",
+    "context_limit": "context",
     "quota": "rate_limit",
     "rate_limit": "rate_limit",
 }
@@ -146,7 +146,9 @@ class CopilotStream(Stream):
             case "session.error":
                 reason, status = text(data, "message"), count(data, "statusCode")
                 cause = kind_in(reason, status)
-                self._failure = failure(_KINDS.get(text(data, "errorType"), cause), reason, status)
+                if cause not in ("auth", "context"):
+                    cause = _KINDS.get(text(data, "errorType"), cause)
+                self._failure = failure(cause, reason, status)
                 return [Finished(self._failure)]
             case "result":
                 if (code := count(event, "exitCode")) and not self._failure:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
+from sandreel.actors.agent.adapters.failures import failure, kind_in
 from sandreel.actors.agent.adapters.scripts import (
     first_message,
     log_in,
@@ -18,9 +19,6 @@ from sandreel.actors.agent.adapters.stream import (
     Stream,
     at,
     count,
-    failure,
-    kind_in,
-    kind_of,
     text,
     tokens,
     tool_call,
@@ -172,7 +170,8 @@ class GeminiStream(Stream):
             reason = self._failure.message if self._failure else last_line
             items.append(Finished(failure("auth", reason)))
         elif self._failure and (status := _STATUSES.get(exit_code or 0)):
-            items.append(Finished(failure(kind_of(status), self._failure.message, status)))
+            reason = self._failure.message
+            items.append(Finished(failure(kind_in(reason, status), reason, status)))
         return items
 
     def _pause(self) -> list[Item]:

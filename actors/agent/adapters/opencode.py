@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from sandreel.actors.agent.adapters import providers
+from sandreel.actors.agent.adapters.failures import failure, kind_in
 from sandreel.actors.agent.adapters.scripts import (
     first_message,
     option,
@@ -18,8 +19,6 @@ from sandreel.actors.agent.adapters.stream import (
     amount,
     at,
     count,
-    failure,
-    kind_in,
     text,
     tokens,
     tool_call,
@@ -103,6 +102,7 @@ def opencode(
 
 
 _TOKENS = ("input", "cache.read", "cache.write", "output")
+_KINDS = {"ProviderAuthError": "auth", "ContextOverflowError": "context"}
 
 
 class OpenCodeStream(Stream):
@@ -132,7 +132,6 @@ class OpenCodeStream(Stream):
             case "error":
                 name, data = text(event, "error", "name"), at(event, "error", "data")
                 reason, status = text(data, "message") or name, count(data, "statusCode")
-                if name == "ProviderAuthError":
-                    return [Finished(failure("auth", reason))]
-                return [Finished(failure(kind_in(reason, status), reason, status))]
+                cause = _KINDS.get(name) or kind_in(reason, status)
+                return [Finished(failure(cause, reason, status))]
         return ()

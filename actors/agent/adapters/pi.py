@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 from sandreel.actors.agent.adapters import providers
+from sandreel.actors.agent.adapters.failures import failure, kind_in
 from sandreel.actors.agent.adapters.scripts import (
     HERE,
     first_message,
@@ -20,8 +21,6 @@ from sandreel.actors.agent.adapters.stream import (
     amount,
     at,
     each,
-    failure,
-    kind_in,
     text,
     tokens,
     tool_call,

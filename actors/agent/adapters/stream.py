@@ -1,4 +1,4 @@
-"""What the parsers share: forgiving JSON, the kinds of failure, and the state of a stream.
+"""What the parsers share: forgiving JSON, and the state of a stream.
 
 A stream is not a stable interface, so no field is trusted to be there or to have its usual type.
 """
@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from sandreel.actors.agent.adapters.failures import MAX_MESSAGE, failure
 from sandreel.actors.agent.protocol import (
     Conversation,
     Finished,
@@ -21,10 +22,9 @@ from sandreel.actors.agent.protocol import (
     Words,
 )
 from sandreel.events.secrets import MASK
-from sandreel.events.values import Failure, Usage
+from sandreel.events.values import Usage
 
 MAX_NOTICES = 20
-_MAX_MESSAGE = 2000
 _MAX_SUMMARY = 200
 _MAIN_ARGUMENTS = (
     *("command", "cmd", "file_path", "filePath", "pattern", "path"),
@@ -32,19 +32,6 @@ _MAIN_ARGUMENTS = (
 )
 # It goes into an argv and a file name, and the agent can write to the stream.
 _CONVERSATION_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
-_STATUS = re.compile(r'(?:^|\bstatus:? |\bHTTP |error \(|"code\\?": ?)([45]\d\d)\b')
-_WORDINGS = tuple(
-    (kind, re.compile(words, re.IGNORECASE))
-    for kind, words in {
-        "auth": "not logged in|no api key|(sign|log) in again|could not be refreshed"
-        "|authentication_error|unauthorized",
-        "rate_limit": "usage limit|rate.?limit|too many requests|quota exceeded"
-        "|exhausted your .{0,10}(quota|capacity)",
-        "overloaded": "overloaded|at capacity|high demand|stream disconnected|timed out"
-        "|connection (error|failed|refused|reset)|fetch failed|error sending request"
-        "|(cannot|unable to) connect",
-    }.items()
-)
 
 UNREADABLE = (ValueError, RecursionError)
 
@@ -129,35 +116,6 @@ def tool_call(id: str, name: str, arguments: Any) -> ToolCall:
     return ToolCall(id, name, main[:_MAX_SUMMARY])
 
 
-def kind_of(status: int | None) -> str:
-    """The kind of failure that an HTTP status stands for."""
-    if status in (401, 403):
-        return "auth"
-    if status == 429:
-        return "rate_limit"
-    if status is not None and (status == 408 or 500 <= status < 600):
-        return "overloaded"
-    return "agent"
-
-
-def kind_in(error: str, status: int | None = None) -> str:
-    """The kind of failure in a CLI's own error report. Its wording counts only with no status."""
-    if status:
-        return kind_of(status)
-    if found := _STATUS.search(error[:_MAX_MESSAGE]):
-        return kind_of(int(found[1]))
-    return next((kind for kind, words in _WORDINGS if words.search(error[:_MAX_MESSAGE])), "agent")
-
-
-def failure(
-    kind: str, message: str, status: int | None = None, resets_at: float | None = None
-) -> Failure:
-    message = message.strip()[:_MAX_MESSAGE] or "The agent reported an error and gave no reason."
-    if status and str(status) not in message:
-        message = f"{message} (HTTP {status})"
-    return Failure(kind, message, resets_at)
-
-
 class Stream:
     """A parser of JSON lines. A subclass says what one event means."""
 
@@ -200,7 +158,7 @@ class Stream:
     def notice(self, message: str) -> list[Item]:
         self._notices += 1
         if self._notices < MAX_NOTICES:
-            return [Notice(message[:_MAX_MESSAGE])]
+            return [Notice(message[:MAX_MESSAGE])]
         if self._notices == MAX_NOTICES:
             return [Notice("The agent's further notices are only in its logged output.")]
         return []

@@ -128,7 +128,7 @@ def test_a_running_total_that_started_again_is_taken_whole():
         ("codex", "unexpected status 400 Bad Request: no rate limit for 429 things", "agent"),
         ("pi", '429 {"type":"error"}', "rate_limit"),
         ("pi", "Connection error.", "overloaded"),
-        ("pi", "prompt is too long: 401 tokens over", "agent"),
+        ("pi", "prompt is too long: 401 tokens over", "context"),
     ],
 )
 def test_an_error_with_no_status_field_is_classified_by_the_clis_wording(name, error, kind):
