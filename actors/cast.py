@@ -1,4 +1,4 @@
-"""A run's four machines, made from its masked spec in one way for both the run and its replay."""
+"""A run's machines, made from its masked spec in one way for both the run and its replay."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from sandreel.actors.agent.adapters import BuiltinAgent
 from sandreel.actors.agent.machine import AgentMachine
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.expander.machine import ExpanderMachine
+from sandreel.actors.landing.machine import LandingMachine
 from sandreel.actors.sandbox.machine import SandboxMachine
 from sandreel.actors.supervisor.machine import SupervisorMachine
 from sandreel.events.spec import AgentSpec, RunSpec
@@ -17,6 +18,7 @@ from sandreel.events.spec import AgentSpec, RunSpec
 class Cast(NamedTuple):
     supervisor: SupervisorMachine
     sandbox: SandboxMachine
+    landing: LandingMachine
     expander: ExpanderMachine
     agent: AgentMachine | None
     """None if the run has an agent of the user's own that was not supplied."""
@@ -35,6 +37,7 @@ def cast_for(spec: RunSpec, own: Sequence[Agent] = ()) -> Cast:
     return Cast(
         SupervisorMachine(spec),
         SandboxMachine(spec),
+        LandingMachine(spec),
         ExpanderMachine(spec),
         AgentMachine(spec, agents) if len(agents) == len(found) else None,
     )

@@ -1,4 +1,4 @@
-"""Start a run's log and its four actors, and see them through to the last line."""
+"""Start a run's log and its actors, and see them through to the last line."""
 
 import traceback
 from collections.abc import Iterable
@@ -11,6 +11,7 @@ from sandreel.actors.cast import cast_for
 from sandreel.actors.diagnostics import diagnostics
 from sandreel.actors.errors import first_cause
 from sandreel.actors.job import Job
+from sandreel.actors.landing.shell import LandingShell
 from sandreel.actors.runtime import Observer, open_bus
 from sandreel.actors.sandbox.rescue import rescue
 from sandreel.actors.sandbox.shell import SandboxShell
@@ -87,6 +88,7 @@ class Conductor:
             )
             nursery.start_soon(bus.drive, cast.supervisor, supervisor.carry_out)
             nursery.start_soon(bus.drive, cast.sandbox, sandbox.carry_out)
+            nursery.start_soon(bus.drive, cast.landing, LandingShell(nursery, bus, job).carry_out)
             nursery.start_soon(bus.drive, cast.expander)
             nursery.start_soon(bus.drive, cast.agent)
             nursery.start_soon(bus.tend)

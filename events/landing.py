@@ -1,7 +1,29 @@
 """Landing commits on a branch."""
 
 from sandreel.events.base import Decision, Fact
-from sandreel.events.values import Failure, Past
+from sandreel.events.values import Failure, Past, SavedWork
+
+
+class LandingRequested(Decision, frozen=True):
+    """The saved work is to land on `branch`. With `hold`, it only gets a branch of its own.
+
+    `final`: the branch is checked even if it has the work. `check_only`: it is known to have it.
+    """
+
+    branch: str
+    work: SavedWork
+    past: Past | None
+    final: bool = False
+    check_only: bool = False
+    hold: Failure | None = None
+
+
+class LandingFinished(Decision, frozen=True):
+    """The verdict. The workspace is to go on from `onto`. Held work is on `kept_branch`."""
+
+    failure: Failure | None
+    onto: str | None = None
+    kept_branch: str | None = None
 
 
 class CandidateRequested(Decision, frozen=True):

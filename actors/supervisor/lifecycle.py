@@ -7,7 +7,7 @@ from sandreel.actors.supervisor.attempt import Attempts
 from sandreel.actors.supervisor.context import Context, Failed
 from sandreel.actors.supervisor.holding import EXEC_LOST, hold
 from sandreel.actors.supervisor.keeping import Keeping
-from sandreel.actors.supervisor.landing import Landing
+from sandreel.actors.supervisor.landing import Landing, may_be_mended
 from sandreel.actors.supervisor.loop import Loop
 from sandreel.actors.supervisor.restarts import Restarts
 from sandreel.actors.supervisor.work import Work
@@ -83,7 +83,7 @@ class Lifecycle:
         if not done:
             return False
         last, used_up = done[-1], len(done) >= rules.max_iterations
-        if last.error and (last.error.kind != "check" or used_up):
+        if last.error and (used_up or not may_be_mended(last.error)):
             raise Failed(last.error)
         if last.signal or used_up:
             return True

@@ -9,7 +9,7 @@ from sandreel.actors.machine import Script
 from sandreel.actors.supervisor.attempt import Attempts
 from sandreel.actors.supervisor.context import Context, Failed
 from sandreel.actors.supervisor.keeping import Keeping
-from sandreel.actors.supervisor.landing import BLOCKED, Landing
+from sandreel.actors.supervisor.landing import Landing, may_be_mended
 from sandreel.actors.supervisor.restarts import Restarts
 from sandreel.actors.supervisor.work import Work
 from sandreel.events.life import (
@@ -166,9 +166,9 @@ class Loop:
         known = {commit for one in self.done for commit in one.commits}
         commits = tuple(commit for commit in saved.commits if commit not in known)
         if error:
-            commits = commits if error.kind in BLOCKED else ()
+            commits = commits if self._landing.held else ()
             iteration = replace(iteration, signal=None, error=error)
-        goes_on = not self._is_final(iteration) and (not error or error.kind == "check")
+        goes_on = not self._is_final(iteration) and (not error or may_be_mended(error))
         fault = None
         try:
             yield from self._landing.return_from_check()

@@ -40,10 +40,7 @@ SupervisorInput: TypeAlias = (
     | commands.CommandTimedOut
     | commands.CommandExited
     | commands.LimitReached
-    | landing.CandidateBuilt
-    | landing.BranchMoved
-    | landing.BranchRaced
-    | landing.WorkKept
+    | landing.LandingFinished
     | TimerFired
 )
 

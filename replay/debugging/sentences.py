@@ -161,6 +161,10 @@ def _work(event: Event) -> str | None:
             return f"the workspace was at {checkpoint.head[:10]}"
         case workspace.TeardownRequested():
             return "the run is to end, and its sandbox to close"
+        case landing.LandingRequested(branch, work, hold=hold):
+            return f"{work.head[:10]} is to {'be kept off' if hold else 'land on'} {branch}"
+        case landing.LandingFinished(failure):
+            return f"the landing ended {_why(failure)}" if failure else "the landing ended well"
         case landing.CandidateRequested(branch, head):
             return (
                 f"{head[:10]} is to be merged with {branch}"

@@ -16,6 +16,7 @@ from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.machine import ExpanderMachine
 from sandreel.actors.fleet.machine import FleetMachine
+from sandreel.actors.landing.machine import LandingMachine
 from sandreel.actors.machine import Player
 from sandreel.actors.sandbox.machine import SandboxMachine
 from sandreel.actors.supervisor.machine import SupervisorMachine
@@ -43,8 +44,6 @@ PHASES = {
     "save": "saving the work",
     "restore": "restoring the workspace",
     "land": "landing",
-    "_check": "running the check",
-    "_keep": "keeping the work on a branch",
     "recover": "waiting to restart",
     "_wait_for_quota": "waiting for the quota",
     "hold": "holding the sandbox",
@@ -54,6 +53,7 @@ PHASES = {
     "_make_workspace": "making the workspace",
     "_run_hooks": "running a hook",
 }
+LANDING_PHASES = {"run": "running the check", "_keep": "keeping the work on a branch"}
 
 
 def _scripts(player: Player) -> dict[str, Any]:
@@ -114,6 +114,16 @@ def _sandbox(machine: SandboxMachine) -> State:
     }
 
 
+def _landing(machine: LandingMachine) -> State:
+    scripts, stop = _scripts(machine._player), machine._context.stop
+    phase = next((LANDING_PHASES[name] for name in scripts if name in LANDING_PHASES), None)
+    return {
+        "phase": phase or ("in the merge queue" if scripts else "idle"),
+        "waits_for": _awaited(machine._player),
+        "stopping": stop and stop.kind,
+    }
+
+
 def _expander(machine: ExpanderMachine) -> State:
     script = _scripts(machine._player).get("_evaluate")
     running = script.f_locals["running"] if script else {}
@@ -162,6 +172,7 @@ def _fleet(machine: FleetMachine) -> State:
 _READERS: dict[str, Callable[[Any], State]] = {
     "supervisor": _supervisor,
     "sandbox": _sandbox,
+    "landing": _landing,
     "expander": _expander,
     "agent": _agent,
     "fleet": _fleet,

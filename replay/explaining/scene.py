@@ -29,6 +29,7 @@ _FAULTS = (
     workspace.SetupFinished,
     life.StepFailed,
     landing.CheckFinished,
+    landing.LandingFinished,
     fleet.ScriptEnded,
 )
 

@@ -1,7 +1,7 @@
 """The merge queue and the user's branches, with a user who commits at the worst moments."""
 
 from sandreel.events import landing
-from sandreel.events.life import StepFailed
+from sandreel.events.life import AbortRequested, StepFailed
 from sandreel.events.values import Failure
 from tests.simulation import checks
 from tests.simulation.clock import Flag
@@ -13,6 +13,18 @@ class Landings:
         self._run, self._world, self._repository = run, run.world, run.world.repository
         self._turn = self._abort = None
         self._queue = run.world.queues[run.spec.git.branch]
+
+    def carry_out(self, record):
+        event = record.event
+        kind = type(event)
+        if kind is landing.CandidateRequested or kind is landing.MoveRequested:
+            self._run.begin(self.in_queue(event), "landing")
+        elif kind is landing.QueueLeft:
+            self.leave()
+        elif kind is AbortRequested and not event.gentle:
+            self.abort(event.failure)
+        elif kind is landing.KeepRequested:
+            self._run.begin(self.keep(event), "landing")
 
     def abort(self, failure):
         """Only the wait for the queue can be cut short."""

@@ -9,6 +9,8 @@ from sandreel.actors.agent.machine import AgentMachine
 from sandreel.actors.agent.stream import Stream
 from sandreel.actors.expander.machine import ExpanderMachine
 from sandreel.actors.fleet.machine import FleetMachine
+from sandreel.actors.landing.machine import LandingMachine
+from sandreel.actors.landing.turn import Turn
 from sandreel.actors.sandbox.machine import SandboxMachine
 from sandreel.actors.supervisor.attempt import Attempts
 from sandreel.actors.supervisor.landing import Landing
@@ -73,6 +75,7 @@ OWNERS = {
     for owner in (
         *(AgentMachine, Stream, ExpanderMachine, FleetMachine, SandboxMachine, SupervisorMachine),
         *(Attempts, Landing, Lifecycle, Loop, Restarts, Work, Tally),
+        *(LandingMachine, Turn),
     )
 }
 
@@ -127,14 +130,14 @@ PLANTED = [
     Mutant(
         "a branch moves after a stop",
         "nothing lands after a failure",
-        "Landing._raise_if_stopped",
-        "if self._context.hard_halt:",
-        "if False:",
+        "Turn._in_queue",
+        "context.raise_if_stopped()\n        move =",
+        "move =",
     ),
     Mutant(
         "a candidate that is built again is not checked again",
         "nothing lands after a failure",
-        "Landing._through_queue",
+        "Turn._in_queue",
         "if context.rules.check and",
         "if context.rules.check and not self._checked and",
     ),

@@ -1,4 +1,4 @@
-"""One log of a run: the real four machines, with shells that act on the fake world."""
+"""One log of a run: the real machines, with shells that act on the fake world."""
 
 from msgspec.structs import replace
 
@@ -60,8 +60,9 @@ class Run:
         if task not in world.tasks:
             world.tasks.append(task)
         self.log.observers += [self._watch, *observers]
-        supervisor, sandbox, *others = cast_for(spec)
+        supervisor, sandbox, lander, *others = cast_for(spec)
         shells = [(supervisor, self._for_supervisor), (sandbox, self._for_sandbox)]
+        shells += [(lander, self._landings.carry_out)]
         shells += [(machine, None) for machine in others]
         self.log.begin("supervisor", life.RunStarted(FORMAT, VERSION, spec, REVISION), shells)
 
@@ -111,15 +112,7 @@ class Run:
     def _for_supervisor(self, record):
         world, event = self.world, record.event
         kind = type(event)
-        if kind is landing.CandidateRequested or kind is landing.MoveRequested:
-            self.begin(self._landings.in_queue(event), "supervisor")
-        elif kind is landing.QueueLeft:
-            self._landings.leave()
-        elif kind is life.AbortRequested and not event.gentle:
-            self._landings.abort(event.failure)
-        elif kind is landing.KeepRequested:
-            self.begin(self._landings.keep(event), "supervisor")
-        elif kind is life.RecoveryRequested:
+        if kind is life.RecoveryRequested:
             self.begin(self._recover(event.run_id), "supervisor")
         elif kind is life.ValidationRequested:
             valid = (int(event.text), None) if event.text.isdigit() else (None, "Expected `int`")
