@@ -49,9 +49,9 @@ def test_until_prints_the_timeline_so_far_and_no_further(recorded):
     assert "this log has 1 to" in command("replay", log, "--until", 999, status=2)[1]
 
 
-def test_every_phase_has_its_name():
+def test_every_phase_has_its_name(recorded):
     phases = {}
-    for log in STORED_LOGS:
+    for log in (*STORED_LOGS, recorded["check"]):
         for _, states in states_over(log):
             for actor, state in states.items():
                 phases.setdefault(actor, set()).add(state["phase"])
@@ -59,9 +59,10 @@ def test_every_phase_has_its_name():
         assert {state["phase"] == "ended" for state in states.values()} == {ended}
     assert phases["supervisor"] >= {
         *("setting up", "waiting for the prompt", "waiting for the agent", "saving the work"),
-        *("landing", "running the check", "waiting to restart", "validating the output"),
+        *("landing", "waiting to restart", "validating the output"),
         *("holding the sandbox", "winding up", "restoring the workspace"),
     }
+    assert phases["landing"] >= {"idle", "in the merge queue", "running the check"}
     assert "working" not in phases["supervisor"]
     assert phases["sandbox"] >= {"making the workspace", "starting the sandbox", "running a hook"}
     assert phases["agent"] == {"idle", "working", "in grace", "killed", "ended"}
