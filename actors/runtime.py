@@ -21,8 +21,9 @@ from msgspec.structs import replace
 
 from sandreel.actors.diagnostics import diagnostics
 from sandreel.actors.errors import UsageError, describe_os_error
-from sandreel.actors.folders import LOG, log_path, make_run_folder
+from sandreel.actors.folders import LOG, log_path
 from sandreel.actors.machine import Input, Machine
+from sandreel.actors.store import make_run_folder
 from sandreel.events.base import Decision, Event, Record, TimerFired
 from sandreel.events.fleet import FleetEnded
 from sandreel.events.keys import SigningKey, own_key

@@ -18,7 +18,8 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.common import SANDREEL, make_repo
-from sandreel.actors.folders import LOG, make_run_folder
+from sandreel.actors.folders import LOG
+from sandreel.actors.store import make_run_folder
 from sandreel.events.keys import own_key
 from sandreel.events.life import RunEnded, RunStarted
 from sandreel.events.reader import LogReader

@@ -18,6 +18,7 @@ AGENT = Path(__file__).with_name("fake-agent.sh").resolve()
 # A benchmark's runs must not make or use the user's own signing key, or fill the user's cache.
 _FOLDER = tempfile.TemporaryDirectory(prefix="sandreel-benchmark-")
 os.environ["SANDREEL_CONFIG_DIR"] = f"{_FOLDER.name}/config"
+os.environ["SANDREEL_WORK_DIR"] = f"{_FOLDER.name}/workspaces"
 os.environ["XDG_CACHE_HOME"] = f"{_FOLDER.name}/cache"
 
 

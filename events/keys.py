@@ -27,10 +27,10 @@ def config_folder() -> Path:
     return user_folder("config")
 
 
-def user_folder(kind: Literal["config", "cache"]) -> Path:
-    from platformdirs import user_cache_path, user_config_path
+def user_folder(kind: Literal["config", "cache", "state"]) -> Path:
+    from platformdirs import user_cache_path, user_config_path, user_state_path
 
-    find = user_config_path if kind == "config" else user_cache_path
+    find = {"config": user_config_path, "cache": user_cache_path, "state": user_state_path}[kind]
     with suppress(RuntimeError):
         if (folder := find("sandreel")).is_absolute():
             return folder

@@ -25,6 +25,7 @@ def _keep_the_developers_settings_out(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SANDREEL_CONFIG_DIR", str(tmp_path_factory.mktemp("config")))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("SANDREEL_WORK_DIR", str(tmp_path_factory.mktemp("workspaces")))
         patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
         patch.setenv("GIT_CONFIG_NOSYSTEM", "1")
         if "SANDREEL_TEST_IMAGE" not in os.environ:
@@ -38,7 +39,7 @@ def _every_log_replays_and_verifies(tmp_path, request):
     yield
     crashes = request.node.get_closest_marker("crashes")
     unsealed = "no_usable_key" in request.fixturenames
-    for log in tmp_path.glob("**/.sandreel/runs/*/events.jsonl"):
+    for log in {log.resolve() for log in tmp_path.glob("**/*sandreel/runs/*/events.jsonl")}:
         verification = verify_log(log)
         assert verification.ended or crashes, verification
         assert verification.key or not verification.ended or unsealed, verification

@@ -18,6 +18,7 @@ from sandreel.actors.sandbox.git.pins import drop_pins, saved_ref
 from sandreel.actors.sandbox.protocol import Command
 from sandreel.actors.sandbox.rescue import rescue
 from sandreel.actors.sandbox.site import Site
+from sandreel.actors.work_folders import make_work_folder
 from sandreel.events import workspace as events
 from sandreel.events.agent import PromptExpanded
 from sandreel.events.base import Event, Fact, Record
@@ -148,6 +149,7 @@ class SandboxShell:
                 return await rescue(job.repository, tally, job.sandbox, job.secrets)
             case events.WorkspaceRequested():
                 hooked = any(hook.where == "host" for hook in job.spec.hooks)
+                make_work_folder(root, site.workspace.run_id)
                 await site.workspace.create(used_on_host=hooked)
                 if job.spec.forked_from:
                     await site.workspace.inherit(job.spec.forked_from.baselines)

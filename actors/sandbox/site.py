@@ -7,11 +7,11 @@ from pathlib import Path
 import trio
 
 from sandreel.actors.errors import SandboxError
-from sandreel.actors.folders import work_folder
 from sandreel.actors.sandbox.backends import no_sandbox
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.git.workspace import Workspace
 from sandreel.actors.sandbox.protocol import Box, Plan, Sandbox
+from sandreel.actors.work_folders import work_folder
 from sandreel.events.spec import RunSpec
 
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from sandreel.actors.errors import UsageError
-from sandreel.actors.folders import LOG, runs_folder
+from sandreel.actors.folders import LOG, RUNS, is_runs_folder, runs_folder
+from sandreel.actors.store import open_store
 from sandreel.events.fleet import FleetSpec, FleetStarted
 from sandreel.events.life import RunStarted
 from sandreel.events.reader import LogReader
@@ -56,7 +57,7 @@ def chain(runs: Path, run_id: str) -> list[Path]:
 
 
 def is_among_runs(log: Path) -> bool:
-    return log.absolute().parts[-4:-2] == runs_folder(Path()).parts
+    return is_runs_folder(log.absolute().parent.parent)
 
 
 def log_beside(log: Path, run_id: str) -> Path | None:
@@ -87,11 +88,24 @@ def all_chains(runs: Path, prefix: str = "") -> dict[str, list[Path]]:
 
 
 def find_root(cwd: Path) -> Path:
-    """The checkout that `cwd` is in. Reading logs needs no git, so git is not asked."""
+    """The checkout that `cwd` is in. Its store is opened on the way. Reading logs needs no git."""
     for folder in (cwd, *cwd.parents):
-        if runs_folder(folder).is_dir() or (folder / ".git").exists():
+        if (folder / RUNS).is_dir() or (folder / ".git").exists():
+            open_store(folder)
             return folder
     return cwd
+
+
+def checkout_of(log: Path) -> Path | None:
+    """The checkout among whose runs a log is."""
+    if not is_among_runs(log):
+        return None
+    own = log.absolute().parents[2]
+    if own.name == RUNS.parent.name:
+        return own.parent
+    note = own.parent / "gitdir"  # A linked worktree's, which names its `.git` file.
+    entry = own.parent / os.fsdecode(note.read_bytes()).rstrip() if note.is_file() else own.parent
+    return entry.parent.resolve() if entry.name == ".git" else None
 
 
 def resolve(name: str, cwd: Path) -> list[Path]:

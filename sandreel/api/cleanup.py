@@ -9,11 +9,12 @@ import msgspec
 import trio
 
 from sandreel.actors.errors import SandreelError
-from sandreel.actors.folders import log_path, runs_folder, work_folder
+from sandreel.actors.folders import log_path, runs_folder
 from sandreel.actors.sandbox.backends import Docker, Kubernetes, Podman
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.rescue import remove_leftovers, rescue
 from sandreel.actors.sandbox.site import workspace_of
+from sandreel.actors.work_folders import existing_work_folder, orphans
 from sandreel.api.config import read_config
 from sandreel.api.environment import read_secrets_again
 from sandreel.api.resuming import builtin_sandbox
@@ -47,7 +48,7 @@ async def clean_up(
     await _sweep_remotes(root, dead_logs, done, dry_run)
     for log in dead_logs:
         run_id = log.parent.name
-        if not work_folder(root, run_id).exists():
+        if not existing_work_folder(root, run_id):
             continue
         try:
             await _clear(repository, log, done, discard_work, dry_run)
@@ -59,6 +60,11 @@ async def clean_up(
                 done.logs.append(log.parent.name)
                 if not dry_run:
                     await _forget(repository, log, discard_work)
+    done.warnings += (
+        f"The log of the workspace {folder} is gone. If its repository has moved, run "
+        "`sandreel gc` there; if that was deleted, delete the workspace too."
+        for folder in orphans()
+    )
     return done
 
 
@@ -136,7 +142,7 @@ def _old_families(root: Path, dead: dict[str, list[Path]], before: float) -> lis
             if all(
                 chain_of(log.parent.name) in dead
                 and log.stat().st_mtime < before
-                and not work_folder(root, log.parent.name).exists()
+                and not existing_work_folder(root, log.parent.name)
                 for log in family
             ):
                 families.append(family)

@@ -11,6 +11,7 @@ from sandreel.actors.conductor import Conductor
 from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import log_path, new_id
 from sandreel.actors.sandbox.site import Site
+from sandreel.actors.store import open_store
 from sandreel.api.choices import Branch, InPlace, Output
 from sandreel.api.interrupts import on_interrupt
 from sandreel.api.prepare import Place, prepared
@@ -62,6 +63,7 @@ async def execute(
         started(conductor)
         with on_interrupt(conductor.bus.stop) as interruption:
             await conductor.conduct()
+    open_store(request.repository.root)  # `git clean` may have taken the link to the log.
     return replace(ended_of(conductor), interrupted=interruption.happened)
 
 

@@ -10,13 +10,14 @@ import msgspec
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.machine import template_of
-from sandreel.actors.folders import new_id
+from sandreel.actors.folders import RUNS, new_id, runs_folder
 from sandreel.actors.job import Job, programs_of
 from sandreel.actors.runtime import Observer
 from sandreel.actors.sandbox import backends
 from sandreel.actors.sandbox.git.locks import claim
 from sandreel.actors.sandbox.git.pins import saved_ref
 from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.actors.work_folders import usable_place
 from sandreel.api.choices import Branch, InPlace, Merge
 from sandreel.api.environment import gather, require_credentials
 from sandreel.api.parts import agent_spec, check_measurable, check_sandbox, sandbox_spec
@@ -98,6 +99,7 @@ async def make_job(request: Request, place: Place) -> Job:
             raise UsageError(
                 f"You may not write to {repository.common_dir}; work in your own clone."
             )
+        usable_place(repository.root)
         await repository.identity("COMMITTER")
         person = this_user(await repository.identity("AUTHOR"))
         git = await _git_spec(request, place)
@@ -265,11 +267,12 @@ async def _copied(repository: Repository, paths: tuple[str, ...]) -> tuple[str, 
         if not source.exists():
             raise UsageError(f"`copy` names {path}, which does not exist in {repository.root}.")
         real = source.resolve()
-        runs = repository.root / ".sandreel" / "runs"
+        runs = repository.root / RUNS
+        logs = runs_folder(repository.root)
+        if real.is_relative_to(logs) or any(one.is_relative_to(real) for one in (runs, logs)):
+            raise UsageError(f"`copy` names {path}, which holds Sandreel's logs; name less.")
         if not real.is_relative_to(repository.root) or real.is_relative_to(repository.git_dir):
             raise UsageError(f"`copy` names {path}, a symlink to {real}; put a real copy there.")
-        if real.is_relative_to(runs) or runs.is_relative_to(real):
-            raise UsageError(f"`copy` names {path}, which holds Sandreel's logs; name less.")
         tracked = (await repository.run("--literal-pathspecs", "ls-files", "-z", "--", path)).fields
         if path in tracked:
             raise UsageError(f"`copy` names {path}, which git tracks; name untracked files.")

@@ -15,6 +15,7 @@ from sandreel.actors.inputs import known_names, read_text
 from sandreel.actors.runtime import Observer
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.protocol import Sandbox
+from sandreel.actors.store import open_store
 from sandreel.api import checks
 from sandreel.api.choices import InPlace, Merge, Output, Shell, Strategy, Supervision
 from sandreel.api.config import Config, read_config
@@ -56,7 +57,9 @@ class Request:
 
 
 async def find_repository(options: Options) -> Repository:
-    return await Repository.discover(Path(options.get("cwd") or ".").absolute())
+    repository = await Repository.discover(Path(options.get("cwd") or ".").absolute())
+    open_store(repository.root)
+    return repository
 
 
 def make_request(

@@ -10,10 +10,10 @@ import trio
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.cast import builtin_agent
 from sandreel.actors.errors import UsageError
-from sandreel.actors.folders import work_folder
 from sandreel.actors.sandbox.backends import BuiltinSandbox
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.protocol import Sandbox
+from sandreel.actors.work_folders import existing_work_folder
 from sandreel.api.choices import Branch, InPlace, Merge, Output, Strategy
 from sandreel.api.environment import read_secrets_again
 from sandreel.api.launch import Ended, execute
@@ -66,7 +66,7 @@ async def take_up(root: Path, logs: list[Path], place: Place, retry: bool = Fals
         run_id=names[-1],
         hash=reader.hash,
         progress=progress,
-        workspaces=tuple(name for name in names if work_folder(root, name).exists()),
+        workspaces=tuple(name for name in names if existing_work_folder(root, name)),
     )
     return replace(place, run_id=next_id(logs), parent=parent, earlier=tally.spec, afresh=afresh)
 

@@ -23,8 +23,8 @@ from sandreel.replay.index.runs import Index, Run, gather
 from sandreel.replay.index.summariser import summarise
 from sandreel.replay.logs.finding import (
     chain,
+    checkout_of,
     find_root,
-    is_among_runs,
     opening_of,
     with_earlier,
     with_members,
@@ -108,10 +108,12 @@ class Library:
         """
         logs = with_earlier([log.absolute() for log in logs]) if logs and not shared else logs
         self.root, self._shared = find_root(cwd), shared
-        if logs and is_among_runs(logs[0]):
-            self.root = logs[0].absolute().parents[3]
+        if logs:
+            self.root = checkout_of(logs[0]) or self.root
         folder = runs_folder(self.root)
-        own = not logs or (not shared and logs[0] == folder / logs[0].parent.name / LOG)
+        own = not logs or (
+            not shared and logs[0].resolve() == (folder / logs[0].parent.name / LOG).resolve()
+        )
         self._folder = folder if own else None
         self._source = _Given(logs, once=shared) if logs and not own else Index(folder)
         self._listing, self._opening = threading.Lock(), threading.Lock()

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import sandreel
+from sandreel.actors.folders import runs_folder
 from sandreel.events.seal import sealed
 from tests.support.processes import command_lines
 
@@ -72,7 +73,7 @@ def events(log, *types):
 
 
 def logs(repo):
-    return sorted(Path(repo).glob(".sandreel/runs/*/events.jsonl"))
+    return sorted(runs_folder(Path(repo)).glob("*/events.jsonl"))
 
 
 def spawn(cwd, *args, env=None, **options):

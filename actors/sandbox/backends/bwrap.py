@@ -19,6 +19,7 @@ import msgspec
 import trio
 
 from sandreel.actors.errors import SandboxError, UsageError
+from sandreel.actors.folders import log_folders
 from sandreel.actors.sandbox.backends import layout, options, owners, probe
 from sandreel.actors.sandbox.backends.installations import View
 from sandreel.actors.sandbox.backends.launching import LAUNCHER, PYTHON, launched, launcher_argv
@@ -54,7 +55,7 @@ def _find_bwrap() -> str:
 
 def _look(plan: Plan, user: owners.Owner) -> tuple[View, list[Mount]]:
     """What of the host to show. Its accounts are replaced: the agent's may not be among them."""
-    view = View([plan.repository, plan.workspace, plan.state])
+    view = View([plan.repository, plan.workspace, plan.state, *log_folders(plan.repository)])
     view.add_python(PYTHON)
     for program in ("git", *plan.programs):
         if not options.in_workspace(program):

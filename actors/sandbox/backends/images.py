@@ -14,7 +14,8 @@ from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.sandbox.backends.engine import Engine
 
 _PRIVATE = (".env", ".env.*", "runs")
-NEVER_SENT = (*_PRIVATE, *(f"**/.sandreel/{name}" for name in _PRIVATE))
+_LOGS = ("**/.git/sandreel", "**/.git/**/sandreel/runs")
+NEVER_SENT = (*_PRIVATE, *(f"**/.sandreel/{name}" for name in _PRIVATE), *_LOGS)
 BUILD_SECONDS = 4 * 3600
 
 

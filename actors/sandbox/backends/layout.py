@@ -8,10 +8,12 @@ from pathlib import Path, PurePosixPath
 import trio
 
 from sandreel.actors.errors import SandboxError, UsageError
+from sandreel.actors.folders import OWN, log_folders
 from sandreel.actors.sandbox.backends import mirror, options, owners
 from sandreel.actors.sandbox.backends.tasks import in_thread
 from sandreel.actors.sandbox.git.host import config_variables
 from sandreel.actors.sandbox.protocol import WORKDIR, Mount, Plan
+from sandreel.actors.work_folders import places
 
 SCRATCH = "/sandreel-scratch"
 ENV = {"HOME": options.HOME, "SANDREEL_SCRATCH": SCRATCH}
@@ -97,7 +99,9 @@ class Layout:
                 mirror.refresh(host, self._mirrors[host])
             ours.append(Mount(self._mirrors.get(host, host), each.sandbox, each.readonly))
         users = [] if plan.offline else options.located(self._users, plan.repository)
-        by_target = {each.sandbox: each for each in (*self._system, *users, *ours)}
+        by_target = {
+            each.sandbox: each for each in (*self._system, *users, *self._covers(users), *ours)
+        }
         self.mounts = [by_target[target] for target in sorted(by_target)]
 
         writable = [each for each in ours if not each.readonly]
@@ -115,6 +119,19 @@ class Layout:
             )
         if self._borrower:
             owners.lend(self.trees, self._borrower, self.state / "owners.json")
+
+    def _covers(self, users: Sequence[Mount]) -> list[Mount]:
+        """An empty folder over the logs and workspaces that the user's mounts would show."""
+        covers, empty = [], self.state / "nothing"
+        for folder in (*log_folders(self._plan.repository), *places()) if users else ():
+            for each in users:
+                if inside := below(os.path.realpath(folder), each.host):
+                    if folder.name == OWN:  # Another worktree may have its first run meanwhile.
+                        folder.mkdir(exist_ok=True)
+                    if folder.is_dir():
+                        empty.mkdir(exist_ok=True)
+                        covers.append(Mount(str(empty), f"{each.sandbox}/{inside}"))
+        return covers
 
     def _make_way(self, target: str, writable: Sequence[Mount], kind: str) -> None:
         """Make a mount point ourselves: an engine would make it as root, and through symlinks."""

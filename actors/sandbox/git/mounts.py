@@ -30,6 +30,18 @@ def hand_over(record: Record, folder: Path) -> None:
         (folder / f"gitfile-{number}").write_text(f"gitdir: {BORROWED}/{number}.git\n")
 
 
+def borrow_on_host(record: Record) -> None:
+    """Point clones that no isolated sandbox has had at the user's objects, which may have moved."""
+    for clone in record.clones:
+        for name, path in (
+            ("objects/info/alternates", clone.objects[0]),
+            ("lfs/borrowed", clone.lfs),
+        ):
+            file = Path(clone.git_dir, name)
+            if file.is_file() and file.read_bytes() != (line := os.fsencode(f"{path}\n")):
+                file.write_bytes(line)
+
+
 def borrowed(record: Record, folder: Path) -> list[Mount]:
     """The user's objects, read-only."""
     mounts = []
@@ -58,6 +70,7 @@ def covers(record: Record, folder: Path, root: Path) -> tuple[list[Mount], list[
             mounts.append(Mount(clone.git_dir, f"{BORROWED}/{number}.git", readonly=False))
             mounts.append(Mount(str(folder / f"gitfile-{number}"), shown))
         theirs = clone.repo.common_dir
-        if theirs.is_relative_to(root) and ".git" not in theirs.relative_to(root).parts:
+        covered = (root / other.path / ".git" for other in record.clones)
+        if theirs.is_relative_to(root) and not any(map(theirs.is_relative_to, covered)):
             hidden.append(str(theirs.relative_to(root)))
     return list(dict.fromkeys(mounts)), hidden

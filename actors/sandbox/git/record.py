@@ -73,6 +73,23 @@ class Record(msgspec.Struct):
         for old, new in zip(before, self.clones, strict=True):
             new.inherited = [*old.inherited, *filter(None, [old.baseline])]
 
+    def follow_moves(self, repo: Repository, git_dir: Path) -> None:
+        """Mend the paths, if the user's repository or the workspace is not where it was made."""
+        main = self.clones[0]
+        now = (repo.root, repo.git_dir, repo.common_dir, git_dir)
+        moves = dict(zip(map(Path, (*main.origin, main.git_dir)), now, strict=True))
+        if all(old == new for old, new in moves.items()):
+            return
+
+        def moved(path: str) -> str:
+            old = next((p for p in (Path(path), *Path(path).parents) if p in moves), None)
+            return str(moves[old] / Path(path).relative_to(old)) if old else path
+
+        for clone in (*self.clones, *self.as_made):
+            root, own, common = map(moved, clone.origin)
+            clone.origin, clone.git_dir = (root, own, common), moved(clone.git_dir)
+            clone.objects, clone.lfs = list(map(moved, clone.objects)), moved(clone.lfs)
+
     @classmethod
     def load(cls, folder: Path) -> "Record":
         try:

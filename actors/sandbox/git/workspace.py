@@ -28,13 +28,8 @@ from sandreel.actors.sandbox.git.scripts import Scripts
 from sandreel.actors.sandbox.git.spawning import run_program
 from sandreel.actors.sandbox.git.supply import Supplier
 from sandreel.actors.sandbox.protocol import Box, Command, Mount
+from sandreel.actors.work_folders import DELETE, forget_work_folder
 from sandreel.events.values import Checkpoint, SavedWork
-
-# Neither command follows a symlink. Only folders are made writable: a file may be a hard link.
-_DELETE = """rm -rf -- "$1" 2>/dev/null && exit
-find "$1" -type d ! -perm -700 -exec chmod u+rwx {} ';'
-rm -rf -- "$1"
-"""
 
 # A file that git could not read may be the reason for the archive.
 _ARCHIVE = "chmod -R u+rX .; exec tar -cf - ."
@@ -115,9 +110,13 @@ class Workspace:
     async def plan(self) -> tuple[tuple[Mount, ...], tuple[str, ...]]:
         """The mounts and the hidden folders for a sandbox. Host git is done with the clone."""
         record = self._load()
-        if self.remote or not self.isolated:
+        if self.remote:
             return (), ()
         with file_errors(f"prepare the workspace in {self.folder}"):
+            if not self.isolated:
+                if not record.handed_over:
+                    mounts.borrow_on_host(record)
+                return (), ()
             if not record.handed_over:
                 await trio.to_thread.run_sync(mounts.hand_over, record, self.folder)
                 record.handed_over = True
@@ -239,6 +238,8 @@ class Workspace:
         except GitError:  # never made, or half removed
             modules = []
         await _delete(self.folder)
+        with file_errors(f"remove the links to {self.folder}"):
+            forget_work_folder(self.repo.root, self.run_id, self.folder)
         for repo in (self.repo, *modules):
             if repo.root.is_dir():
                 await drop_pins(repo, self.run_id)
@@ -250,7 +251,9 @@ class Workspace:
         return Supplier(self._scripts(box, record), record, self.folder) if self.remote else None
 
     def _load(self) -> Record:
-        return Record.load(self.folder)
+        record = Record.load(self.folder)
+        record.follow_moves(self.repo, self._git_dir)
+        return record
 
     async def _store(self, record: Record) -> None:
         with file_errors(f"write to {self.folder}"):
@@ -274,7 +277,7 @@ async def _submodules_at(record: Record, commit: str) -> list[tuple[Clone, str]]
 async def _delete(path: Path) -> None:
     if not os.path.lexists(path):
         return
-    code, _, errors = await run_program(["sh", "-c", _DELETE, "sh", path.absolute()])
+    code, _, errors = await run_program(["sh", "-c", DELETE, "sh", path.absolute()])
     if code != 0:
         reason = errors[-500:].decode(errors="replace").strip()
         raise GitError(f"{path} could not be deleted: {reason}")
