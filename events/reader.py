@@ -16,6 +16,8 @@ from sandreel.events.catalog import EVENT_TYPES
 from sandreel.events.commands import CommandOutput
 from sandreel.events.writer import GENESIS
 
+LONGEST_LINE = 256 << 20
+
 
 class LogError(Exception):
     """A log is damaged, or is not one that this version can read."""
@@ -94,9 +96,11 @@ class LogReader:
         decode = _one_pass()
         with self.path.open("rb", buffering=1 << 18) as file:
             file.seek(self.offset)
-            for line in file:
+            while line := file.readline(LONGEST_LINE):
                 self.torn = line[-1] != 10
                 if self.torn:
+                    if len(line) == LONGEST_LINE:
+                        raise self._error(f"this line is over {len(line) >> 20} MiB, so no event")
                     break
                 try:
                     record, head = decode(line) if self.count else self._open(line)

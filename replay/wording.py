@@ -108,4 +108,6 @@ def whereabouts(
         where = "still in" if os.path.exists(workspace) else "it was in"
         places.append(f"{where} the workspace {workspace}")
     nothing = "none saved yet" if status in ("running", "crashed") else "none was made"
+    if status == "damaged":
+        nothing = "the log cannot tell; `git for-each-ref refs/sandreel` lists all saved work"
     return "\n".join(places) or nothing

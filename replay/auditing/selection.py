@@ -10,6 +10,7 @@ from typing import TypeAlias
 from sandreel.actors.errors import UsageError
 from sandreel.actors.inputs import known_names
 from sandreel.events.spec import chain_of
+from sandreel.replay.index.cross_check import cross_check
 from sandreel.replay.index.runs import Run, gather
 from sandreel.replay.index.summariser import summarise
 from sandreel.replay.index.summary import Spend, Summary
@@ -130,7 +131,8 @@ def named_runs(names: Sequence[str], cwd: Path) -> tuple[list[Run], list[Run]]:
         for log in _chain_beside(Path(path), owner) if owner else ():
             if log.parent.name not in found and log.parent.name not in around:
                 members.append(around.setdefault(log.parent.name, (str(log), summarise(log))))
-    return gather(found.values()), gather(around.values())
+    checked = cross_check([*found.values(), *around.values()])
+    return gather(checked[: len(found)]), gather(checked[len(found) :])
 
 
 def _chain_beside(log: Path, run_id: str, whole: bool = True) -> list[Path]:

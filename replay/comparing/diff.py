@@ -20,6 +20,7 @@ from sandreel.events.values import Failure, Usage
 from sandreel.replay.comparing.laps import Lap, Profile
 from sandreel.replay.logs.finding import Logs, logs_of, with_earlier
 from sandreel.replay.logs.standing import fleet_standing, standing
+from sandreel.replay.logs.verdict import Verdict
 from sandreel.replay.wording import count, first_unlike, some_of, with_cause
 
 MOST_LINES = 20
@@ -108,11 +109,11 @@ def _forked_at(fork: Profile, parent: Profile) -> int:
 
 
 def _run(profile: Profile, log: Path) -> Side:
-    status, outcome = standing(log)
+    (status, outcome), damage = standing(log), Verdict(log).damage
     return Side(
         id=chain_of(outcome.run_id),
-        status=status,
-        error=outcome.error,
+        status="damaged" if damage else status,
+        error=damage or outcome.error,
         seconds=round(profile.seconds, 3),
         usage=outcome.usage,
         commits=outcome.commits,
@@ -125,11 +126,11 @@ def _run(profile: Profile, log: Path) -> Side:
 
 
 def _fleet(profile: Profile, log: Path) -> tuple[Side, dict[str, Call]]:
-    status, tally = fleet_standing(log)
+    (status, tally), damage = fleet_standing(log), Verdict(log).damage
     side = Side(
         id=chain_of(tally.spec.fleet_id),
-        status=status,
-        error=tally.ended.error if tally.ended else None,
+        status="damaged" if damage else status,
+        error=damage or (tally.ended.error if tally.ended else None),
         seconds=round(profile.seconds, 3),
         usage=tally.usage,
     )

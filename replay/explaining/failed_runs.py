@@ -52,7 +52,8 @@ def failures_of(scene: Scene) -> tuple[int, list[Group]]:
     for call in _calls(scene):
         run_id = call.run_id and chain_of(call.run_id)
         logs = chain(scene.log.parent.parent, run_id) if run_id and not call.error else []
-        failure = _failure(call, logs)
+        damage = scene.verdict.members.get(run_id or "")
+        failure = Failure("damaged", damage.message) if damage else _failure(call, logs)
         total += call.kind == "run" or failure is not None
         if failure:
             key = failure.kind, _likeness(failure, call.key)

@@ -17,6 +17,7 @@ from sandreel.replay.debugging.sentences import sentence
 from sandreel.replay.debugging.states import Inspector, no_such_event
 from sandreel.replay.explaining.causes import Causes
 from sandreel.replay.logs.fleet_tally import FleetTally
+from sandreel.replay.logs.verdict import Verdict
 from sandreel.replay.wording import call_of, gist
 
 MOST_MEANINGS = 200
@@ -35,7 +36,7 @@ _FAULTS = (
 
 
 class Scene:
-    """A log up to event `seq`, or else as far as it can be read: `damage` says why not further."""
+    """A log up to event `seq`, or else as far as it can be read: `damage` says what is wrong."""
 
     def __init__(self, log: Path, seq: int | None, adapters: Sequence[Agent] = ()) -> None:
         self.log, self.causes = log, Causes(log)
@@ -65,6 +66,9 @@ class Scene:
             self.damage = str(error)
         if seq not in (None, self.record.seq):
             raise no_such_event(seq or 0, self.record.seq)
+        self.verdict = Verdict(log)
+        if self.verdict.damage and seq is None:
+            self.damage = self.verdict.damage.message
 
     def _see(self, record: Record[Event]) -> None:
         self.record = record

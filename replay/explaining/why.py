@@ -49,6 +49,7 @@ _PLUMBING = (
     workspace.WorkspaceRefreshed,
     TimerFired,
 )
+_ENDS = (life.RunEnded, fleet.FleetEnded)
 _SIGNALS = (agent.SignalSeen, agent.SignalWithdrawn, agent.SignalIgnored)
 
 
@@ -148,7 +149,7 @@ def _sum_up(found: Explanation, scene: Scene, status: str) -> None:
         "cancelled": "was cancelled",
         "finished": "finished without a completion signal" if what == "Run" else "finished",
         "running": "is still running",
-        "damaged": "can be followed only as far as a damaged line",
+        "damaged": "has a damaged log",
     }.get(status, status)
     where = f" in iteration {found.iteration}" if found.iteration else ""
     seconds = tally.progress.seconds if isinstance(tally, Tally) else tally.seconds
@@ -168,7 +169,7 @@ def _sum_up(found: Explanation, scene: Scene, status: str) -> None:
             "The log has no end, and nothing writes to it: Sandreel was killed, its machine "
             "went down or its disk was full, or this is a copy of a run that was still going."
         )
-    if status in ("crashed", "running", "damaged"):
+    if status in ("crashed", "running", "damaged") and not isinstance(scene.record.event, _ENDS):
         phase = next(iter(scene.inspector.states.values()))["phase"]
         found.notes.append(
             f"At its last event, {scene.record.time:%Y-%m-%d %H:%M %Z}, it was {phase}."
@@ -210,7 +211,9 @@ def _work(scene: Scene, tally: Tally, status: str) -> str:
 
 
 def _notes(scene: Scene) -> list[str]:
-    notes = [scene.damage] if scene.damage else []
+    verdict = scene.verdict
+    flaw = scene.damage or (verdict.damage.message if verdict.damage else verdict.doubt)
+    notes = [flaw] if flaw else []
     if scene.restarts:
         kinds = ", ".join(scene.restarts)
         notes.append(f"It had restarted {count(scene.restarts.total(), 'time')}, after {kinds}.")

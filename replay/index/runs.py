@@ -1,7 +1,7 @@
 """Every run of a repository at a glance. A log that has changed is read and checked again."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from sandreel.events.spec import chain_of
 from sandreel.events.values import Failure, Usage
 from sandreel.events.writer import has_writer
 from sandreel.replay.index.cache import NO_STAMP, Cache, Stamp, settled, stamp_of
+from sandreel.replay.index.cross_check import cross_check
 from sandreel.replay.index.summariser import Summariser, summarise
 from sandreel.replay.index.summary import Summary
 
@@ -50,6 +51,9 @@ class Run(msgspec.Struct, gc=False):
     @property
     def error(self) -> Failure | None:
         return self._telling.error
+
+    def integrity(self, trusted: Container[str]) -> str:
+        return self._telling.integrity(trusted)
 
     @property
     def owner(self) -> str | None:
@@ -104,7 +108,7 @@ class Index:
         ]
         self._cache.keep_only({name for name, _, _ in logs})
         self._cache.save()
-        return gather(found)
+        return gather(cross_check(found))
 
     def _read(self, name: str, log: Path, stamp: Stamp) -> Summary:
         kept = self._live.pop((name, stamp[1]), None)

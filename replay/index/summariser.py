@@ -62,7 +62,9 @@ def summarise(
     summary.events, summary.hash, summary.key = found.events, found.hash, found.key
     if not found.intact:
         summary.status, summary.line = "damaged", found.line
-        summary.error = Failure("log", as_text(found.problem or ""))
+        summary.flaw = "altered" if found.line else "unreadable"
+        summary.problem = as_text(found.problem or "")
+        summary.error = Failure("log", summary.problem)
     elif found.state == "running":
         summary.status = "running"
     return summary

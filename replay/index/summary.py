@@ -1,5 +1,6 @@
 """What one log comes to, in a form that is small enough to keep for every run."""
 
+from collections.abc import Container
 from datetime import datetime
 from typing import Literal
 
@@ -41,7 +42,8 @@ class Summary(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     `landings`, `files` and `saved` (each commit that came back, landed or not) are its own.
 
     `key` is the key of a valid seal, trusted or not. `named` are the logs that this one
-    speaks of, with their last hashes if it gives them. `line` is where it is damaged.
+    speaks of, with their last hashes if it gives them. `flaw` is `altered`, `unreadable` or
+    `incomplete`, `problem` says how, and `line` where.
     """
 
     run_id: str
@@ -74,7 +76,17 @@ class Summary(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     hash: str = ""
     key: str | None = None
     named: tuple[tuple[str, str | None], ...] = ()
+    flaw: str | None = None
+    problem: str | None = None
     line: int | None = None
+
+    def integrity(self, trusted: Container[str]) -> str:
+        """Its state, as `verify` names them."""
+        if self.flaw:
+            return self.flaw
+        if self.status in ("running", "crashed"):
+            return "running" if self.status == "running" else "unfinished"
+        return "unsealed" if not self.key else "sealed" if self.key in trusted else "unknown_key"
 
     @property
     def is_final(self) -> bool:

@@ -3,7 +3,8 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -14,7 +15,7 @@ from sandreel.actors.folders import LOG, RUNS, is_runs_folder, runs_folder
 from sandreel.actors.store import open_store
 from sandreel.events.fleet import FleetSpec, FleetStarted
 from sandreel.events.life import RunStarted
-from sandreel.events.reader import LogReader
+from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import RUN_ID, RunSpec, chain_of
 from sandreel.replay.logs.archive import is_archive, unpack
 from sandreel.replay.logs.ids import id_of, member_in
@@ -191,7 +192,19 @@ def with_members(logs: list[Path]) -> list[Path]:
         return logs
     found = dict.fromkeys(logs)
     for log in logs:
-        for record in LogReader(log):
-            if member := member_in(record.event):
-                found |= dict.fromkeys(chain(log.parent.parent, member))
+        runs = log.parent.parent
+        try:
+            for record in LogReader(log):
+                if member := member_in(record.event):
+                    found |= dict.fromkeys(chain(runs, member))
+        except LogError:  # Past the damage, only the runs themselves can tell whose they are.
+            found |= dict.fromkeys(_owned_by(runs, id_of(spec)))
     return list(found)
+
+
+def _owned_by(runs: Path, owner: str) -> Iterator[Path]:
+    for logs in all_chains(runs).values():
+        with suppress(LogError, OSError):
+            spec = opening_of(logs[0]).spec
+            if isinstance(spec, RunSpec) and chain_of(spec.owner or "") == chain_of(owner):
+                yield from logs

@@ -1,4 +1,4 @@
-"""How a run or fleet stands, by its own log's word. No seal is checked."""
+"""How a run or fleet stands, by its own log's word. `Verdict` says whether to believe it."""
 
 import os
 from pathlib import Path

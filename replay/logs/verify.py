@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -18,7 +19,7 @@ from sandreel.events.life import RunEnded, RunLeft, RunStarted
 from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import chain_of
 from sandreel.events.writer import has_writer
-from sandreel.replay.logs.finding import chain, is_among_runs, log_beside
+from sandreel.replay.logs.finding import chain, is_among_runs, log_beside, opening_of
 from sandreel.replay.logs.ids import id_of, member_in
 
 State = Literal[
@@ -79,6 +80,7 @@ def verify(
     if found.intact and head not in (None, found.hash):
         why = "this is not the last line that the head hash names"
         _mark_altered(found, LogError(Path(log), found.events, why))
+    _hold_against_namers(found)
     if not found.intact:
         return found
     family.follow()
@@ -92,12 +94,28 @@ def verify(
     return found
 
 
-def alterations(log: Path) -> list[str]:
-    """What is wrong with each altered one of this log and those it names, whoever sealed them."""
-    family = _Family(log, {})
-    if family.first.intact:
-        family.follow()
-    return [one.problem or "" for one in (family.first, *family.first.named) if not one.intact]
+def namers_of(log: Path) -> list[Path]:
+    """The logs beside this one that may give its last hash: its owner's, and its resumptions."""
+    try:
+        spec = opening_of(log).spec
+    except (LogError, OSError):
+        return []
+    runs, owner = log.absolute().parent.parent, getattr(spec, "owner", None)
+    links = chain(runs, id_of(spec))
+    if log.absolute() not in links:
+        return []
+    return [*links[links.index(log.absolute()) + 1 :][:1], *(chain(runs, owner) if owner else ())]
+
+
+def _hold_against_namers(found: Verification) -> None:
+    """Whoever rewrites a log can drop its seal, but not the hash that its fleet's log holds."""
+    log = Path(found.log)
+    for namer in namers_of(log) if found.intact and found.state != "running" else ():
+        with suppress(LogError, OSError):  # A damaged log proves nothing against another.
+            named = filter(None, (named_by(record.event) for record in CheckedLog(namer)))
+            hashes = {hash for run_id, hash in named if run_id == log.absolute().parent.name}
+            if hashes - {found.hash}:
+                _mark_other_end(found, str(namer))
 
 
 class CheckedLog(LogReader):
@@ -205,6 +223,11 @@ def _mark_altered(found: Verification, error: LogError) -> None:
     found.state, found.problem, found.line = "altered", str(error), error.line
 
 
+def _mark_other_end(found: Verification, namer: str) -> None:
+    why = f"this is not the last line whose hash {namer} gives"
+    _mark_altered(found, LogError(Path(found.log), found.events, why))
+
+
 class _Family:
     """A log, and those that it names, and those that they name in turn."""
 
@@ -231,8 +254,7 @@ class _Family:
             for run_id, expected in self._hashes[namer.log] if namer.intact else ():
                 is_new, other = run_id not in self._found, self._open(run_id)
                 if other and other.intact and other.hash != expected:
-                    why = f"this is not the last line whose hash {namer.log} gives"
-                    _mark_altered(other, LogError(Path(other.log), other.events, why))
+                    _mark_other_end(other, namer.log)
                 if other and is_new:
                     waiting.append(other)
 

@@ -11,10 +11,12 @@ from typing import Any, BinaryIO
 
 import msgspec
 
+from sandreel.actors.errors import UsageError
 from sandreel.events.base import VERSION
 from sandreel.events.reader import LogError
-from sandreel.events.spec import RunSpec
+from sandreel.events.spec import RunSpec, chain_of
 from sandreel.replay.logs.finding import log_beside, opening_of
+from sandreel.replay.logs.verify import verify
 from sandreel.replay.tracing.spans import Span, span_id, spans_of, trace_id
 
 _INTERNAL, _ERROR = 1, 2
@@ -23,7 +25,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def write_otlp(logs: list[Path], out: BinaryIO) -> None:
-    """Write one `ExportTraceServiceRequest` on one line. A damaged log raises `LogError`."""
+    """Write one `ExportTraceServiceRequest` on one line. An altered log is refused."""
     resource = {"attributes": _attributes({"service.name": "sandreel"})}
     scope = {"name": "sandreel", "version": VERSION}
     # Framed by hand, so that a log's spans are never all in memory.
@@ -46,6 +48,11 @@ def write_otlp(logs: list[Path], out: BinaryIO) -> None:
             ]
             out.write(comma + _encode(_as_json(span, trace, links)))
             comma = b","
+    # Each log was checked by itself on the way. This holds them against one another.
+    own = chain_of(Path(logs[0]).parent.name)
+    newest = [log for log in map(Path, logs) if chain_of(log.parent.name) == own][-1]
+    if not (found := verify(newest)).intact:
+        raise UsageError(f"An altered log is not traced. {found.problem}")
     out.write(b"]}]}]}\n")
 
 

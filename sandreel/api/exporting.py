@@ -15,8 +15,14 @@ from sandreel.api.request import find_repository
 from sandreel.events.spec import RUN_ID, chain_of
 from sandreel.events.writer import has_writer
 from sandreel.replay.logs.archive import MOST_BYTES, write_archive
-from sandreel.replay.logs.finding import opening_of, resolve, with_earlier, with_members
-from sandreel.replay.logs.verify import alterations
+from sandreel.replay.logs.finding import (
+    is_among_runs,
+    opening_of,
+    resolve,
+    with_earlier,
+    with_members,
+)
+from sandreel.replay.logs.verdict import Verdict
 
 PathName = str | os.PathLike[str]
 
@@ -71,13 +77,16 @@ def export_file(
     if has_writer(own[-1]):
         done.warnings.append(f"{name} is still running, so its copy ends as if it had crashed.")
     with _new_file(path, force) as out:
-        done.warnings.extend(f"A log was altered. {problem}" for problem in alterations(own[-1]))
+        verdict = Verdict(own[-1])
+        if verdict.damage:
+            problems = (one.message for one in (verdict.damage, *verdict.members.values()))
+            done.warnings.extend(f"A log was altered. {one}" for one in dict.fromkeys(problems))
         yield done, list(logs.values()), out
 
 
 def _id_of(log: Path) -> str:
-    """Its own word, since a log that came by itself may lie in any folder."""
-    run_id = opening_of(log).id
+    """A log that came by itself may lie in any folder, so there it is its own word."""
+    run_id = log.parent.name if is_among_runs(log) else opening_of(log).id
     if not re.fullmatch(RUN_ID, run_id):
         raise UsageError(f"{log} gives an id that no run can have, so it cannot be exported.")
     return run_id

@@ -28,7 +28,7 @@ def show(
     prompt: int | None = None,
     attempt: int | None = None,
     json: bool = False,
-) -> None:
+) -> int:
     """Show how a run or fleet stands, or a prompt that its agent got.
 
     Parameters
@@ -48,21 +48,23 @@ def show(
     elif attempt is not None:
         raise UsageError("--attempt chooses among an iteration's prompts; give --prompt N too.")
     else:
-        _show_result(logs[-1], json)
+        return _show_result(logs[-1], json)
+    return 0
 
 
-def _show_result(log: Path, json: bool) -> None:
+def _show_result(log: Path, json: bool) -> int:
     from sandreel.api.fleets.result import FleetResult, result_of
     from sandreel.cli.report import describe
 
     result = result_of(log)
     if json:
         print_json(result.as_dict())
-        return
-    out(describe(result))
-    if not isinstance(result, FleetResult) and result.text.strip():
+    else:
+        out(describe(result))
+    if not (json or isinstance(result, FleetResult)) and result.text.strip():
         out("The agent's last words:")
         out("\n".join(quoted(result.text.strip().split("\n")[-10:])))
+    return FAILED if str(result.status) == "damaged" else 0
 
 
 def _show_prompt(logs: list[Path], iteration: int, attempt: int | None, json: bool) -> None:

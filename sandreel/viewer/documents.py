@@ -9,7 +9,7 @@ from sandreel.actors.errors import SandreelError
 from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.values import Failure
 from sandreel.replay.index.runs import Run
-from sandreel.replay.logs.verify import verify
+from sandreel.replay.logs.verdict import Verdict
 from sandreel.viewer.clipping import LONGEST, SHORTEST, clip
 from sandreel.viewer.reel import Reel, quiet_seconds
 
@@ -26,15 +26,25 @@ _SEALS = {
 
 def seal_of(log: Path, running: bool) -> dict[str, Any]:
     state, text, key, head = "running", "A log is sealed when it ends.", None, None
+    damaged = False
     try:
         if not running:
-            found = verify(log)
+            verdict = Verdict(log)
+            found, damaged = verdict.verification, verdict.damage is not None
             state, key, head = found.state, found.key, found.hash
             text = found.problem or "Intact, and sealed by a trusted key."
     except (SandreelError, OSError) as error:
         state, text = "unchecked", str(error)
     label, tone = _SEALS.get(state, ("Seal not checked", "warn"))
-    return {"state": state, "label": label, "tone": tone, "text": text, "key": key, "hash": head}
+    return {
+        "state": state,
+        "label": label,
+        "tone": tone,
+        "text": text,
+        "key": key,
+        "hash": head,
+        "damaged": damaged,
+    }
 
 
 def _error(failure: Failure | None, most: int) -> dict[str, str] | None:
@@ -77,7 +87,7 @@ def members_of(run_id: str, runs: list[Run]) -> list[Run]:
 def page_of(reel: Reel, members: list[Run], seal: dict[str, Any]) -> dict[str, Any]:
     run, first, spec = reel.run, reel.run.first, reel.spec
     damage = [link.error.message for link in run.links if link.status == "damaged" and link.error]
-    if seal["state"] == "altered" and not damage:
+    if seal["damaged"] and not damage:
         damage.append(seal["text"])
     fork = spec.forked_from if isinstance(spec, RunSpec) else None
     where = "no sandbox" if first.sandbox == "none" else first.sandbox
@@ -87,7 +97,8 @@ def page_of(reel: Reel, members: list[Run], seal: dict[str, Any]) -> dict[str, A
     return _row(whole) | {
         "about": [first.agent, first.model, where, first.branch and f"on {first.branch}"],
         "forked_from": fork and chain_of(fork.run_id),
-        "error": None if run.status == "damaged" else _error(run.error, LONGEST),
+        "status": "damaged" if damage else run.status,
+        "error": None if damage else _error(run.error, LONGEST),
         "problems": [*damage, *filter(None, [reel.problem])],
         "seconds": reel.seconds,
         "seal": seal,

@@ -19,6 +19,7 @@ from sandreel.events.reader import LogError
 from sandreel.events.spec import chain_of
 from sandreel.events.writer import has_writer
 from sandreel.replay.index.cache import Stamp, stamp_of
+from sandreel.replay.index.cross_check import cross_check
 from sandreel.replay.index.runs import Index, Run, gather
 from sandreel.replay.index.summariser import summarise
 from sandreel.replay.logs.finding import (
@@ -29,6 +30,7 @@ from sandreel.replay.logs.finding import (
     with_earlier,
     with_members,
 )
+from sandreel.replay.logs.verify import namers_of
 from sandreel.viewer.diffs import Diff
 from sandreel.viewer.documents import members_of, overview_of, page_of, seal_of
 from sandreel.viewer.reel import Reel
@@ -68,7 +70,7 @@ class _Given:
             with suppress(LogError):
                 self._logs = with_members(self._given)
             self._seen = stamps
-            self._runs = gather((str(log), summarise(log)) for log in self._logs)
+            self._runs = gather(cross_check([(str(log), summarise(log)) for log in self._logs]))
         return self._runs
 
 
@@ -94,6 +96,7 @@ class _Open:
 
     def seal(self, reel: Reel, members: list[Run]) -> dict[str, Any]:
         others = [Path(log) for run in members for log in run.logs]
+        others += namers_of(reel.logs[-1])
         state = reel.running, self._stamps, _stamps(others), trusted_keys()
         if not self._sealed or self._sealed[0] != state:
             self._sealed = state, seal_of(reel.logs[-1], reel.running)

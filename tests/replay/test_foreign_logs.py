@@ -9,7 +9,7 @@ import pytest
 
 from sandreel.cli import invoke
 from sandreel.events import reader
-from sandreel.events.base import VERSION
+from sandreel.events.base import REVISION, VERSION
 from sandreel.events.reader import LogReader
 from tests.replay.recorded import STORED, STORED_LOGS, command, forged, report, stored
 
@@ -93,7 +93,11 @@ def test_a_divergence_says_so_if_another_version_wrote_the_log(tmp_path):
     def change(lines):
         lines[1]["again"] = True
 
-    log = forged(stored("run")[0], tmp_path, lambda lines: lines[0].update(version=VERSION))
+    log = forged(
+        stored("run")[0],
+        tmp_path,
+        lambda lines: lines[0].update(version=VERSION, revision=REVISION),
+    )
     same = forged(log, tmp_path / "same", change)
     assert report("replay", same, status=1)["divergence"]["note"] is None
     older = forged(same, tmp_path / "older", lambda lines: lines[0].update(version="0.0.7"))

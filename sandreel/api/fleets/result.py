@@ -1,5 +1,6 @@
 """A fleet's result, put together from its log and those of its runs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
@@ -10,9 +11,11 @@ from sandreel.actors.errors import SandreelError
 from sandreel.api.result import Result
 from sandreel.events.fleet import Call, FleetSpec
 from sandreel.events.outcome import Outcome
+from sandreel.events.spec import chain_of
 from sandreel.events.values import Failure, Status, Usage
 from sandreel.replay.logs.finding import chain, opening_of
 from sandreel.replay.logs.standing import fleet_standing, standing
+from sandreel.replay.logs.verdict import Verdict
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +48,23 @@ class FleetStopped(SandreelError):
 
 
 def result_of(log: Path) -> Result[Any] | FleetResult:
-    return fleet_result(log) if isinstance(opening_of(log).spec, FleetSpec) else run_result(log)
+    """For a log that is read later, and so may have been altered. Its status is then `damaged`."""
+    verdict, spec = Verdict(log), opening_of(log).spec
+    result: Result[Any] | FleetResult
+    if isinstance(spec, FleetSpec):
+        result = fleet_result(log, verdict.members)
+    elif verdict.damage:
+        return _damaged(log, spec.run_id, spec.name, verdict.damage)
+    else:
+        result = run_result(log)
+    if verdict.damage:
+        return replace(result, status=cast(Status, "damaged"), error=verdict.damage)
+    return replace(result, warnings=[*result.warnings, verdict.doubt]) if verdict.doubt else result
+
+
+def _damaged(log: Path, run_id: str, name: str | None, damage: Failure) -> Result[Any]:
+    status = cast(Status, "damaged")
+    return Result.of(Outcome(run_id=run_id, name=name, status=status, error=damage), log)
 
 
 def run_result(log: Path) -> Result[Any]:
@@ -54,14 +73,17 @@ def run_result(log: Path) -> Result[Any]:
     return replace(Result.of(outcome, log), status=cast(Status, state))
 
 
-def fleet_result(log: Path) -> FleetResult:
+def fleet_result(log: Path, damaged: Mapping[str, Failure] = {}) -> FleetResult:
     status, tally = fleet_standing(log)
     ended = tally.ended
     runs, warnings = [], list(ended.warnings if ended else ())
     for call in tally.runs:
-        result = _result_of(call, log, bool(ended))
+        if damage := damaged.get(chain_of(call.run_id or "")):
+            result = _damaged(log, call.run_id or "", call.key, damage)
+        else:
+            result = _result_of(call, log, bool(ended))
         # A warm sandbox is no run, but its failure belongs in the list.
-        if call.kind == "run" or result.status == "failed":
+        if call.kind == "run" or result.status in ("failed", "damaged"):
             runs.append(result)
         else:
             warnings += (one for one in result.warnings if one not in warnings)

@@ -1,0 +1,90 @@
+"""Wording may change freely, and rules may change with their revision."""
+
+from dataclasses import dataclass
+
+import pytest
+
+import sandreel
+from sandreel import Branch, InPlace, Merge, replay_log
+from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.api.fleets.matching import fingerprint_of
+from sandreel.api.request import make_request
+from sandreel.events.base import REVISION
+from tests.replay.recorded import command, forged, report, seq_of
+from tests.support.scenario import events, failed
+
+PROSE = ("message", "leftovers", "feedback")
+
+
+@pytest.fixture
+async def log(repo):
+    script = 'echo draft > draft; work a; say "That is done."; fin "$DONE"'
+    return (await failed(repo, script, "check", check="false", max_iterations=2)).log
+
+
+def reword(value):
+    for key, one in value.items() if isinstance(value, dict) else enumerate(value):
+        if key in PROSE and isinstance(one, str):
+            value[key] = f"In other words: {one}"
+        elif isinstance(one, dict | list):
+            reword(one)
+
+
+async def test_other_words_for_the_same_decisions_are_no_divergence(log, tmp_path):
+    def change(lines):
+        reword(lines)
+        # The prompt is made of the feedback, so it follows.
+        told = [line["feedback"] for line in lines if line["type"] == "ExpansionRequested"][-1]
+        prompt = [line for line in lines if line["type"] == "PromptExpanded"][-1]
+        prompt["text"] = prompt["text"].replace(told.removeprefix("In other words: "), told)
+
+    found = replay_log(forged(log, tmp_path, change))
+    assert (found.divergence, found.unchecked, found.finished) == (None, 0, True)
+
+
+@pytest.mark.parametrize("change", [{"kind": "conflict"}, {"data": {"other": 1}}])
+async def test_the_kind_and_data_of_a_failure_are_compared(log, tmp_path, change):
+    copy = forged(log, tmp_path, lambda lines: lines[-1]["outcome"]["error"].update(change))
+    assert replay_log(copy).divergence.seq == seq_of(log, "RunEnded")
+
+
+async def test_a_log_of_another_revision_is_checked_as_far_as_the_rules_agree(log, tmp_path):
+    seq = seq_of(log, "IterationStarted")
+
+    def change(lines):
+        lines[0].update(revision=REVISION - 1, version="0.0.7")
+        lines[seq - 1]["attempt"] = 9
+
+    older = forged(log, tmp_path, change)
+    found = report("replay", older)
+    decisions = [event["seq"] for event in events(older) if "cause" in event]
+    assert (found["ok"], found["logs"][0]["unchecked_from"]) == (True, seq)
+    assert (found["events"], found["result"]["status"]) == (len(events(older)), "failed")
+    assert found["decisions"] == decisions.index(seq) == len(decisions) - found["unchecked"]
+    shown = command("replay", older)[0]
+    assert shown.count("That is done.") == command("replay", log)[0].count("That is done.") > 1
+    assert f"From event {seq} on, the log is unchecked" in shown
+    assert "Sandreel 0.0.7 can check it" in shown
+    assert "as far as the log can be followed" in command("replay", older, "--set", "grace=9")[0]
+
+
+@dataclass(frozen=True)
+class MergeWithMore(Merge):
+    squash: bool = False
+
+
+@pytest.mark.parametrize(
+    ("strategy", "released"),
+    [
+        (Merge(), "7e6674db70e09e3d"),
+        (MergeWithMore(), "7e6674db70e09e3d"),
+        (Merge("dev"), "d82ad54296808f9e"),
+        (Branch("it's/é", "v1"), "fb1f95c8287ac8ba"),
+        (InPlace(), "e8811288eb20a761"),
+    ],
+)
+def test_a_call_is_known_by_the_hash_that_released_fleets_stored(tmp_path, strategy, released):
+    options = {"agent": sandreel.claude_code("m"), "sandbox": sandreel.no_sandbox()}
+    repository = Repository(tmp_path, tmp_path, tmp_path)
+    request = make_request(repository, {"prompt": "Go.", "strategy": strategy, **options})
+    assert fingerprint_of(request) == released
