@@ -6,6 +6,7 @@ the launcher ends when its socket to us closes, and the kernel then kills the re
 """
 
 import os
+import shlex
 import shutil
 import sys
 import tempfile
@@ -28,6 +29,8 @@ from sandreel.actors.sandbox.backends.tasks import in_thread, once
 from sandreel.actors.sandbox.protocol import WORKDIR, Box, Command, Exit, Mount, Plan, Sink
 
 INIT = "/run/sandreel-init"
+APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_DENIED = ("Permission denied", "Operation not permitted", "No permissions")
 NO_ROOT = (
     "Under bubblewrap nothing can run as root, since the system's folders are the host's own: "
     "install what is needed on the host, or use Docker or Podman."
@@ -51,6 +54,32 @@ def _find_bwrap() -> str:
     if found := shutil.which("bwrap"):
         return found
     raise SandboxError("bubblewrap is not installed: install the package `bubblewrap`.")
+
+
+def blocked_by_apparmor(error: Exception) -> bool:
+    """Ubuntu lets bwrap make a user namespace, and then denies it every capability in there."""
+    try:
+        restricted = APPARMOR_SWITCH.read_text().strip() == "1"
+    except OSError:
+        return False
+    # bwrap gives no errno but in its words, and runs with no locale.
+    return restricted and any(words in str(error) for words in _DENIED)
+
+
+def _remedy(error: Exception) -> str:
+    if not blocked_by_apparmor(error):
+        return (
+            "It needs version 0.5 or later and permission to make user namespaces; "
+            "or use Docker or Podman."
+        )
+    program = os.path.realpath(_find_bwrap())
+    profile = f'abi <abi/4.0>, profile bwrap "{program}" flags=(unconfined) {{ userns, }}'
+    return (
+        "AppArmor restricts user namespaces here, as it does on Ubuntu 24.04 and later. "
+        "Use Docker or Podman, or allow them for bwrap alone:\n"
+        f"  echo {shlex.quote(profile)} | sudo tee /etc/apparmor.d/bwrap\n"
+        "  sudo apparmor_parser --replace /etc/apparmor.d/bwrap"
+    )
 
 
 def _look(plan: Plan, user: owners.Owner) -> tuple[View, list[Mount]]:
@@ -113,8 +142,7 @@ class Bubblewrap(msgspec.Struct, frozen=True, tag_field="kind", tag="bubblewrap"
                     lacking = await probe.missing(box, programs, self.env)
             except SandboxError as error:
                 raise UsageError(
-                    f"bubblewrap does not work here. {error} It needs version 0.5 or later and "
-                    "leave to make user namespaces; or use Docker or Podman."
+                    f"bubblewrap does not work here. {error} {_remedy(error)}"
                 ) from error
         if lacking:
             raise UsageError(

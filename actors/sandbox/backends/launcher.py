@@ -274,6 +274,7 @@ def fork_launchers(control: socket.socket) -> None:
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         with socket.socket(fileno=descriptors[0]) as line:
             line.set_inheritable(False)
+            control.sendall(b"+")
             try:
                 if os.fork():
                     continue

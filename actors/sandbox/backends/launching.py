@@ -34,9 +34,17 @@ async def receive(line: Line, size: int = 1) -> bytes:
         return b""
 
 
-async def send_socket(line: Line, passed: Line) -> None:
+async def hand_over(line: Line, passed: Line) -> bool:
+    """Send a socket, and wait until the other end has it. False if that end has gone.
+
+    Only then may `passed` be closed: macOS flushes a socket whose last reference is in flight.
+    """
     rights = passed.fileno().to_bytes(4, sys.byteorder)
-    await line.sendmsg([b"+"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)])
+    # Shielded, or the next caller would take the answer for its own.
+    with trio.fail_after(START_SECONDS, shield=True), suppress(OSError):
+        await line.sendmsg([b"+"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)])
+        return bool(await line.recv(1))
+    return False
 
 
 async def hang_up(line: Line) -> bool:
@@ -98,12 +106,15 @@ class _Parent:
 
     async def _fork(self, passed: Line) -> None:
         async with self._turn:
-            if self._control:
-                with suppress(ConnectionError):  # An agent may have killed it.
-                    await send_socket(self._control, passed)
+            try:
+                if self._control and await hand_over(self._control, passed):
                     return
-            self._control = await self._processes.enter_async_context(launched(self._argv))
-            await send_socket(self._control, passed)
+                # There is none yet, or an agent has killed it.
+                self._control = await self._processes.enter_async_context(launched(self._argv))
+                await hand_over(self._control, passed)
+            except trio.TooSlowError:
+                self._control = None
+                raise SandboxError("The sandbox could not be started: it did not answer.") from None
 
     @asynccontextmanager
     async def child(self) -> AsyncIterator[Line]:

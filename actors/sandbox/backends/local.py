@@ -17,9 +17,9 @@ from sandreel.actors.sandbox.backends.launching import (
     KILL_SECONDS,
     START_SECONDS,
     Line,
+    hand_over,
     hang_up,
     receive,
-    send_socket,
 )
 from sandreel.actors.sandbox.backends.tasks import Drains, helpers, together
 from sandreel.actors.sandbox.protocol import KILL_AFTER, Command, Exit, Sink, Terminal
@@ -149,10 +149,8 @@ class LocalBox:
         resources.enter_context(line)
         with theirs:
             async with self._turn:
-                # Shielded, or the next caller would take the answer for its own.
-                with trio.move_on_after(START_SECONDS, shield=True), suppress(OSError):
-                    await send_socket(self._control, theirs)
-                    if await self._control.recv(1):
+                with suppress(trio.TooSlowError):
+                    if await hand_over(self._control, theirs):
                         return line
         raise SandboxError(LOST)
 

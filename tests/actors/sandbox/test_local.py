@@ -8,11 +8,19 @@ import tempfile
 import threading
 from pathlib import Path
 
+import psutil
 import pytest
 import trio
+import trio.testing
 
 from sandreel.actors.errors import SandboxError, UsageError
-from sandreel.actors.sandbox.backends import bubblewrap, choose_sandbox, installations, no_sandbox
+from sandreel.actors.sandbox.backends import (
+    bubblewrap,
+    bwrap,
+    choose_sandbox,
+    installations,
+    no_sandbox,
+)
 from sandreel.actors.sandbox.backends.launching import LAUNCHER, forked, launcher_argv
 from sandreel.actors.sandbox.backends.local import open_local
 from sandreel.actors.sandbox.protocol import Exit
@@ -43,6 +51,32 @@ async def test_without_a_subreaper_trees_are_found_by_descent_group_and_tag(tmp_
         assert (alive(sleep), alive(kept)) == (0, 1)
         assert (await Run(box)("exit 3")).exit == Exit(3)
     assert not alive(kept)
+
+
+async def test_a_socket_stays_open_until_the_launchers_parent_has_it(tmp_path, monkeypatch):
+    """macOS would flush one that is closed in flight."""
+    pairs, make_pair = [], trio.socket.socketpair
+
+    async def start_another():
+        async with no_sandbox().open(make_plan(tmp_path / "second")) as box:
+            assert await output(box, "echo up") == "up"
+
+    async with no_sandbox().open(make_plan(tmp_path)) as box, trio.open_nursery() as nursery:
+        keeper = "import os, psutil; print(psutil.Process(os.getppid()).parent().ppid())"
+        parent = psutil.Process(int(await output(box, f"exec {sys.executable} -c '{keeper}'")))
+        assert parent.ppid() == os.getpid()
+        monkeypatch.setattr(
+            trio.socket, "socketpair", lambda: pairs.append(make_pair()) or pairs[-1]
+        )
+        parent.suspend()
+        try:
+            nursery.start_soon(start_another)
+            await until(lambda: pairs)
+            await trio.testing.wait_all_tasks_blocked(0.05)
+            still_open = pairs[0][1].fileno() >= 0
+        finally:
+            parent.resume()
+    assert still_open
 
 
 async def test_a_watchdog_that_is_killed_is_a_lost_sandbox(tmp_path):
@@ -149,3 +183,26 @@ async def test_the_default_is_bubblewrap_without_docker_and_never_the_host(tmp_p
     shutil.rmtree(tmp_path / "bin")
     with pytest.raises(UsageError, match="bubblewrap is not installed"):
         await choose_sandbox(tmp_path, ())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap needs Linux.")
+@pytest.mark.parametrize(
+    ("switch", "complaint", "blamed"),
+    [
+        ("1", "setting up uid map: Permission denied", True),
+        ("1", "loopback: Failed RTM_NEWADDR: Operation not permitted", True),
+        ("1", "Unknown option --perms", False),
+        ("0", "setting up uid map: Permission denied", False),
+    ],
+)
+async def test_apparmor_is_named_with_its_remedy(tmp_path, monkeypatch, switch, complaint, blamed):
+    """A stand-in says what bwrap says on Ubuntu 24.04, whose kernel the tests cannot have."""
+    script = f"#!/bin/sh\necho 'bwrap: {complaint}' >&2; exit 1\n"
+    write(tmp_path, {"bin/bwrap": script, "switch": f"{switch}\n"})
+    (tmp_path / "bin/bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    monkeypatch.setattr(bwrap, "APPARMOR_SWITCH", tmp_path / "switch")
+    with pytest.raises(UsageError, match=complaint) as raised:
+        await bubblewrap().check(tmp_path, ())
+    assert ("AppArmor" in str(raised.value)) == blamed
+    assert (f'profile bwrap "{tmp_path}/bin/bwrap"' in str(raised.value)) == blamed
