@@ -11,6 +11,16 @@ AGENT_PACKAGES = {
     "copilot": "@github/copilot",
 }
 
+AGENT_VERSIONS = {
+    "claude-code": "2.1.358",
+    "codex": "0.177.4",
+    "gemini": "0.72.0",
+    "opencode": "1.19.5",
+    "pi": "1.11.0",
+    "copilot": "1.0.102",
+}
+"""Those that the tests drive. A CLI's flags and output change from one version to the next."""
+
 SANDBOXES = {
     "auto": "whichever works on this machine",
     "docker": "a container",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from sandreel.scaffold.catalog import AGENT_PACKAGES, TRACKERS
+from sandreel.scaffold.catalog import AGENT_PACKAGES, AGENT_VERSIONS, TRACKERS
 from sandreel.scaffold.toolchains import Toolchain
 
 BASE_IMAGE = "node:22-trixie-slim"
@@ -12,13 +12,15 @@ _OPENING = """\
 # It runs under your uid, with a HOME of its own, so install everything system-wide.
 
 # Any Debian 13 image with Node 22 or later will do: --build-arg BASE_IMAGE=..."""
+_PINNED = "# Sandreel is tested with this version of the agent. To upgrade, change it and rebuild."
 
 
 def dockerfile(agents: Iterable[str], tracker: str, toolchains: Sequence[Toolchain]) -> str:
     kind = TRACKERS[tracker]
     stages = dict(toolchain.image for toolchain in toolchains if toolchain.image)
     debian = sorted({*_ALWAYS, *kind.debian, *(p for each in toolchains for p in each.packages)})
-    npm = [*kind.npm, *dict.fromkeys(AGENT_PACKAGES[a] for a in agents if a in AGENT_PACKAGES)]
+    pinned = (f"{AGENT_PACKAGES[a]}@{AGENT_VERSIONS[a]}" for a in agents if a in AGENT_PACKAGES)
+    npm = [*kind.npm, *dict.fromkeys(pinned)]
     blocks: list[Sequence[str]] = [
         [
             _OPENING,
@@ -39,5 +41,6 @@ def dockerfile(agents: Iterable[str], tracker: str, toolchains: Sequence[Toolcha
         *([f"# {each.name}", *each.steps] for each in toolchains if each.steps),
     ]
     if npm:
-        blocks.append([f"RUN npm install --global {' '.join(npm)} && npm cache clean --force"])
+        install = f"RUN npm install --global {' '.join(npm)} && npm cache clean --force"
+        blocks.append([_PINNED, install])
     return "\n\n".join("\n".join(block) for block in blocks) + "\n"

@@ -1,14 +1,20 @@
 """Against the real engines. They have no way out, so no step here downloads anything."""
 
 import io
+import json
 import os
+import re
 import secrets
 import tarfile
+from pathlib import Path
 
 import docker
 import pytest
 
 from sandreel.actors.sandbox.backends import default_image, images
+from sandreel.actors.sandbox.backends.registries import Logins
+from sandreel.scaffold.catalog import AGENT_PACKAGES
+from sandreel.scaffold.dockerfile import dockerfile
 from tests.scaffold.project import init
 from tests.support.engines import HOST_VARIABLES, require
 from tests.support.repos import commit, write
@@ -68,7 +74,7 @@ def test_with_no_init_the_default_dockerfile_is_built(repo, tmp_path, build):
     write(repo, {".sandreel/config.toml": 'agent = "codex"'})
     flags = [f"--build-arg={name}_IMAGE={base}" for name in ("BASE", "GO", "RUST")]
     progress = build("docker", *flags).stderr
-    assert "asked: npm install --global @openai/codex" in progress
+    assert "asked: npm install --global @openai/codex@0." in progress
     assert "asked: apt-get install" in progress
     assert os.listdir(repo / ".sandreel") == ["config.toml"]
     tools = "ls -L /usr/local/bin/go /usr/local/bin/cargo && test -d $RUSTUP_HOME/"
@@ -80,6 +86,54 @@ def test_a_step_that_fails_is_shown(repo, build):
     write(repo, {".sandreel/Dockerfile": "ARG FROM\nFROM ${FROM}\nRUN echo no $((1+1)); exit 9\n"})
     said = build("docker", status=2).stderr
     assert "no 2" in said and "did not build" in said
+
+
+@pytest.fixture
+def helpers(tmp_path, monkeypatch):
+    """Credential helpers: one that works, one whose log-in has expired, one that talks nonsense."""
+    scripts = {
+        "good": """case $1 in list) echo '{"a.example": "me"}' ;;
+            *) echo '{"Username": "me", "Secret": "dummy"}' ;; esac""",
+        "expired": "echo 'Reauthentication failed.'; exit 1",
+        "garbled": "echo Please log in",
+    }
+    for name, script in scripts.items():
+        write(tmp_path, {f"bin/docker-credential-{name}": f"#!/bin/sh\n{script}\n"})
+        (tmp_path / f"bin/docker-credential-{name}").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["docker", "podman"])
+def test_broken_credential_helpers_and_colours_do_not_spoil_a_build(
+    repo, tmp_path, build, helpers, monkeypatch, engine
+):
+    config = {"credsStore": "absent", "credHelpers": {"b.example": "expired"}}
+    write(tmp_path, {"docker/config.json": json.dumps(config)})
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
+    step = rf"RUN printf '1%%\r\033[2K\033[32mall\033[0m %s\n' green >&2 # {secrets.token_hex(4)}"
+    write(repo, {".sandreel/Dockerfile": f"ARG FROM\nFROM ${{FROM}}\n{step}\n"})
+    said = build(engine).stderr
+    assert "all green" in said.splitlines() and "?[" not in said and "Warning" not in said
+    assert "docker-credential-absent" in said and "no log-in to b.example" in said
+
+
+def test_the_log_ins_that_can_be_had_are_still_sent(helpers):
+    broken = {"b.example": "expired", "c.example": "garbled", "d.example": "absent"}
+    plain = {"e.example": {"username": "me", "password": "plain"}}
+    config = docker.auth.AuthConfig({"credsStore": "good", "credHelpers": broken, "auths": plain})
+    warned = []
+    sent = Logins(config, warned.append).get_all_credentials()
+    login = {"ServerAddress": "a.example", "Username": "me", "Password": "dummy"}
+    assert sent == {"a.example": login, **plain}
+    assert [re.search(r"\w\.example", line)[0] for line in warned] == list(broken)
+
+
+def test_the_image_gets_the_versions_that_the_tests_drive():
+    pinned = re.compile(r"\S+@\d+\.\d+\.\d+")
+    tested = pinned.findall((Path(__file__).parents[2] / ".ci/agents").read_text())
+    assert len(tested) == len(AGENT_PACKAGES)
+    assert set(pinned.findall(dockerfile(AGENT_PACKAGES, "folder", ()))) == set(tested)
 
 
 @pytest.mark.parametrize("dockerfile", ["Dockerfile", ".sandreel/Dockerfile"])

@@ -6,7 +6,7 @@ import re
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import trio
 
@@ -50,6 +50,11 @@ def pack_context(dockerfile: Path, archive: IO[bytes]) -> None:
         raise UsageError(f"{dockerfile} or a file beside it cannot be read: {error}.") from error
 
 
+def _without_colours(text: str) -> str:
+    """Docker paints a step's stderr red, and installers colour and move the cursor themselves."""
+    return re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]", "", text)
+
+
 async def build(
     engine: Engine,
     image: str,
@@ -57,7 +62,17 @@ async def build(
     build_args: Mapping[str, str],
     progress: Callable[[str], None],
 ) -> None:
+    from sandreel.actors.sandbox.backends.registries import Logins
+
+    def show(line: str) -> None:
+        # A progress bar redraws its line, of which a terminal would show the last state.
+        if plain := _without_colours(line).rstrip().rpartition("\r")[2]:
+            trio.from_thread.run_sync(progress, plain)
+
     def run() -> None:
+        # The SDK's `build` takes no log-ins: it reads them from here.
+        client: Any = engine.client
+        client._auth_configs = Logins(client._auth_configs, show)
         with tempfile.TemporaryFile() as archive:
             pack_context(dockerfile, archive)
             pending = ""
@@ -74,11 +89,14 @@ async def build(
             ):
                 trio.from_thread.check_cancelled()
                 if reason := event.get("error") or event.get("errorDetail", {}).get("message"):
-                    raise SandboxError(f"{dockerfile} did not build: {reason.strip()}")
+                    show(pending)
+                    reason = _without_colours(reason).strip()
+                    raise SandboxError(f"{dockerfile} did not build: {reason}")
                 if "status" in event and not event.get("progressDetail"):
                     pending += f"{event['status']} {event.get('id', '')}\n"
                 *lines, pending = (pending + event.get("stream", "")).split("\n")
-                for line in filter(str.strip, lines):
-                    trio.from_thread.run_sync(progress, line.rstrip())
+                for line in lines:
+                    show(line)
+            show(pending)
 
     await engine.call("build the image", run, BUILD_SECONDS)
