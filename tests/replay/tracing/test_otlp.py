@@ -20,6 +20,8 @@ from sandreel.replay.tracing.otlp import write_otlp
 from tests.support.repos import make_repo
 from tests.support.scenario import events, logs, rechain, scripted
 
+# The conventions have renamed it, and their Python package still says cache_creation.
+CACHE_WRITE = "gen_ai.usage.cache_write.input_tokens"
 SCRIPT = r"""
 echo '{"type":"system","subtype":"init","model":"claude-test-1","session_id":"s1"}'
 [ $(start) = 2 ] || { tool hangs; fail 429; exit; }
@@ -108,7 +110,7 @@ def test_usage_model_and_errors(made):
     assert values(worked).items() >= {
         (gen_ai.GEN_AI_USAGE_INPUT_TOKENS, 123),
         (gen_ai.GEN_AI_USAGE_CACHE_READ_INPUT_TOKENS, 20),
-        (gen_ai.GEN_AI_USAGE_CACHE_CREATION_INPUT_TOKENS, 3),
+        (CACHE_WRITE, 3),
         (gen_ai.GEN_AI_USAGE_OUTPUT_TOKENS, 10),
         (gen_ai.GEN_AI_REQUEST_MODEL, "claude-test-1"),
         ("sandreel.cost_usd", 0.5),
@@ -122,7 +124,7 @@ def test_usage_model_and_errors(made):
 
 
 def test_every_name_is_the_conventions_or_our_own(made):
-    official = set()
+    official = {CACHE_WRITE}
     for topic in ("gen_ai", "error", "vcs", "process", "container", "user"):
         module = import_module(f"opentelemetry.semconv._incubating.attributes.{topic}_attributes")
         official |= {value for name, value in vars(module).items() if name.isupper()}
