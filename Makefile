@@ -1,5 +1,13 @@
-PYTHON ?= python3
 BIN := .venv/bin
+NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
+PYTHONS := $(or $(PYTHON),python3 python3.15 python3.14 python3.13 python3.12 python3.11)
+FOUND = $(shell for p in $(PYTHONS); do $$p -c '$(NEW_ENOUGH)' 2>/dev/null && echo $$p && break; done)
+TOO_OLD := Sandreel needs Python 3.11 or later. Install one, or name it: make PYTHON=/path/to/python3
+
+# A .venv whose Python is too old, gone or without pip is made anew.
+ifneq ($(shell $(BIN)/python -c 'import pip; $(NEW_ENOUGH)' 2>/dev/null && echo usable),usable)
+.PHONY: $(BIN)/python .venv/installed .venv/installed-dev
+endif
 
 .PHONY: demo test test-slow test-all lint docs simulate bench compiled
 
@@ -34,7 +42,7 @@ compiled: | $(BIN)/python
 	$(BIN)/python -m compileall -q sandreel actors events replay
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(or $(FOUND),$(error $(TOO_OLD))) -m venv --clear .venv
 
 .venv/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .

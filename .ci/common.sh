@@ -1,4 +1,4 @@
-# What .ci/engines and .ci/cluster share. They set $state, their folder, and $logs.
+# What .ci/engines, .ci/cluster and .ci/tools share. They set $state, their folder, and $logs.
 
 own_the_folder() {
     mkdir -p "$state"

@@ -18,9 +18,12 @@ trap 'rm -f "$GIT_INDEX_FILE" "$GIT_INDEX_FILE.lock" "$dir/index.lock"' EXIT
 trap '' HUP INT TERM
 rm -f "$GIT_INDEX_FILE.lock" # from a power cut
 
-for sign in MERGE_HEAD CHERRY_PICK_HEAD REVERT_HEAD BISECT_START rebase-merge rebase-apply sequencer; do
-    [ ! -e "$dir/$sign" ] || busy "a merge, rebase or the like is under way at $PWD."
+# These two are refs, so with reftable they are not files.
+under_way=$(git rev-list --no-walk --ignore-missing CHERRY_PICK_HEAD REVERT_HEAD --) || exit 1
+for sign in MERGE_HEAD BISECT_START rebase-merge rebase-apply sequencer; do
+    [ ! -e "$dir/$sign" ] || under_way=$sign
 done
+[ -z "$under_way" ] || busy "a merge, rebase or the like is under way at $PWD."
 [ "$(git rev-parse HEAD --symbolic-full-name HEAD)" = "$old
 $ref" ] || busy "the checkout at $PWD keeps changing."
 

@@ -21,6 +21,8 @@ SETTINGS = {
     "submodule.recurse": "false",
     # A workspace is deleted once its work is saved, so the copy must survive a power cut.
     "core.fsync": "committed",
+    # With reftable every update takes the same lock, and git would wait only 0.1 s for it.
+    "reftable.lockTimeout": "30000",
 }
 
 # Other GIT_ variables point git at some repository, or change what its arguments mean.

@@ -1,0 +1,66 @@
+"""A repository that keeps its refs in git's reftable format."""
+
+import os
+
+import pytest
+import trio
+
+from sandreel.actors.sandbox.git.pins import pin
+from sandreel.actors.sandbox.git.repository import Repository
+from tests.support.repos import commit, git, write
+from tests.support.scenario import cli, cli_json
+from tests.support.tools import tools
+
+WORK = 'f=$(mktemp work.XXXXXX); git add "$f"; git commit -qm "Add $f"'
+DONE = "echo '<promise>COMPLETE</promise>'"
+AGENT = ("--sandbox", "none", "--agent-command", f"{WORK}; {DONE}")
+
+
+@pytest.fixture
+def repo(repo, monkeypatch):
+    monkeypatch.setenv("PATH", f"{tools('new-git')}:{os.environ['PATH']}")
+    git(repo, "refs", "migrate", "--ref-format=reftable")
+    assert git(repo, "rev-parse", "--show-ref-format") == "reftable"
+    return repo
+
+
+async def test_a_ref_waits_for_the_one_lock_that_all_refs_share(repo):
+    repository, head = await Repository.discover(repo), git(repo, "rev-parse", "HEAD")
+    lock = repo / ".git/reftable/tables.list.lock"
+    lock.touch()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(pin, repository, "r1", head)
+        await trio.sleep(0.6)  # By itself git gives up after 0.1 s.
+        lock.unlink()
+    assert git(repo, "rev-parse", f"refs/sandreel/pins/r1/{head}") == head
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("linked", [False, True], ids=["main", "linked"])
+@pytest.mark.parametrize("operation", ["cherry-pick", "revert", "merge"])
+def test_nothing_lands_during_the_users_own_operation(repo, tmp_path, operation, linked):
+    if linked:
+        git(repo, "worktree", "add", "-b", "other", tmp_path / "linked")
+        repo = tmp_path / "linked"
+    git(repo, "switch", "-c", "side")
+    side = commit(repo, {"README.md": "side\n"})
+    git(repo, "switch", "-")
+    tip = commit(repo, {"README.md": "ours\n"})
+    with pytest.raises(AssertionError, match="CONFLICT"):
+        git(repo, operation, side)
+    # With the conflict resolved, only the operation's own mark tells that it is not over.
+    write(repo, {"README.md": "both\n"})
+    git(repo, "add", "README.md")
+    result = cli_json(repo, "run", "--prompt", "Go.", *AGENT, status=1)
+    assert "under way" in result["error"]["message"]
+    assert git(repo, "rev-parse", "HEAD") == tip
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_sixty_runs_at_once_all_land(repo, tmp_path):
+    write(tmp_path, {"p.md": "Do {{N}}.", "n.csv": "N\n" + "".join(f"{n}\n" for n in range(60))})
+    tasks = (tmp_path / "p.md", "--tasks", tmp_path / "n.csv")
+    cli(repo, "fleet", *tasks, "--max-parallel", "60", *AGENT)
+    assert len(git(repo, "ls-files", "work.*").split()) == 60
+    git(repo, "fsck", "--strict")
