@@ -4,23 +4,47 @@ Of two that overlap, the one that starts first wins, and then the longer. A mask
 there is never looked into, so masking twice changes nothing.
 """
 
+import bisect
 import heapq
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import AnyStr, Generic
 
+_HEAD = 3
+
 
 class Matcher(Generic[AnyStr]):
-    """`masks` maps each spelling of a secret to its mask. `pattern` matches any mask."""
+    """`masks` maps each spelling of a secret to its mask. `pattern` matches any mask.
 
-    def __init__(self, masks: Mapping[AnyStr, AnyStr], pattern: re.Pattern[AnyStr]) -> None:
+    The spellings in `anchors` are lines of wrapped text. They are many, so each is looked for only
+    if its anchor, a part that it shares with others, is there.
+    """
+
+    def __init__(
+        self,
+        masks: Mapping[AnyStr, AnyStr],
+        pattern: re.Pattern[AnyStr],
+        anchors: Mapping[AnyStr, AnyStr],
+    ) -> None:
         self._masks: Mapping[AnyStr, AnyStr] = masks
         self._pattern: re.Pattern[AnyStr] = pattern
         self.shortest = min(map(len, masks), default=0)
+        self._longest = max(map(len, masks), default=0)
+        self._lines: list[AnyStr] = sorted(anchors)
+        self._whole: list[AnyStr] = sorted(form for form in masks if form not in anchors)
+        self._heads: set[AnyStr] = {form[:size] for form in masks for size in range(1, _HEAD + 1)}
+        self._anchored: dict[AnyStr, list[AnyStr]] = {}
+        for line, anchor in anchors.items():
+            self._anchored.setdefault(anchor, []).append(line)
 
     def find(self, data: AnyStr) -> Iterator[tuple[int, int, AnyStr]]:
         """The start, end and mask of each secret, in order."""
-        ahead = [(at, -len(form), form) for form in self._masks if (at := data.find(form)) >= 0]
+        if len(data) < self.shortest:
+            return
+        forms = self._whole + [
+            line for anchor, lines in self._anchored.items() if anchor in data for line in lines
+        ]
+        ahead = [(at, -len(form), form) for form in forms if (at := data.find(form)) >= 0]
         if not ahead:
             return
         heapq.heapify(ahead)
@@ -54,16 +78,28 @@ class Matcher(Generic[AnyStr]):
         return found, tail
 
     def _tail(self, data: AnyStr, floor: int) -> int:
-        tail = size = len(data)
-        for form in self._masks:
-            first = form[:1]
-            at = data.find(first, max(floor, size - len(form) + 1), tail)
-            while at >= 0:
-                if form.startswith(data[at:]):
-                    tail = at
-                    break
-                at = data.find(first, at + 1, tail)
-        return tail
+        size = len(data)
+        for at in range(max(floor, size - self._longest + 1), size):
+            if data[at : at + _HEAD] in self._heads and (
+                _begins_one(data[at:], self._whole)
+                or (_may_start_a_line(data, at) and _begins_one(data[at:], self._lines))
+            ):
+                return at
+        return size
+
+
+def _begins_one(text: AnyStr, forms: list[AnyStr]) -> bool:
+    """Whether one of the sorted `forms` goes on from `text`."""
+    after = bisect.bisect_right(forms, text)
+    return after < len(forms) and forms[after].startswith(text)
+
+
+def _may_start_a_line(data: AnyStr, at: int) -> bool:
+    """Lines begin with any letter, so without this the end of every read would be held back.
+
+    The `n` of an escaped line break is a letter too, hence the two characters.
+    """
+    return at < 2 or not data[at - 2 : at].isalnum()
 
 
 def splice(data: AnyStr, edits: Iterable[tuple[int, int, AnyStr]]) -> AnyStr:

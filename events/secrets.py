@@ -1,16 +1,15 @@
-"""Which values are secrets, and how they are masked and brought back.
+"""Masks secrets, and brings them back.
 
-A mask reads `[secret:NAME:nonce]`, with a fourth part for an escaped spelling. It depends on
+A mask reads `[secret:NAME:nonce]`, with a fourth part for another spelling. It depends on
 nothing else, so another process with the same values and nonce can unmask a stored log. Unmasking
 undoes masking exactly, for any text that held no mask of this nonce before.
 """
 
 import enum
 import functools
-import json
 import re
 import types
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
 import msgspec
@@ -18,120 +17,17 @@ import msgspec
 from sandreel.events.base import Event
 from sandreel.events.deltas import DeltaMasker, KeyPath
 from sandreel.events.matching import Matcher, splice
+from sandreel.events.spellings import spellings, to_bytes, wrapped_evidence, wrapped_lines
 
 T = TypeVar("T")
 
-# Shorter values turn up in any stream by chance ("true", "test"), and masks would wreck it.
-SHORTEST_NAMED = 6
-SHORTEST_IN_DOTENV = 8
-SHORTEST_IN_DOCUMENT = 20
-
 MASK = r"\[secret:[A-Za-z0-9_.%:-]+\]"
 """Matches any mask."""
-
-_NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_SECRET_WORD = re.compile(
-    r"(API|ACCESS|AUTH|SECRET|PRIVATE|SSH|MASTER|LICENSE)?KEYS?|PASS|PAT|CREDENTIALS?"
-    r"|.*(TOKEN|SECRETS?|PASSWORDS?|PASSWD|PASSPHRASE)"
-)
-_ABOUT_A_SECRET = re.compile(r"FILE|PATH|DIR|NAME|TYPE|LIMIT|BUDGET|COUNT|SIZE|LENGTH|TTL|TIMEOUT")
-
-
-def secret_variables(
-    declared: Mapping[str, str],
-    *,
-    dotenv: Mapping[str, str],
-    credentials: Collection[str],
-    plain: Collection[str],
-) -> dict[str, str]:
-    """The values to mask, by name. `plain` exempts any variable but an agent's credential.
-
-    A name with a dot is no variable: `AUTH.tokens.access` is a string in the JSON document that
-    `AUTH` holds, and `KEY.dotenv` is a value in `.env` that a declared one overrides.
-    """
-    found: dict[str, str] = {}
-    for name, value in {**dotenv, **declared}.items():
-        if name in credentials or (name not in plain and _named_like_a_secret(name)):
-            shortest = SHORTEST_NAMED
-        elif name in dotenv and name not in plain:
-            shortest = SHORTEST_IN_DOTENV
-        else:
-            continue
-        values = {name: value}
-        if dotenv.get(name, value) != value:
-            values[f"{name}.dotenv"] = dotenv[name]
-        for label, text in values.items():
-            if len(text.strip()) >= shortest:
-                found[label] = text
-                found.update(_parts(label, text))
-    return found
-
-
-def _named_like_a_secret(name: str) -> bool:
-    words = [word.upper() for word in _NAME_WORD.findall(name)]
-    if not words or _ABOUT_A_SECRET.fullmatch(words[-1]):
-        return False
-    # Alone, PWD is the working folder.
-    return any(map(_SECRET_WORD.fullmatch, words)) or "PWD" in words[1:]
-
-
-def _parts(name: str, text: str) -> Iterator[tuple[str, str]]:
-    """What may be printed apart: a document's strings, and the lines of a key in PEM form."""
-    strings = list(_document_strings(name, text))
-    yield from strings
-    for label, value in strings or [(name, text)]:
-        for number, line in enumerate(map(str.strip, value.splitlines()), 1):
-            if len(line) >= SHORTEST_IN_DOCUMENT and line != value and not line.startswith("-----"):
-                yield f"{label}.line{number}", line
-
-
-def _document_strings(name: str, text: str) -> Iterator[tuple[str, str]]:
-    try:
-        todo = [(name, msgspec.json.decode(text))]
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return
-    while todo:
-        label, node = todo.pop()
-        if isinstance(node, dict | list):
-            children = node.items() if isinstance(node, dict) else enumerate(node)
-            todo += [(f"{label}.{key}", child) for key, child in children]
-        elif isinstance(node, str) and len(node) >= SHORTEST_IN_DOCUMENT and label != name:
-            yield label, node
-
-
-_GO_ESCAPES = {ord(char): f"\\u{ord(char):04x}" for char in "<>&\u2028\u2029"}
-
-# The letters are stored in masks, so each keeps its meaning for good.
-_ENCODERS: dict[str, Callable[[str], str]] = {
-    "j": lambda text: json.dumps(text, ensure_ascii=False)[1:-1],  # JavaScript, Rust, jq
-    "a": lambda text: json.dumps(text)[1:-1],  # Python
-    "g": lambda text: json.dumps(text, ensure_ascii=False)[1:-1].translate(_GO_ESCAPES),
-    "p": lambda text: json.dumps(text)[1:-1].replace("/", "\\/"),  # PHP
-}
-
-
-def _spellings(value: str) -> dict[str, str]:
-    """Each way in which `value` may be printed, by its code, the simplest first."""
-    bare = {"": value, "t": value.strip()}
-    bare |= {f"{code}r": text.replace("\n", "\r\n") for code, text in bare.items()}
-    spellings, last = dict(bare), bare
-    for _ in range(2):
-        last = {
-            code + letter: encode(text)
-            for code, text in last.items()
-            for letter, encode in _ENCODERS.items()
-        }
-        spellings |= last
-    return spellings
 
 
 def _label(text: str) -> str:
     """`text` in characters that no JSON encoder escapes."""
     return re.sub(r"[^A-Za-z0-9_.-]", lambda match: f"%{ord(match[0]):x}%", text)
-
-
-def _encode(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
 
 
 class Secrets:
@@ -156,17 +52,37 @@ class Secrets:
         self.names = tuple(sorted(name for name, value in values.items() if value.strip()))
         self._values: dict[str, str] = {}
         masks: dict[str, str] = {}
-        for name in self.names:
-            stem = f"[secret:{_label(name)}:{_label(nonce)}"
-            for code, spelling in _spellings(values[name]).items():
+        anchors: dict[str, str] = {}
+        stems = {name: f"[secret:{_label(name)}:{_label(nonce)}" for name in self.names}
+        for name, stem in stems.items():
+            for code, spelling in spellings(values[name]).items():
                 mask = f"{stem}:{code}]" if code else f"{stem}]"
                 self._values[mask] = spelling
                 masks.setdefault(spelling, mask)
-        pattern = rf"\[secret:[A-Za-z0-9_.%-]++:{re.escape(_label(nonce))}(?::[a-z]{{1,4}})?\]"
+        for name, stem in stems.items():
+            for code, line, anchor in wrapped_lines(values[name]):
+                self._values[mask := f"{stem}:{code}]"] = line
+                if line not in masks:
+                    masks[line], anchors[line] = mask, anchor
+        pattern = rf"\[secret:[A-Za-z0-9_.%-]++:{re.escape(_label(nonce))}(?::[a-z0-9-]{{1,12}})?\]"
         self._text_mask = re.compile(pattern)
         self._bytes_mask = re.compile(pattern.encode())
-        self._text = Matcher(masks, self._text_mask)
-        self._bytes = Matcher({_encode(s): m.encode() for s, m in masks.items()}, self._bytes_mask)
+        self._text = Matcher(masks, self._text_mask, anchors)
+        self._bytes = Matcher(
+            {to_bytes(spelling): mask.encode() for spelling, mask in masks.items()},
+            self._bytes_mask,
+            {line.encode(): anchor.encode() for line, anchor in anchors.items()},
+        )
+
+    @property
+    def forms(self) -> dict[bytes, str]:
+        """What to search a file for, each with the name of the secret that it gives away."""
+        found: dict[bytes, str] = {}
+        for name in self.names:
+            value = self.values[name].strip()
+            for form in (*spellings(value).values(), *wrapped_evidence(value)):
+                found.setdefault(to_bytes(form), name)
+        return found
 
     def __bool__(self) -> bool:
         return bool(self.names)
@@ -181,7 +97,7 @@ class Secrets:
         return splice(data, self._bytes.find(data))
 
     def unmask_bytes(self, data: bytes) -> bytes:
-        return self._bytes_mask.sub(lambda match: _encode(self._value(match[0].decode())), data)
+        return self._bytes_mask.sub(lambda match: to_bytes(self._value(match[0].decode())), data)
 
     def mask_value(self, value: T) -> T:
         """`value` with every string in it masked, but for fields whose type is a `Literal`."""

@@ -11,7 +11,7 @@ from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.api.checks import check_env
 from sandreel.api.config import read_config
 from sandreel.api.env_file import read_dotenv
-from sandreel.events.secrets import secret_variables
+from sandreel.events.credentials import secret_variables
 
 DOTENV = Path(".sandreel/.env")
 

@@ -19,14 +19,16 @@ from sandreel.actors.sandbox.git.pins import saved_ref
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.work_folders import usable_place
 from sandreel.api.choices import Branch, InPlace, Merge
+from sandreel.api.copied_secrets import copied_secrets
 from sandreel.api.environment import gather, require_credentials
 from sandreel.api.parts import agent_spec, check_measurable, check_sandbox, sandbox_spec
 from sandreel.api.people import this_user
 from sandreel.api.request import Request
 from sandreel.api.scripts import refuse_if_replaying
 from sandreel.api.watchers import remember_secrets
+from sandreel.events.credentials import secret_variables
 from sandreel.events.outcome import Handover
-from sandreel.events.secrets import Secrets, secret_variables
+from sandreel.events.secrets import Secrets
 from sandreel.events.spec import (
     Budget,
     GitSpec,
@@ -133,6 +135,7 @@ async def make_job(request: Request, place: Place) -> Job:
         require_credentials(agents, environment, request.trusted)
     nonce = place.earlier.nonce if place.earlier else request.nonce or random.token_hex(4)
     secrets = Secrets(environment.secrets, nonce)
+    secrets.learn(copied_secrets(repository.root, request.copy, request.plain_env))
     if any(hook.where == "host" for hook in request.hooks):  # They have the host's variables.
         secrets.learn(
             secret_variables(os.environ, dotenv={}, credentials=(), plain=request.plain_env)

@@ -16,10 +16,12 @@ import msgspec
 
 from sandreel.actors.errors import SandreelError
 from sandreel.actors.sandbox.git.host import host_environment
+from sandreel.api.copied_secrets import copied_secrets
 from sandreel.api.environment import read_secrets_again
 from sandreel.events import landing, life, workspace
 from sandreel.events.base import Event
-from sandreel.events.secrets import Secrets, secret_variables
+from sandreel.events.credentials import secret_variables
+from sandreel.events.secrets import Secrets
 from sandreel.events.spec import RunSpec
 from sandreel.replay.logs.ids import OBJECT_ID
 from sandreel.viewer.clipping import clip
@@ -94,6 +96,8 @@ class Changes:
         secrets = Secrets(secret_variables(os.environ, dotenv={}, credentials=(), plain=()), "diff")
         try:
             values = read_secrets_again(root, names, {}, required=False)
+            for spec in self._specs:
+                secrets.learn(copied_secrets(root, spec.copy, spec.plain_env))
         except (SandreelError, OSError):
             values = {}
         secrets.learn(values)

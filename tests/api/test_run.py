@@ -52,7 +52,7 @@ async def test_declared_secrets_are_masked_and_others_never_passed(repo, monkeyp
 
 
 async def test_masking_changes_no_prompt_command_or_branch(repo):
-    write(repo, {".sandreel/.env": "WORD=long-enough\n"})
+    write(repo, {".sandreel/.env": "PASSWORD=long-enough\n"})
     result = await run(
         repo,
         "cat > long-enough",

@@ -1,12 +1,18 @@
+import base64
 import json
+import random
+import re
+import textwrap
 from typing import Literal
+from urllib.parse import quote
 
 import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandreel.events.secrets import Secrets, secret_variables
+from sandreel.events.credentials import secret_variables
+from sandreel.events.secrets import Secrets
 from tests.support.pieces import cut, joined, seeded, sizes
 
 KEY = "sk-ant-0123456789"
@@ -39,17 +45,82 @@ def test_a_name_that_only_resembles_one_is_not(name):
     assert chosen({name: "long-enough-value"}) == {}
 
 
-def test_dotenv_values_are_secrets_unless_plain_or_short():
-    dotenv = {"A": "12345678", "SHORT": "1234567", "PLAIN_KEY": "12345678", "HOST": ""}
-    declared = dotenv | {"HOST": "from-the-host", "OTHER": "not-from-dotenv"}
-    assert chosen(declared, dotenv, plain=["PLAIN_KEY"]) == {
-        "A": "12345678",
-        "HOST": "from-the-host",
-    }
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("NODE_ENV=development", "DB_HOST=localhost", "STATE=completed", "DB_HOST=postgres16"),
+        *("API=https://api.example.com/v1", "MODEL=claude-sonnet-4-5-20250929", "MAX=10485760"),
+        *(
+            "AWS_REGION=us-east-1",
+            "TITLE=My Great App!",
+            "FROM=noreply@example.com",
+            "IP=10.0.0.12",
+        ),
+        *("CACHE=/var/cache/myApp", "TZ=America/New_York", "CLASS=DefaultQueueWorker"),
+        *("POSTGRES_PASSWORD=postgres", "API_KEY=your-api-key", "SECRET=changeme", "KEY=${OTHER}"),
+        *("DB=postgres://postgres:postgres@localhost:5432/app", "DB=mysql://root:password@db/x"),
+        *("GIT=ssh://git@example.com:22/a.git", "PKG=http://localhost:4873/@scope/name"),
+        *("TOKEN_URL=https://example.com/oauth/token", "NODE_OPTIONS=--max-old-space-size=4096"),
+        *("NEXT_PUBLIC_SITE_ID=8f3a9c1e77b2", "LANG=en_US.UTF-8", "JWT_ALGORITHM=HS256"),
+    ],
+)
+def test_an_ordinary_value_in_dotenv_is_no_secret(line):
+    assert chosen({}, dict([line.split("=", 1)])) == {}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(
+            "A=8f3a9c1e77b2",
+            "A=hunter22",
+            "A=correct-horse-battery-staple",
+            "A=team-0123456789",
+            "A=xKqPzRmWvTnB",
+            "A=Tr0ub4dor&3",
+            "PASSWORD_DB=swordfish",
+        ),
+        *("A=123e4567-e89b-12d3-a456-426614174000", "A=AB1C-D2E3-F4G5-H6J7", "DB_PW=swordfish"),
+        *(
+            "HOOK_URL=https://example.com/services/T024/x9Qw3LmZp0Aa",
+            "A=abcdefghijklmnopqrstuvwxyz",
+        ),
+    ],
+)
+def test_a_value_in_dotenv_that_looks_generated_is_a_secret_unless_plain(line):
+    name, value = line.split("=", 1)
+    assert chosen({}, {name: value}) == {name: value}
+    assert chosen({}, {name: value}, plain=[name]) == {}
+
+
+def test_outside_dotenv_the_look_alone_makes_no_secret():
+    assert chosen({"COMMIT": "8f3a9c1e77b2"}) == {}
 
 
 def test_an_overridden_dotenv_value_is_still_a_secret():
-    assert chosen({"A": "1"}, {"A": "12345678"}) == {"A.dotenv": "12345678"}
+    assert chosen({"A": "1"}, {"A": "8f3a9c1e77b2"}) == {"A.dotenv": "8f3a9c1e77b2"}
+
+
+@pytest.mark.parametrize(
+    ("value", "inside"),
+    [
+        ("postgres://app:swordfish@db:5432/app", ["swordfish"]),
+        ("redis://:swordfish@cache", ["swordfish"]),
+        ("amqp://app:p%40ss%2Fword@mq/", ["p%40ss%2Fword", "p@ss/word"]),
+        ("mysql://app:sw@rd/fish@db/app", ["sw@rd/fish"]),
+        ("mysql://app:sw@rdfish@db/app", ["sw@rdfish"]),
+        ("mysql://app:x7q@db/app", ["app:x7q@"]),
+        ("amqp://a:swordfish@one,amqp://b:marlinspike@two", ["swordfish", "marlinspike"]),
+        ("https://8f3a9c1e77b28f3a9c1e77b2@example.com/7", ["8f3a9c1e77b28f3a9c1e77b2"]),
+        ("jdbc:postgresql://db/app?user=app&password=swordfish&ssl=true", ["swordfish"]),
+        ("Server=db;Uid=app;Pwd=swordfish;", ["swordfish"]),
+        ("Authorization: Bearer 8f3a9c1e77b2", ["8f3a9c1e77b2"]),
+    ],
+)
+def test_a_secret_inside_any_variable_is_one_by_itself(value, inside):
+    found = chosen({"WHERE": value})
+    assert list(found.values()) == [value, *inside]
+    assert chosen({"WHERE": value}, credentials=["WHERE"]) == found  # as a resume finds them
 
 
 def test_a_credential_cannot_be_plain_but_a_flag_is_no_secret():
@@ -98,6 +169,54 @@ def test_escaped_spellings_are_masked_and_json_stays_valid(printed):
             assert decoded.startswith("[secret:ODD:n0:") and decoded.endswith("]")
             assert SECRETS.unmask(masked) == text
             assert SECRETS.mask_bytes(text.encode()) == masked.encode()
+
+
+def readable_bytes(masked, value):
+    """How many of the value's bytes can be decoded from the base64 that is left."""
+    left = set()
+    for run in re.findall(r"[\w+/-]{4,}", re.sub(r"\[secret:.*?\]|\\n", " ", masked)):
+        for skip in range(4):
+            groups = run[skip:][: (len(run) - skip) // 4 * 4]
+            data = base64.b64decode(groups.replace("-", "+").replace("_", "/"))
+            for at in range(0, len(data), 3):
+                if (found := value.encode().find(data[at : at + 3])) >= 0:
+                    left.update(range(found, found + 3))
+    return len(left)
+
+
+@pytest.mark.parametrize("size", [12, 40, 108, 300])
+@pytest.mark.parametrize("width", [60, 64, 76, 9999])
+def test_base64_is_masked_and_found_at_any_offset_however_it_is_wrapped(size, width):
+    value = base64.b85encode(random.Random(size).randbytes(size)).decode()[:size]
+    secrets = Secrets({"K": value}, "n")
+    for offset in range(57):
+        encoded = base64.b64encode(b" " * offset + value.encode() + b"\n     ").decode()
+        text = "\n".join(textwrap.wrap(encoded, width))
+        assert any(form in text.encode() for form in secrets.forms)
+        assert readable_bytes(text, value) >= size - 4
+        for printed in (text, json.dumps(text), textwrap.indent(text, "    ")):
+            masked = secrets.mask(printed)
+            assert readable_bytes(masked, value) <= (0 if width == 9999 else 3)
+            assert secrets.unmask(masked) == printed
+            assert b"".join(streamed(secrets, cut(printed.encode(), [7]))).decode() == masked
+
+
+def test_url_safe_base64_hex_and_percent_encoding_are_masked_and_found():
+    value = "a?b>c~d/e f???>>>"
+    secrets = Secrets({"K": value}, "n")
+    for text in (
+        base64.urlsafe_b64encode(value.encode()).decode(),
+        value.encode().hex(),
+        quote(value, safe=""),
+    ):
+        assert re.fullmatch(r"\[secret:K:n:\w+\].{0,2}", secrets.mask(text))
+        assert any(form in text.encode() for form in secrets.forms)
+
+
+def test_another_key_of_the_same_issuer_is_not_found():
+    ours, other = (f"sk-ant-api03-{letter * 40}" for letter in "xy")
+    forms = Secrets({"K": ours}, "n").forms
+    assert not any(form in base64.b64encode(other.encode()) for form in forms)
 
 
 def test_a_secret_that_holds_another_is_masked_whole():

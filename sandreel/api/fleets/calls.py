@@ -14,6 +14,7 @@ from sandreel.actors.conductor import Conductor
 from sandreel.actors.errors import SandreelError, UsageError, first_cause
 from sandreel.actors.fleet.shell import FleetShell, Ticket
 from sandreel.actors.folders import new_id, runs_folder
+from sandreel.api.copied_secrets import copied_secrets
 from sandreel.api.environment import gather
 from sandreel.api.fleets.exceptions import record_of
 from sandreel.api.fleets.matching import ScriptChanged, fingerprint_of, name_for
@@ -193,8 +194,9 @@ class Calls:
     def learn_secrets(self, request: Request) -> None:
         """A run's own may turn up in what the script records, or raises."""
         found = gather(self._root, request.agents, request.sandbox, request.env, request.plain_env)
-        self.shell.bus.secrets.learn(found.secrets)
-        remember_secrets(found.secrets)
+        values = found.secrets | copied_secrets(self._root, request.copy, request.plain_env)
+        self.shell.bus.secrets.learn(values)
+        remember_secrets(values)
 
     async def place_of(self, opened: OpenCall) -> Place | Ended:
         """A run that ended just before a crash is found here, though the fleet never heard."""
