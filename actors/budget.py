@@ -22,16 +22,30 @@ def priced(usage: Usage, prices: Prices | None) -> Usage:
     return msgspec.structs.replace(usage, cost_usd=round(cost / 1e6, 9))
 
 
+def left_of(budget: Budget, usage: Usage) -> Budget:
+    return Budget(
+        usd=None if budget.usd is None else round(budget.usd - (usage.cost_usd or 0), 9),
+        tokens=None if budget.tokens is None else budget.tokens - usage.tokens,
+    )
+
+
 def overspent(budget: Budget, usage: Usage, whose: str) -> Failure | None:
+    at_least = "at least " if usage.partial else ""
     if budget.usd is not None and (usage.cost_usd or 0) >= budget.usd:
-        return Failure(
-            "budget", f"The {whose} has spent ${usage.cost_usd:g} of its budget of ${budget.usd:g}."
-        )
+        spent = f"{at_least or 'about ' * usage.estimated}${usage.cost_usd:g}"
+        return Failure("budget", f"The {whose} has spent {spent} of its budget of ${budget.usd:g}.")
     if budget.tokens is not None and usage.tokens >= budget.tokens:
-        return Failure(
-            "budget", f"The {whose} has used {usage.tokens} tokens of its {budget.tokens}."
-        )
+        used = f"{at_least}{usage.tokens}"
+        return Failure("budget", f"The {whose} has used {used} tokens of its {budget.tokens}.")
     return None
+
+
+def unkept(whose: str) -> Failure:
+    message = (
+        f"The {whose} cannot keep its budget in dollars, since a model with no known price was "
+        "used; give `prices`, or a budget in tokens."
+    )
+    return Failure("budget", message, data={"unpriced": True})
 
 
 def out_of_time(budget: Budget, whose: str) -> Failure:

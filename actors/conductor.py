@@ -12,6 +12,7 @@ from sandreel.actors.diagnostics import diagnostics
 from sandreel.actors.errors import first_cause
 from sandreel.actors.job import Job
 from sandreel.actors.landing.shell import LandingShell
+from sandreel.actors.metering import MeteringShell
 from sandreel.actors.runtime import Observer, open_bus
 from sandreel.actors.sandbox.rescue import rescue
 from sandreel.actors.sandbox.shell import SandboxShell
@@ -90,7 +91,9 @@ class Conductor:
             nursery.start_soon(bus.drive, cast.sandbox, sandbox.carry_out)
             nursery.start_soon(bus.drive, cast.landing, LandingShell(nursery, bus, job).carry_out)
             nursery.start_soon(bus.drive, cast.expander)
-            nursery.start_soon(bus.drive, cast.agent)
+            nursery.start_soon(
+                bus.drive, cast.agent, MeteringShell(nursery, bus, job, site).carry_out
+            )
             nursery.start_soon(bus.tend)
             await bus.ended.wait()
             nursery.cancel_scope.cancel()

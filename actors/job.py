@@ -10,7 +10,7 @@ from sandreel.actors.folders import runs_folder
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.events.secrets import Secrets
-from sandreel.events.spec import RunSpec
+from sandreel.events.spec import Budget, RunSpec
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Job:
     """For each agent's own commands, on top of `env`."""
     validate: Callable[[str], Any]
     """Turns tagged text into JSON values, or raises why it cannot."""
+    fleet_budget_left: Callable[[], Budget] = Budget
 
     @property
     def folder(self) -> Path:

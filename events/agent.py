@@ -1,8 +1,8 @@
 """The prompt, and what the agent's stream means."""
 
-from sandreel.events.base import Decision, Event, Prose
+from sandreel.events.base import Decision, Event, Fact, Prose
 from sandreel.events.outcome import ConversationState
-from sandreel.events.values import Failure, Usage
+from sandreel.events.values import Failure, PriceTier, Usage
 
 
 class ExpansionRequested(Decision, frozen=True):
@@ -33,12 +33,16 @@ class ExpansionFailed(Decision, frozen=True):
 
 
 class AgentRequested(Decision, frozen=True):
-    """One of the run's agents is to be started on the prompt."""
+    """One of the run's agents is to be started on the prompt.
+
+    `budget_usd` is what the CLI is told is left. `budgeted`: dollars or tokens are capped.
+    """
 
     agent: int
     conversation: ConversationState | None = None
     fork: bool = False
     budget_usd: float | None = None
+    budgeted: bool = False
 
 
 class ToolCalled(Decision, frozen=True):
@@ -60,6 +64,33 @@ class UsageReported(Decision, frozen=True):
     """All that the run has used so far, before any resume too."""
 
     total: Usage
+
+
+class PriceRequested(Decision, frozen=True):
+    """A model was used, and neither the CLI nor the user has said what it costs."""
+
+    model: str
+
+
+class PriceFound(Fact, frozen=True):
+    """The model's list price, by `source`. With no `tiers`, it is unknown."""
+
+    model: str
+    tiers: tuple[PriceTier, ...]
+    source: str
+
+
+class UsageReadRequested(Decision, frozen=True):
+    """The agent has exited, and its own files know more of its usage than its stream did."""
+
+    agent: int
+    key: str
+
+
+class UsageRead(Fact, frozen=True):
+    """The usage in those files, a request a line. It is null if they could not be read."""
+
+    lines: str | None
 
 
 class SignalSeen(Decision, frozen=True):

@@ -115,6 +115,12 @@ class QuotaNoticed(Fact, frozen=True):
     until: float
 
 
+class FleetBudgetNoticed(Fact, frozen=True):
+    """The run's fleet caps tokens or dollars. `usd_left` is null if it caps only tokens."""
+
+    usd_left: float | None
+
+
 class QuotaParked(Decision, frozen=True):
     """The run waits `delay` seconds for a quota, and spends no iteration or restart on it."""
 

@@ -1,5 +1,6 @@
 """Values that events carry. They are stored, so each grows only by fields with defaults."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -35,24 +36,75 @@ def _add(left: Number | None, right: Number | None) -> Number | None:
 
 
 class Usage(Value, frozen=True):
-    """Tokens and money. None means unknown. `input_tokens` leaves out the cached ones."""
+    """Tokens and money. None means unknown. `input_tokens` leaves out the cached ones.
+
+    `partial`: more may have been used. `estimated`: some of the cost comes from a price list.
+    """
 
     input_tokens: int | None = None
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
+    partial: bool = False
+    estimated: bool = False
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*map(_add, msgspec.structs.astuple(self), msgspec.structs.astuple(other)))
+        cost = _add(self.cost_usd, other.cost_usd)
+        return Usage(
+            _add(self.input_tokens, other.input_tokens),
+            _add(self.cache_read_tokens, other.cache_read_tokens),
+            _add(self.cache_write_tokens, other.cache_write_tokens),
+            _add(self.output_tokens, other.output_tokens),
+            cost,
+            self.partial
+            or other.partial
+            or (cost is not None and (self.unpriced or other.unpriced)),
+            self.estimated or other.estimated,
+        )
 
     def __sub__(self, other: "Usage") -> "Usage":
-        return self + Usage(*(value and -value for value in msgspec.structs.astuple(other)))
+        negated = (amount and -amount for amount in other.amounts)
+        return Usage.of(map(_add, self.amounts, negated)).marked(self.partial, self.estimated)
+
+    @classmethod
+    def of(cls, amounts: Iterable[Any]) -> "Usage":
+        return cls(*list(amounts))
+
+    def marked(self, partial: bool = False, estimated: bool = False) -> "Usage":
+        """With these marks as well as its own."""
+        if not (partial or estimated):
+            return self
+        return msgspec.structs.replace(
+            self, partial=self.partial or partial, estimated=self.estimated or estimated
+        )
+
+    @property
+    def amounts(self) -> tuple[Any, ...]:
+        """The four counts of tokens, and the cost."""
+        return msgspec.structs.astuple(self)[:5]
 
     @property
     def tokens(self) -> int:
         """All the tokens that are known, cached ones included."""
-        return sum(count or 0 for count in msgspec.structs.astuple(self)[:4])
+        cached = (self.cache_read_tokens or 0) + (self.cache_write_tokens or 0)
+        return (self.input_tokens or 0) + cached + (self.output_tokens or 0)
+
+    @property
+    def unpriced(self) -> bool:
+        """Whether tokens were used whose cost is unknown."""
+        return self.cost_usd is None and self.tokens > 0
+
+
+class PriceTier(Value, frozen=True, kw_only=True):
+    """Dollars per million tokens, for a request with more than `above` tokens of input."""
+
+    above: int
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+    cache_write_1h: float
 
 
 class Checkpoint(Value, frozen=True):

@@ -39,12 +39,16 @@ def count(number: int, noun: str) -> str:
 
 def tokens(usage: Usage) -> str:
     known = usage.input_tokens is not None or usage.output_tokens is not None
-    return f"{usage.tokens:,}" if known else "-"
+    return f"{usage.tokens:,}{'+' * usage.partial}" if known else "-"
 
 
 def dollars(usage: Usage) -> str:
+    """`~` marks an estimate, and `+` a sum that may lack something."""
     cost = usage.cost_usd
-    return "-" if cost is None else f"${cost:.2f}" if cost >= 0.1 or not cost else f"${cost:.4f}"
+    if cost is None:
+        return "-"
+    digits = 2 if cost >= 0.1 or not cost else 4
+    return f"{'~' * usage.estimated}${cost:.{digits}f}{'+' * usage.partial}"
 
 
 def gist(text: str, length: int = 100) -> str:

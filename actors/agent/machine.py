@@ -5,15 +5,17 @@
                     idle kill or abort            expired or abort
                                └──────▶ killed ◀──────┘
 
-`CommandExited` leads from any state back to idle, with exactly one `AgentFinished`.
+`CommandExited` leads from any state back to idle, with exactly one `AgentFinished`. That comes
+once the usage is settled: the CLI's files are read, and its models' prices are known.
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias, assert_never, get_args
+from typing import NamedTuple, TypeAlias, assert_never, get_args
 
+from sandreel.actors.agent.accounts import Accounts
+from sandreel.actors.agent.adapters.settings import Cli
 from sandreel.actors.agent.protocol import Agent, Turn
 from sandreel.actors.agent.stream import Stream
-from sandreel.actors.budget import priced
 from sandreel.actors.machine import Machine
 from sandreel.actors.watch import Watch, describe_exit
 from sandreel.events.agent import (
@@ -22,7 +24,8 @@ from sandreel.events.agent import (
     GraceExpired,
     GraceStarted,
     IdleKilled,
-    UsageReported,
+    PriceFound,
+    UsageRead,
 )
 from sandreel.events.base import Event, Record, TimerFired
 from sandreel.events.commands import (
@@ -39,9 +42,26 @@ from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure, Usage
 
 AgentInput: TypeAlias = (
-    AgentRequested | CommandStarted | CommandOutput | CommandExited | AbortRequested | TimerFired
+    AgentRequested
+    | CommandStarted
+    | CommandOutput
+    | CommandExited
+    | AbortRequested
+    | TimerFired
+    | PriceFound
+    | UsageRead
 )
 GRACE_CAP = 5
+LAST_REPORT = 5.0
+"""How long a spent budget waits for the usage of the request that is under way."""
+
+
+class _Stopping(NamedTuple):
+    """A budget is spent. The process is killed by `deadline`, or at a call past `last_call`."""
+
+    failure: Failure
+    deadline: float
+    last_call: int
 
 
 class _Process:
@@ -54,7 +74,9 @@ class _Process:
         self.out_of_budget = False
         self.killed = False
         self.killed_for: Failure | None = None
-        self.usage = Usage()
+        self.stopping: _Stopping | None = None
+        self.exited: CommandExited | None = None
+        self.told_all = False
 
 
 class AgentMachine(Machine[AgentInput]):
@@ -66,7 +88,7 @@ class AgentMachine(Machine[AgentInput]):
         self._interactive = spec.mode == "interactive"
         self._process: _Process | None = None
         self._starts = 0
-        self._spent = spec.progress.usage
+        self._accounts = Accounts(spec)
 
     def step(self, record: Record[AgentInput]) -> Sequence[Event]:
         event, process, now = record.event, self._process, record.clock
@@ -75,23 +97,32 @@ class AgentMachine(Machine[AgentInput]):
                 return self._hear(process, event, now)
             return []
         if isinstance(event, AgentRequested):
-            return [self._start(event)]
-        if process is None or getattr(event, "command", process.command) != process.command:
+            return [self._start(event), *self._accounts.report()]
+        if isinstance(event, PriceFound):
+            return self._accounts.learn(event) + self._conclude()
+        if isinstance(event, UsageRead):
+            assert process
+            return self._accounts.take_files(event, process.stream) + self._conclude()
+        if process is None or process.exited:
+            return []
+        if getattr(event, "command", process.command) != process.command:
             return []
         found: list[Event] = []
         match event:
             case CommandStarted():
                 process.heard = now
+            case TimerFired() if process.stopping and event.deadline == process.stopping.deadline:
+                found = self._kill(process, "budget", process.stopping.failure)
             case TimerFired():
                 found = self._time_out(process, now)
-            case AbortRequested() if event.gentle and process.stream.finished:
-                # It is paid for, and about to exit.
-                process.out_of_budget = True
+            case AbortRequested() if event.gentle:
+                last_call = process.stream.meter.calls + (not process.stream.at_result)
+                process.stopping = _Stopping(event.failure, now + LAST_REPORT, last_call)
             case AbortRequested():
                 found = self._kill(process, event.failure.kind, event.failure)
             case CommandExited():
-                self._process = self.deadline = None
-                return self._finish(process, event)
+                self.deadline = None
+                return self._close(process, event) + self._conclude()
             case _:
                 assert_never(event)
         return found + self._arm(process, now)
@@ -102,9 +133,9 @@ class AgentMachine(Machine[AgentInput]):
             process.stderr.add(output)
         elif not self._interactive:
             process.stdout.add(output)
-            usage, found = stream.usage, stream.read(output)
-            if stream.usage is not usage:
-                found += self._account(process)
+            changes, found = stream.meter.changes, stream.read(output)
+            if stream.meter.changes != changes:
+                found += self._accounts.report()
             return found + self._arm(process, now)
         return self._arm(process, now)
 
@@ -117,12 +148,15 @@ class AgentMachine(Machine[AgentInput]):
             fork=request.fork,
             spent_before=conversation.usage if conversation else Usage(),
             budget_usd=request.budget_usd,
+            budgeted=request.budgeted,
             interactive=self._interactive,
         )
         self._starts += 1
         command, launch = f"agent-{self._starts}", agent.launch(turn)
         parser = None if self._interactive else agent.parser(turn)
-        self._process = _Process(command, request, Stream(self._spec, parser))
+        model = agent.model if isinstance(agent, Cli) else None
+        meter = self._accounts.open(model, measured=bool(parser and agent.traits.measures))
+        self._process = _Process(command, request, Stream(self._spec, parser, meter))
         invocation = Invocation(
             argv=tuple(launch.argv),
             env=dict(launch.env),
@@ -131,15 +165,19 @@ class AgentMachine(Machine[AgentInput]):
         )
         return CommandRequested(command, invocation)
 
-    def _account(self, process: _Process) -> list[Event]:
-        usage = priced(process.stream.usage, self._rules.prices)
-        if usage == process.usage:
+    def _stop_spending(self, process: _Process) -> list[Event]:
+        stream, stopping = process.stream, process.stopping
+        if not stopping:
             return []
-        process.usage = usage
-        return [UsageReported(self._spent + usage)]
+        if stream.meter.calls <= stopping.last_call:
+            # With its result it is paid for, and about to exit.
+            process.out_of_budget = stream.at_result
+            if stream.at_result or stream.awaits_report:
+                return []
+        return self._kill(process, stopping.failure.kind, stopping.failure)
 
     def _arm(self, process: _Process, now: float) -> list[Event]:
-        rules, found = self._rules, list[Event]()
+        rules, found = self._rules, self._stop_spending(process)
         if process.killed or self._interactive:
             self.deadline = None
         elif process.stream.signals.current or process.out_of_budget:
@@ -152,6 +190,8 @@ class AgentMachine(Machine[AgentInput]):
         else:
             process.grace_since = None
             self.deadline = process.heard + self._patience(process)
+        if process.stopping and self.deadline is not None and not process.out_of_budget:
+            self.deadline = min(self.deadline, process.stopping.deadline)
         return found
 
     def _patience(self, process: _Process) -> float:
@@ -181,10 +221,25 @@ class AgentMachine(Machine[AgentInput]):
         process.killed, process.killed_for = True, failure
         return [KillRequested(process.command, reason)]
 
+    def _close(self, process: _Process, exited: CommandExited) -> list[Event]:
+        stream, agent = process.stream, process.request.agent
+        found = stream.close(exited.exit_code, process.stderr.tail)
+        process.exited, process.told_all = exited, stream.at_result
+        found = found + self._accounts.report()
+        if not exited.lost:
+            found += self._accounts.ask_for_files(agent, self._agents[agent].traits, stream)
+        return found
+
+    def _conclude(self) -> list[Event]:
+        process = self._process
+        if not (process and process.exited and self._accounts.settled):
+            return []
+        self._process = None
+        return self._finish(process, process.exited)
+
     def _finish(self, process: _Process, exited: CommandExited) -> list[Event]:
         stream, request = process.stream, process.request
-        found = stream.close(exited.exit_code, process.stderr.tail) + self._account(process)
-        self._spent += process.usage
+        usage, found = self._accounts.close(process.told_all)
         failure = self._verdict(process, exited)
         # A script may leave the result out, but a real CLI that does was cut short.
         real = self._agents[request.agent].traits.program and stream.is_parsed
@@ -194,12 +249,12 @@ class AgentMachine(Machine[AgentInput]):
         if stream.conversation:
             before = request.conversation.usage if request.conversation else Usage()
             conversation = ConversationState(
-                stream.conversation, request.agent, before + stream.usage
+                stream.conversation, request.agent, before + stream.meter.reported
             )
         finished = AgentFinished(
             signal=None if failure else stream.signals.current,
             failure=failure,
-            usage=process.usage,
+            usage=usage,
             text=stream.text,
             tagged=stream.tag.last if stream.tag else None,
             conversation=conversation,

@@ -4,7 +4,7 @@ Adapters run inside the Agent machine, so they are pure: no I/O, no clock, no ra
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
 import msgspec
 
@@ -38,9 +38,29 @@ class Conversation(Value, frozen=True):
 
 
 class Spent(Value, frozen=True):
-    """All that this process has used so far. It replaces any earlier `Spent`."""
+    """All that this process has used so far. It replaces any earlier `Spent` or `ModelCall`.
+
+    If `usage` has no cost, it is priced as `model`'s.
+    """
 
     usage: Usage
+    model: str | None = None
+
+
+class ModelCall(Value, frozen=True):
+    """One request's usage, on top of the last `Spent`. It replaces an earlier one with its `id`."""
+
+    id: str
+    model: str | None
+    usage: Usage
+    cache_write_1h_tokens: int = 0
+    """Those of the cache writes that are kept for an hour, which cost more."""
+
+
+class Awaiting(Value, frozen=True):
+    """Whether a report is due for something already paid for: an answer's usage, or the result."""
+
+    report: bool
 
 
 class Notice(Value, frozen=True):
@@ -58,7 +78,9 @@ class Finished(Value, frozen=True):
     failure: Failure | None = None
 
 
-Item: TypeAlias = Words | ToolCall | ToolResult | Conversation | Spent | Notice | Finished
+Item: TypeAlias = (
+    Words | ToolCall | ToolResult | Conversation | Spent | ModelCall | Awaiting | Notice | Finished
+)
 
 
 class Parser(Protocol):
@@ -69,6 +91,17 @@ class Parser(Protocol):
 
     def close(self, exit_code: int | None, stderr: str) -> Sequence[Item]:
         """What is left to say once the process has ended. `stderr` is a bounded tail."""
+
+
+@runtime_checkable
+class UsageParser(Protocol):
+    """A parser whose CLI keeps usage in files, which `Traits.read_usage` prints after the exit."""
+
+    def usage_key(self) -> str | None:
+        """The argument for that script, or None if the stream has told all."""
+
+    def parse_usage(self, lines: Sequence[bytes]) -> Sequence[Item]:
+        """What the script's output means. There are no lines if it failed."""
 
 
 class Turn(Value, frozen=True):
@@ -82,6 +115,8 @@ class Turn(Value, frozen=True):
     """That conversation's usage so far, for a CLI that reports running totals."""
     budget_usd: float | None = None
     """What is left of the budget, for a CLI that can stop itself."""
+    budgeted: bool = False
+    """Dollars or tokens are capped, so usage should be reported as early as it can be."""
     interactive: bool = False
     """Start the CLI's own interface. The prompt, if any, is then in `$SANDREEL_PROMPT`."""
 
@@ -113,6 +148,8 @@ class Traits(Value, frozen=True):
     """A script for `sh` that puts conversation `$1` back from folder `$2`, in a new sandbox."""
     interactive: bool = False
     """Whether it has an interface of its own."""
+    read_usage: str | None = None
+    """A script for `sh` that prints the usage in the CLI's files. `$1` is the parser's key."""
 
 
 class Agent(Protocol):

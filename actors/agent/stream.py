@@ -4,15 +4,19 @@ from collections.abc import Iterable
 from typing import assert_never
 
 from sandreel.actors.agent.lines import LineSplitter
+from sandreel.actors.agent.meter import Meter
 from sandreel.actors.agent.protocol import (
+    Awaiting,
     Conversation,
     Finished,
     Item,
+    ModelCall,
     Notice,
     Parser,
     Spent,
     ToolCall,
     ToolResult,
+    UsageParser,
     Words,
 )
 from sandreel.actors.agent.signals import Change, Ignored, Seen, SignalWatcher, Withdrawn
@@ -31,7 +35,6 @@ from sandreel.events.commands import CommandOutput
 from sandreel.events.life import WarningRaised
 from sandreel.events.outcome import TEXT_TAIL
 from sandreel.events.spec import RunSpec
-from sandreel.events.values import Usage
 
 # These keep memory and the log bounded when an agent repeats itself for ever.
 MOST_OPEN_TOOLS = 1000
@@ -40,7 +43,7 @@ MOST_WARNINGS = 20
 
 
 class Stream:
-    def __init__(self, spec: RunSpec, parser: Parser | None) -> None:
+    def __init__(self, spec: RunSpec, parser: Parser | None, meter: Meter) -> None:
         rules = spec.rules
         self.signals = SignalWatcher(
             rules.completion_signals + rules.failure_signals,
@@ -50,7 +53,9 @@ class Stream:
         self.open_tools: dict[str, str] = {}
         self._said: list[str] = []
         self._said_size = 0
-        self.usage = Usage()
+        self.meter = meter
+        self.awaits_report = False
+        self._calls_at_result = 0
         self.conversation: str | None = None
         self.finished: Finished | None = None
         self.last_notice: str | None = None
@@ -94,6 +99,18 @@ class Stream:
         self._end_line()
         return self._found
 
+    @property
+    def at_result(self) -> bool:
+        """Whether the CLI has given a result, and asked nothing of the model since."""
+        return self.finished is not None and self.meter.calls == self._calls_at_result
+
+    def usage_key(self) -> str | None:
+        return self._parser.usage_key() if isinstance(self._parser, UsageParser) else None
+
+    def read_usage(self, lines: str) -> None:
+        assert isinstance(self._parser, UsageParser)
+        self._take(self._parser.parse_usage(lines.encode().splitlines()))
+
     def _parse(self, parser: Parser, lines: list[bytes]) -> None:
         items: list[Item] = []
         for line in lines:
@@ -115,7 +132,8 @@ class Stream:
             self._note(item)
         self._speak("".join(words))
 
-    def _note(self, item: ToolCall | ToolResult | Conversation | Spent | Notice | Finished) -> None:
+    def _note(self, item: Item) -> None:
+        assert not isinstance(item, Words)
         match item:
             case ToolResult():
                 if self.open_tools.pop(item.id, None) is not None:
@@ -129,13 +147,15 @@ class Stream:
                     del self.open_tools[next(iter(self.open_tools))]
             case Conversation():
                 self.conversation = item.id
-            case Spent():
-                self.usage = item.usage
+            case Spent() | ModelCall():
+                self.meter.take(item)
+            case Awaiting():
+                self.awaits_report = item.report
             case Notice():
                 self.last_notice = brief(item.message, 500)
                 self._warn(self.last_notice)
             case Finished():
-                self.finished = item
+                self.finished, self._calls_at_result = item, self.meter.calls
             case _:
                 assert_never(item)
 

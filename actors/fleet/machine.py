@@ -10,7 +10,7 @@ from typing import TypeAlias, assert_never, get_args
 
 from msgspec.structs import replace
 
-from sandreel.actors.budget import out_of_time, overspent
+from sandreel.actors.budget import left_of, out_of_time, overspent, unkept
 from sandreel.actors.machine import Machine
 from sandreel.events.base import Decision, Record, TimerFired
 from sandreel.events.fleet import (
@@ -28,6 +28,7 @@ from sandreel.events.fleet import (
     ScriptEnded,
 )
 from sandreel.events.life import StopRequested, WarningRaised
+from sandreel.events.spec import Budget
 from sandreel.events.values import Failure, Status, Usage
 
 FleetInput: TypeAlias = (
@@ -103,6 +104,8 @@ class FleetMachine(Machine[FleetInput]):
                     queue.pop(call.key, None)
                 if call.settled:
                     self._to_release.append(call.key)
+                if budget.usd is not None and call.usage.unpriced:
+                    return self._stop(unkept("fleet"), gentle=True)
             case StopRequested():
                 return self._stop(event.failure)
             case TimerFired() if event.deadline == self._out_of_time_at:
@@ -113,6 +116,9 @@ class FleetMachine(Machine[FleetInput]):
             case _:
                 assert_never(event)
         return self._stop(overspent(budget, self._usage, "fleet"), gentle=True)
+
+    def budget_left(self) -> Budget:
+        return left_of(self._spec.budget, self._usage)
 
     def _update(self, call: Call) -> None:
         self._usage += call.usage - self._calls[call.key].usage
@@ -202,9 +208,9 @@ class FleetMachine(Machine[FleetInput]):
             error = halt or Failure("runs", f"{len(failed)} of {len(runs)} runs did not end well.")
         elif not error and any(run.kind == "run" and run.status != "completed" for run in runs):
             status = "finished"
-        return FleetEnded(
-            status=status, usage=self._usage, runs=runs, warnings=warnings, error=error
-        )
+        # The running total has the marks of every report so far, so it is added up afresh.
+        usage = sum((call.usage for call in self._calls.values()), Usage())
+        return FleetEnded(status=status, usage=usage, runs=runs, warnings=warnings, error=error)
 
 
 def _unmade(keys: list[str], verb: str) -> tuple[str, ...]:

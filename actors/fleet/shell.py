@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import trio
@@ -11,6 +11,7 @@ from sandreel.actors.runtime import Bus
 from sandreel.events.base import Event, Record
 from sandreel.events.fleet import CallAdmitted, CallRefused, FleetHalted, ResultReleased
 from sandreel.events.life import StopRequested
+from sandreel.events.spec import Budget
 
 Answer = CallAdmitted | CallRefused | ResultReleased
 
@@ -26,8 +27,8 @@ class Ticket:
 
 
 class FleetShell:
-    def __init__(self, bus: Bus) -> None:
-        self.bus = bus
+    def __init__(self, bus: Bus, budget_left: Callable[[], Budget]) -> None:
+        self.bus, self.budget_left = bus, budget_left
         self.halt: FleetHalted | None = None
         self.body = trio.CancelScope()
         """The script's block, cancelled when the fleet is stopped."""

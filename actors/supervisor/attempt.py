@@ -75,11 +75,12 @@ class Attempts:
         context.raise_if_halted()
 
         # The CLI counts in its own prices, so it can only help where the user gave none.
-        usd = None if context.rules.prices else context.rules.budget.usd
-        left = None if usd is None else round(usd - (context.usage.cost_usd or 0), 9)
+        left = None if context.rules.prices else context.usd_left
+        budget = context.rules.budget
+        budgeted = bool(budget.usd or budget.tokens or context.fleet_budget)
         fork = self._fork and conversation is not None and conversation is self._continued
         self.agent_asked = True
-        yield AgentRequested(self._restarts.agent, conversation, fork, left)
+        yield AgentRequested(self._restarts.agent, conversation, fork, left, budgeted)
         finished: AgentFinished = yield Await(AgentFinished)
 
         self.text = (self.text + finished.text)[-TEXT_TAIL:]

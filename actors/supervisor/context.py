@@ -2,6 +2,7 @@
 
 from typing import TypeVar
 
+from sandreel.actors.budget import left_of
 from sandreel.actors.machine import Await, Script
 from sandreel.actors.watch import Watch
 from sandreel.events.base import Decision, Event, TimerFired
@@ -14,7 +15,13 @@ from sandreel.events.commands import (
     KillRequested,
     LimitReached,
 )
-from sandreel.events.life import ExecCancelled, StepFailed, StopRequested, WarningRaised
+from sandreel.events.life import (
+    ExecCancelled,
+    FleetBudgetNoticed,
+    StepFailed,
+    StopRequested,
+    WarningRaised,
+)
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
 
@@ -36,6 +43,7 @@ class Context:
         self.usage = spec.progress.usage
         self.warnings = dict.fromkeys(spec.progress.warnings + spec.warnings)
         self.quotas: dict[str, float] = {}
+        self.fleet_budget: FleetBudgetNoticed | None = None
         self.wake_at: float | None = None
         self.halt: Failure | None = None
         self.gentle = False
@@ -44,6 +52,13 @@ class Context:
     def hard_halt(self) -> Failure | None:
         """A gentle halt still lets what was paid for land."""
         return None if self.gentle else self.halt
+
+    @property
+    def usd_left(self) -> float | None:
+        """Of the run's budget, or of its fleet's when the attempt began, whichever is less."""
+        fleets = self.fleet_budget.usd_left if self.fleet_budget else None
+        left = (left_of(self.rules.budget, self.usage).usd, fleets)
+        return min((usd for usd in left if usd is not None), default=None)
 
     def raise_if_halted(self) -> None:
         if self.halt:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeAlias, get_args
 
-from sandreel.actors.budget import out_of_time, overspent
+from sandreel.actors.budget import out_of_time, overspent, unkept
 from sandreel.actors.machine import Machine, Player
 from sandreel.actors.supervisor.context import Context
 from sandreel.actors.supervisor.lifecycle import Lifecycle
@@ -19,6 +19,7 @@ SupervisorInput: TypeAlias = (
     | life.WarningRaised
     | life.OutputValidated
     | life.QuotaNoticed
+    | life.FleetBudgetNoticed
     | life.WorkRecovered
     | life.ExecRequested
     | life.ExecCancelled
@@ -79,6 +80,8 @@ class SupervisorMachine(Machine[SupervisorInput]):
         match event:
             case life.StopRequested():
                 return self._halt(event.failure, event.gentle or self._session_over)
+            case agent.AgentFinished() if event.usage.unpriced and context.usd_left is not None:
+                return self._halt(unkept("run"), gentle=True)
             case agent.AgentFinished(failure=None):
                 # Ctrl-C is how people leave an interface, and one too many is no change of mind.
                 self._session_over = context.spec.mode == "interactive"
@@ -96,6 +99,8 @@ class SupervisorMachine(Machine[SupervisorInput]):
                 context.wake_at = None
             case life.WarningRaised():
                 context.note(event.message)
+            case life.FleetBudgetNoticed():
+                context.fleet_budget = event
             case life.QuotaNoticed():
                 context.quotas[event.account] = event.until
             case workspace.WorkRescued(problem=str(problem)):

@@ -33,6 +33,9 @@ class SupervisorShell:
             case life.QuotaParked():
                 quotas.publish(root, event.account, event.until)
             case life.IterationStarted():
+                left = self._job.fleet_budget_left()
+                if left.usd is not None or left.tokens is not None:
+                    bus.post(ACTOR, life.FleetBudgetNoticed(left.usd))
                 for agent in self._job.spec.agents:
                     if (until := quotas.spent_until(root, agent.account)) > time.time():
                         bus.post(ACTOR, life.QuotaNoticed(agent.account, until))

@@ -63,9 +63,11 @@ def charges_of(run: Run, fleet: str | None) -> list[Charge]:
 def usage_of(charges: Sequence[Charge]) -> Usage:
     if len(charges) <= 1:
         return charges[0].spend.usage if charges else _NOTHING
-    columns = zip(*map(msgspec.structs.astuple, [one.spend.usage for one in charges]), strict=True)
+    usages = [one.spend.usage for one in charges]
+    columns = zip(*(usage.amounts for usage in usages), strict=True)
     known = ([value for value in column if value is not None] for column in columns)
-    return Usage(*(round(sum(values), 9) if values else None for values in known))
+    total = Usage.of(round(sum(values), 9) if values else None for values in known)
+    return total.marked(any(one.partial for one in usages), any(one.estimated for one in usages))
 
 
 def unpriced_in(charges: Sequence[Charge]) -> int:

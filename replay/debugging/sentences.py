@@ -73,6 +73,16 @@ def _agent(event: Event) -> str | None:
             return f"the agent called {gist(call_of(name, summary))}"
         case agent.ToolFinished(_, is_error):
             return f"the tool call {'failed' if is_error else 'ended'}"
+        case agent.PriceRequested(model):
+            return f"the price of {gist(model)} is to be looked up"
+        case agent.PriceFound(model, tiers, source):
+            return f"{gist(source)} had {'a' if tiers else 'no'} price for {gist(model)}"
+        case agent.UsageReadRequested():
+            return "the usage in the agent's own files is to be read"
+        case agent.UsageRead(lines):
+            return f"the agent's usage files {'could not be' if lines is None else 'were'} read"
+        case agent.UsageReported(total) if not any(total.amounts):
+            return "the run had yet to hear of any usage"
         case agent.UsageReported(total):
             cost = "" if total.cost_usd is None else f", {dollars(total)}"
             return f"the run's usage came to {tokens(total)} tokens{cost}"
@@ -123,6 +133,8 @@ def _life(event: Event) -> str | None:
             return f"a restart of {name} is to come in {delay:g} s, after {failure.kind}"
         case life.QuotaNoticed():
             return "another run had found the quota spent"
+        case life.FleetBudgetNoticed(left):
+            return "the fleet had " + ("a budget" if left is None else f"${left:.2f} left")
         case life.QuotaParked(delay=delay):
             return f"the run is to wait {delay:g} s for the quota"
         case life.ExecRequested(script=script):

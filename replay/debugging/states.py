@@ -75,7 +75,8 @@ def _awaited(player: Player) -> list[str]:
 
 
 def _usage(usage: Usage) -> State:
-    return {key: value for key, value in msgspec.structs.asdict(usage).items() if value is not None}
+    fields = msgspec.structs.asdict(usage).items()
+    return {key: value for key, value in fields if value is not None and value is not False}
 
 
 def _supervisor(machine: SupervisorMachine) -> State:
@@ -141,15 +142,20 @@ def _agent(machine: AgentMachine) -> State:
         return {"phase": "idle", "waits_for": ["AgentRequested"], "starts": machine._starts}
     stream = process.stream
     phase = "working" if process.grace_since is None else "in grace"
+    waits_for = ["CommandOutput", "CommandExited"]
+    if process.exited:
+        phase, waits_for = "counting its usage", ["UsageRead", "PriceFound"]
+    elif process.killed:
+        phase, waits_for = "killed", ["CommandExited"]
     return {
-        "phase": "killed" if process.killed else phase,
-        "waits_for": ["CommandExited"] if process.killed else ["CommandOutput", "CommandExited"],
+        "phase": phase,
+        "waits_for": waits_for,
         "starts": machine._starts,
         "last_heard": process.heard,
         "open_tools": list(islice(reversed(stream.open_tools.values()), MOST_NAMES)),
         "signal": stream.signals.current,
         "gave_result": stream.finished is not None,
-        "usage": _usage(process.usage),
+        "usage": _usage(machine._accounts.usage),
         "last_words": stream.text[-LAST_WORDS:],
     }
 

@@ -32,7 +32,7 @@ from sandreel.replay.wording import duration, first_unlike
 
 LAG = 0.025
 """A shell lets the readers run for this long before it posts a timer."""
-_QUOTES = {"data", "seconds", "waited", "timeout", "budget_usd"}
+_QUOTES = {"data", "seconds", "waited", "timeout", "budget_usd", "budgeted"}
 """Fields that only repeat a setting, or the time at which a timer went off."""
 
 

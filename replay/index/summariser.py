@@ -39,7 +39,8 @@ _REFUSALS = ("auth", "rate_limit", "overloaded")
 
 def difference(total: Usage, before: Usage) -> Usage:
     """What was added. A count that stands still may not have been reported, so it is unknown."""
-    return Usage(*(value or None for value in msgspec.structs.astuple(total - before)))
+    added = Usage.of(amount or None for amount in (total - before).amounts)
+    return added.marked(total.partial, total.estimated) if any(added.amounts) else added
 
 
 def summarise(

@@ -10,6 +10,7 @@ import msgspec
 from sandreel.actors.agent.adapters import BuiltinAgent
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
+from sandreel.actors.metering import price_of
 from sandreel.actors.sandbox import backends
 from sandreel.actors.sandbox.backends import bare, bwrap
 from sandreel.actors.sandbox.protocol import Sandbox
@@ -74,12 +75,18 @@ async def check_sandbox(request: Request, sandbox: Sandbox, programs: tuple[str,
     await sandbox.check(root, programs)
 
 
-def check_measurable(request: Request, budget: Budget) -> None:
+async def check_measurable(request: Request, budget: Budget) -> None:
     for agent in request.agents:
         name, measures = agent.traits.name, agent.traits.measures
         if (budget.tokens or budget.usd) and not measures:
             raise UsageError(f"{name} reports no usage, so give a budget in seconds only.")
         if budget.tokens and "tokens" not in measures:
             raise UsageError(f"{name} reports no tokens, so give a budget in dollars or seconds.")
-        if budget.usd and "cost" not in measures and not request.rules.prices:
-            raise UsageError(f"{name} reports no cost; give `prices`, or a budget in tokens.")
+        if not budget.usd or request.rules.prices:
+            continue
+        model = (settings_of(agent) or {}).get("model")
+        # Looked up even for a CLI that knows its costs, so that its first tokens need not wait.
+        unknown = model and not (await price_of(model)).tiers
+        if "cost" not in measures and (unknown or not agent.traits.read_usage):
+            why = f", and no price is known for {model}" if unknown else ""
+            raise UsageError(f"{name} reports no cost{why}; give `prices`, or a budget in tokens.")

@@ -2,7 +2,7 @@
 
 import os
 import secrets as random
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -52,6 +52,7 @@ class Place:
     target: str | None = None
     """The branch that was checked out when its fleet began."""
     fleet_budget: Budget = field(default_factory=Budget)
+    fleet_budget_left: Callable[[], Budget] = Budget
     lender: Job | None = None
     """The warm sandbox that it borrows."""
     landed: tuple[str, ...] = ()
@@ -120,7 +121,7 @@ async def make_job(request: Request, place: Place) -> Job:
         warnings += template.warnings
     for budget in (request.rules.budget, place.fleet_budget):
         if request.mode == "run":
-            check_measurable(request, budget)
+            await check_measurable(request, budget)
         elif request.mode == "interactive" and (budget.usd or budget.tokens):
             warnings.append("An interface reports no usage, so the budget does not apply to it.")
 
@@ -192,6 +193,7 @@ async def make_job(request: Request, place: Place) -> Job:
         env=environment.common,
         agent_env=environment.per_agent,
         validate=request.output.validate if request.output else str,
+        fleet_budget_left=place.fleet_budget_left,
     )
 
 

@@ -152,7 +152,8 @@ def _unmeasured(spec: RunSpec | FleetSpec, values: dict[str, Any]) -> Iterator[s
     for agent in filter(None, map(builtin_agent, spec.agents)):
         for unit, needed in needs.items():
             given = values.get(f"budget-{unit}") or values.get(f"fleet-budget-{unit}")
-            if given and needed not in agent.traits.measures:
+            has_list_prices = unit == "usd" and agent.traits.read_usage
+            if given and needed not in agent.traits.measures and not has_list_prices:
                 yield f"{agent.traits.name} reports no {needed}, so `run` refuses that budget."
 
 

@@ -145,14 +145,14 @@ def _verdict(found: Audit) -> Iterator[str]:
 _REMEDIES = {
     "unfinished": "For a crash, `sandreel resume` the run, or add `--accept unfinished`.",
     "unknown_key": "If you know whose key it is, give it with --key.",
-    "unknown_cost": "Set `prices` for an agent that gives only tokens, or `--accept unknown_cost`.",
+    "unknown_cost": "Set `prices` for a model with no known price, or `--accept unknown_cost`.",
 }
 
 
 def _cost(row: AuditedRun | Total) -> str:
     if row.unpriced and row.usage.cost_usd is None:
         return "unknown"
-    return dollars(row.usage) + ("+" if row.unpriced else "")
+    return dollars(row.usage.marked(partial=bool(row.unpriced)))
 
 
 def _runs(runs: list[AuditedRun]) -> str:

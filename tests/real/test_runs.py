@@ -45,7 +45,7 @@ async def test_a_cli_commits_and_its_conversation_is_forked_and_resumed(name, re
     assert git(repo, "log", "-1", "--format=%s") == "Add hello.txt"
     assert (repo / "hello.txt").read_text() == "hello\n"
     assert counts(first.usage) == (200, 40, 20)
-    assert first.usage.cost_usd == (0.00152 if "cost" in agent.traits.measures else None)
+    assert first.usage.cost_usd == 0.00152 or first.usage.estimated
     assert "The token is [secret:DEPLOY_TOKEN" in first.text
 
     model.script = Script(command=None, closing=f"On the side. {DONE}")

@@ -77,6 +77,7 @@ class FakeAgent:
         call = '{"type":"tool_use","id":"t","name":"Bash","input":{"command":"make"}}'
         usage = ',"usage":{"input_tokens":100,"output_tokens":0}'
         self._task.most_tokens += 100
+        self._task.most_usd += 0.1
         self._process.print(MESSAGE % ("assistant", call, usage))
         yield from self._pause()
         block = f'{{"type":"tool_result","tool_use_id":"t","content":"{result}"}}'

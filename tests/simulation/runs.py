@@ -7,7 +7,7 @@ from sandreel.api.resuming import progress_to_resume
 from sandreel.events import agent, commands, landing, life, workspace
 from sandreel.events.base import FORMAT, REVISION, VERSION
 from sandreel.events.spec import Parent
-from sandreel.events.values import Checkpoint
+from sandreel.events.values import Checkpoint, PriceTier
 from tests.simulation import checks, workspaces
 from tests.simulation.commands import Commands
 from tests.simulation.landings import Landings
@@ -21,6 +21,7 @@ WORKSPACE_JOBS = {
     workspace.WorkspaceRequested,
     workspace.SandboxRequested,
 }
+PRICE = PriceTier(above=0, input=1000, output=1000, cache_read=0, cache_write=0, cache_write_1h=0)
 
 
 def next_spec(world, task, retry=False):
@@ -60,10 +61,10 @@ class Run:
         if task not in world.tasks:
             world.tasks.append(task)
         self.log.observers += [self._watch, *observers]
-        supervisor, sandbox, lander, *others = cast_for(spec)
+        supervisor, sandbox, lander, expander, agent_machine = cast_for(spec)
         shells = [(supervisor, self._for_supervisor), (sandbox, self._for_sandbox)]
-        shells += [(lander, self._landings.carry_out)]
-        shells += [(machine, None) for machine in others]
+        shells += [(lander, self._landings.carry_out), (expander, None)]
+        shells += [(agent_machine, self._for_agent)]
         self.log.begin("supervisor", life.RunStarted(FORMAT, VERSION, spec, REVISION), shells)
 
     def begin(self, effect, actor="sandbox"):
@@ -108,6 +109,22 @@ class Run:
             self._commands.start(event.command, event.invocation)
         elif kind is commands.CommandKilled or kind is commands.CommandTimedOut:
             self._commands.kill(event.command)
+
+    def _for_agent(self, record):
+        event = record.event
+        if type(event) is agent.PriceRequested:
+            self.world.clock.spawn(self._find_price(event.model))
+        elif type(event) is agent.UsageReadRequested:
+            self.begin(self._read_usage(), "agent")
+
+    def _find_price(self, model):
+        """Not a step under way: a run that no longer needs the price ends without it."""
+        yield self.world.moment()
+        self.log.post("agent", agent.PriceFound(model, (PRICE,), "the simulation"))
+
+    def _read_usage(self):
+        yield self.world.moment()
+        return agent.UsageRead("" if self.site.alive else None)
 
     def _for_supervisor(self, record):
         world, event = self.world, record.event

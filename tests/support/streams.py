@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from sandreel.actors.agent.protocol import Conversation, Finished, Spent, Turn, Words
-from sandreel.events.values import Usage
+from sandreel.actors.agent.meter import Meter
+from sandreel.actors.agent.protocol import Conversation, Finished, ModelCall, Spent, Turn, Words
 
 
 @dataclass
@@ -23,7 +23,10 @@ class Reading:
 
     @property
     def usage(self):
-        return spent[-1].usage if (spent := self.all(Spent)) else Usage()
+        meter = Meter()
+        for item in self.all(Spent | ModelCall):
+            meter.take(item)
+        return meter.usage
 
     @property
     def conversation(self):

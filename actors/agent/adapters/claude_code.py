@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
+from sandreel.actors.agent.adapters import usage_files
 from sandreel.actors.agent.adapters.claude_stream import ClaudeStream
 from sandreel.actors.agent.adapters.scripts import (
     HERE,
@@ -55,6 +56,7 @@ _TRAITS = Traits(
     deltas=tuple(("event", "delta", key) for key in ("text", "thinking", "partial_json")),
     save_conversation=_SAVE,
     load_conversation=_LOAD,
+    read_usage=usage_files.CLAUDE_CODE,
     interactive=True,
 )
 
@@ -84,6 +86,8 @@ class ClaudeCode(Cli, frozen=True, kw_only=True, tag="claude-code"):
         # The flag refuses zero.
         left = None if turn.budget_usd is None else f"{max(turn.budget_usd, 1e-6):.6f}"
         budget = option("--max-budget-usd", left)
+        if turn.budgeted:  # Only these count output as it comes, and they make a log far longer.
+            budget += ("--include-partial-messages",)
         stream = ("--print", "--verbose", "--output-format", "stream-json")
         argv = ("claude", *stream, *budget, *options)
         return Launch(wrap(argv, go_on) if go_on else argv, env)

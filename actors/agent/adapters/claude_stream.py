@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from sandreel.actors.agent.adapters.claude_usage import ClaudeUsage
 from sandreel.actors.agent.adapters.failures import failure, kind_in
 from sandreel.actors.agent.adapters.stream import (
     UNREADABLE,
@@ -14,14 +15,12 @@ from sandreel.actors.agent.adapters.stream import (
     count,
     decode,
     each,
-    less,
     mend,
     text,
-    tokens,
     tool_call,
 )
-from sandreel.actors.agent.protocol import Finished, Item, ToolResult, Turn, Words
-from sandreel.events.values import Failure, Usage
+from sandreel.actors.agent.protocol import Awaiting, Finished, Item, ToolResult, Turn, Words
+from sandreel.events.values import Failure
 
 # Messages are nearly all of a stream, so they are decoded into structs, which skips tool output.
 # Each field takes every JSON type: an odd one must not cost the line.
@@ -41,6 +40,7 @@ class _Block(msgspec.Struct, gc=False):
 class _Message(msgspec.Struct, gc=False):
     content: list[_Block | list[Any] | _Scalar] | dict[str, Any] | _Scalar = None
     id: Any = None
+    model: Any = None
     usage: Any = None
 
 
@@ -53,14 +53,6 @@ class _Line(msgspec.Struct, gc=False):
 
 
 _decode = msgspec.json.Decoder(_Line).decode
-_OPEN_MESSAGES = 256
-_TOKENS = (
-    "input_tokens",
-    "cache_read_input_tokens",
-    "cache_creation_input_tokens",
-    "output_tokens",
-)
-_MODEL_TOKENS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
 _KINDS = {
     "authentication_failed": "auth",
     "oauth_org_not_allowed": "auth",
@@ -77,9 +69,7 @@ class ClaudeStream(Stream):
         self._last_words = ""
         self._api_error: Any = None
         self._resets_at: float | None = None
-        self._settled = Usage()
-        # Each block of a message repeats its usage, and subagents' messages interleave.
-        self._counted: dict[str, None] = {}
+        self._usage = ClaudeUsage(turn.spent_before)
 
     def parse(self, line: bytes) -> Sequence[Item]:
         try:
@@ -97,7 +87,9 @@ class ClaudeStream(Stream):
             if not event.parent_tool_use_id:
                 self._api_error = decode(line)
             return ()
-        items = [] if message.usage is None else self._count(message)
+        items: list[Item] = []
+        if message.usage is not None:
+            items = self._usage.message(text(message.id), text(message.model), message.usage)
         if event.parent_tool_use_id or type(message.content) is not list:
             return items
         for block in message.content:
@@ -120,6 +112,8 @@ class ClaudeStream(Stream):
         if kind == "result":
             items, self._api_error = self._result(event), None
             return items
+        if kind == "stream_event":
+            return self._usage.partial_message(at(event, "event"))
         if kind == "rate_limit_event":
             limit = at(event, "rate_limit_info")
             spent = text(limit, "status") == "rejected"
@@ -128,6 +122,8 @@ class ClaudeStream(Stream):
             match text(event, "subtype"):
                 case "init":
                     return self.conversation(text(event, "session_id"))
+                case "status" if text(event, "status") == "requesting":
+                    return [Awaiting(True)]
                 case "api_retry":
                     cause = count(event, "error_status") or text(event, "error")
                     return self.notice(f"Claude Code retries a request that failed ({cause}).")
@@ -142,17 +138,14 @@ class ClaudeStream(Stream):
         reason = " ".join(text(block, "text") for block in blocks)
         return [Finished(self._failure(self._api_error, reason))]
 
-    def _count(self, message: _Message) -> list[Item]:
-        if id := text(message.id):
-            if id in self._counted:
-                return []
-            self._counted[id] = None
-            if len(self._counted) > _OPEN_MESSAGES:
-                del self._counted[next(iter(self._counted))]
-        return self.spent(self.usage + tokens(message.usage, _TOKENS))
+    def usage_key(self) -> str | None:
+        return self._conversation if self._conversation and self._usage.has_open_calls else None
+
+    def parse_usage(self, lines: Sequence[bytes]) -> Sequence[Item]:
+        return self._usage.from_files(lines)
 
     def _result(self, event: Any) -> Sequence[Item]:
-        items = self._settle(event)
+        items = self._usage.result(event)
         said, subtype = text(event, "result"), text(event, "subtype")
         if at(event, "is_error") or subtype.startswith("error"):
             reason = said or "; ".join(map(text, each(event, "errors"))) or subtype
@@ -163,20 +156,6 @@ class ClaudeStream(Stream):
             self._last_words = said
             items.append(Words(said))
         return [*items, Finished()]
-
-    def _settle(self, result: Any) -> list[Item]:
-        """Replace the estimate from messages, whose output counts are stale, by the CLI's own."""
-        models = at(result, "model_usage_since_last_result")
-        if isinstance(models, dict) and models:
-            for model in models.values():
-                self._settled += tokens(model, _MODEL_TOKENS, amount(model, "costUSD"))
-        else:
-            total = Usage(cost_usd=amount(result, "total_cost_usd"))
-            cost = less(total, self.turn.spent_before).cost_usd
-            used = tokens(at(result, "usage"), _TOKENS)
-            known = self._settled + used if used.tokens else self.usage + used
-            self._settled = known if cost is None else msgspec.structs.replace(known, cost_usd=cost)
-        return self.spent(self._settled)
 
     def _failure(self, event: Any, reason: str) -> Failure:
         status = count(event, "api_error_status")

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from sandreel.actors.agent.adapters import usage_files
 from sandreel.actors.agent.adapters.failures import failure, kind_in
 from sandreel.actors.agent.adapters.scripts import (
     HERE,
@@ -20,6 +21,7 @@ from sandreel.actors.agent.adapters.settings import Cli, build
 from sandreel.actors.agent.adapters.stream import (
     Stream,
     at,
+    decode,
     each,
     less,
     text,
@@ -31,10 +33,13 @@ from sandreel.actors.agent.protocol import (
     Finished,
     Item,
     Launch,
+    ModelCall,
+    Spent,
     ToolResult,
     Traits,
     Turn,
 )
+from sandreel.events.values import Usage
 
 _HOME = log_in("CODEX_AUTH_JSON", "CODEX_HOME", "auth.json")
 _SESSIONS = 'sessions="${CODEX_HOME:-$HOME/.codex}/sessions"'
@@ -77,6 +82,7 @@ _TRAITS = Traits(
     measures=("tokens",),
     save_conversation=_SAVE,
     load_conversation=_LOAD,
+    read_usage=script(_HOME, _SESSIONS, usage_files.CODEX),
     interactive=True,
 )
 
@@ -145,12 +151,15 @@ class CodexStream(Stream):
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
         self._open: set[str] = set()
+        self._began = False
         self._error = ""
 
     def read(self, kind: str, event: Any) -> Sequence[Item]:
         match kind:
             case "thread.started":
                 return self.conversation(text(event, "thread_id"))
+            case "turn.started":
+                self._began = True
             case "item.started" | "item.completed":
                 return self._item(at(event, "item"), done=kind == "item.completed")
             case "error":
@@ -173,6 +182,21 @@ class CodexStream(Stream):
         if self._error:
             return [Finished(failure(kind_in(self._error), self._error))]
         return self.refusal(stderr, "Error: Not logged in")
+
+    def usage_key(self) -> str | None:
+        """The stream names no model, and has no usage for a turn that fails."""
+        return self._conversation if self._conversation and self._began else None
+
+    def parse_usage(self, lines: Sequence[bytes]) -> Sequence[Item]:
+        calls = [
+            ModelCall(
+                text(record, "response_id") or f"#{number}",
+                text(record, "model") or None,
+                without_cached(tokens(at(record, "usage"), _TOKENS)),
+            )
+            for number, record in enumerate(at(decode(line), "payload") for line in lines)
+        ]
+        return [Spent(Usage()), *calls] if calls else []
 
     def _item(self, item: Any, done: bool) -> Sequence[Item]:
         kind, id = text(item, "type"), text(item, "id")

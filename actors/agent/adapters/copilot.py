@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
+from sandreel.actors.agent.adapters import usage_files
 from sandreel.actors.agent.adapters.failures import failure, kind_in
 from sandreel.actors.agent.adapters.scripts import (
     first_message,
@@ -14,9 +15,11 @@ from sandreel.actors.agent.adapters.scripts import (
 )
 from sandreel.actors.agent.adapters.settings import Cli, build
 from sandreel.actors.agent.adapters.stream import (
+    SAFE_ID,
     Stream,
     at,
     count,
+    decode,
     less,
     text,
     tokens,
@@ -27,6 +30,8 @@ from sandreel.actors.agent.protocol import (
     Finished,
     Item,
     Launch,
+    ModelCall,
+    Spent,
     ToolResult,
     Traits,
     Turn,
@@ -70,6 +75,7 @@ class Copilot(Cli, frozen=True, kw_only=True, tag="copilot"):
             deltas=(("data", "deltaContent"), ("data", "inputDelta"), ("data", "text")),
             save_conversation=_SAVE,
             load_conversation=_LOAD,
+            read_usage=script(_SESSIONS, usage_files.COPILOT),
             interactive=True,
         )
 
@@ -124,12 +130,15 @@ class CopilotStream(Stream):
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
         self._failure: Failure | None = None
+        self._prompt_event = ""
 
     def read(self, kind: str, event: Any) -> Sequence[Item]:
         data = at(event, "data")
         if at(event, "agentId") or at(data, "parentToolCallId"):
             return ()
         match kind:
+            case "user.message" if not self._prompt_event:
+                self._prompt_event = text(event, "id")
             case "assistant.message":
                 self._failure = None
                 return self.words(text(data, "content"))
@@ -158,8 +167,19 @@ class CopilotStream(Stream):
                 total = sum(
                     (tokens(at(model, "usage"), _TOKENS) for model in models.values()), Usage()
                 )
+                self.model = next(iter(models), None)
                 return self.spent(less(without_cached(total), self.turn.spent_before))
         return ()
+
+    def usage_key(self) -> str | None:
+        return self._prompt_event if SAFE_ID.fullmatch(self._prompt_event) else None
+
+    def parse_usage(self, lines: Sequence[bytes]) -> Sequence[Item]:
+        calls = [
+            ModelCall(f"#{n}", text(used, "model") or None, without_cached(tokens(used, _TOKENS)))
+            for n, used in enumerate(at(decode(line), "data", "usage") for line in lines)
+        ]
+        return [Spent(Usage()), *calls] if calls else []
 
     def close(self, exit_code: int | None, stderr: str) -> Sequence[Item]:
         if exit_code != 1 or self._failure:

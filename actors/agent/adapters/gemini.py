@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
+from sandreel.actors.agent.adapters import usage_files
 from sandreel.actors.agent.adapters.failures import failure, kind_in
 from sandreel.actors.agent.adapters.scripts import (
     first_message,
@@ -19,6 +20,7 @@ from sandreel.actors.agent.adapters.stream import (
     Stream,
     at,
     count,
+    decode,
     text,
     tokens,
     tool_call,
@@ -28,6 +30,8 @@ from sandreel.actors.agent.protocol import (
     Finished,
     Item,
     Launch,
+    ModelCall,
+    Spent,
     ToolResult,
     Traits,
     Turn,
@@ -79,6 +83,7 @@ class Gemini(Cli, frozen=True, kw_only=True, tag="gemini"):
             deltas=(("content",),),
             save_conversation=_SAVE,
             load_conversation=_LOAD,
+            read_usage=script("id=$1", _HOME, _FIND, usage_files.GEMINI),
             interactive=True,
         )
 
@@ -125,8 +130,8 @@ _NOT_LOGGED_IN = 41
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
-def _usage(stats: Any) -> Usage:
-    usage, total = without_cached(tokens(stats, _TOKENS)), count(stats, "total_tokens") or 0
+def _usage(stats: Any, keys: tuple[str, str, str, str], total_key: str) -> Usage:
+    usage, total = without_cached(tokens(stats, keys)), count(stats, total_key) or 0
     # Thinking is paid for as output, but shows only in the total.
     return usage + Usage(output_tokens=total - usage.tokens) if total > usage.tokens else usage
 
@@ -135,12 +140,14 @@ class GeminiStream(Stream):
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
         self._speaking = False
+        self._began_at = ""
         self._error = ""
         self._failure: Failure | None = None
 
     def read(self, kind: str, event: Any) -> Sequence[Item]:
         match kind:
             case "init":
+                self._began_at, self.model = text(event, "timestamp"), text(event, "model") or None
                 return self.conversation(text(event, "session_id"))
             case "message" if text(event, "role") == "assistant":
                 self._speaking = at(event, "delta") is True
@@ -159,7 +166,7 @@ class GeminiStream(Stream):
                 if text(event, "status") == "error" or self._error:
                     reason = text(event, "error", "message") or self._error
                     self._failure = failure(kind_in(reason), reason)
-                usage = _usage(at(event, "stats"))
+                usage = _usage(at(event, "stats"), _TOKENS, "total_tokens")
                 return [*self._pause(), *self.spent(usage), Finished(self._failure)]
         return ()
 
@@ -173,6 +180,18 @@ class GeminiStream(Stream):
             reason = self._failure.message
             items.append(Finished(failure(kind_in(reason, status), reason, status)))
         return items
+
+    def usage_key(self) -> str | None:
+        return self._conversation or None
+
+    def parse_usage(self, lines: Sequence[bytes]) -> Sequence[Item]:
+        """A message is written again at each change, and earlier turns are in the file too."""
+        calls = {}
+        for record in map(decode, lines):
+            if text(record, "timestamp") >= self._began_at and (id := text(record, "id")):
+                usage = _usage(at(record, "tokens"), ("input", "cached", "", "output"), "total")
+                calls[id] = ModelCall(id, text(record, "model") or None, usage)
+        return usage_files.in_place_of_total([*calls.values()], Spent(self.usage))
 
     def _pause(self) -> list[Item]:
         """The stream does not mark a message's end, so whatever comes next does."""

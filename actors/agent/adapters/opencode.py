@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from sandreel.actors.agent.adapters import providers
+from sandreel.actors.agent.adapters import providers, usage_files
 from sandreel.actors.agent.adapters.failures import failure, kind_in
 from sandreel.actors.agent.adapters.scripts import (
     first_message,
@@ -19,6 +19,7 @@ from sandreel.actors.agent.adapters.stream import (
     amount,
     at,
     count,
+    decode,
     text,
     tokens,
     tool_call,
@@ -63,6 +64,7 @@ class OpenCode(Cli, frozen=True, kw_only=True, tag="opencode"):
             measures=("tokens", "cost"),
             save_conversation=_SAVE,
             load_conversation=_LOAD,
+            read_usage=script(_DATABASE, usage_files.OPENCODE),
             interactive=True,
         )
 
@@ -105,10 +107,35 @@ _TOKENS = ("input", "cache.read", "cache.write", "output")
 _KINDS = {"ProviderAuthError": "auth", "ContextOverflowError": "context"}
 
 
+def _usage(step: Any) -> Usage:
+    thinking = Usage(output_tokens=count(step, "tokens", "reasoning"))
+    used = tokens(at(step, "tokens"), _TOKENS) + thinking
+    return msgspec.structs.replace(used, cost_usd=amount(step, "cost"))
+
+
 class OpenCodeStream(Stream):
-    """OpenCode itself keeps subagents out of its stream."""
+    """OpenCode itself keeps subagents out of its stream, and so their usage too."""
+
+    def __init__(self, turn: Turn) -> None:
+        super().__init__(turn)
+        self._began_at: int | None = None
+        self._in_step = self._had_subagents = False
+
+    def usage_key(self) -> str | None:
+        """A step that was cut short may have had a subagent at work."""
+        wanted = self._conversation and (self._had_subagents or self._in_step)
+        return f"{self._conversation}.{self._began_at or 0}" if wanted else None
+
+    def parse_usage(self, lines: Sequence[bytes]) -> Sequence[Item]:
+        steps = [_usage(part) for part in map(decode, lines) if isinstance(part, dict)]
+        return self.spent(sum(steps, self.usage).marked(self._had_subagents and not steps))
 
     def read(self, kind: str, event: Any) -> Sequence[Item]:
+        self._began_at = self._began_at or count(event, "timestamp")
+        if kind in ("step_start", "step_finish"):
+            self._in_step = kind == "step_start"
+        elif kind == "tool_use" and text(event, "part", "tool") == "task":
+            self._had_subagents = True
         return [*self.conversation(text(event, "sessionID")), *self._meaning(kind, event)]
 
     def _meaning(self, kind: str, event: Any) -> Sequence[Item]:
@@ -125,10 +152,8 @@ class OpenCodeStream(Stream):
                     ToolResult(id, failed),
                 ]
             case "step_finish":
-                step = tokens(at(part, "tokens"), _TOKENS, amount(part, "cost"))
-                thinking = Usage(output_tokens=count(part, "tokens", "reasoning"))
                 verdict = [Finished()] if text(part, "reason") == "stop" else []
-                return [*self.spent(self.usage + step + thinking), *verdict]
+                return [*self.spent(self.usage + _usage(part)), *verdict]
             case "error":
                 name, data = text(event, "error", "name"), at(event, "error", "data")
                 reason, status = text(data, "message") or name, count(data, "statusCode")

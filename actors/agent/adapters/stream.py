@@ -31,7 +31,7 @@ _MAIN_ARGUMENTS = (
     *("dir_path", "url", "query", "description", "prompt"),
 )
 # It goes into an argv and a file name, and the agent can write to the stream.
-_CONVERSATION_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
+SAFE_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
 
 UNREADABLE = (ValueError, RecursionError)
 
@@ -89,11 +89,11 @@ def count(value: Any, *keys: str) -> int | None:
 
 def less(total: Usage, before: Usage) -> Usage:
     """Take earlier usage off a running total. One that is smaller has started again from zero."""
-    pairs = list(zip(msgspec.structs.astuple(total), msgspec.structs.astuple(before), strict=True))
+    pairs = list(zip(total.amounts, before.amounts, strict=True))
     if any(now is not None and now + 1e-6 < (then or 0) for now, then in pairs):
         return total
-    return Usage(
-        *(None if now is None else max(round(now - (then or 0), 9), 0) for now, then in pairs)
+    return Usage.of(
+        None if now is None else max(round(now - (then or 0), 9), 0) for now, then in pairs
     )
 
 
@@ -122,6 +122,7 @@ class Stream:
     def __init__(self, turn: Turn) -> None:
         self.turn = turn
         self.usage = Usage()
+        self.model: str | None = None
         self._conversation = ""
         self._notices = 0
 
@@ -136,7 +137,7 @@ class Stream:
         return ()
 
     def conversation(self, id: str) -> list[Item]:
-        if id == self._conversation or not _CONVERSATION_ID.fullmatch(id):
+        if id == self._conversation or not SAFE_ID.fullmatch(id):
             return []
         self._conversation = id
         return [Conversation(id)]
@@ -153,7 +154,7 @@ class Stream:
         if total == self.usage:
             return []
         self.usage = total
-        return [Spent(total)]
+        return [Spent(total, self.model)]
 
     def notice(self, message: str) -> list[Item]:
         self._notices += 1

@@ -207,6 +207,7 @@ class Calls:
             owner=spec.fleet_id,
             target=spec.branch,
             fleet_budget=spec.budget if opened.ticket.spends else Budget(),
+            fleet_budget_left=self.shell.budget_left if opened.ticket.spends else Budget,
             observers=(opened.spend,),
         )
         logs = chain(runs_folder(self._root), run_id)

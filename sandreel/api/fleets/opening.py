@@ -121,7 +121,8 @@ async def open_fleet(
         started_by=this_user(),
     )
     bus = open_bus(root, fleet_id, FleetStarted(FORMAT, VERSION, spec, REVISION), secrets)
-    machine, shell = FleetMachine(secrets.mask_value(spec)), FleetShell(bus)
+    machine = FleetMachine(secrets.mask_value(spec))
+    shell = FleetShell(bus, machine.budget_left)
     bus.observers += [watcher(bus.path) for watcher in current_watchers()]
     bus.observers += filter(None, [on_event])
     bus.begin([machine])

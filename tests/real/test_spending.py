@@ -1,0 +1,101 @@
+"""What the real CLIs cost, against what the scripted model served them."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import trio
+
+from sandreel import Budget, RunError, run
+from tests.support.clis import KEY, NAMES, real_agent
+from tests.support.engines import sandbox_named
+from tests.support.mock_model import Tokens
+from tests.support.model import Script
+from tests.support.repos import commit, write
+from tests.support.steps import Shell, Subagent
+
+pytestmark = pytest.mark.slow
+# The list prices of each CLI's model, in dollars per million tokens: input, cached, output.
+PRICES = dict.fromkeys(NAMES, (5, 0.5, 25)) | {"codex": (5, 0.5, 30), "copilot": (2, 0.5, 8)}
+
+
+def counts(usage):
+    return usage.input_tokens, usage.cache_read_tokens, usage.output_tokens
+
+
+def cost(name, tokens):
+    if name == "gemini":  # Its price has changed with the date.
+        from genai_prices import Usage, calc_price
+
+        fresh, cached, output = tokens
+        used = Usage(input_tokens=fresh + cached, cache_read_tokens=cached, output_tokens=output)
+        return float(calc_price(used, "gemini-2.5-pro").total_price)
+    return sum(count * price for count, price in zip(tokens, PRICES[name], strict=True)) / 1e6
+
+
+def job(name, last, background=False):
+    helper = Script(steps=[Shell("echo looking")], closing="Looked.")
+    delegates = [] if name in ("pi", "codex") else [Subagent("Look around", helper, background)]
+    return Script(steps=[Shell("echo one"), *delegates, Shell(last)])
+
+
+def start(name, repo, model, **options):
+    agent, sandbox = real_agent(name, model.url), sandbox_named("bubblewrap")
+    return run(cwd=repo, agent=agent, sandbox=sandbox, prompt="Work.", **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "background"), [*((name, False) for name in NAMES), ("claude-code", True)]
+)
+async def test_every_request_is_counted_once_and_priced(name, background, repo, model):
+    model.script = job(name, "echo two", background)
+    result = await start(name, repo, model, budget=Budget(usd=5))
+    assert len(model.replies) >= (3 if name in ("pi", "codex") else 6)
+    assert counts(result.usage) == model.served
+    assert result.usage.cost_usd == pytest.approx(cost(name, model.served))
+    assert not result.usage.partial
+    assert result.usage.estimated == (name in ("codex", "gemini", "copilot"))
+
+
+@pytest.mark.parametrize("name", NAMES)
+async def test_a_killed_attempt_costs_what_it_used(name, repo, model):
+    model.script = job(name, "sleep 1; touch reached; sleep 600")
+
+    async def stop_in_the_last_tool():
+        while not list(repo.glob(".sandreel/runs/*/work/**/reached")):
+            await trio.sleep(0.2)
+        await trio.run_process([sys.executable, "-m", "sandreel", "stop", "last"], cwd=repo)
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(stop_in_the_last_tool)
+        with pytest.raises(RunError) as stopped:
+            await start(name, repo, model)
+        nursery.cancel_scope.cancel()
+    usage, served = stopped.value.result.usage, model.served
+    if name == "opencode":  # It notes a request's usage only once the request's tools have ended.
+        served = Tokens(*(all - one for all, one in zip(served, Tokens(), strict=True)))
+    assert counts(usage) == served
+    assert usage.cost_usd == pytest.approx(cost(name, served))
+    assert usage.partial
+
+
+def test_a_fleet_of_four_keeps_near_its_budget_and_says_what_it_spent(repo, model):
+    each = Tokens(20_000, 0, 8_000)  # $0.30, most of it output, which messages understate
+    model.script = Script(steps=[Shell(f"sleep 1; echo {n}") for n in range(13)], tokens=each)
+    config = f"""
+        sandbox = "bubblewrap"
+        model = "claude-opus-4-8"
+        agent_options = {{ base_url = "{model.url}" }}
+    """
+    files = {"prompt.md": "Do {{ID}}.\n", "tasks.csv": "ID\n1\n2\n3\n4\n"}
+    commit(repo, {".sandreel/config.toml": config, **files}, "the set-up")
+    write(repo, {".sandreel/.env": f"ANTHROPIC_API_KEY={KEY}\n"})
+    argv = ["fleet", "prompt.md", "--tasks", "tasks.csv", "--fleet-budget-usd", "2", "--json"]
+    done = subprocess.run([sys.executable, "-m", "sandreel", *argv], cwd=repo, capture_output=True)
+    result, served = json.loads(done.stdout), cost("claude-code", model.served)
+    print(f"served ${served:.2f}, reported {result['usage']}")
+    assert [one["error"]["kind"] for one in result["runs"]] == ["budget"] * 4
+    assert 2 <= served < 3.5
+    assert result["usage"]["cost_usd"] == pytest.approx(served, rel=0.05)
+    assert result["usage"]["partial"]
