@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from sandreel.actors.agent.protocol import ModelCall, Spent
+from sandreel.actors.agent.protocol import Metered, ModelCall, Spent
 from sandreel.events.values import PriceTier, Usage
 
 PriceList = Mapping[str, tuple[PriceTier, ...]]
@@ -53,13 +53,17 @@ class Meter:
         self._estimate = 0.0
         self._estimated = self._unpriced = 0
 
-    def take(self, item: Spent | ModelCall) -> None:
+    def take(self, item: Metered) -> None:
         self.changes += 1
         if isinstance(item, Spent):
             self._start_again()
             item = ModelCall(_TOTAL, item.model, item.usage)
         elif item.id not in self._calls:
             self.calls += 1
+        elif (known := self._calls[item.id][0].usage.output_tokens or 0) > (
+            item.usage.output_tokens or 0
+        ):
+            item = replace(item, usage=replace(item.usage, output_tokens=known))
         if not item.model:
             item = replace(item, model=self._model)
         if item.model and item.usage.unpriced and len(self.models) < MOST_MODELS:

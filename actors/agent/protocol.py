@@ -48,7 +48,10 @@ class Spent(Value, frozen=True):
 
 
 class ModelCall(Value, frozen=True):
-    """One request's usage, on top of the last `Spent`. It replaces an earlier one with its `id`."""
+    """One request's usage, on top of the last `Spent`.
+
+    It replaces an earlier one with its `id`, but never lowers the count of output tokens.
+    """
 
     id: str
     model: str | None
@@ -78,8 +81,9 @@ class Finished(Value, frozen=True):
     failure: Failure | None = None
 
 
+Metered: TypeAlias = Spent | ModelCall
 Item: TypeAlias = (
-    Words | ToolCall | ToolResult | Conversation | Spent | ModelCall | Awaiting | Notice | Finished
+    Words | ToolCall | ToolResult | Conversation | Metered | Awaiting | Notice | Finished
 )
 
 

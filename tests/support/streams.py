@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sandreel.actors.agent.meter import Meter
-from sandreel.actors.agent.protocol import Conversation, Finished, ModelCall, Spent, Turn, Words
+from sandreel.actors.agent.protocol import Conversation, Finished, Metered, Turn, Words
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Reading:
     @property
     def usage(self):
         meter = Meter()
-        for item in self.all(Spent | ModelCall):
+        for item in self.all(Metered):
             meter.take(item)
         return meter.usage
 

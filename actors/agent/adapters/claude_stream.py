@@ -89,7 +89,7 @@ class ClaudeStream(Stream):
             return ()
         items: list[Item] = []
         if message.usage is not None:
-            items = self._usage.message(text(message.id), text(message.model), message.usage)
+            items += self._usage.message(text(message.id), text(message.model), message.usage)
         if event.parent_tool_use_id or type(message.content) is not list:
             return items
         for block in message.content:
@@ -139,7 +139,7 @@ class ClaudeStream(Stream):
         return [Finished(self._failure(self._api_error, reason))]
 
     def usage_key(self) -> str | None:
-        return self._conversation if self._conversation and self._usage.has_open_calls else None
+        return self._conversation if self._conversation and self._usage.first_open else None
 
     def parse_usage(self, lines: Sequence[bytes]) -> Sequence[Item]:
         return self._usage.from_files(lines)

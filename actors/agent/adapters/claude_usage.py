@@ -9,8 +9,7 @@ from sandreel.actors.agent.adapters.stream import amount, at, count, decode, les
 from sandreel.actors.agent.protocol import Awaiting, Item, ModelCall, Spent
 from sandreel.events.values import Usage
 
-_MOST_CALLS = 4096
-_MOST_COVERED = 256
+_OPEN_MESSAGES = 256
 _TOKENS = (
     "input_tokens",
     "cache_read_input_tokens",
@@ -18,6 +17,11 @@ _TOKENS = (
     "output_tokens",
 )
 _MODEL_TOKENS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
+_FOR_AN_HOUR = "ephemeral_1h_input_tokens"
+
+
+def _call(id: str, model: str, usage: Any, for_an_hour: int | None) -> ModelCall:
+    return ModelCall(id, model[:200] or None, tokens(usage, _TOKENS), for_an_hour or 0)
 
 
 def _of_all(models: dict[str, Any]) -> Usage:
@@ -30,52 +34,56 @@ class ClaudeUsage:
         self._before = spent_before
         self._settled = Usage()
         self._unnamed = 0
-        self._answer = ""
+        self._answer: list[ModelCall] = []
+        self.first_open: str | None = None
+        """The first message that no result has covered."""
+        self._model: str | None = None
+        self._since_result = Usage()
         # Each block of a message repeats its usage, and subagents' messages interleave.
-        self._calls: dict[str, ModelCall | None] = {}
-        """By id. Those that a result has covered are None."""
+        self._counted: dict[str, None] = {}
 
-    @property
-    def has_open_calls(self) -> bool:
-        return any(self._calls.values())
-
-    def message(self, id: str, model: str, usage: Any) -> list[Item]:
+    def message(self, id: str, model: str, usage: Any) -> list[ModelCall]:
         """A message's count of output tokens dates from its start, and is far too low."""
-        if id in self._calls:
-            return self._raise_output(id, count(usage, "output_tokens"))
+        if id in self._counted:
+            return []
         if not id:
             self._unnamed += 1
             id = f"#{self._unnamed}"
-        for_an_hour = count(usage, "cache_creation", "ephemeral_1h_input_tokens") or 0
-        call = ModelCall(id, model[:200] or None, tokens(usage, _TOKENS), for_an_hour)
-        self._calls[id] = call
-        if len(self._calls) > _MOST_CALLS:
-            self._calls = dict(list(self._calls.items())[_MOST_CALLS // 2 :])
-        return [call]
-
-    def _raise_output(self, id: str, output: int | None) -> list[Item]:
-        call = self._calls.get(id)
-        if not call or not output or output <= (call.usage.output_tokens or 0):
-            return []
-        self._calls[id] = call = replace(call, usage=replace(call.usage, output_tokens=output))
+        self._counted[id] = None
+        if len(self._counted) > _OPEN_MESSAGES:
+            del self._counted[next(iter(self._counted))]
+        call = _call(id, model, usage, count(usage, "cache_creation", _FOR_AN_HOUR))
+        self._model, self.first_open = self._model or call.model, self.first_open or id
+        self._since_result += call.usage
         return [call]
 
     def partial_message(self, event: Any) -> list[Item]:
         """Only the top-level agent's messages come in parts. The last part has the true count."""
         match text(event, "type"):
             case "message_start":
-                self._answer, message = text(event, "message", "id"), at(event, "message")
-                return self.message(self._answer, text(message, "model"), at(message, "usage"))
+                message = at(event, "message")
+                self._answer = self.message(
+                    text(message, "id"), text(message, "model"), at(message, "usage")
+                )
+                return [*self._answer]
             case "message_delta":
-                items = self._raise_output(self._answer, count(event, "usage", "output_tokens"))
-                return [*items, Awaiting(text(event, "delta", "stop_reason") == "end_turn")]
+                output = count(event, "usage", "output_tokens")
+                calls = (
+                    replace(call, usage=replace(call.usage, output_tokens=output))
+                    for call in self._answer
+                )
+                return [*calls, Awaiting(text(event, "delta", "stop_reason") == "end_turn")]
         return []
 
-    def from_files(self, lines: Sequence[bytes]) -> list[Item]:
-        items: list[Item] = []
-        for record in map(decode, lines):
-            items += self._raise_output(text(record, "id"), count(record, "output_tokens"))
-        return items
+    def from_files(self, lines: Sequence[bytes]) -> list[ModelCall]:
+        """They have true counts, a subagent's last message, and also what a result has covered."""
+        records = list(map(decode, lines))
+        times = [text(one, "timestamp") for one in records if text(one, "id") == self.first_open]
+        return [
+            _call(text(one, "id"), text(one, "model"), one, count(one, _FOR_AN_HOUR))
+            for one in records
+            if times and text(one, "timestamp") >= times[0]
+        ]
 
     def result(self, result: Any) -> list[Item]:
         """With background subagents there are several results, and their `usage` overlap."""
@@ -90,9 +98,8 @@ class ClaudeUsage:
             if not used.tokens:
                 if cost is None:
                     return []
-                used = sum((call.usage for call in self._calls.values() if call), used)
+                used = self._since_result
             self._settled = replace(self._settled, cost_usd=None) + used
             self._settled = replace(self._settled, cost_usd=cost)
-        model = next((call.model for call in self._calls.values() if call), None)
-        self._calls = dict.fromkeys(list(self._calls)[-_MOST_COVERED:])
-        return [Spent(self._settled, model)]
+        self._since_result, self.first_open, self._answer = Usage(), None, []
+        return [Spent(self._settled, self._model)]

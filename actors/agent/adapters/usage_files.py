@@ -15,12 +15,18 @@ CLAUDE_CODE = r"""projects="${CLAUDE_CONFIG_DIR:-$HOME/.claude}/projects"
 for folder in "$SANDREEL_SCRATCH" "$projects"/*; do
   [ ! -e "$folder/$1.jsonl" ] || cat "$folder/$1.jsonl"
   [ ! -d "$folder/$1" ] || find "$folder/$1" -name '*.jsonl' -exec cat {} +
-done | LC_ALL=C awk 'match($0, /"message":[{]("model":"[^"]*",)?"id":"[^"]*"/) {
-  id = substr($0, RSTART + 10, RLENGTH - 10)
-  if (match($0, /"usage":[{]"input_tokens"/)) {
-    usage = substr($0, RSTART)
-    if (match(usage, /"output_tokens":[0-9]+/)) print id "," substr(usage, RSTART, RLENGTH) "}"
-  }
+done | LC_ALL=C awk '
+function field(text, name) {
+  return match(text, "\"" name "\":(\"[^\"]*\"|[0-9]+)") ? "," substr(text, RSTART, RLENGTH) : ""
+}
+match($0, /"message":[{]("model":"[^"]*",)?"id":"/) {
+  message = substr($0, RSTART)
+  if (!match(message, /"usage":[{]"input_tokens"/)) next
+  usage = substr(message, RSTART)
+  line = field(message, "id") field(message, "model") field(usage, "timestamp")
+  line = line field(usage, "input_tokens") field(usage, "output_tokens")
+  line = line field(usage, "cache_read_input_tokens") field(usage, "cache_creation_input_tokens")
+  print "{" substr(line, 2) field(usage, "ephemeral_1h_input_tokens") "}"
 }'"""
 
 # $1 is the thread. A subagent has a file of its own, whose records name the turn that began it all.
