@@ -62,6 +62,7 @@ class Subagent(Step):
             **dict.fromkeys(("prompt", "message"), self.task),
             **dict.fromkeys(("name", "task_name", "description"), "helper"),
             subagent_type=general,
+            agent_type="general-purpose",
             agent_name="generalist",
             run_in_background=self.background,
         )
