@@ -11,27 +11,32 @@ import trio
 
 from sandreel.actors.agent.adapters.claude_code import ClaudeCode
 from sandreel.actors.errors import SandreelError, UsageError
-from sandreel.actors.job import programs_of
+from sandreel.actors.job import Job, programs_of
 from sandreel.actors.sandbox.backends import Docker, Kubernetes, Podman, choose_sandbox
 from sandreel.actors.sandbox.backends.engine import connect
 from sandreel.actors.sandbox.git.host import require_git
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.protocol import Sandbox
-from sandreel.api.choices import Branch
+from sandreel.api.choices import Branch, InPlace
 from sandreel.api.config import CONFIG, Config, read_config
 from sandreel.api.env_file import read_dotenv
 from sandreel.api.environment import DOTENV, declared_in_dotenv, gather
+from sandreel.api.interrupts import on_interrupt
 from sandreel.api.prepare import Place, check_branch, make_job
 from sandreel.api.request import Request, make_request
-from sandreel.cli.terminal import FAILED, out, print_json
+from sandreel.cli.terminal import FAILED, out, print_json, say
 from sandreel.events.keys import BadKey, key_file, own_key
 from sandreel.replay.wording import count
 from sandreel.scaffold import inspection, machine
+from sandreel.scaffold.git_hooks import detect_git_hooks
+from sandreel.scaffold.trial import open_trial
 
 CHECKS = (
     *("git", "repository", "identity", "config", "env", "seal"),
     *("engine", "image", "agent", "keys", "run", "script", "tracker"),
 )
+TRIALS = ("hooks", "git-hooks", "check")
+"""They run the project's own commands, which may take long, so they come last."""
 
 
 @dataclass(frozen=True)
@@ -45,28 +50,31 @@ class Finding:
 def doctor(*, json: bool = False) -> int:
     """Check git, the settings, the sandbox, the agent, its keys, main.py and its tracker.
 
+    Then run the set-up hooks, the git hooks and the check, in a workspace that is thrown away.
+
     Parameters
     ----------
     json
         Print the findings as JSON.
     """
-    examination = _Examination()
-    trio.run(examination.examine)
-    skipped = "It depends on a problem above."
-    findings = [examination.found.get(name) or Finding(name, "skipped", skipped) for name in CHECKS]
+    examination, findings = _Examination(), []
+    for step, names in ((examination.examine, CHECKS), (examination.try_out, TRIALS)):
+        trio.run(step)
+        for name in names:
+            skipped = Finding(name, "skipped", "It depends on a problem above.")
+            findings.append(each := examination.found.get(name, skipped))
+            if not json:
+                message = each.message.replace("\n", "\n" + " " * 21)
+                out(f"{each.status:<9}{each.name:<12}{message}")
     problems = sum(finding.status == "problem" for finding in findings)
     if json:
         print_json({"ok": not problems, "checks": findings})
+    elif problems:
+        out(f"\n{count(problems, 'problem')} to put right.")
+    elif any(each.status == "skipped" for each in findings):
+        out("\nNo problem was found, but not everything could be tried.")
     else:
-        for each in findings:
-            message = each.message.replace("\n", "\n" + " " * 21)
-            out(f"{each.status:<9}{each.name:<12}{message}")
-        if problems:
-            out(f"\n{count(problems, 'problem')} to put right.")
-        elif any(each.status == "skipped" for each in findings):
-            out("\nNo problem was found, but not everything could be tried.")
-        else:
-            out("\nAll is ready.")
+        out("\nAll is ready.")
     return FAILED if problems else 0
 
 
@@ -80,6 +88,7 @@ class _Examination:
     request: Request
     script: ast.Module | None = None
     sandbox: Sandbox | None = None
+    job: Job | None = None
 
     def __init__(self) -> None:
         self.found: dict[str, Finding] = {}
@@ -102,6 +111,27 @@ class _Examination:
         await self._try("script", self._script())
         if self.script:
             await self._try("tracker", inspection.check_tracker(self.repository.root, self.script))
+
+    async def try_out(self) -> None:
+        if not self.job:
+            return
+        job, git_hooks = self.job, await detect_git_hooks(self.repository)
+        needed = (job.spec.hooks, git_hooks, job.spec.rules.check)
+        reasons = ("there are none", "the project has none", "none is set, so work lands untested")
+        for name, is_needed, reason in zip(TRIALS, needed, reasons, strict=True):
+            if not is_needed:
+                self.found[name] = Finding(name, "ok", reason)
+        if not any(needed) or self.found["agent"].status != "ok":  # No pod could start yet.
+            return
+        with trio.CancelScope() as scope, on_interrupt(lambda _: scope.cancel()) as interruption:
+            async with open_trial(job, say) as trial:
+                await self._try("hooks", trial.set_up())
+                if trial.is_set_up and git_hooks:
+                    await self._try("git-hooks", trial.git_hooks(git_hooks[0]))
+                if trial.is_set_up and job.spec.rules.check:
+                    await self._try("check", trial.check(job.spec.rules.check))
+        if interruption.happened:
+            raise KeyboardInterrupt
 
     async def _try(self, name: str, check: Awaitable[str]) -> bool:
         try:
@@ -214,7 +244,11 @@ class _Examination:
         request = replace(self.request, sandbox=self.sandbox)
         if isinstance(request.strategy, Branch):
             await check_branch(self.repository, request.strategy.name)
-        await make_job(request, Place(fleet_budget=self.config.fleet_budget))
+        place = Place(fleet_budget=self.config.fleet_budget)
+        job = await make_job(request, place)
+        if isinstance(request.strategy, InPlace):  # A trial must leave the user's own files alone.
+            job = await make_job(replace(request, strategy=Branch(job.spec.run_id)), place)
+        self.job = job
         return "nothing that a run checks at its start is amiss"
 
     async def _script(self) -> str:

@@ -13,6 +13,7 @@ from sandreel.api.request import find_repository
 from sandreel.cli.flags import Text, Texts, pairs
 from sandreel.cli.terminal import out, print_json, say
 from sandreel.scaffold.dockerfile import dockerfile as default_dockerfile
+from sandreel.scaffold.git_hooks import detect_git_hooks
 from sandreel.scaffold.toolchains import detect
 
 DOCKERFILE = Path(".sandreel/Dockerfile")
@@ -63,7 +64,8 @@ def build_image(
         if file != own:
             fallbacks = (each.partition(":")[0].replace("_", "-") for each in config.fallback or ())
             agents = [config.make_agent().traits.name, *fallbacks]
-            file.write_text(default_dockerfile(agents, "folder", trio.run(detect, repository)))
+            tools = trio.run(detect, repository), trio.run(detect_git_hooks, repository)
+            file.write_text(default_dockerfile(agents, "folder", *tools))
         source = own if file == own else "the default Dockerfile, which `sandreel init` would write"
         say(f"Building {engine.image} with {name}, from {source}.")
         built = trio.run(engine.build_image, root, file, arguments, say)

@@ -17,6 +17,7 @@ from sandreel.cli.flags import Text
 from sandreel.cli.terminal import columns, out, print_json, say
 from sandreel.scaffold import machine
 from sandreel.scaffold.catalog import AGENT_PACKAGES, SANDBOXES, TEMPLATES, TRACKERS
+from sandreel.scaffold.git_hooks import detect_git_hooks
 from sandreel.scaffold.render import Answers, render, write_new
 from sandreel.scaffold.toolchains import detect
 
@@ -88,9 +89,9 @@ def init(
     config = existing if configured else Config(agent=answers.agent, model=answers.model)
     chosen = config.make_agent()
     fit = trio.run(machine.fit, root, answers.sandbox, chosen)
-    toolchains = trio.run(detect, repository)
+    toolchains, git_hooks = trio.run(detect, repository), trio.run(detect_git_hooks, repository)
     key_steps = _key_steps(root, config, chosen, fit)
-    files = render(answers, chosen, fit.setting, toolchains)
+    files = render(answers, chosen, fit.setting, toolchains, git_hooks)
     written = write_new(root / ".sandreel", files)
 
     old_script = "main.py" not in written  # Whatever was asked for, that is what runs.
@@ -109,6 +110,7 @@ def init(
         "model": answers.model,
         "sandbox": fit.sandbox,
         "tracker": None if old_script or answers.template == "blank" else answers.tracker,
+        "git_hooks": git_hooks[0].name if git_hooks and "config.toml" in written else None,
     }
     kept, tools = [name for name in files if name not in written], [t.name for t in toolchains]
     if json:
@@ -117,7 +119,7 @@ def init(
         return 0
     summary |= {"toolchain": ", ".join(tools), "folder": str(root / ".sandreel")}
     summary |= {"written": ", ".join(written), "kept": ", ".join(kept)}
-    out(columns([[name, value] for name, value in summary.items() if value]))
+    out(columns([[name.replace("_", " "), value] for name, value in summary.items() if value]))
     if kept:
         out("\nFiles that exist are never overwritten. Delete one to have it written anew.")
     out("\nNext, in the repository's root:")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from sandreel.scaffold.catalog import AGENT_PACKAGES, AGENT_VERSIONS, TRACKERS
+from sandreel.scaffold.git_hooks import GitHooks
 from sandreel.scaffold.toolchains import Toolchain
 
 BASE_IMAGE = "node:22-trixie-slim"
@@ -15,10 +16,16 @@ _OPENING = """\
 _PINNED = "# Sandreel is tested with this version of the agent. To upgrade, change it and rebuild."
 
 
-def dockerfile(agents: Iterable[str], tracker: str, toolchains: Sequence[Toolchain]) -> str:
+def dockerfile(
+    agents: Iterable[str],
+    tracker: str,
+    toolchains: Sequence[Toolchain],
+    git_hooks: Sequence[GitHooks] = (),
+) -> str:
     kind = TRACKERS[tracker]
+    tools: list[Toolchain | GitHooks] = [*toolchains, *git_hooks]
     stages = dict(toolchain.image for toolchain in toolchains if toolchain.image)
-    debian = sorted({*_ALWAYS, *kind.debian, *(p for each in toolchains for p in each.packages)})
+    debian = sorted({*_ALWAYS, *kind.debian, *(p for each in tools for p in each.packages)})
     pinned = (f"{AGENT_PACKAGES[a]}@{AGENT_VERSIONS[a]}" for a in agents if a in AGENT_PACKAGES)
     npm = [*kind.npm, *dict.fromkeys(pinned)]
     blocks: list[Sequence[str]] = [
@@ -38,7 +45,7 @@ def dockerfile(agents: Iterable[str], tracker: str, toolchains: Sequence[Toolcha
             *(f"        {package} \\" for package in debian),
             "    && rm -rf /var/lib/apt/lists/*",
         ],
-        *([f"# {each.name}", *each.steps] for each in toolchains if each.steps),
+        *([f"# {each.name}", *each.steps] for each in tools if each.steps),
     ]
     if npm:
         install = f"RUN npm install --global {' '.join(npm)} && npm cache clean --force"

@@ -9,11 +9,11 @@ from pathlib import Path
 from sandreel.actors.agent.protocol import Agent
 from sandreel.scaffold.catalog import TEMPLATES, TRACKERS
 from sandreel.scaffold.dockerfile import dockerfile
+from sandreel.scaffold.git_hooks import GitHooks
 from sandreel.scaffold.toolchains import Toolchain
 
 HERE = Path(__file__).parent
 _FOLDER = 'trackers.Folder(".sandreel/tasks")'
-TRY_THE_CHECK = "sandreel run --agent-command true --prompt check"
 _IGNORED = ".env\n.env.*\n!.env.example\nruns/\n__pycache__/\n"
 
 
@@ -29,15 +29,19 @@ class Answers:
 
 
 def render(
-    answers: Answers, agent: Agent, sandbox: str | None, toolchains: Sequence[Toolchain]
+    answers: Answers,
+    agent: Agent,
+    sandbox: str | None,
+    toolchains: Sequence[Toolchain],
+    git_hooks: Sequence[GitHooks],
 ) -> dict[str, str]:
     """By path inside `.sandreel/`. The ignore file comes first, so that no key is ever without."""
     prompts = ("prompt", *TEMPLATES[answers.template].prompts)
     files = {
         ".gitignore": _IGNORED,
         ".env.example": _env_example(agent, TRACKERS[answers.tracker].token),
-        "config.toml": _config(answers, sandbox, toolchains),
-        "Dockerfile": dockerfile([agent.traits.name], answers.tracker, toolchains),
+        "config.toml": _config(answers, sandbox, toolchains, git_hooks),
+        "Dockerfile": dockerfile([agent.traits.name], answers.tracker, toolchains, git_hooks),
         "main.py": _script(answers),
         **{f"{name}.md": _read(f"prompts/{name}.md") for name in prompts},
     }
@@ -89,6 +93,8 @@ def _python_string(text: str) -> str:
 
 
 def _toml_string(text: str) -> str:
+    if '"' in text and "'" not in text and text.isprintable():
+        return f"'{text}'"  # Easier to read than with escapes.
     return json.dumps(text, ensure_ascii=False)
 
 
@@ -108,7 +114,12 @@ def _env_example(agent: Agent, token: str | None) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _config(answers: Answers, sandbox: str | None, toolchains: Sequence[Toolchain]) -> str:
+def _config(
+    answers: Answers,
+    sandbox: str | None,
+    toolchains: Sequence[Toolchain],
+    git_hooks: Sequence[GitHooks],
+) -> str:
     check = " && ".join(toolchain.check for toolchain in toolchains) or "make test"
     lines = [
         "# Defaults for the sandreel command, and for the runs of main.py.",
@@ -124,7 +135,7 @@ def _config(answers: Answers, sandbox: str | None, toolchains: Sequence[Toolchai
         'failure_signal = "<promise>BLOCKED</promise>"',
         "",
         "# Work lands only if this passes on the merged result. Turn it on once it passes today.",
-        f"# To try it at no cost: {TRY_THE_CHECK}",
+        "# `sandreel doctor` tries it, at no cost.",
         f"# check = {_toml_string(check)}",
         "",
         "# Caps on one run, and on all the runs of one `sandreel start`.",
@@ -134,11 +145,16 @@ def _config(answers: Answers, sandbox: str | None, toolchains: Sequence[Toolchai
         "",
         "# Set-up, in the sandbox, before the agent starts.",
     ]
-    if not toolchains:
+    if not (toolchains or git_hooks):
         return "\n".join([*lines, '# hooks = ["make setup"]']) + "\n"
     lines.append("hooks = [")
     for toolchain in toolchains:
         lines += _hooks(toolchain)
+    if git_hooks:  # Last, since its tool may be among what the others install.
+        lines += [
+            "    # Turn on the project's git hooks, so that they see the agent's commits.",
+            f"    {{ command = {_toml_string(git_hooks[0].turn_on)}, optional = true }},",
+        ]
     return "\n".join([*lines, "]"]) + "\n"
 
 

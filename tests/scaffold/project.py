@@ -1,7 +1,8 @@
 """A scaffolded repository whose agent is a script."""
 
 import json
-from contextlib import chdir
+from contextlib import chdir, redirect_stdout
+from io import BytesIO, TextIOWrapper
 
 from sandreel.cli import invoke
 from tests.support.repos import git, write
@@ -32,6 +33,15 @@ def init(repo, *flags, status=0):
     """In this process, which is quicker."""
     with chdir(repo):
         assert invoke(["init", *flags]) == status
+
+
+def examine(repo):
+    """What `doctor` finds: each check's status and message."""
+    with chdir(repo), redirect_stdout(TextIOWrapper(printed := BytesIO())):
+        status = invoke(["doctor", "--json"])
+        checks = json.loads(printed.getvalue())["checks"]
+    assert status == any(check["status"] == "problem" for check in checks)
+    return {check["name"]: (check["status"], check["message"]) for check in checks}
 
 
 def scaffold(repo, template, tasks=None, *flags, planner="plan $(waiting)", sandbox="none", **more):
