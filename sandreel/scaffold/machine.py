@@ -9,6 +9,7 @@ from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import SandreelError, UsageError
 from sandreel.actors.job import programs_of
 from sandreel.actors.sandbox.backends import bubblewrap, docker, no_sandbox
+from sandreel.actors.sandbox.backends.bwrap import blocked_by_apparmor
 from sandreel.actors.sandbox.backends.engine import connect
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.api.environment import DOTENV, Environment, require_credentials
@@ -47,8 +48,13 @@ async def fit(root: Path, wanted: str, agent: Agent) -> Fit:
         return Fit("docker", None, (_BUILD,))
     if wanted == "auto" and await _works(connect("podman", None)):
         return Fit("podman", "podman", (_BUILD,))
-    if await _works(bubblewrap().check(root, ())):
+    try:
+        await bubblewrap().check(root, ())
         return Fit("bubblewrap", setting, (install,))
+    except SandreelError as error:
+        if blocked_by_apparmor(error):  # It is installed, so the advice below would not help.
+            ready = await _works(no_sandbox().check(root, programs))
+            return Fit("bubblewrap", setting, (str(error), *(() if ready else (install,))))
     if wanted == "auto":
         return Fit("docker", None, ("No sandbox works here yet. Install and start Docker.", _BUILD))
     return Fit(wanted, wanted, ("Install bubblewrap, which needs Linux.", install))

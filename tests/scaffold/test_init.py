@@ -9,10 +9,11 @@ import tomllib
 import pytest
 
 from sandreel.actors.agent.adapters import FACTORIES
+from sandreel.actors.sandbox.backends import bwrap
 from sandreel.api.config import read_config
 from sandreel.scaffold.catalog import AGENT_PACKAGES, TEMPLATES, TRACKERS
 from sandreel.trackers import Commands
-from tests.scaffold.project import init
+from tests.scaffold.project import examine, init
 from tests.support.engines import require
 from tests.support.repos import commit, git, make_repo, write
 from tests.support.scenario import cli, spawn
@@ -193,6 +194,21 @@ def test_the_default_sandbox_is_one_that_works(repo, tmp_path, monkeypatch, caps
     result = json.loads(capsys.readouterr().out)
     assert (result["sandbox"], len(result["next"])) == ("bubblewrap", 3)
     assert "bubblewrap works" in cli(repo, "doctor").stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap needs Linux.")
+def test_init_and_doctor_name_apparmor_when_it_blocks_bubblewrap(
+    repo, tmp_path, monkeypatch, capsys
+):
+    script = "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1\n"
+    write(tmp_path, {"bin/bwrap": script, "switch": "1\n"})
+    (tmp_path / "bin/bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:/usr/bin:/bin")
+    monkeypatch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
+    monkeypatch.setattr(bwrap, "APPARMOR_SWITCH", tmp_path / "switch")
+    init(repo, "--yes")
+    assert "sudo apparmor_parser" in capsys.readouterr().out
+    assert "sudo apparmor_parser" in examine(repo)["engine"][1]
 
 
 @pytest.mark.parametrize("engine", ["docker", "podman"])
