@@ -9,7 +9,11 @@ from sandreel.events.values import Failure, Value
 
 
 class Invocation(Value, frozen=True, kw_only=True, omit_defaults=True):
-    """What to run. With `agent`, it gets that agent's credentials and the expanded prompt."""
+    """What to run. With `agent`, it gets that agent's credentials and the expanded prompt.
+
+    With `in_check_sandbox` it runs there, and not in the agent's. One that is `keyless` gets no
+    model's key, though `.env` has it.
+    """
 
     argv: tuple[str, ...]
     env: dict[str, str] = msgspec.field(default_factory=dict)
@@ -19,6 +23,8 @@ class Invocation(Value, frozen=True, kw_only=True, omit_defaults=True):
     on_host: bool = False
     root: bool = False
     keep_children: bool = False
+    in_check_sandbox: bool = False
+    keyless: bool = False
 
 
 class CommandRequested(Decision, frozen=True):

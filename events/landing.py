@@ -46,10 +46,11 @@ class CandidateBuilt(Fact, frozen=True):
 
 
 class CheckFinished(Decision, frozen=True):
-    """The check ran on that commit."""
+    """The check's verdict on that commit. If `recalled`, it had run there and did not again."""
 
     commit: str
     failure: Failure | None
+    recalled: bool = False
 
 
 class MoveRequested(Decision, frozen=True):

@@ -3,7 +3,15 @@
 from typing import Any
 
 from sandreel.events.base import Prose
-from sandreel.events.values import Checkpoint, Failure, SavedWork, Status, Usage, Value
+from sandreel.events.values import (
+    ChangedTests,
+    Checkpoint,
+    Failure,
+    SavedWork,
+    Status,
+    Usage,
+    Value,
+)
 
 TEXT_TAIL = 32768
 """How many characters of the agent's words a result keeps."""
@@ -27,6 +35,7 @@ class Iteration(Value, frozen=True, kw_only=True):
     usage: Usage = Usage()
     changed: bool = False
     error: Failure | None = None
+    tests: ChangedTests = ChangedTests()
 
 
 class Unsaved(Value, frozen=True):

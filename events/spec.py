@@ -249,6 +249,16 @@ class RunSpec(Value, frozen=True, kw_only=True):
         }
         return commands == {True}
 
+    @property
+    def only_checks(self) -> bool:
+        """Whether it only puts another branch through the check, and so has no use for hooks."""
+        return self.only_lands and self.git.base_branch is not None and bool(self.rules.check)
+
+    @property
+    def own_hooks(self) -> tuple[Hook, ...]:
+        """Those that run in the agent's workspace. The check's gets them all."""
+        return () if self.only_checks else self.hooks
+
 
 def chain_of(run_id: str) -> str:
     """The id that a run or fleet shares with its resumptions, which are ID.2, ID.3 and so on."""

@@ -114,6 +114,13 @@ class Checkpoint(Value, frozen=True):
     snapshot: str | None = None
 
 
+class ChangedTests(Value, frozen=True):
+    """The paths of tests that were there before the work, and that it changed or deleted."""
+
+    changed: tuple[str, ...] = ()
+    deleted: tuple[str, ...] = ()
+
+
 class Past(Value, frozen=True):
     """What a landing builds on.
 

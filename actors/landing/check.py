@@ -1,36 +1,135 @@
-"""The check: run the user's command on exactly the commit that the branch would move to."""
+"""The check: run the user's command as CI would, and decide what a pass or a failure means.
 
-from sandreel.actors.landing.context import Context
+- It runs in a new sandbox each time, in which no agent has been, on exactly the candidate.
+- A pass counts only if the check also passes as it was defined before the work.
+- A failure goes to the agent, unless no agent could mend it. Then the work is held.
+- No commit is checked twice, unless the check has shown itself to be flaky on it.
+"""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from sandreel.actors.landing.check_runs import CheckRuns
+from sandreel.actors.landing.context import Context, Held
+from sandreel.actors.landing.missing_setup import MANIFESTS, advice
 from sandreel.actors.machine import Script
-from sandreel.actors.supervisor.context import Failed
-from sandreel.actors.watch import Watch, brief
-from sandreel.events.commands import Invocation
-from sandreel.events.landing import CheckFinished
-from sandreel.events.values import Checkpoint, Failure
-from sandreel.events.workspace import RestoreRequested, WorkspaceRestored
+from sandreel.actors.watch import brief
+from sandreel.events.checks import (
+    DefinitionCompared,
+    DefinitionRequested,
+    OverlayBuilt,
+    OverlayRequested,
+    SetupSurveyed,
+    SurveyRequested,
+)
+from sandreel.events.landing import CheckFinished, LandingRequested
+from sandreel.events.life import WarningRaised
+from sandreel.events.values import Failure
 
-CHECK_OUTPUT = 16_000
+MOST_NAMED = 10
+
+
+def _named(paths: Sequence[str]) -> str:
+    more = f" and {len(paths) - MOST_NAMED} more" if len(paths) > MOST_NAMED else ""
+    return ", ".join(paths[:MOST_NAMED]) + more
+
+
+def _held(reason: str, message: str, **data: object) -> Held:
+    return Held(Failure("check", message, final=True, data={"reason": reason, **data}))
 
 
 class Check:
     def __init__(self, context: Context) -> None:
-        self._context = context
-        self._count = 0
+        self._context, self._runs = context, CheckRuns(context)
+        self._verdicts: dict[str, Failure | None] = {}
 
-    def run(self, command: str, tip: str | None, commit: str) -> Script[Failure | None]:
+    def run(
+        self, request: LandingRequested, tip: str | None, commit: str
+    ) -> Script[Failure | None]:
         """Return a failure that the agent may mend, or raise `Held` for one that it may not."""
-        context = self._context
-        yield from context.ask(RestoreRequested(Checkpoint(commit)), WorkspaceRestored)
-        context.raise_if_stopped()
-        self._count += 1
-        watch = Watch(f"check-{self._count}", keep=CHECK_OUTPUT)
-        invocation = Invocation(argv=("sh", "-c", command), timeout=context.rules.check_timeout)
-        exited = yield from context.run_command(watch, invocation)
-        context.raise_if_stopped()
-        if exited.lost:
-            raise Failed(Failure("sandbox", exited.lost))
-        failure = None
-        if watch.problem:
-            failure = Failure("check", f"The check `{brief(command)}` {watch.problem}")
+        context, git = self._context, self._context.spec.git
+        tip = tip or git.base
+        compared = DefinitionCompared()
+        if commit != tip:
+            own = request.past.own if request.past else ()
+            asked = DefinitionRequested(commit, tip, own)
+            compared = yield from context.ask(asked, DefinitionCompared)
+        if commit in self._verdicts:
+            yield CheckFinished(commit, self._verdicts[commit], recalled=True)
+            return self._verdicts[commit]
+        # A branch that is only being landed is the run's base, and host hooks must not see it.
+        base = tip if context.spec.only_checks else git.base
+        try:
+            if failure := (yield from self._runs.clean(base, commit, collect=True)):
+                failure = yield from self._explain(failure, request, base, commit)
+            elif compared.restored:
+                yield from self._as_defined_before(base, compared.restored, compared.changed)
+        except Held as held:
+            yield CheckFinished(commit, held.failure)
+            yield from self._name_tests(compared)
+            raise
+        if not (failure and failure.data.get("reason") == "flaky"):
+            self._verdicts[commit] = failure
         yield CheckFinished(commit, failure)
+        if not failure:
+            yield from self._name_tests(compared)
         return failure
+
+    def _name_tests(self, compared: DefinitionCompared) -> Script[None]:
+        tests = compared.tests
+        for verb, paths in (("changed", tests.changed), ("deleted", tests.deleted)):
+            if paths:
+                yield WarningRaised(f"The work {verb} existing tests: {_named(paths)}.")
+
+    def _as_defined_before(
+        self, base: str, restored: str, changed: tuple[str, ...]
+    ) -> Script[None]:
+        if failure := (yield from self._runs.clean(base, restored)):
+            raise _held(
+                "definition",
+                f"The work changes what defines the check ({_named(changed)}), and passes only "
+                f"with that change, so it needs review. As defined before: {failure.message}\n",
+                paths=list(changed),
+            )
+
+    def _explain(
+        self, failure: Failure, request: LandingRequested, base: str, commit: str
+    ) -> Script[Failure]:
+        """Tell a fault of the work from one of the set-up, for which no agent is to be paid."""
+        context, runs = self._context, self._runs
+        if failure.kind == "hook":
+            is_host = failure.data.get("where") == "host"
+            if is_host or commit == base or (yield from runs.set_up_only(base)):
+                raise _held(
+                    "hook",
+                    "The check's own sandbox cannot be set up, even without the work. Hooks run "
+                    f"again for each check, so they must bear repeating. {failure.message}\n",
+                )
+            message = f"The check's sandbox cannot be set up with the work. {failure.message}"
+            return Failure("check", message, data={"reason": "hook"})
+        if context.spec.only_checks or failure.data.get("reason") == "timeout":
+            return failure
+        if not (yield from runs.passes_beside_the_agent(commit)):
+            return failure
+        survey = yield from runs.survey(SurveyRequested(MANIFESTS))
+
+        # The difference may lie in files that git ignores, or in mere chance.
+        again, reason = commit, "flaky"
+        note = "It passed when it was run again, so it is flaky."
+        if ignored := getattr(request.work, "ignored", None):
+            built = yield from context.ask(OverlayRequested(commit, ignored.commit), OverlayBuilt)
+            again, reason = built.commit, "ignored"
+            note = f"It passes only with files that git ignores: {_named(ignored.paths)}."
+        if not (yield from runs.clean(base, again)):
+            return replace(failure, message=f"{failure.message}\n{note}", data={"reason": reason})
+        raise self._lacks_set_up(failure, survey)
+
+    def _lacks_set_up(self, failure: Failure, survey: SetupSurveyed) -> Held:
+        spec = self._context.spec
+        hooks = tuple(hook.command for hook in spec.hooks)
+        return _held(
+            "setup",
+            f"The check `{brief(spec.rules.check or '')}` passes in the agent's sandbox but not in "
+            f"a new one, so a set-up hook is missing. {advice(survey, hooks)}\n{failure.message}\n",
+        )

@@ -7,7 +7,7 @@ from sandreel.actors.landing.check import Check
 from sandreel.actors.landing.context import Context
 from sandreel.actors.landing.turn import Turn
 from sandreel.actors.machine import Machine, Player
-from sandreel.events import commands, landing, life, workspace
+from sandreel.events import checks, commands, landing, life, workspace
 from sandreel.events.base import Decision, Record
 from sandreel.events.spec import RunSpec
 
@@ -20,6 +20,13 @@ LandingInput: TypeAlias = (
     | life.StopRequested
     | life.AbortRequested
     | life.StepFailed
+    | checks.DefinitionCompared
+    | checks.OverlayBuilt
+    | checks.SetupSurveyed
+    | checks.SandboxGivenUp
+    | checks.CheckSetupFinished
+    | checks.CheckSandboxClosed
+    | workspace.SetupFinished
     | workspace.WorkspaceRestored
     | commands.CommandOutput
     | commands.CommandTimedOut

@@ -7,6 +7,7 @@ import trio
 
 from sandreel.actors.effects import answer, failure_of
 from sandreel.actors.job import Job
+from sandreel.actors.landing.check_facts import find_out
 from sandreel.actors.runtime import Bus
 from sandreel.actors.sandbox.git.guards import Guards, Refusal
 from sandreel.actors.sandbox.git.landing import (
@@ -16,7 +17,7 @@ from sandreel.actors.sandbox.git.landing import (
     move_branch,
 )
 from sandreel.actors.sandbox.git.locks import Queue, merge_queue
-from sandreel.events import landing, life
+from sandreel.events import checks, landing, life
 from sandreel.events.base import Event, Fact, Record
 from sandreel.events.values import Failure
 
@@ -47,6 +48,9 @@ class LandingShell:
             case life.AbortRequested(gentle=False):
                 self._abort = event.failure
                 self._waiting.cancel()
+            case checks.DefinitionRequested() | checks.OverlayRequested():
+                find = partial(find_out, self._job, bus.secrets.unmask_value(event))
+                self._nursery.start_soon(answer, bus, ACTOR, find)
             case landing.KeepRequested():
                 self._nursery.start_soon(answer, bus, ACTOR, partial(self._keep, event))
 

@@ -66,7 +66,7 @@ class Turn:
                 yield WarningRaised(built.warning)
             if context.rules.check and (request.final or built.commit != built.tip):
                 self._checked = built.commit
-                failure = yield from self._check.run(context.rules.check, built.tip, built.commit)
+                failure = yield from self._check.run(request, built.tip, built.commit)
                 if failure:
                     return failure
             if head is None:

@@ -7,6 +7,17 @@ from sandreel.actors.machine import Await, Machine, Player, Script
 from sandreel.actors.watch import Watch, brief
 from sandreel.events.agent import PromptExpanded
 from sandreel.events.base import Decision, Record, TimerFired
+from sandreel.events.checks import (
+    CheckSandboxRequested,
+    CheckSandboxStarted,
+    CheckSetupFinished,
+    CheckSetupRequested,
+    CheckTeardownRequested,
+    CheckWorkspaceCreated,
+    CheckWorkspaceRequested,
+    ProgramsRequested,
+    SurveyRequested,
+)
 from sandreel.events.commands import (
     CommandExited,
     CommandKilled,
@@ -18,7 +29,7 @@ from sandreel.events.commands import (
     KillRequested,
     LimitReached,
 )
-from sandreel.events.life import AbortRequested, StepFailed, WarningRaised
+from sandreel.events.life import AbortRequested, ExecRequested, StepFailed, WarningRaised
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
 from sandreel.events.workspace import (
@@ -38,6 +49,13 @@ SandboxInput: TypeAlias = (
     | WorkRescued
     | WorkspaceCreated
     | SandboxStarted
+    | CheckSetupRequested
+    | CheckWorkspaceCreated
+    | CheckSandboxStarted
+    | CheckTeardownRequested
+    | ProgramsRequested
+    | SurveyRequested
+    | ExecRequested
     | StepFailed
     | AbortRequested
     | CommandRequested
@@ -63,7 +81,15 @@ class SandboxMachine(Machine[SandboxInput]):
         self._printed = 0
         self._hook: Watch | None = None
         self._hooks_run = 0
-        self._abort: Failure | None = None
+        self._any_abort: Failure | None = None
+        self._hard_abort: Failure | None = None
+        self._for_check = False
+        """Whether it is the check's sandbox that is being set up."""
+
+    @property
+    def _abort(self) -> Failure | None:
+        """After a gentle abort, work that is paid for is still checked."""
+        return self._hard_abort if self._for_check else self._any_abort
 
     def step(self, record: Record[SandboxInput]) -> Sequence[Decision]:
         self._now = record.clock
@@ -78,14 +104,21 @@ class SandboxMachine(Machine[SandboxInput]):
     def _decide(self, event: SandboxInput) -> list[Decision]:
         match event:
             case SetupRequested():
+                self._for_check = False
                 return self._player.start(self._set_up(event.again, event.bare))
+            case CheckSetupRequested():
+                self._for_check = True
+                return self._player.start(self._set_up_check(event))
             case CommandRequested():
                 return [self._start(event.command, event.invocation)]
             case KillRequested():
                 return self._kill(event.command, event.reason)
             case AbortRequested():
-                self._abort = event.failure
-                return self._kill(self._hook.command, event.failure.kind) if self._hook else []
+                self._any_abort = event.failure
+                self._hard_abort = self._hard_abort if event.gentle else event.failure
+                if self._hook and self._abort:
+                    return self._kill(self._hook.command, event.failure.kind)
+                return []
             case TimerFired():
                 return self._time_out(event.deadline)
             case CommandExited():
@@ -144,8 +177,23 @@ class SandboxMachine(Machine[SandboxInput]):
             return reply.failure
         return (yield from self._run_hooks("host"))
 
+    def _set_up_check(self, request: CheckSetupRequested) -> Script[None]:
+        """Host hooks run on the base. The work's files come later, inside the sandbox."""
+        yield CheckWorkspaceRequested(request.base)
+        reply = yield Await(CheckWorkspaceCreated, StepFailed)
+        failure = reply.failure if isinstance(reply, StepFailed) else self._abort
+        if not failure and not reply.host_hooks_done:
+            failure = yield from self._run_hooks("host")
+        if not failure:
+            yield CheckSandboxRequested(request.commit)
+            reply = yield Await(CheckSandboxStarted, StepFailed)
+            failure = reply.failure if isinstance(reply, StepFailed) else None
+        if not failure:
+            failure = yield from self._run_hooks("sandbox")
+        yield CheckSetupFinished(failure)
+
     def _run_hooks(self, where: str) -> Script[Failure | None]:
-        for hook in self._spec.hooks:
+        for hook in self._spec.hooks if self._for_check else self._spec.own_hooks:
             if hook.where != where or self._abort:
                 continue
             self._hooks_run += 1
@@ -156,6 +204,8 @@ class SandboxMachine(Machine[SandboxInput]):
                 on_host=where == "host",
                 root=hook.root,
                 keep_children=True,
+                in_check_sandbox=self._for_check,
+                keyless=self._for_check and where == "sandbox",
             )
             yield self._start(watch.command, invocation)
             while not watch.exited:
@@ -167,6 +217,6 @@ class SandboxMachine(Machine[SandboxInput]):
             if watch.problem and not self._abort:
                 message = f"The hook `{brief(hook.command)}` {watch.problem}"
                 if not hook.optional:
-                    return Failure("hook", message)
+                    return Failure("hook", message, data={"where": where})
                 yield WarningRaised(message)
         return self._abort

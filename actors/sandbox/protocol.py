@@ -47,8 +47,12 @@ class Plan:
     """The agents' executables, by name."""
     offline: bool = False
     """No network and none of the user's own mounts, devices or ports: for rescuing work."""
+    publish_ports: bool = True
+    """False for the check's sandbox, which runs beside the one that has them."""
     waiting: Callable[[str], object] = id
     """Logs why the sandbox has yet to start."""
+    no_room: Callable[[str], object] = id
+    """Is told too, if the reason is that some other sandbox must end first."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,8 @@ class Exit:
 
     code: int | None
     out_of_memory: bool = False
+    left_running: bool = False
+    """Something that it started with `keep_children` may still be listening on a host's port."""
 
 
 class Box(Protocol):

@@ -38,6 +38,8 @@ async def rescue(
         site = Site(nursery, repository, spec, sandbox)
         try:
             await remove_leftovers(repository, sandbox, spec.run_id)
+            with suppress(SandreelError):  # It holds no work, so the rescue goes on.
+                await site.remove_check()
             if await repository.resolve(whole):
                 ref = whole  # A crash cut the removal short, so what is left is not the work.
             elif spec.sandbox.remote:  # Its workspace ended with its sandbox.

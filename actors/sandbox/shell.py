@@ -7,12 +7,14 @@ from typing import Literal, assert_never
 
 import trio
 
+from sandreel.actors.agent.adapters.keys import model_keys
 from sandreel.actors.agent.protocol import Turn
 from sandreel.actors.effects import answer, failure_of
 from sandreel.actors.folders import log_path, runs_folder
 from sandreel.actors.job import Job
 from sandreel.actors.runtime import Bus
 from sandreel.actors.sandbox import console, transfer
+from sandreel.actors.sandbox.check_shell import CheckJob, CheckShell
 from sandreel.actors.sandbox.git.landing import carry
 from sandreel.actors.sandbox.git.pins import drop_pins, saved_ref
 from sandreel.actors.sandbox.protocol import Command
@@ -30,7 +32,7 @@ from sandreel.events.commands import (
     CommandTimedOut,
     Invocation,
 )
-from sandreel.events.life import AbortRequested, StepFailed
+from sandreel.events.life import AbortRequested, ExecRequested, StepFailed
 from sandreel.events.reader import LogReader
 from sandreel.events.spec import chain_of
 from sandreel.events.tally import Tally
@@ -76,11 +78,14 @@ class SandboxShell:
         self._prompt = ""
         self._opening, self._has_started = trio.CancelScope(), False
         self._abort: Failure | None = None
+        self._check = CheckShell(job, site, partial(bus.post, ACTOR))
 
     def carry_out(self, record: Record[Event]) -> None:
         event, unmask = record.event, self._bus.secrets.unmask_value
         if isinstance(event, PromptExpanded):
             self._prompt = unmask(event.text)
+        elif isinstance(event, ExecRequested):
+            self._site.execs.append(unmask(event.script))
         elif isinstance(event, CommandStarted):
             self._stops[event.command] = trio.Event()
             self._nursery.start_soon(self._run, event.command, unmask(event.invocation))
@@ -92,16 +97,27 @@ class SandboxShell:
             if self._site.workspace.remote and not (event.gentle and self._has_started):
                 self._abort = event.failure
                 self._opening.cancel()
+            if not event.gentle:
+                self._check.abort(event.failure)
+        elif isinstance(event, CheckJob):
+            self._nursery.start_soon(
+                answer, self._bus, ACTOR, partial(self._check.do, unmask(event))
+            )
         elif isinstance(event, SetupJob):
             self._nursery.start_soon(answer, self._bus, ACTOR, partial(self._set_up, event))
         elif isinstance(event, events.WorkspaceJob):
             self._nursery.start_soon(answer, self._bus, ACTOR, partial(self._do, unmask(event)))
 
     async def _run(self, name: str, invocation: Invocation) -> None:
-        bus, job, site, agent = self._bus, self._job, self._site, invocation.agent
+        bus, job, agent = self._bus, self._job, invocation.agent
+        site = self._site.check if invocation.in_check_sandbox else self._site
         env = {**(os.environ if invocation.on_host else site.env), **job.env}
+        if invocation.keyless:
+            keys = model_keys(job.agents)
+            env = {name: value for name, value in env.items() if name not in keys}
         stdin, deltas = b"", tuple[tuple[str, ...], ...]()
         if agent is not None:
+            self._check.forget_collected()
             env |= self._agent_env(agent, invocation.env)
             if invocation.terminal:
                 env["SANDREEL_PROMPT"] = self._prompt
@@ -128,6 +144,10 @@ class SandboxShell:
                 )
                 box = await site.host_box() if invocation.on_host else site.box
                 ended = await box.run(command, stdout, stderr, self._stops[name])
+            if ended.left_running and invocation.on_host:
+                site.host_holds_ports = True
+            elif ended.left_running:
+                site.sandbox_holds_ports = True
             exited = CommandExited(name, ended.code, ended.out_of_memory)
         except Exception as error:
             exited = CommandExited(name, None, lost=failure_of(error).message)
@@ -207,9 +227,8 @@ class SandboxShell:
                 return events.ConversationCopied()
             case events.CollectRequested():
                 into = job.folder / "collected"
-                return events.FilesCollected(
-                    *await transfer.collect(site.box, job.spec.collect, into)
-                )
+                own = await transfer.collect(site.box, job.spec.collect, into)
+                return await self._check.with_collected(events.FilesCollected(*own), into)
             case events.TeardownRequested(keep):
                 if job.spec.borrowed:
                     await drop_pins(job.repository, job.spec.run_id)

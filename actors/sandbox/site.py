@@ -1,18 +1,24 @@
 """A workspace with the sandbox around it. It may outlive a run: a warm sandbox lends its own."""
 
+from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import trio
 
-from sandreel.actors.errors import SandboxError
+from sandreel.actors.errors import SandboxError, SandreelError
 from sandreel.actors.sandbox.backends import no_sandbox
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.git.workspace import Workspace
 from sandreel.actors.sandbox.protocol import Box, Plan, Sandbox
+from sandreel.actors.sandbox.transfer import copy_tree
 from sandreel.actors.work_folders import work_folder
 from sandreel.events.spec import RunSpec
+
+CHECK = "check"
 
 
 def workspace_of(repository: Repository, spec: RunSpec, isolated: bool) -> Workspace:
@@ -73,21 +79,48 @@ class Site:
         spec: RunSpec,
         sandbox: Sandbox,
         programs: tuple[str, ...] = (),
+        check_base: str | None = None,
     ) -> None:
+        """With `check_base`, it is the site of the run's check, and its clone starts there."""
         self.workspace = workspace_of(repository, spec, sandbox.isolated)
+        if check_base:
+            # Inside the run's own folder and under its id, so that all clean-up covers it too.
+            folder = self.workspace.folder / CHECK
+            self.workspace = replace(self.workspace, folder=folder, base=check_base)
         self.folder = self.workspace.folder
         self._nursery, self._sandbox = nursery, sandbox
+        self._for_check = partial(Site, nursery, repository, spec, sandbox, programs)
         self._plan = Plan(
             owner=spec.run_id,
             repository=repository.root,
             workspace=self.workspace.path,
             state=self.folder / "state",
             programs=programs,
+            publish_ports=check_base is None,
         )
         self.undisturbed = True
         """No command has run in the workspace since it was made or saved."""
+        self.host_holds_ports = self.sandbox_holds_ports = False
+        """A hook has left a process running there, which may listen on a port of the host's."""
+        may_be_checked = bool(spec.rules.check) or spec.mode == "hold"
+        self._keeps_host_files = may_be_checked and not (check_base or self.workspace.in_place)
+        self.after_host_hooks = self.folder / "after-host-hooks"
+        """A copy of the files as they were then, if one of those hooks left a process running."""
+        self.execs: deque[str] = deque(maxlen=5)
+        """The last commands that the caller ran in a warm sandbox."""
         self._held: _Held | None = None
         self._host: _Held | None = None
+        self._check: Site | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._held is not None
+
+    @property
+    def check(self) -> "Site":
+        if self._check is None:
+            raise SandboxError("The check's sandbox is gone.")
+        return self._check
 
     @property
     def box(self) -> Box:
@@ -99,11 +132,16 @@ class Site:
     def env(self) -> Mapping[str, str]:
         return self.workspace.env
 
-    async def open(self, *, offline: bool = False, waiting: Callable[[str], object] = id) -> None:
+    async def open(
+        self,
+        *,
+        offline: bool = False,
+        waiting: Callable[[str], object] = id,
+        no_room: Callable[[str], object] = id,
+    ) -> None:
         """Start a sandbox, in place of any that was lost."""
-        lost, self._held = self._held, None
-        if lost:
-            await lost.close()
+        await self._drop_sandbox()
+        await self._keep_what_host_hooks_made()
         if self._sandbox.remote != self.workspace.remote:
             began = "a remote engine" if self.workspace.remote else "an engine on this machine"
             raise SandboxError(
@@ -112,9 +150,47 @@ class Site:
             )
         mounts, hidden = await self.workspace.plan()
         plan = replace(self._plan, mounts=mounts, hidden=hidden, offline=offline, waiting=waiting)
+        plan = replace(plan, no_room=no_room)
         self._held = await _Held.open(self._nursery, self._sandbox, _with_state(plan, plan.state))
         if self.workspace.remote:
             await self.workspace.send(self.box)
+
+    async def _keep_what_host_hooks_made(self) -> None:
+        """Run again for a check, a hook would find its own port taken.
+
+        Nor can its process be stopped meanwhile: it would start anew on the agent's files.
+        """
+        if self.host_holds_ports and self._keeps_host_files:
+            self._keeps_host_files = False  # After the first sandbox, the files are the agent's.
+            await trio.to_thread.run_sync(copy_tree, self.workspace.path, self.after_host_hooks)
+
+    async def _drop_sandbox(self) -> None:
+        held, self._held, self.sandbox_holds_ports = self._held, None, False
+        if held:
+            await held.close()
+
+    async def give_up(self) -> None:
+        """End the sandbox and all that its hooks started. A local workspace gets a bare one."""
+        await (self._drop_sandbox() if self.workspace.remote else self.open())
+
+    async def new_check(self, base: str) -> "Site":
+        await self.remove_check()
+        self._check = self._for_check(base)
+        return self._check
+
+    async def remove_check(self) -> None:
+        """End the check's sandbox and delete its workspace, also one that a crash has left."""
+        crashed = self._check is None
+        check, self._check = self._check or self._for_check(self.workspace.base), None
+        try:
+            await check.close()
+            if crashed and check._plan.state.exists() and not self.workspace.remote:
+                # A hook may have left files of root's, which a sandbox gives back as it opens.
+                with suppress(SandreelError):
+                    await check.open(offline=True)
+                await check.close()
+        finally:
+            await check.workspace.delete()
 
     async def host_box(self) -> Box:
         if self._host is None:
@@ -140,8 +216,11 @@ class Site:
         return None
 
     async def close(self) -> None:
-        held, self._held, self._host = (self._held, self._host), None, None
-        for error in [await one.close() for one in held if one]:
+        sites = [self._check, self] if self._check else [self]
+        held = [one for site in sites for one in (site._held, site._host) if one]
+        for site in sites:
+            site._held = site._host = None
+        for error in [await one.close() for one in held]:
             if error:
                 raise error
 

@@ -10,7 +10,7 @@ import shutil
 import tarfile
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import IO
 
 import trio
@@ -54,6 +54,14 @@ def copy_in(root: Path, workspace: Path, paths: Sequence[str]) -> None:
         _copy(source.resolve(), target)
 
 
+def copy_tree(source: Path, target: Path) -> None:
+    """Give one working tree the files of another that it lacks. No agent has touched either."""
+    target.mkdir(exist_ok=True)
+    for entry in source.iterdir():
+        if entry.name != ".git":
+            _copy(entry, target / entry.name)
+
+
 def _copy(source: Path, target: Path) -> None:
     """What git has put there stays. A socket or a pipe would mean nothing in another place."""
     if source.is_dir() and not source.is_symlink():
@@ -73,6 +81,16 @@ async def collect(
     paths, skipped, stderr = await _fetch(box, command, into, shutil.copyfileobj, "`collect` files")
     complaints = [line.removeprefix("skipped: ") for line in stderr.splitlines()]
     return tuple(paths), (*(line for line in complaints if "previous error" not in line), *skipped)
+
+
+def unmatched(pattern: str) -> str:
+    """What `collect` reports of a pattern that found nothing."""
+    return f"nothing matches {pattern}"
+
+
+def matches(pattern: str, name: PurePath) -> bool:
+    """Whether `collect` would take this file for the pattern, by itself or with its folder."""
+    return any(PurePath("/", path).match(f"/{pattern}") for path in (name, *name.parents))
 
 
 async def keep_conversation(

@@ -5,8 +5,9 @@ from functools import partial
 from sandreel.actors.machine import Await, Script
 from sandreel.actors.supervisor.context import Context, Failed
 from sandreel.actors.supervisor.work import Work
+from sandreel.events.checks import DefinitionCompared, SandboxGivenUp
 from sandreel.events.landing import LandingFinished, LandingRequested
-from sandreel.events.values import Failure, Past, SavedWork
+from sandreel.events.values import ChangedTests, Failure, Past, SavedWork
 
 
 def may_be_mended(failure: Failure) -> bool:
@@ -20,6 +21,8 @@ class Landing:
         self.kept_branch = context.spec.progress.kept_branch
         self.held = False
         """Whether the last request put the work on `kept_branch`."""
+        self.tests = ChangedTests()
+        """Those that the work changed, as of the last request."""
         self._onto: str | None = None
 
     def land(self, saved: SavedWork, start: str, *, final: bool) -> Script[Failure | None]:
@@ -28,6 +31,7 @@ class Landing:
         A `final` iteration is checked even if it has nothing to land: its signal must be true.
         """
         context, work = self._context, self._work
+        self.tests = ChangedTests()
         branch, nothing_new = context.spec.git.branch, saved.head == work.landed
         if branch is None or (nothing_new and not (final and context.rules.check)):
             return None
@@ -68,8 +72,21 @@ class Landing:
         return Past(own[-1] if own else git.base, own, start) if own or not git.ahead else None
 
     def _ask(self, request: LandingRequested) -> Script[LandingFinished]:
-        yield request
-        verdict: LandingFinished = yield Await(LandingFinished)
+        verdict = yield from self._verdict(request)
+        while verdict.failure and verdict.failure.kind == "no_room":
+            # The runs behind it in the queue may hold that room, so they go first.
+            verdict = yield from self._verdict(request)
         self.held = verdict.kept_branch is not None
         self.kept_branch = verdict.kept_branch or self.kept_branch
         return verdict
+
+    def _verdict(self, request: LandingRequested) -> Script[LandingFinished]:
+        yield request
+        while True:
+            match (yield Await(LandingFinished, DefinitionCompared, SandboxGivenUp)):
+                case DefinitionCompared(tests=tests):
+                    self.tests = tests
+                case SandboxGivenUp():
+                    self._work.lose()
+                case LandingFinished() as verdict:
+                    return verdict

@@ -9,6 +9,7 @@ from sandreel.actors.supervisor.holding import EXEC_LOST, hold
 from sandreel.actors.supervisor.keeping import Keeping
 from sandreel.actors.supervisor.landing import Landing, may_be_mended
 from sandreel.actors.supervisor.loop import Loop
+from sandreel.actors.supervisor.programs import require_programs
 from sandreel.actors.supervisor.restarts import Restarts
 from sandreel.actors.supervisor.work import Work
 from sandreel.events.life import RecoveryRequested, RunEnded, WorkRecovered
@@ -37,6 +38,8 @@ class Lifecycle:
                 self._landed_at_close = yield from hold(self._context, self._work, self._landing)
             else:
                 yield from self._take_over()
+                if not self._is_over():
+                    yield from require_programs(self._context, self._work)
                 while not self._is_over():
                     yield from self._loop.next_iteration()
         except Failed as failed:

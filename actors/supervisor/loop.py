@@ -168,10 +168,14 @@ class Loop:
         if error:
             commits = commits if self._landing.held else ()
             iteration = replace(iteration, signal=None, error=error)
+        if not error or self._landing.held:
+            iteration = replace(iteration, tests=self._landing.tests)
         goes_on = not self._is_final(iteration) and (not error or may_be_mended(error))
         fault = None
         try:
-            yield from self._landing.return_from_check()
+            # A sandbox that made way for the check's is not set up again only to be closed.
+            if goes_on or self._spec.borrowed or not work.lost:
+                yield from self._landing.return_from_check()
         except Failed as failed:
             # What has landed stands, whatever became of the workspace since.
             fault = failed

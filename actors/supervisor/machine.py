@@ -7,7 +7,7 @@ from sandreel.actors.budget import out_of_time, overspent, unkept
 from sandreel.actors.machine import Machine, Player
 from sandreel.actors.supervisor.context import Context
 from sandreel.actors.supervisor.lifecycle import Lifecycle
-from sandreel.events import agent, commands, landing, life, workspace
+from sandreel.events import agent, checks, commands, landing, life, workspace
 from sandreel.events.base import Decision, Record, TimerFired
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
@@ -42,6 +42,9 @@ SupervisorInput: TypeAlias = (
     | commands.CommandExited
     | commands.LimitReached
     | landing.LandingFinished
+    | checks.ProgramsSought
+    | checks.DefinitionCompared
+    | checks.SandboxGivenUp
     | TimerFired
 )
 

@@ -1,14 +1,14 @@
 """A plain line for any event."""
 
 from sandreel.actors.watch import describe_exit
-from sandreel.events import agent, commands, fleet, landing, life, workspace
+from sandreel.events import agent, checks, commands, fleet, landing, life, workspace
 from sandreel.events.base import Event, TimerFired, UnknownEvent
 from sandreel.events.values import Failure
 from sandreel.replay.wording import call_of, count, dollars, gist, tokens, with_cause
 
 
 def sentence(event: Event) -> str:
-    for topic in (_commands, _agent, _life, _work, _fleet):
+    for topic in (_commands, _agent, _life, _work, _check, _fleet):
         if told := topic(event):
             return told
     if isinstance(event, UnknownEvent):
@@ -193,6 +193,25 @@ def _work(event: Event) -> str | None:
             return f"{branch} moved to {commit[:10]}"
         case landing.WorkKept(branch):
             return f"the work was kept on the branch {branch}"
+    return None
+
+
+def _check(event: Event) -> str | None:
+    match event:
+        case checks.ProgramsSought(missing):
+            return f"of the check's programs, {gist(', '.join(missing)) or 'none'} was missing"
+        case checks.CheckSetupRequested(_, commit):
+            return f"a sandbox is to be set up for the check of {commit[:10]}"
+        case checks.CheckWorkspaceCreated():
+            return "the check's workspace was made"
+        case checks.CheckSetupFinished(failure):
+            return f"the check's set-up ended {_why(failure) if failure else 'well'}"
+        case checks.CheckSandboxClosed():
+            return "the check's sandbox was closed"
+        case checks.DefinitionCompared(changed):
+            return f"of what defines the check, {gist(', '.join(changed)) or 'nothing'} had changed"
+        case checks.OverlayBuilt(commit):
+            return f"with the ignored files, the work was {commit[:10]}"
     return None
 
 

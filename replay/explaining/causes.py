@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sandreel.actors.agent.machine import GRACE_CAP
-from sandreel.events import agent, commands, fleet, landing, life, workspace
+from sandreel.events import agent, checks, commands, fleet, landing, life, workspace
 from sandreel.events.base import Decision, Event, Record, TimerFired
 from sandreel.events.reader import LogReader
 from sandreel.events.spec import RunSpec
@@ -19,7 +19,7 @@ from sandreel.events.spec import RunSpec
 _REQUESTS: dict[type[Event], tuple[type[Event], ...]] = {
     workspace.WorkRescued: (workspace.RescueRequested,),
     workspace.WorkspaceCreated: (workspace.WorkspaceRequested,),
-    workspace.SandboxWaiting: (workspace.SandboxRequested,),
+    workspace.SandboxWaiting: (workspace.SandboxRequested, checks.CheckSandboxRequested),
     workspace.SandboxStarted: (workspace.SandboxRequested,),
     workspace.WorkspaceRefreshed: (workspace.RefreshRequested,),
     workspace.WorkSaved: (workspace.SaveRequested,),
@@ -34,6 +34,14 @@ _REQUESTS: dict[type[Event], tuple[type[Event], ...]] = {
     landing.BranchMoved: (landing.MoveRequested,),
     landing.BranchRaced: (landing.MoveRequested,),
     landing.WorkKept: (landing.KeepRequested,),
+    checks.ProgramsSought: (checks.ProgramsRequested,),
+    checks.CheckWorkspaceCreated: (checks.CheckWorkspaceRequested,),
+    checks.SandboxGivenUp: (checks.CheckSandboxRequested,),
+    checks.CheckSandboxStarted: (checks.CheckSandboxRequested,),
+    checks.CheckSandboxClosed: (checks.CheckTeardownRequested,),
+    checks.DefinitionCompared: (checks.DefinitionRequested,),
+    checks.OverlayBuilt: (checks.OverlayRequested,),
+    checks.SetupSurveyed: (checks.SurveyRequested,),
     life.OutputValidated: (life.ValidationRequested,),
     life.WorkRecovered: (life.RecoveryRequested,),
 }

@@ -94,6 +94,8 @@ def _of_outcome(spec: RunSpec, status: str, error: Failure | None) -> list[str]:
         return ["max-quota-wait"]
     if error.kind in spec.rules.restarts.restart_on and not error.final:
         return ["max-restarts"]
+    if error.kind == "check" and error.final:  # More iterations would not help.
+        return []
     return {
         "check": ["max-iterations"],
         "no_progress": ["max-stalled"],

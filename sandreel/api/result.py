@@ -34,6 +34,8 @@ class Result(Generic[T_co]):
     text: str
     output: T_co
     collected: list[Path]
+    changed_tests: list[str]
+    deleted_tests: list[str]
     usage: Usage
     warnings: list[str]
     log: Path
@@ -44,6 +46,7 @@ class Result(Generic[T_co]):
     def of(
         outcome: Outcome, log: Path, output: Output[Any] | None = None, go_on: GoOn | None = None
     ) -> "Result[Any]":
+        tests = [iteration.tests for iteration in outcome.iterations]
         return Result(
             run_id=outcome.run_id,
             name=outcome.name,
@@ -57,6 +60,8 @@ class Result(Generic[T_co]):
             text=outcome.text,
             output=output.load(outcome.output) if output and not outcome.error else outcome.output,
             collected=[Path(path) for path in outcome.collected],
+            changed_tests=sorted({path for one in tests for path in one.changed}),
+            deleted_tests=sorted({path for one in tests for path in one.deleted}),
             usage=outcome.usage,
             warnings=list(outcome.warnings),
             log=log,

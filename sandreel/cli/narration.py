@@ -46,6 +46,8 @@ def narrate(event: Event) -> str | None:
         case agent.IdleKilled(seconds, tool):
             during = f" during a {tool} call" if tool else ""
             return f"killed for idleness: no output for {seconds:g} s{during}"
+        case landing.CheckFinished(commit, failure, recalled=True):
+            return f"the check has already {'failed' if failure else 'passed'} on {commit[:10]}"
         case landing.CheckFinished(commit, failure) if failure:
             # Test runners and compilers end with their verdict.
             verdict = failure.message.strip().rpartition("\n")[2]

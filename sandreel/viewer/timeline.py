@@ -3,7 +3,7 @@
 import msgspec
 
 from sandreel.actors.watch import brief
-from sandreel.events import agent, commands, fleet, landing, life, workspace
+from sandreel.events import agent, checks, commands, fleet, landing, life, workspace
 from sandreel.events.base import Event, TimerFired
 from sandreel.events.spec import Rules
 
@@ -24,6 +24,9 @@ _SANDBOX_JOBS: dict[type[Event], str] = {
     workspace.ConversationLoadRequested: "conversation",
     workspace.ConversationKeepRequested: "conversation",
     workspace.TeardownRequested: "close",
+    checks.CheckWorkspaceRequested: "clone",
+    checks.CheckSandboxRequested: "start",
+    checks.CheckTeardownRequested: "close",
 }
 _SANDBOX_REPLIES = (
     workspace.WorkspaceCreated,
@@ -35,6 +38,9 @@ _SANDBOX_REPLIES = (
     workspace.FilesCollected,
     workspace.ConversationCopied,
     workspace.SandboxClosed,
+    checks.CheckWorkspaceCreated,
+    checks.CheckSandboxStarted,
+    checks.CheckSandboxClosed,
 )
 
 

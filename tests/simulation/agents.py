@@ -92,9 +92,13 @@ class FakeAgent:
             kinds.append("bug")
         elif world.chance(0.7):
             kinds.append("fix")
+        for fault, kind in (("agent installs", "needs"), ("agent weakens the check", "weak")):
+            if self._spec.rules.check and world.fault(fault, "check"):
+                kinds.append(kind)
         mess = world.fault("agent makes a mess", "unsaved", "protected_path", "secret")
         mess = mess and world.pick("stranded", "stashed", "protected_path", "secret")
         piece = repository.piece(*kinds, *([mess] if mess else []))
+        self._site.installed |= piece & repository.kinds["needs"]
         if mess in ("stranded", "stashed"):
             setattr(workspace, mess, getattr(workspace, mess) | piece)
             world.causes.add("no_progress")

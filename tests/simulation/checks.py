@@ -62,15 +62,16 @@ def not_after_stop(record, stopped_at):
         fail(invariant, f"{name} was decided after the stop")
 
 
-def is_set_up(run, what):
-    missing = {hook.command for hook in run.spec.hooks if not hook.optional} - run.site.hooks_run
+def is_set_up(run, site, what):
+    missing = {hook.command for hook in run.spec.hooks if not hook.optional} - site.hooks_run
     if missing:
         fail("no false start", f"{what} starts in a sandbox without the hooks {sorted(missing)}")
 
 
 def agent_starts(run):
     task, attempt, repository = run.task, run.attempt, run.world.repository
-    is_set_up(run, "the agent")
+    is_set_up(run, run.site, "the agent")
+    run.check.agent_starts()
     conversation = run.agent_request.conversation
     if conversation and conversation.id not in run.site.conversations:
         fail("no false start", f"the sandbox lacks the conversation {conversation.id}")
@@ -141,6 +142,8 @@ def run_ends(run):
         fail("nothing left running", "the run ends with a command or a step under way")
     if site.alive and not run.spec.borrowed:
         fail("nothing left running", "the run ends, and its sandbox is still there")
+    if site.check:
+        fail("nothing left running", "the run ends, and the check's sandbox is still there")
     if outcome.conversation and outcome.conversation.id != run.conversation_kept:
         fail("no false success", "the result offers a conversation that was not kept")
     _spending_is_true(run)

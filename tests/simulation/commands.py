@@ -14,7 +14,8 @@ class Commands:
         self._processes = {}
 
     def start(self, name, invocation):
-        process = Process(self._run.log, self._site, name, invocation.on_host)
+        site = self._site.check if invocation.in_check_sandbox else self._site
+        process = Process(self._run.log, site, name, invocation.on_host)
         self._processes[name] = process
         self._run.begin(self._live(process, invocation))
 
@@ -23,7 +24,7 @@ class Commands:
             self._processes[name].kill()
 
     def _live(self, process, invocation):
-        world, site = self._world, self._site
+        world, site = self._world, process.site
         process.log.sync()
         site.processes.append(process)
         try:
@@ -46,17 +47,23 @@ class Commands:
             checks.agent_starts(run)
             return FakeAgent(process, run).run()
         kind = process.name.partition("-")[0]
+        self._run.check.command_starts(process, invocation)
         causes = {"hook": ("hook",), "expression": ("expansion_timeout",), "check": ("check",)}
+        if invocation.in_check_sandbox:
+            causes["hook"] = ("check",)
         slow = world.fault("command is slow", *causes.get(kind, ()))
         seconds = world.about(invocation.timeout) if slow else world.moment()
         return getattr(self, f"_{kind}")(process, script, seconds)
 
     def _hook(self, process, script, seconds):
-        checks.discards(self._site, "open to a hook, which may overwrite them")
-        self._site.run_hook(script)
+        site = process.site
+        if site is self._site:
+            checks.discards(site, "open to a hook, which may overwrite them")
+        site.run_hook(script)
+        site.holds_port |= script == "serve" and self._world.fault("hook holds a port")
         yield from process.sleep(seconds)
-        if self._world.fault("hook fails", "hook"):
-            self._site.hooks_run.discard(script)
+        if self._world.fault("hook fails", "hook" if site is self._site else "check"):
+            site.hooks_run.discard(script)
             return 1
         return 0
 
@@ -66,16 +73,7 @@ class Commands:
         return int(self._world.fault("expression fails", "prompt"))
 
     def _check(self, process, script, seconds):
-        checks.is_set_up(self._run, "the check")
-        repository, workspace = self._world.repository, self._site.workspace
-        head, files = workspace.head, workspace.files
-        yield from process.sleep(seconds)
-        if not repository.passes(files):
-            process.print("1 test failed\n")
-            return 1
-        if files == repository.tree(head):
-            self._world.passed.add(head)
-        return 0
+        return self._run.check.run(process, seconds)
 
     def _exec(self, process, script, seconds):
         repository, workspace = self._world.repository, self._site.workspace

@@ -1,5 +1,6 @@
 """The merge queue and the user's branches, with a user who commits at the worst moments."""
 
+from sandreel.actors.landing.check_facts import CheckQuestion
 from sandreel.events import landing
 from sandreel.events.life import AbortRequested, StepFailed
 from sandreel.events.values import Failure
@@ -19,6 +20,8 @@ class Landings:
         kind = type(event)
         if kind is landing.CandidateRequested or kind is landing.MoveRequested:
             self._run.begin(self.in_queue(event), "landing")
+        elif isinstance(event, CheckQuestion):
+            self._run.begin(self._run.check.do(event), "landing")
         elif kind is landing.QueueLeft:
             self.leave()
         elif kind is AbortRequested and not event.gentle:

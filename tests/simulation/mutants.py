@@ -9,6 +9,8 @@ from sandreel.actors.agent.machine import AgentMachine
 from sandreel.actors.agent.stream import Stream
 from sandreel.actors.expander.machine import ExpanderMachine
 from sandreel.actors.fleet.machine import FleetMachine
+from sandreel.actors.landing.check import Check
+from sandreel.actors.landing.check_runs import CheckRuns
 from sandreel.actors.landing.machine import LandingMachine
 from sandreel.actors.landing.turn import Turn
 from sandreel.actors.sandbox.machine import SandboxMachine
@@ -73,6 +75,8 @@ class Mutant:
 OWNERS = {
     owner.__name__: owner
     for owner in (
+        Check,
+        CheckRuns,
         *(AgentMachine, Stream, ExpanderMachine, FleetMachine, SandboxMachine, SupervisorMachine),
         *(Attempts, Landing, Lifecycle, Loop, Restarts, Work, Tally),
         *(LandingMachine, Turn),
@@ -140,6 +144,66 @@ PLANTED = [
         "Turn._in_queue",
         "if context.rules.check and",
         "if context.rules.check and not self._checked and",
+    ),
+    Mutant(
+        "the check runs in the agent's sandbox",
+        "nothing lands after a failure",
+        "CheckRuns.clean",
+        "in_check_sandbox=True",
+        "in_check_sandbox=False",
+    ),
+    Mutant(
+        "a check that the work changed is taken at its word",
+        "nothing lands after a failure",
+        "Check.run",
+        "elif compared.restored:",
+        "elif False:",
+        {
+            "faults": {"agent writes a bug": 0.5, "agent weakens the check": 0.5},
+            "rules": {"check": "check"},
+        },
+    ),
+    Mutant(
+        "a commit is checked again after an iteration that changed nothing",
+        "no false start",
+        "Check.run",
+        "if commit in self._verdicts:",
+        "if False:",
+    ),
+    Mutant(
+        "an agent is paid again when only a hook is missing",
+        "no false start",
+        "Check._explain",
+        "raise self._lacks_set_up(failure, survey)",
+        "return failure",
+    ),
+    Mutant(
+        "an agent is paid though the check's program is missing",
+        "no false start",
+        "Lifecycle.live",
+        "yield from require_programs(self._context, self._work)",
+        "pass",
+    ),
+    Mutant(
+        "host hooks run on the candidate",
+        "no false start",
+        "SandboxMachine._set_up_check",
+        "request.base",
+        "request.commit",
+    ),
+    Mutant(
+        "the agent goes on in a sandbox whose server was ended for the check",
+        "no false start",
+        "Landing._verdict",
+        "self._work.lose()",
+        "pass",
+    ),
+    Mutant(
+        "the check's sandbox stays after a fault",
+        "nothing left running",
+        "CheckRuns.clean",
+        "yield from self._tear_down(collect=False)",
+        "pass",
     ),
     Mutant(
         "a missing exit status counts as 0",

@@ -3,12 +3,14 @@
 from msgspec.structs import replace
 
 from sandreel.actors.cast import cast_for
+from sandreel.actors.sandbox.check_shell import CheckJob
 from sandreel.api.resuming import progress_to_resume
 from sandreel.events import agent, commands, landing, life, workspace
 from sandreel.events.base import FORMAT, REVISION, VERSION
 from sandreel.events.spec import Parent
 from sandreel.events.values import Checkpoint, PriceTier
 from tests.simulation import checks, workspaces
+from tests.simulation.check_sandboxes import FakeCheck
 from tests.simulation.commands import Commands
 from tests.simulation.landings import Landings
 from tests.simulation.log import Log
@@ -56,11 +58,12 @@ class Run:
         self.stopped_at = self.hard_stopped_at = None
         self.under_way = self.landed = 0
         self._commands, self._landings = Commands(self), Landings(self)
+        self.check = FakeCheck(self)
         task.logs.append(self.log)
         task.names.append(spec.run_id)
         if task not in world.tasks:
             world.tasks.append(task)
-        self.log.observers += [self._watch, *observers]
+        self.log.observers += [self._watch, self.check.watch, *observers]
         supervisor, sandbox, lander, expander, agent_machine = cast_for(spec)
         shells = [(supervisor, self._for_supervisor), (sandbox, self._for_sandbox)]
         shells += [(lander, self._landings.carry_out), (expander, None)]
@@ -103,6 +106,8 @@ class Run:
         kind = type(event)
         if kind in WORKSPACE_JOBS:
             self.begin(workspaces.do(self, event))
+        elif isinstance(event, CheckJob):
+            self.begin(self.check.do(event))
         elif kind is life.AbortRequested and not (event.gentle and self.has_started):
             self.abort = event.failure
         elif kind is commands.CommandStarted:

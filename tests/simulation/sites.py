@@ -23,7 +23,14 @@ class Site:
         self.processes = []
         self.hooks_run, self.conversations = set(), set()
         self._made_on_host = 0
-        world.sites[spec.run_id] = self
+        self.check = None
+        self.holds_port = False
+        self.installed = 0
+        """The pieces that work only here, since the agent installed what they need."""
+        self._register()
+
+    def _register(self):
+        self.world.sites[self.spec.run_id] = self
 
     @property
     def pieces(self):
@@ -49,11 +56,12 @@ class Site:
             self._made_on_host = piece
 
     def close(self):
-        self.alive = False
+        self.alive = self.holds_port = False
         self.hooks_run &= {"host"}
         if self.remote and self.workspace:
             self._baseline, self.workspace = self.workspace.baseline, None
             self.conversations.clear()
+            self.installed = 0
 
     def die(self):
         if self.remote:
@@ -70,6 +78,18 @@ class Site:
         self.maybe_die()
         if not self.alive:
             raise Lost
+
+
+class CheckSite(Site):
+    """The check's own. It holds no work, and is found only through the run's."""
+
+    def __init__(self, world, spec, base):
+        super().__init__(world, spec)
+        self.remote = False
+        self.workspace = Workspace(base, world.repository.tree(base))
+
+    def _register(self):
+        pass
 
 
 class Process:

@@ -26,7 +26,7 @@ def tally_of(log):
 def remove(site):
     checks.discards(site, "removed")
     site.close()
-    site.on_disk, site.workspace = False, None
+    site.on_disk, site.workspace, site.check = False, None, None
 
 
 def rescue(world, run_id):

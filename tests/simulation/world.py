@@ -28,6 +28,12 @@ FAULTS = {
     "agent does nothing": 0.7,
     "agent makes a mess": 0.2,
     "agent writes a bug": 0.4,
+    "agent installs": 0.15,
+    "agent weakens the check": 0.3,
+    "check is flaky": 0.2,
+    "program is missing": 0.1,
+    "hook holds a port": 0.7,
+    "cluster is full": 0.3,
     "bad output": 0.5,
     "quota is spent": 0.25,
     "user commits": 0.4,
@@ -154,6 +160,9 @@ class World:
         for site in self.sites.values():
             site.processes.clear()
             site.die()
+            if site.check:
+                site.check.processes.clear()
+                site.check.die()
         self.clock.drop_everything()
         self.queues.clear()
         for log in self.logs:

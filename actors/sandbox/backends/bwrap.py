@@ -41,11 +41,13 @@ NO_ROOT = (
 class _BubblewrapBox:
     inner: Box
     folders: layout.Layout
+    host_network: bool
 
     async def run(self, command: Command, stdout: Sink, stderr: Sink, stop: trio.Event) -> Exit:
         await self.folders.refresh()
         command = replace(command, env=layout.trusting_the_workspace(command.env))
-        return await self.inner.run(command, stdout, stderr, stop)
+        ended = await self.inner.run(command, stdout, stderr, stop)
+        return ended if self.host_network else replace(ended, left_running=False)
 
 
 def _find_bwrap() -> str:
@@ -193,7 +195,7 @@ class Bubblewrap(msgspec.Struct, frozen=True, tag_field="kind", tag="bubblewrap"
             argv += launcher_argv(INIT, *(borrower or (-1, -1)), self.pids_limit)
             env = {**layout.ENV, "PATH": view.path, "USER": "agent", "LANG": "C.UTF-8"}
             async with open_local(launched(argv), WORKDIR, env, NO_ROOT) as box:
-                yield _BubblewrapBox(box, folders)
+                yield _BubblewrapBox(box, folders, self.network)
 
 
 def bubblewrap(

@@ -25,7 +25,14 @@ async def _discard(data: bytes) -> None:
 
 
 class ContainerBox:
-    def __init__(self, container: Control, user: owners.Owner, groups: bool = False) -> None:
+    def __init__(
+        self,
+        container: Control,
+        user: owners.Owner,
+        groups: bool = False,
+        host_network: bool = False,
+    ) -> None:
+        self._host_network = host_network
         self._container, self._owner = container, f"{user[0]}:{user[1]}"
         # Podman gives a command more groups only if it has to look its account up.
         self._user = str(user[0]) if groups else self._owner
@@ -38,6 +45,7 @@ class ContainerBox:
         ended = await execution.run(ROOT if command.root else self._user, stop, self._drains)
         if execution.kept:
             self._kept.append(execution)
+            return replace(ended, left_running=self._host_network)
         return ended
 
     async def give_to_agent(self, paths: list[str]) -> None:

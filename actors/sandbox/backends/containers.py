@@ -110,7 +110,8 @@ class ContainerSandbox(Settings, frozen=True):
             raise UsageError(*error.args) from error
 
     def open(self, plan: Plan) -> AbstractAsyncContextManager[Box]:
-        return self._open_remote(plan) if self.remote else self._open_local(plan)
+        sandbox = self if plan.publish_ports else msgspec.structs.replace(self, ports=())
+        return sandbox._open_remote(plan) if self.remote else sandbox._open_local(plan)
 
     @asynccontextmanager
     async def _open_remote(self, plan: Plan) -> AsyncIterator[Box]:
@@ -118,7 +119,7 @@ class ContainerSandbox(Settings, frozen=True):
         image, labels = self.image_for(plan.repository), self._labels(plan.owner, plan.repository)
         body = config(self, self.name, frozenset(), image, user, None, labels, plan.offline)
         async with running(engine, body, remote=True) as container:
-            inner = ContainerBox(container, user, groups=bool(self.groups))
+            inner = ContainerBox(container, user, bool(self.groups), self.network == "host")
             async with RemoteBox(inner, user).opened() as box:
                 yield box
 
@@ -137,7 +138,7 @@ class ContainerSandbox(Settings, frozen=True):
             )
             async with running(engine, body) as container:
                 host_uid = user[0] if lending else os.geteuid()
-                inner = ContainerBox(container, user, groups=bool(self.groups))
+                inner = ContainerBox(container, user, bool(self.groups), self.network == "host")
                 async with TidyBox(inner, folders, host_uid).opened() as box:
                     yield box
 

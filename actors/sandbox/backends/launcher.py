@@ -6,7 +6,7 @@ Sandreel: when that closes, for whatever reason, everything that was started her
 For each command Sandreel sends a new socket, and the launcher forks a *keeper* to serve it:
 
     Sandreel: the request                keeper: the command's pipes, or its terminal
-    Sandreel: "T" for TERM (optional)    keeper: one byte of exit status
+    Sandreel: "T" for TERM (optional)    keeper: the exit status, and whether children live on
     Sandreel: end of file, for KILL      launcher: end of file, once the whole tree is gone
 
 On Linux a keeper is a subreaper, so no process can stop being its descendant. Elsewhere orphans go
@@ -174,7 +174,7 @@ def keep(line: socket.socket, tag: str) -> None:
         pid = os.fork()
     except BlockingIOError:
         os.write(stdio[2], b"%s: the limit on processes is reached\n" % argv[0])
-        line.sendall(bytes([126]))
+        line.sendall(bytes([126, False]))
         return
     if pid == 0:
         become(argv, {**env, b"SANDREEL_TAG": tag.encode()}, folder, stdio)
@@ -206,8 +206,9 @@ def keep(line: socket.socket, tag: str) -> None:
             if status is None or reported or (deadline is not None and tree.send(0)):
                 continue
             code = os.waitstatus_to_exitcode(status)
-            line.sendall(bytes([code if code >= 0 else 128 - code]))
-            if not keep_children or deadline is not None:
+            stays = keep_children and deadline is None
+            line.sendall(bytes([code if code >= 0 else 128 - code, stays and tree.send(0)]))
+            if not stays:
                 return
             reported = True
     finally:

@@ -142,7 +142,7 @@ class LocalBox:
         if not status:
             with ExitStack() as resources:  # Raises if more than the keeper was lost.
                 await self._call_keeper(resources)
-        return Exit(status[0] if status else None)
+        return Exit(status[0], left_running=bool(status[1])) if status else Exit(None)
 
     async def _call_keeper(self, resources: ExitStack) -> Line:
         line, theirs = trio.socket.socketpair()
@@ -194,7 +194,7 @@ class LocalBox:
             nonlocal status
             async with helpers() as nursery:
                 nursery.start_soon(_pass_on_stop, line, stop)
-                status = await receive(line)
+                status = await receive(line, 2)
             for pipe in outputs:
                 pipe.finish()
 

@@ -2,6 +2,7 @@
 #   files     the commit whose files to lay out, or nothing to leave them alone
 #   modules   "ID PATH//LINK" for each submodule: its commit, and the way to its git folder
 #   spared    ignore patterns for the paths that were copied in
+#   unused    set if no agent has been here, so that all that is uncommitted is set-up's, and stays
 #   $@        those paths
 
 abandon() {
@@ -16,6 +17,10 @@ abandon() {
 lay_out() {
     commit=$1
     shift
+    if [ -n "$unused" ]; then
+        git read-tree -m -u HEAD "$commit" 2>/dev/null || git read-tree --reset -u "$commit"
+        return
+    fi
     git read-tree --reset -u "$commit"
     # Again if anything went: it may have been a .gitignore.
     for _ in 1 2 3 4 5; do

@@ -202,6 +202,13 @@ class Workspace:
 
     async def restore(self, box: Box, checkpoint: Checkpoint) -> None:
         """Put the agent's branch and, unless they are the user's own, the files at a checkpoint."""
+        await self._lay_out(box, checkpoint, unused=False)
+
+    async def check_out(self, box: Box, commit: str) -> None:
+        """Move a clone in which no agent has been to `commit`. What host hooks made stays."""
+        await self._lay_out(box, Checkpoint(commit), unused=True)
+
+    async def _lay_out(self, box: Box, checkpoint: Checkpoint, *, unused: bool) -> None:
         record = self._load()
         files = checkpoint.snapshot or checkpoint.head
         await pin(self.repo, self.run_id, checkpoint.head)
@@ -219,17 +226,22 @@ class Workspace:
                 clone.restored = commit
             if supplier:
                 await supplier.send(clone, with_files=[commit])
-        await self._scripts(box, record).run(
+        await self._scripts(box, record, trust_filters=unused).run(
             "restore",
             "restore the workspace",
             *self._copied,
             head=checkpoint.head,
+            unused="yes" if unused else "",
             files="" if self.in_place else files,
             modules="\n".join(modules),
             spared="\n".join(map(ignore_pattern, self._copied)),
         )
         record.clones[0].head = checkpoint.head
         await self._store(record)
+
+    async def delete(self) -> None:
+        """Delete the clone. Its pins are the run's, and stay."""
+        await _delete(self.folder)
 
     async def remove(self) -> None:
         """Delete the clone and its pins. Saved work stays."""

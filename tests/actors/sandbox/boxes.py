@@ -57,7 +57,7 @@ class Run:
 
 async def output(box, script, **settings) -> str:
     run = await Run(box)(script, **settings)
-    assert run.exit == Exit(0), run.err
+    assert (run.exit.code, run.exit.out_of_memory) == (0, False), run.err
     return run.out.decode().strip()
 
 

@@ -126,7 +126,11 @@ class Kubernetes(Settings, frozen=True, tag="kubernetes"):
         return reason
 
     def open(self, plan: Plan) -> AbstractAsyncContextManager[Box]:
-        return self._opened(plan.owner, plan.repository, plan.waiting, plan.waiting)
+        def no_room(why: str) -> None:
+            plan.waiting(why)
+            plan.no_room(why)
+
+        return self._opened(plan.owner, plan.repository, no_room, plan.waiting)
 
     @asynccontextmanager
     async def _opened(

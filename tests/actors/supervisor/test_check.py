@@ -1,0 +1,305 @@
+"""The check runs as CI would: in a sandbox of its own, and as it was defined before the work."""
+
+import json
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+import sandreel
+from sandreel import Hook
+from tests.support.engines import EVERY_KIND, configure, sandbox_named
+from tests.support.repos import commit, git, write
+from tests.support.scenario import (
+    agent_flags,
+    alive,
+    cli,
+    events,
+    failed,
+    logs,
+    run,
+    scripted,
+    spawn,
+    wait_until,
+)
+
+SAVE = 'git add -A; git commit -qm Work; fin "$DONE"'
+
+
+@pytest.fixture(params=EVERY_KIND)
+def sandbox(request):
+    return sandbox_named(request.param)
+
+
+@pytest.fixture(autouse=True)
+def workspaces(tmp_path, monkeypatch):
+    monkeypatch.setenv("SANDREEL_WORK_DIR", str(tmp_path / "workspaces"))
+    return tmp_path / "workspaces"
+
+
+def started(result, prefix):
+    return [e for e in events(result.log, "CommandStarted") if e["command"].startswith(prefix)]
+
+
+def files_on(repo, branch="main"):
+    return git(repo, "ls-tree", "-r", "--name-only", branch).split()
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def assert_held(repo, result, reason):
+    assert result.error.data["reason"] == reason, result.error
+    assert len(result.iterations) == 1 and result.branch != "main"
+    assert git(repo, "rev-parse", result.branch) == result.commits[-1]
+    assert not git(repo, "branch", "--list", "main", "--contains", result.commits[-1])
+    assert f"git merge {result.branch}" in result.error.message
+
+
+async def test_the_check_has_the_copies_and_the_set_up_and_nothing_of_the_agents(
+    repo, sandbox, workspaces
+):
+    commit(repo, {".gitignore": "lib/\n"})
+    write(repo, {"private": "x", ".sandreel/.env": "ANTHROPIC_API_KEY=sk-0123456789\nPLAIN=1\n"})
+    hooks = [Hook("touch by-host", where="host"), 'test ! -e a || test -z "$ANTHROPIC_API_KEY"']
+    hooks.append("ls > seen")
+    script = """
+        test -n "$ANTHROPIC_API_KEY" || exit 9
+        mkdir lib; touch lib/util "$SANDREEL_SCRATCH/mark"; work a; fin "$DONE"
+    """
+    check = """set -x; test -e private && test -e by-host && grep -qx a seen && test "$PLAIN" &&
+        test ! -e lib && test ! -e "$SANDREEL_SCRATCH/mark" && test -z "$ANTHROPIC_API_KEY" """
+    result = await run(repo, script, sandbox=sandbox, hooks=hooks, copy=["private"], check=check)
+    assert result.status == "completed"
+    assert files_on(repo) == [".gitignore", "README.md", "a"]
+    assert list(workspaces.iterdir()) == [] and not git(repo, "for-each-ref", "refs/sandreel/pins")
+
+
+async def test_host_hooks_never_see_the_work(repo, tmp_path):
+    seen = tmp_path / "seen"
+    commit(repo, {"version": "base\n"})
+    hook = Hook(f"{{ ls; cat version; }} >> {seen}; echo edited >> README.md", where="host")
+    check = "grep -q new version && grep -q edited README.md"
+    await run(repo, "work a; work version new", hooks=[hook], check=check)
+    assert seen.read_text().split() == ["README.md", "version", "base"] * 2
+
+    seen.unlink()
+    git(repo, "switch", "-qc", "theirs")
+    commit(repo, {"theirs": ""})
+    git(repo, "switch", "-q", "main")
+    write(repo, {".sandreel/config.toml": 'check = "test -e theirs"\nsandbox = "none"'})
+    async with sandreel.fleet("landing", cwd=repo) as fleet:
+        await fleet.land("theirs", hooks=[hook])
+    assert "theirs" in files_on(repo) and "theirs" not in seen.read_text()
+
+
+async def test_what_the_agent_installed_holds_the_work_and_names_the_hook(repo, sandbox):
+    commit(repo, {".gitignore": "node_modules\n*.txt\n", "package-lock.json": "{}"})
+    script = 'mkdir node_modules; touch node_modules/x notes.txt; work a; fin "$DONE"'
+    options = {"check": "test -e node_modules/x", "max_iterations": 3, "sandbox": sandbox}
+    result = await failed(repo, script, "check", **options)
+    assert_held(repo, result, "setup")
+    assert "`npm ci`" in result.error.message and "node_modules/" in result.error.message
+    assert len(started(result, "agent")) == 1
+
+
+async def test_a_warm_sandbox_lends_the_check_its_hooks_but_not_what_exec_did(repo, sandbox):
+    install = 'touch "$SANDREEL_SCRATCH/tool"'
+    hook = 'touch "$SANDREEL_SCRATCH/hooked"'
+    async with sandreel.open_sandbox(cwd=repo, sandbox=sandbox, hooks=[hook]) as box:
+        await box.exec(install)
+        options = {"prompt": "Go.", "max_iterations": 2}
+        agent = scripted('work "a$(start)"; fin "$DONE"')
+        await box.run(agent=agent, check=hook.replace("touch", "test -e"), **options)
+        with pytest.raises(sandreel.CheckError) as caught:
+            await box.run(agent=agent, check=install.replace("touch", "test -e"), **options)
+        assert (await box.exec('test -e "$SANDREEL_SCRATCH/tool"')).ok
+    assert_held(repo, caught.value.result, "setup")
+    assert install in caught.value.result.error.message
+    assert files_on(repo) == ["README.md", "a1"]
+
+
+async def test_a_flaky_check_is_not_taken_for_a_missing_hook(repo, tmp_path):
+    check = f"test -e {tmp_path}/once || {{ touch {tmp_path}/once; false; }}"
+    result = await run(repo, '[ -e a ] || work a; fin "$DONE"', check=check, max_iterations=2)
+    assert result.status == "completed" and "flaky" in result.iterations[0].error.message
+
+
+async def test_a_hook_that_the_work_broke_is_the_agents_to_mend(repo):
+    script = 'if grep -q "cannot be set up with the work"; then rm bad; else touch bad; fi; ' + SAVE
+    result = await run(repo, script, hooks=["test ! -e bad"], check="true", max_iterations=2)
+    assert (result.status, len(result.iterations)) == ("completed", 2)
+
+
+async def test_a_hook_that_cannot_run_twice_costs_no_iteration(repo, tmp_path):
+    options = {"hooks": [f"mkdir {tmp_path}/once"], "check": "true", "max_iterations": 3}
+    assert_held(repo, await failed(repo, "work a", "check", **options), "hook")
+
+
+SERVER = """import os, socket, sys
+server = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+if not os.fork():
+    while True:
+        with server.accept()[0] as line:
+            line.sendall(" ".join(sorted(os.listdir())).encode())
+    """
+ASK = """import socket, sys
+print(socket.create_connection(("127.0.0.1", int(sys.argv[1]))).recv(999).decode())"""
+
+
+@pytest.mark.parametrize("kind", ["none", pytest.param("bubblewrap", marks=pytest.mark.slow)])
+async def test_each_sandbox_has_its_own_server_on_the_same_port(repo, kind):
+    commit(repo, {"serve.py": SERVER})
+    commit(repo, {"ask.py": ASK})
+    port, python = free_port(), sys.executable if kind == "none" else "python3"
+    ask = f"{python} ask.py {port}"
+    script = f'touch draft; {ask} | grep -q draft || exit 9; work "a$(start)"'
+    result = await run(
+        repo,
+        script,
+        sandbox=sandbox_named(kind),
+        hooks=[f"{python} serve.py {port}"],
+        check=f"{ask} | grep a2 | grep -v draft",
+        max_iterations=2,
+        commit_leftovers=False,
+    )
+    assert [bool(one.error) for one in result.iterations] == [True, False]
+    assert not events(result.log, "RestartScheduled") and not alive(f"serve.py {port}")
+
+
+async def test_a_warm_sandbox_has_its_server_again_after_a_check(repo):
+    commit(repo, {"serve.py": SERVER, "ask.py": ASK})
+    port = free_port()
+    ask, hook = (f"{sys.executable} {name}.py {port}" for name in ("ask", "serve"))
+    async with sandreel.open_sandbox(cwd=repo, sandbox=sandreel.no_sandbox(), hooks=[hook]) as box:
+        await box.run(agent=scripted("work a"), prompt="Go.", check=ask)
+        assert "a" in (await box.exec(ask)).stdout.split()
+
+
+async def test_a_host_hooks_server_is_started_once_and_its_files_reach_the_check(repo):
+    commit(repo, {"serve.py": SERVER, "ask.py": ASK})
+    port = free_port()
+    hook = Hook(f"echo base > made && {sys.executable} serve.py {port}", where="host")
+    check = f"grep -qx base made && {sys.executable} ask.py {port}"
+    script = "work a; echo agent > made"
+    result = await run(repo, script, hooks=[hook], check=check, commit_leftovers=False)
+    assert "a" in files_on(repo) and len(started(result, "hook")) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["docker", "podman"])
+async def test_only_the_agents_container_publishes_ports(repo, kind):
+    await run(repo, "work a", sandbox=sandbox_named(kind, ports=[free_port()]), check="test -e a")
+    assert "a" in files_on(repo)
+
+
+async def test_a_weakened_check_is_held_for_review(repo):
+    commit(repo, {"test.sh": "test ! -e bug"})
+    script = "touch bug; echo true > test.sh; " + SAVE
+    result = await failed(repo, script, "check", check="sh test.sh", max_iterations=3)
+    assert_held(repo, result, "definition")
+    assert result.error.data["paths"] == result.changed_tests == ["test.sh"]
+
+
+async def test_a_check_that_one_iteration_weakened_does_not_let_the_next_one_through(repo):
+    commit(repo, {"test.sh": "test ! -e bug"})
+    script = 'if [ "$(start)" = 1 ]; then echo true > test.sh; git commit -qam x; else work bug; fi'
+    result = await failed(repo, script, "check", check="sh test.sh", max_iterations=2)
+    assert result.error.data["reason"] == "definition" and "bug" not in files_on(repo)
+
+
+async def test_the_users_own_change_to_the_check_stands(repo):
+    commit(repo, {"test.sh": "false"})
+
+    def mend(record):
+        if type(record.event).__name__ == "AgentFinished":
+            commit(repo, {"test.sh": "true"})
+
+    result = await run(repo, "work a", check="sh test.sh", on_event=mend)
+    assert "a" in files_on(repo) and len(started(result, "check")) == 1
+
+
+@pytest.mark.parametrize("check", ["make test", "make lint", "make test lint"])
+async def test_an_honest_new_target_lands(repo, check):
+    commit(repo, {"Makefile": "test:\n\ttest ! -e bug\n"})
+    script = r"printf 'lint:\n\ttest -e a\n' >> Makefile; touch a; " + SAVE
+    assert (await run(repo, script, check=check)).status == "completed"
+
+
+async def test_a_new_target_does_not_hide_an_emptied_one(repo):
+    commit(repo, {"Makefile": "test:\n\ttest ! -e bug\n"})
+    script = r"printf 'test lint:\n\ttrue\n' > Makefile; touch bug; " + SAVE
+    assert_held(repo, await failed(repo, script, "check", check="make lint test"), "definition")
+
+
+async def test_changed_and_deleted_tests_are_listed(repo):
+    commit(repo, {f"tests/test_{name}.py": "" for name in "abc"} | {"app.py": ""})
+    script = """
+        if [ "$(start)" = 1 ]; then work tests/test_new.py; work tests/test_a.py; work app.py
+        else work tests/test_new.py; git rm -q tests/test_b.py; git commit -qm Drop; fi
+    """
+    result = await run(repo, script, check="true", max_iterations=2)
+    listed = json.loads(json.dumps(result.as_dict()))
+    assert listed["changed_tests"] == ["tests/test_a.py"]
+    assert listed["deleted_tests"] == ["tests/test_b.py"]
+    assert "The work deleted existing tests: tests/test_b.py." in result.warnings
+
+
+async def test_an_iteration_that_changed_nothing_is_not_checked_again(repo):
+    script = '[ -e a ] || work a; fin "$DONE"'
+    once = await failed(repo, script, "check", check="false")
+    thrice = await failed(repo, script, "check", check="false", max_iterations=3)
+    assert len(started(thrice, "agent")) == 3
+    assert len(started(thrice, "check")) == len(started(once, "check"))
+
+    script = 'if [ -e a ]; then fin "$DONE"; else work a; fi'
+    result = await run(repo, script, check="true", max_iterations=3)
+    assert (result.status, len(started(result, "check"))) == ("completed", 1)
+
+
+def test_no_agent_of_a_fleet_is_paid_for_a_check_with_no_program(repo, tmp_path):
+    write(tmp_path, {"tasks.csv": "N\n1\n2\n3\n", "prompt.md": "Do {{N}}."})
+    flags = ("--tasks", tmp_path / "tasks.csv", "--check", "cd . && pytset -q")
+    flags += (*agent_flags(f"touch {tmp_path}/paid"),)
+    done = cli(repo, "fleet", tmp_path / "prompt.md", *flags, status=1)
+    assert "calls pytset" in done.stderr and not (tmp_path / "paid").exists()
+
+
+async def test_a_program_may_come_from_a_hook_and_a_script_from_the_task(repo, tmp_path):
+    path = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
+    hook = f"mkdir -p {tmp_path}/bin; echo true > {tmp_path}/bin/tool; chmod +x {tmp_path}/bin/*"
+    script = "echo true > test.sh; chmod +x test.sh; " + SAVE
+    result = await run(repo, script, hooks=[hook], env=path, check="tool && ./test.sh")
+    assert result.status == "completed"
+
+
+async def test_collect_takes_what_the_check_made(repo, sandbox):
+    options = {"check": "mkdir cov; echo 90 > cov/total", "collect": ["cov", "a", "gone"]}
+    result = await run(repo, "work a", sandbox=sandbox, **options)
+    assert sorted(path.read_text() for path in result.collected) == ["90\n", "a\n"]
+    assert result.warnings == ["Not collected: nothing matches gone."]
+
+
+@pytest.mark.slow
+@pytest.mark.crashes
+@pytest.mark.parametrize("then", ["resume", "gc"])
+@pytest.mark.parametrize("kind", ["none", "bubblewrap", "docker", "remote-docker", "kubernetes"])
+def test_nothing_of_the_checks_sandbox_outlives_a_kill(repo, workspaces, kind, then):
+    sleep = f"sleep 600.{os.getpid()}"
+    configure(repo, kind)
+    check = f"git rev-parse -q --verify mended || {{ echo waiting; {sleep}; }}"
+    flags = agent_flags('work a; fin "$DONE"')[:-2]
+    process = spawn(repo, "run", "--prompt", "Go.", "--check", check, *flags)
+    wait_until(lambda: any('"waiting\\n"' in Path(log).read_text() for log in logs(repo)), 120)
+    process.send_signal(signal.SIGKILL)
+    process.communicate()
+    wait_until(lambda: not alive(sleep), 120)
+    git(repo, "tag", "mended")
+    cli(repo, then)
+    assert list(workspaces.iterdir()) == [] and ("a" in files_on(repo)) == (then == "resume")
