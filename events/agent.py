@@ -1,7 +1,7 @@
 """The prompt, and what the agent's stream means."""
 
 from sandreel.events.base import Decision, Event, Fact, Prose
-from sandreel.events.outcome import ConversationState
+from sandreel.events.outcome import ConversationState, NearMiss
 from sandreel.events.values import Failure, PriceTier, Usage
 
 
@@ -141,6 +141,7 @@ class AgentFinished(Decision, frozen=True, kw_only=True):
     text: str
     tagged: str | None
     conversation: ConversationState | None
+    near_miss: NearMiss | None = None
 
 
 class AgentSpoke(Event, frozen=True):

@@ -25,6 +25,13 @@ class ConversationState(Value, frozen=True):
     usage: Usage
 
 
+class NearMiss(Value, frozen=True):
+    """The agent wrote this signal in a way that does not count, and gave no other."""
+
+    signal: str
+    reason: Prose
+
+
 class Iteration(Value, frozen=True, kw_only=True):
     """One finished iteration. `signal` is the completion signal, if one came and counted."""
 
@@ -36,6 +43,7 @@ class Iteration(Value, frozen=True, kw_only=True):
     changed: bool = False
     error: Failure | None = None
     tests: ChangedTests = ChangedTests()
+    near_miss: NearMiss | None = None
 
 
 class Unsaved(Value, frozen=True):

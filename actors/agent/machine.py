@@ -258,6 +258,7 @@ class AgentMachine(Machine[AgentInput]):
             text=stream.text,
             tagged=stream.tag.last if stream.tag else None,
             conversation=conversation,
+            near_miss=None if failure else stream.near_miss,
         )
         return [*found, finished]
 

@@ -33,7 +33,7 @@ from sandreel.events.agent import (
 from sandreel.events.base import Event
 from sandreel.events.commands import CommandOutput
 from sandreel.events.life import WarningRaised
-from sandreel.events.outcome import TEXT_TAIL
+from sandreel.events.outcome import TEXT_TAIL, NearMiss
 from sandreel.events.spec import RunSpec
 
 # These keep memory and the log bounded when an agent repeats itself for ever.
@@ -48,6 +48,7 @@ class Stream:
         self.signals = SignalWatcher(
             rules.completion_signals + rules.failure_signals,
             anywhere=rules.signal_match == "anywhere",
+            failures=rules.failure_signals,
         )
         self.tag = TagWatcher(spec.output.tag) if spec.output else None
         self.open_tools: dict[str, str] = {}
@@ -72,6 +73,11 @@ class Stream:
         """A bounded tail of the words. They are joined only now, so that a word costs no copy."""
         self._trim()
         return "".join(self._said)
+
+    @property
+    def near_miss(self) -> NearMiss | None:
+        missed = None if self.signals.current else self.signals.near_miss
+        return NearMiss(missed.signal, missed.reason) if missed else None
 
     def _trim(self) -> None:
         tail = "".join(self._said)[-TEXT_TAIL:]

@@ -13,7 +13,7 @@ from sandreel.events.agent import (
     PromptExpanded,
 )
 from sandreel.events.life import OutputValidated, ValidationRequested
-from sandreel.events.outcome import TEXT_TAIL, ConversationState
+from sandreel.events.outcome import TEXT_TAIL, ConversationState, NearMiss
 from sandreel.events.spec import OutputSpec
 from sandreel.events.values import Failure, Usage
 from sandreel.events.workspace import (
@@ -34,6 +34,7 @@ class Attempts:
         self.agent_asked = False
         """Whether the current attempt got as far as its agent."""
         self.conversation: ConversationState | None = None
+        self.missed: NearMiss | None = None
         self._continued: ConversationState | None = None
         self._fork = False
         self._loaded_in = 0
@@ -57,6 +58,7 @@ class Attempts:
         restarts.raise_if_quota_spent()
         continued = self._continued if number == 1 and restarts.agent == 0 else None
         finished = yield from self._turn(ExpansionRequested(feedback), continued)
+        self.missed = finished.near_miss
         wanted = context.spec.output
         if wanted and (finished.signal or number == context.rules.max_iterations):
             yield from self._get_output(wanted, finished)

@@ -6,6 +6,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from sandreel.actors.machine import Script
+from sandreel.actors.supervisor import near_miss
 from sandreel.actors.supervisor.attempt import Attempts
 from sandreel.actors.supervisor.context import Context, Failed
 from sandreel.actors.supervisor.keeping import Keeping
@@ -51,14 +52,16 @@ class Loop:
             yield IterationStarted(number, attempt)
             label = f"iteration-{number}" + (f"-attempt-{attempt}" if attempt > 1 else "")
             try:
-                signal = yield from attempts.attempt(number, self._feedback())
+                signal = yield from attempts.attempt(number, self._notes())
             except Failed as fault:
                 yield from self._recover(fault.failure, number, label)
                 continue
-            iteration = replace(self._iteration(number), signal=signal)
+            iteration = replace(self._iteration(number), signal=signal, near_miss=attempts.missed)
             holder = self._spec.owner if self._spec.borrowed else None
             unsaved = Unsaved(iteration, self._work.good.head, holder or self._spec.run_id)
             yield AttemptSucceeded(unsaved)
+            if attempts.missed:
+                yield context.warn(near_miss.warning(attempts.missed, number))
             try:
                 accepted = yield from self.accept(unsaved, label)
             except Failed as fault:
@@ -94,6 +97,11 @@ class Loop:
     def _iteration(self, number: int) -> Iteration:
         agent = self._restarts.agent_spec.name
         return Iteration(number=number, agent=agent, usage=self._attempts.usage)
+
+    def _notes(self) -> str | None:
+        """What follows the prompt."""
+        missed = near_miss.reminder(self.done[-1].near_miss if self.done else None)
+        return "\n\n".join(filter(None, (self._feedback(), missed))) or None
 
     def _feedback(self) -> str | None:
         forked = self._spec.forked_from

@@ -66,8 +66,8 @@ async def test_masking_changes_no_prompt_command_or_branch(repo):
 
 
 async def test_a_value_listed_as_plain_is_not_masked(repo):
-    write(repo, {".sandreel/.env": "STAGE=production\n"})
-    assert (await run(repo, "say $STAGE", plain_env=["STAGE"])).text == "production\n"
+    write(repo, {".sandreel/.env": "SORT_KEY=production\n"})
+    assert (await run(repo, "say $SORT_KEY", plain_env=["SORT_KEY"])).text == "production\n"
 
 
 @dataclasses.dataclass
@@ -322,14 +322,14 @@ async def test_each_line_of_a_key_is_masked(repo):
 
 
 async def test_a_masked_number_does_not_hide_an_error(repo):
-    write(repo, {".sandreel/.env": "MAX_BYTES=10000000\n"})
+    write(repo, {".sandreel/.env": "PASSWORD=10000000\n"})
     line = '{"type":"result","is_error":true,"api_error_status":401,"duration_ms":10000000}'
     await failed(repo, f"echo '{line}'", "auth")
 
 
 async def test_secrets_that_equal_words_of_ours_change_nothing_and_replay(repo):
     words = ("iteration", "expression", "idle_timeout", "sandreel", "workspace")
-    write(repo, {".sandreel/.env": "".join(f"V{n}={w}\n" for n, w in enumerate(words))})
+    write(repo, {".sandreel/.env": "".join(f"KEY_{n}={w}\n" for n, w in enumerate(words))})
     write(repo, {"p.md": "!`echo x`"})
     result = await failed(
         repo, "touch a; sleep 600", "idle_timeout", prompt_file="p.md", idle_timeout=0.5

@@ -7,6 +7,7 @@ from tests.simulation.world import EPOCH
 
 MESSAGE = '{"type":"%s","message":{"content":[%s]%s}}\n'
 STATUSES = ((429, "rate_limit"), (529, "overloaded"), (529, "overloaded"), (401, "auth"))
+MENTIONS = ("Très bien, but I cannot say {} yet.", "I am not printing {}", "Not yet: {}")
 
 
 class FakeAgent:
@@ -14,6 +15,7 @@ class FakeAgent:
         spec, request = run.spec, run.agent_request
         self._process, self._spec, self._request = process, spec, request
         self._task, self._attempt = run.task, run.attempt
+        self._mentioned = False
         self._world, self._site = process.world, process.site
         self._plain = spec.mode == "interactive" or not spec.agents[request.agent].resumes
 
@@ -38,6 +40,7 @@ class FakeAgent:
             return 0 if attempt.sound else 1
         if world.chance(0.2):
             yield from self._pretend()
+        mentioned = self._mentioned and not self._spec.output
         if not self._plain and world.fault("quota is spent", "rate_limit"):
             attempt.met_quota = True
             until = int(EPOCH + world.clock.now) + world.pick(-5, 30, 30, 600)
@@ -47,6 +50,7 @@ class FakeAgent:
         if world.fault("agent fails"):
             return (yield from self._fail())
         yield from self._finish()
+        attempt.missed = mentioned and not attempt.done
         return 0
 
     def _pause(self):
@@ -119,7 +123,8 @@ class FakeAgent:
         """The signal appears, and must not count."""
         how = 0 if self._plain else self._world.pick(0, 1, 2)
         if how == 0:
-            self._say(f"Très bien, but I cannot say {DONE} yet.")
+            self._say(self._world.pick(*MENTIONS).format(DONE))
+            self._mentioned = True
         elif how == 1:
             yield from self._tool(DONE)
         else:

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from sandreel.events.fleet import FleetEnded
 from sandreel.events.life import RestartScheduled, RunEnded, WorkAccepted
-from sandreel.events.spec import chain_of
+from sandreel.events.spec import DEFAULT_SIGNAL, chain_of
 from sandreel.replay.debugging.recompute import Replayer
 from tests.simulation.repository import members
 from tests.simulation.world import Violation
@@ -110,6 +110,12 @@ def _is_wanted(run, attempt):
     allowed = (rules.restarts.max_restarts + 1) * len(run.spec.agents) - 1
     if restarts > allowed and rules.restarts.within is None:
         fail("no false start", f"the agent starts again {restarts} times, and may {allowed}")
+
+
+def prompts(run, text):
+    before = run.task.latest.get(run.attempt.number - 1)
+    if before and before.missed and DEFAULT_SIGNAL not in text:
+        fail("no false start", f"iteration {run.attempt.number} is not told of the near miss")
 
 
 def warns(run, message):

@@ -227,6 +227,13 @@ PLANTED = [
         "pass",
     ),
     Mutant(
+        "the next iteration is not told of a near miss",
+        "no false start",
+        "Loop._notes",
+        "(self._feedback(), missed)",
+        "(self._feedback(),)",
+    ),
+    Mutant(
         "a tool call does not withdraw the signal",
         "no false success",
         "Stream._note",

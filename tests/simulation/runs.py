@@ -92,6 +92,8 @@ class Run:
             self.attempt, self.agent_request = Attempt(event.iteration), None
         elif kind is life.WarningRaised:
             checks.warns(self, event.message)
+        elif kind is agent.PromptExpanded:
+            checks.prompts(self, event.text)
         elif kind is agent.AgentRequested:
             self.agent_request = event
             checks.not_after_stop(record, self.stopped_at)

@@ -63,6 +63,8 @@ class Attempt:
     """Its last process did its job, and so its work may land."""
     done: bool = False
     """That one, or one before it, gave the signal and did not take it back."""
+    missed: bool = False
+    """Its first process mentioned the signal, and ended well without giving it."""
     answer: int | None = None
     tokens: int = 0
     """The least that it has reported."""

@@ -53,8 +53,8 @@ def test_output_restarts_the_grace_up_to_five_times_it():
 
 def test_more_of_the_sentence_withdraws_the_signal_and_its_grace():
     agent = Driver()
-    agent.says(1, f"I will not say {DONE}")
-    assert "SignalWithdrawn" in agent.says(2, " just yet.")
+    agent.says(1, DONE)
+    assert "SignalWithdrawn" in agent.says(2, " comes later.")
     assert agent.machine.deadline == 602
 
 

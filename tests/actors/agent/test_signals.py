@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandreel.actors.agent import signals
+from sandreel.actors.agent import sentences, signals
 from sandreel.actors.agent.signals import Ignored, Seen, SignalWatcher, Withdrawn
 from sandreel.actors.errors import UsageError
+from tests.actors.agent.signal_phrases import GIVEN, MENTIONED, MISSPELT, SPELT_LOOSELY
 from tests.support.pieces import cut, joined, seeded, sizes
 
 TAG = "<promise>COMPLETE</promise>"
@@ -26,33 +27,69 @@ def standing(text, *names, anywhere=False):
     return whole.current
 
 
-COUNTS = [
-    *("@", "  @  ", "@\r\n", "a\n@\nb", "All done. @", "done @", "@.", "@ and a summary"),
-    *("**@**", "_@_", "`@`", "- @", "* `@`", "1. **@**", "## @", "> @", "- [x] @", "| @ |"),
-    *("```\n@\n```", "```@```", "All done: **@**", "**@**: all pass", "\x1b[32m@\x1b[0m"),
-    *("x" * 2000 + " @", "@ " + "x" * 2000, "I said `@` before. @", "@\nI won't print @ again."),
-]
-MENTIONS = [
-    *("I won't print @.", "next is `@`", 'I will say "@"', "I will say '@'", '"@"', "say “@”"),
-    *("I cannot print @ yet", "`@` comes later", "- @ comes later", "Is it @?"),
-    *("next is **`@`**", "(then @)", "next is `@", "x" * 900 + " @ " + "x" * 900),
-]
+@pytest.mark.parametrize("text", GIVEN, ids=lambda text: text[:50])
+def test_a_signal_counts(text):
+    for signal in (TAG, "DONE"):
+        assert standing(text.replace("@", signal), signal) == signal
 
 
-@pytest.mark.parametrize("signal", [TAG, "DONE"])
-@pytest.mark.parametrize("text", COUNTS, ids=lambda text: text[:30])
-def test_a_signal_counts(text, signal):
-    assert standing(text.replace("@", signal), signal) == signal
+@pytest.mark.parametrize("text", MENTIONED, ids=lambda text: text[:50])
+def test_a_mention_is_ignored_with_a_reason(text):
+    for signal in (TAG, "DONE"):
+        said, watch = text.replace("@", signal), watcher(signal)
+        assert standing(said, signal) is None
+        (change,) = watch.words(said + "\n")
+        assert isinstance(change, Ignored) and change.signal == signal
+        assert watch.near_miss == change
+        assert standing(said, signal, anywhere=True) == signal
 
 
-@pytest.mark.parametrize("signal", [TAG, "DONE"])
-@pytest.mark.parametrize("text", MENTIONS, ids=lambda text: text[:30])
-def test_a_mention_is_ignored_with_a_reason(text, signal):
-    text = text.replace("@", signal)
-    assert standing(text, signal) is None
-    (change,) = watcher(signal).words(text + "\n")
-    assert isinstance(change, Ignored) and change.signal == signal
-    assert standing(text, signal, anywhere=True) == signal
+@pytest.mark.parametrize("spelling", SPELT_LOOSELY)
+def test_marks_and_white_space_inside_a_signal_make_no_difference(spelling):
+    assert standing(f"All tests pass. {spelling}\n", TAG) == TAG
+    assert standing(f"I am not printing {spelling}\n", TAG) is None
+
+
+@pytest.mark.parametrize("text", MISSPELT)
+def test_another_word_in_the_signals_tag_is_a_near_miss(text):
+    watch = watcher(TAG)
+    watch.words(text + "\n")
+    assert (watch.current, watch.near_miss) == (None, Ignored(TAG, signals.MISSPELT))
+
+
+@pytest.mark.parametrize(
+    ("text", "counts"),
+    [
+        ("The tests do not pass: @", True),
+        ("I cannot finish: @", True),
+        ("I cannot write the file — @", True),
+        ("❌ @", True),
+        ("@: two tests still fail", True),
+        ("I am not printing: @", False),
+        ("If I get stuck: @", False),
+    ],
+)
+def test_bad_news_does_not_negate_a_failure_signal(text, counts):
+    watch = SignalWatcher(["DONE", "FAILED"], anywhere=False, failures=["FAILED"])
+    watch.words(text.replace("@", "FAILED"))
+    assert watch.current == ("FAILED" if counts else None)
+
+
+def test_a_code_fence_is_followed_however_long_it_is():
+    code = "```\n" + "some code\n" * 500
+    assert standing(code + "DONE\n") is None
+    assert standing(code + "```\nDONE\n") == "DONE"
+
+
+def test_a_mention_before_more_work_is_no_near_miss_but_a_withdrawn_signal_is():
+    watch = watcher()
+    watch.words("I will print DONE at the end.")
+    watch.tool_called()
+    assert watch.near_miss is None
+    watch.words("DONE")
+    watch.tool_called()
+    watch.tool_called()
+    assert watch.near_miss == Ignored("DONE", signals.TOOL_CALLED)
 
 
 @pytest.mark.parametrize("text", ["ABANDONED", "UNDONE", "DONEZO", "NOT_DONE", "x HALF-DONE"])
@@ -63,16 +100,16 @@ def test_a_longer_word_is_not_even_a_mention(text):
 
 def test_the_reasons():
     assert watcher().words("say `DONE`\nnot DONE yet\n") == [
-        Ignored("DONE", signals.QUOTED),
-        Ignored("DONE", signals.IN_A_SENTENCE),
+        Ignored("DONE", sentences.QUOTED),
+        Ignored("DONE", sentences.IN_A_SENTENCE),
     ]
 
 
 def test_more_of_the_sentence_withdraws():
     watch = watcher()
-    assert watch.words("I cannot print DONE") == [Seen("DONE")]
-    assert watch.words(" yet") == [Withdrawn("DONE", signals.SENTENCE_WENT_ON)]
-    assert watch.words(".\n") == []
+    assert watch.words("DONE") == [Seen("DONE")]
+    assert watch.words(" comes") == [Withdrawn("DONE", sentences.IN_A_SENTENCE)]
+    assert watch.words(" later.\n") == [Ignored("DONE", sentences.IN_A_SENTENCE)]
 
 
 def test_a_tool_call_withdraws_and_the_signal_can_come_again():
@@ -86,8 +123,8 @@ def test_a_tool_call_withdraws_and_the_signal_can_come_again():
 
 def test_a_later_signal_replaces_and_a_later_mention_does_not():
     watch = watcher()
-    assert watch.words("FAILED\nnot DONE") == [Seen("FAILED"), Seen("DONE")]
-    assert watch.words(" yet\n") == [Withdrawn("DONE", signals.SENTENCE_WENT_ON), Seen("FAILED")]
+    assert watch.words("FAILED\n") + watch.words("DONE") == [Seen("FAILED"), Seen("DONE")]
+    assert watch.words(" is") == [Withdrawn("DONE", sentences.IN_A_SENTENCE), Seen("FAILED")]
 
 
 @pytest.mark.parametrize("anywhere", [False, True])
@@ -114,11 +151,23 @@ def test_an_empty_or_multi_line_signal_is_refused(signal):
         watcher(signal)
 
 
-NAMES = ("DONE", "DONE ALL", "NOT DONE", "<x>")
+NAMES = ("DONE", "DONE ALL", "NOT DONE", "<x>Y</x>")
+WORDS = (
+    "<x>",
+    "Y",
+    "</x>",
+    "\n```\n",
+    "not",
+    ": ",
+    "I will print",
+    "because",
+    " " * 250,
+    "y" * 700,
+)
 
 
 @seeded
-@given(joined(*NAMES, *' \n`*_.-"x\r', " " * 250, "y" * 300), sizes, st.booleans())
+@given(joined(*NAMES, *WORDS, *' \n`*_.-"x\r'), sizes, st.booleans())
 def test_cuts_do_not_matter_and_the_changes_tell_the_truth(text, lengths, anywhere):
     watch, told = watcher(*NAMES, anywhere=anywhere), None
     for piece in cut(text, lengths):
@@ -129,7 +178,10 @@ def test_cuts_do_not_matter_and_the_changes_tell_the_truth(text, lengths, anywhe
                 assert change.signal == told
                 told = None
         assert watch.current == told
-    assert told == standing(text, *NAMES, anywhere=anywhere)
+    whole = watcher(*NAMES, anywhere=anywhere)
+    whole.words(text)
+    assert told == whole.current
+    assert told or watch.near_miss == whole.near_miss
 
 
 def test_a_long_line_is_not_kept():
@@ -140,4 +192,27 @@ def test_a_long_line_is_not_kept():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 1 << 20
-    assert watch.words(" DONE") == [Seen("DONE")]
+    assert watch.words(". DONE") == [Seen("DONE")]
+
+
+@pytest.mark.parametrize("unit", ["DONE\n", "not DONE ", "```\nDONE\n", "<x>"])
+def test_the_work_for_each_piece_does_not_grow_with_the_stream(unit, monkeypatch):
+    watch, looked_at = watcher(*NAMES), []
+    monkeypatch.setattr(signals, "_fence_at", counting(signals._fence_at, looked_at))
+
+    def work():
+        looked_at.clear()
+        for _ in range(12):
+            watch.words(unit * 50)
+        return sum(looked_at)
+
+    work()
+    assert 0 < work() * 1.2 > work()
+
+
+def counting(function, sizes):
+    def counted(text, *args):
+        sizes.append(len(text))
+        return function(text, *args)
+
+    return counted
