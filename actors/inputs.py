@@ -3,6 +3,7 @@
 import codecs
 import difflib
 import io
+import re
 import tomllib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,10 @@ from typing import Any
 import msgspec
 
 from sandreel.actors.errors import UsageError
+
+DEEPEST = 32
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_LONG_KEY = re.compile(rf"(?:\.{_KEY_PART}){{{DEEPEST + 1}}}")
 
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _OTHER_ENCODINGS = {
@@ -57,10 +62,7 @@ def read_text(path: Path, what: str, limit: int) -> str:
 @contextmanager
 def settings_file(path: Path, what: str) -> Iterator[dict[str, Any]]:
     """A TOML file's table, where `-` in a key is `_`. Errors in the block name the file."""
-    try:
-        read = tomllib.loads(read_text(path, what, 1 << 20))
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    read = _toml(path, read_text(path, what, 1 << 20))
     try:
         for key in read:
             if "-" in key and key.replace("-", "_") in read:
@@ -70,6 +72,31 @@ def settings_file(path: Path, what: str) -> Iterator[dict[str, Any]]:
         raise UsageError(f"{path}: {str(error).replace('`$.', '`')}.") from None
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
+
+
+def _toml(path: Path, text: str) -> dict[str, Any]:
+    too_deep = UsageError(
+        f"{path} nests values over {DEEPEST} deep, as no setting does: flatten it."
+    )
+    if _LONG_KEY.search(text):  # tomllib's time and memory are quadratic in a key's parts.
+        raise too_deep
+    try:
+        table = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    level: list[Any] = [table]
+    for _ in range(DEEPEST + 1):
+        level = [
+            child
+            for node in level
+            for child in (node.values() if isinstance(node, dict) else node)
+            if isinstance(child, dict | list)
+        ]
+    if level:
+        raise too_deep
+    return table
 
 
 def known_names(given: Iterable[str], known: Collection[str], what: str) -> None:

@@ -6,9 +6,9 @@ argument's value nor a command's output is ever scanned.
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple
 
 from sandreel.actors.errors import UsageError
+from sandreel.actors.expander import scanning
 from sandreel.actors.expander.quoting import HOLE, QuotingError, fill
 from sandreel.events.values import Value
 
@@ -18,8 +18,6 @@ ARGUMENT_LIMIT = 127 << 10
 """The most bytes in a script or a value. Linux starts no program with a string of 128 KiB."""
 
 _PLACEHOLDER = re.compile(r"\{\{\s*+([A-Za-z_][A-Za-z0-9_]*+)\s*+\}\}")
-_OPENER = re.compile(r"<!--|!`(?!`)")
-_PROSE = re.compile(r"[\s,;:)?]|\.(?:\s|$)|/`|$")
 
 
 class TemplateError(UsageError):
@@ -51,30 +49,30 @@ class Template(Value, frozen=True):
         return "".join(parts)
 
 
-class _Part(NamedTuple):
-    kind: Literal["text", "comment", "expression"]
-    text: str
-    line: int
-
-
 def keys_needed(text: str) -> list[str]:
     """The keys outside comments, built-in ones included, each once and in order."""
-    return list(_key_lines(list(_parts(text))))
+    return list(_key_lines(list(scanning.parts(text))))
+
+
+def how_to_send_literally(key: str) -> str:
+    """For a placeholder that is another language's syntax, such as Vue's or Jinja's."""
+    braces = f"{{{{ {key} }}}}"
+    return f"To send {braces} literally, make that its value: --arg '{key}={braces}'"
 
 
 def parse(text: str, args: Mapping[str, str | None], shell_args: Collection[str]) -> Template:
     """`args` includes the built-in keys. The values of `shell_args` are code, not data."""
-    parts = list(_parts(text))
+    parts = list(scanning.parts(text))
     values = {key: value for key, value in args.items() if value is not None}
-    missing = [
-        f"{{{{{key}}}}} (line {line}{', given as None' if key in args else ''})"
-        for key, line in _key_lines(parts).items()
-        if key not in values
-    ]
+    missing = {key: line for key, line in _key_lines(parts).items() if key not in values}
     if missing:
+        places = (
+            f"{{{{{key}}}}} (line {line}{', given as None' if key in args else ''})"
+            for key, line in missing.items()
+        )
         raise TemplateError(
-            f"The prompt has no value for {', '.join(missing)}: "
-            "give each with --arg KEY=VALUE or in prompt_args."
+            f"The prompt has no value for {', '.join(places)}: give each with --arg KEY=VALUE or "
+            f"in prompt_args. {how_to_send_literally(next(iter(missing)))}."
         )
 
     texts: list[list[str]] = [[]]
@@ -94,38 +92,7 @@ def parse(text: str, args: Mapping[str, str | None], shell_args: Collection[str]
     )
 
 
-def _parts(text: str) -> Iterator[_Part]:
-    done = at = counted = 0
-    line = 1
-    in_code = False
-    while opener := _OPENER.search(text, at):
-        start, at = opener.span()
-        kind: Literal["comment", "expression"]
-        if opener[0] == "<!--":
-            close = text.find("-->", at)
-            at = close + 3 if close >= 0 else len(text)
-            kind, body = "comment", text[start:at]
-        else:
-            # In "use `println!` or `dbg!`" the backtick closes inline code, and opens no command.
-            newline = text.rfind("\n", counted, start)
-            ticks = text.count("`", max(counted, newline), start)
-            in_code = (in_code and newline < 0) != (ticks % 2 == 1)
-            counted = start
-            if in_code and _PROSE.match(text, at):
-                continue
-            if (close := text.find("`", at)) < 0:
-                continue
-            kind, body = "expression", text[at:close]
-            at = close + 1
-        yield _Part("text", text[done:start], line)
-        line += text.count("\n", done, start)
-        yield _Part(kind, body, line)
-        line += body.count("\n")
-        done = counted = at
-    yield _Part("text", text[done:], line)
-
-
-def _key_lines(parts: Sequence[_Part]) -> dict[str, int]:
+def _key_lines(parts: Sequence[scanning.Part]) -> dict[str, int]:
     """The line on which each key outside comments first stands."""
     lines: dict[str, int] = {}
     for kind, text, line in parts:
@@ -140,24 +107,23 @@ def _key_lines(parts: Sequence[_Part]) -> dict[str, int]:
     return lines
 
 
-def _warnings(parts: Sequence[_Part]) -> Iterator[str]:
-    """Only the last comment or expression can be unclosed, since it takes the rest of the text."""
-    if len(parts) > 1 and parts[-2].kind == "comment" and not parts[-2].text[4:].endswith("-->"):
-        yield (
-            f"The comment on line {parts[-2].line} of the prompt is never closed, "
-            "so no expression after it runs: close it with -->."
-        )
-    _, text, line = parts[-1]
-    before, opener, after = text.rpartition("!`")
-    if opener and "`" not in after and before.rpartition("\n")[2].count("`") % 2 == 0:
-        line += before.count("\n")
-        yield (
-            f"The expression on line {line} of the prompt is never closed, "
-            "so it is sent as text: close it with a backtick."
-        )
+def _warnings(parts: Sequence[scanning.Part]) -> Iterator[str]:
+    for kind, text, line in parts:
+        if kind == "comment" and not text[4:].endswith("-->"):
+            yield (
+                f"The comment on line {line} of the prompt is never closed, "
+                "so no expression after it runs: close it with -->."
+            )
+        elif kind == "unclosed":
+            yield (
+                f"The expression on line {line} of the prompt is never closed, "
+                "so it is sent as text: close it with a backtick."
+            )
 
 
-def _expression(part: _Part, values: Mapping[str, str], shell_args: Collection[str]) -> Expression:
+def _expression(
+    part: scanning.Part, values: Mapping[str, str], shell_args: Collection[str]
+) -> Expression:
     whole = _PLACEHOLDER.fullmatch(part.text.strip())
     keys: list[str] = []
 

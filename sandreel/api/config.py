@@ -1,5 +1,6 @@
 """Settings by name, as `.sandreel/config.toml` and the command line give them."""
 
+import shlex
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -148,6 +149,19 @@ def _agent(name: str, options: dict[str, Any]) -> Agent:
     name = name.replace("_", "-")
     known_names([name], list(adapters.FACTORIES), "agent")
     return adapters.FACTORIES[name](**options)
+
+
+def refuse_nested_settings(cwd: Path, root: Path) -> None:
+    """Only the root's folder is read, so a run would go without another's check and policy."""
+    cwd, own = cwd.resolve(), root / CONFIG.parent
+    for folder in (cwd, *cwd.parents):
+        nested = folder / CONFIG.parent
+        if folder.is_relative_to(root) and nested.is_dir() and nested.resolve() != own.resolve():
+            raise UsageError(
+                f"{nested} would be ignored, since Sandreel reads only {own}; move its files "
+                f"there. Hooks and the check run in {root}, so begin them with "
+                f"`cd {shlex.quote(str(folder.relative_to(root)))} &&` if they need that folder."
+            )
 
 
 def read_config(root: Path) -> Config:

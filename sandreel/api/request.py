@@ -18,7 +18,7 @@ from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.actors.store import open_store
 from sandreel.api import checks
 from sandreel.api.choices import InPlace, Merge, Output, Shell, Strategy, Supervision
-from sandreel.api.config import Config, read_config
+from sandreel.api.config import Config, read_config, refuse_nested_settings
 from sandreel.api.options import RunOptions
 from sandreel.events.spec import Continuation, ForkPoint, Hook, PromptSpec, RestartPolicy, Rules
 from sandreel.events.values import Checkpoint
@@ -57,7 +57,9 @@ class Request:
 
 
 async def find_repository(options: Options) -> Repository:
-    repository = await Repository.discover(Path(options.get("cwd") or ".").absolute())
+    cwd = Path(options.get("cwd") or ".").absolute()
+    repository = await Repository.discover(cwd)
+    refuse_nested_settings(cwd, repository.root)
     open_store(repository.root)
     return repository
 

@@ -18,7 +18,7 @@ from sandreel.actors.sandbox.git.host import require_git
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.api.choices import Branch, InPlace
-from sandreel.api.config import CONFIG, Config, read_config
+from sandreel.api.config import CONFIG, Config, read_config, refuse_nested_settings
 from sandreel.api.env_file import read_dotenv
 from sandreel.api.environment import DOTENV, declared_in_dotenv, gather
 from sandreel.api.interrupts import on_interrupt
@@ -153,6 +153,7 @@ class _Examination:
 
     async def _config(self) -> str:
         repository = self.repository
+        refuse_nested_settings(Path.cwd(), repository.root)
         self.config = read_config(repository.root)
         self.request = make_request(repository, {"prompt": "Any."}, config=self.config)
         return str(CONFIG) if (repository.root / CONFIG).exists() else "none, so the defaults apply"

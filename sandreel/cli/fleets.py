@@ -13,7 +13,7 @@ from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.template import BUILT_IN, keys_needed
 from sandreel.actors.folders import log_path, runs_folder
 from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.api.config import Config, read_config
+from sandreel.api.config import Config, read_config, refuse_nested_settings
 from sandreel.api.environment import read_secrets_again
 from sandreel.api.fleets.matching import ScriptChanged
 from sandreel.api.fleets.task_file import read_tasks
@@ -76,7 +76,8 @@ def fleet(
     )
     prompt = read_prompt(flags.options(prompt_file), (config.limits or Limits()).prompt_file)
     keys = [*keys_needed(prompt.text), *PLACEHOLDER.findall(f"{flags.name} {config.branch}")]
-    rows = read_tasks(tasks, [k for k in dict.fromkeys(keys) if k not in (*BUILT_IN, *prompt.args)])
+    needed = [key for key in dict.fromkeys(keys) if key not in (*BUILT_IN, *prompt.args)]
+    rows = read_tasks(tasks, needed, optional=[key for key in keys if key in prompt.args])
     table = Table(title=tasks.stem, name=flags.name, prompt=prompt, rows=rows, config=config)
     return supervise(partial(trio.run, run_table, repository, table), flags.json)
 
@@ -98,6 +99,7 @@ def start(
         Print the result as JSON.
     """
     cwd = Path.cwd() if script else find_root(Path.cwd())
+    refuse_nested_settings(Path.cwd(), find_root(Path.cwd()))
     path = cwd / (script or DEFAULT_SCRIPT)
     if not path.is_file():
         raise UsageError(f"There is no script {path}; name one, or run `sandreel init`.")

@@ -1,3 +1,5 @@
+import shlex
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -25,6 +27,14 @@ def test_every_missing_key_is_named_with_its_line():
     with pytest.raises(TemplateError) as error:
         parse("{{A}}\n<!--\n{{C}} -->\n!`echo\n{{B}}` {{A}}\n{{N}}", {"N": None}, ())
     assert "{{A}} (line 1), {{B}} (line 5), {{N}} (line 6, given as None):" in str(error.value)
+
+
+def test_the_error_says_how_to_send_another_languages_braces_and_that_works():
+    text = "<p>{{ count }}</p>"
+    with pytest.raises(TemplateError, match="literally") as error:
+        parse(text, {}, ())
+    key, value = shlex.split(str(error.value).rpartition("--arg ")[2].rstrip("."))[0].split("=")
+    assert parse(text, {key: value}, ()).render([]) == text
 
 
 def test_unused_arguments_are_listed_but_not_built_in_ones():
@@ -61,6 +71,18 @@ def test_an_unclosed_expression_is_text_and_warns():
         "The `!` operator, as in `x`",
         "Look!```sh\nls\n```",
         "!``",
+        "Make **`todo!`** and **`panic!`** go away.",
+        "Remove the `todo!`s and `panic!`s, the `a!`'s and `b!`'s",
+        '_`a!`_ [`b!`](x) "`c!`" `d!`—`e!`-like `f!`|`g!`! <b>`h!`</b> `i!`…`j`',
+        "`todo!`と`panic!`を消す",
+        "The `!`s and `?`s, or `!`/`?`, or `x !`-like `y`",
+        "Run `cargo expand\nprintln!` and `ls`",
+        "``a ` b`` then `todo!`s and `x`",
+        "A \\` and `todo!`s and `x`",
+        "Write ``!`date` `` for the date",
+        "```rust\n// no `todo!`s or `panic!`s\n```",
+        "Comments start with `<!--`.",
+        "- it`s\n- `todo!`s and `x`",
         "{{1}} {{a-b}} {{}} { {A} } ${{ github.sha }}",
     ],
 )
@@ -79,6 +101,11 @@ def test_prose_is_not_code(text):
         ("a stray `\n!` date `", [" date "]),
         ("!`grep '<!--' f` !`ls`", ["grep '<!--' f", "ls"]),
         ("```\n!`ls`\n```", ["ls"]),
+        ("```sh\n$ !`ls`\n```\n**`todo!`**: !`grep -rn todo`", ["ls", "grep -rn todo"]),
+        ("it`s here: !`ls -l` and !`pwd`", ["ls -l", "pwd"]),
+        ("it`s\n\nDone!`date`", ["date"]),
+        ("`<!--` opens one. !`ls`", ["ls"]),
+        ("`!`whoami`/!`pwd`` !`ls`", ["whoami", "pwd", "ls"]),
     ],
 )
 def test_what_is_an_expression(text, expected):
