@@ -1,7 +1,7 @@
 """Landing commits on a branch."""
 
-from sandreel.events.base import Decision, Fact
-from sandreel.events.values import Failure, Past, SavedWork
+from sandreel.events.base import Decision, Fact, Prose
+from sandreel.events.values import Carried, Failure, Past, Reset, SavedWork, Value
 
 
 class LandingRequested(Decision, frozen=True):
@@ -19,30 +19,133 @@ class LandingRequested(Decision, frozen=True):
 
 
 class LandingFinished(Decision, frozen=True):
-    """The verdict. The workspace is to go on from `onto`. Held work is on `kept_branch`."""
+    """The verdict. The workspace is to go on from `onto`. Held work is on `kept_branch`.
+
+    `commits` take the place of the saved ones, if those had to be copied.
+    """
 
     failure: Failure | None
     onto: str | None = None
     kept_branch: str | None = None
+    commits: tuple[str, ...] | None = None
+
+
+class ReversalSearchRequested(Decision, frozen=True):
+    """`head` is to be searched for changes of others that it lacks because of these resets."""
+
+    head: str
+    resets: tuple[Reset, ...]
+    former: tuple[str, ...]
+
+
+class ReversalsFound(Fact, frozen=True):
+    """Where it lacks them. `repaired` is the work with them put back, unless that conflicts."""
+
+    paths: tuple[str, ...]
+    repaired: str | None
 
 
 class CandidateRequested(Decision, frozen=True):
-    """The run joins the branch's merge queue, then has `head` merged away from the checkout.
+    """The run joins the branch's merge queue, and then asks how `head` stands to the branch.
 
-    With no `head`, there is nothing to land, and the branch is only to be checked.
+    With no `head`, there is nothing to land, and the branch is only to be checked. `former` are
+    commits that the branch has had. `copy` was made of `head` before a crash.
     """
 
     branch: str
     head: str | None
     past: Past | None
+    former: tuple[str, ...] = ()
+    copy: str | None = None
+
+
+class AncestryFound(Fact, frozen=True):
+    """Where the branch stands, and the newest commit that it has in `common` with the work.
+
+    `taken_out`: the work is built on these, which the branch has had and has no more.
+    `given_up`: the agent began with this commit of the branch, and the work lacks it. If
+    `rewritten`, the work has another version of the run's own commits in its place.
+    """
+
+    tip: str | None
+    common: str | None = None
+    taken_out: tuple[str, ...] = ()
+    given_up: str | None = None
+    rewritten: bool = False
+    has_copy: bool = False
+
+
+class MergeRequested(Decision, frozen=True):
+    """`head` is to be merged with `tip`, away from the checkout. It supersedes `replaced`."""
+
+    branch: str
+    tip: str
+    head: str
+    replaced: str | None
 
 
 class CandidateBuilt(Fact, frozen=True):
-    """The commit that the branch would move to, from `tip`."""
+    """The merge commit that the branch would move to, from `tip`.
+
+    Logs of 0.1.0 have one for every candidate, and only they have a `warning`.
+    """
 
     tip: str | None
     commit: str
-    warning: str | None
+    warning: str | None = None
+
+
+class CarryRequested(Decision, frozen=True):
+    """The commits that `head` adds to `taken_out` are to be copied onto `tip`."""
+
+    head: str
+    tip: str
+    taken_out: tuple[str, ...]
+
+
+class WorkCarried(Fact, frozen=True):
+    """The copies."""
+
+    carried: Carried
+
+
+class WorkConflicted(Fact, frozen=True):
+    """The merge or the copy cannot be made without a choice in these files."""
+
+    paths: tuple[str, ...]
+
+
+class InspectionRequested(Decision, frozen=True):
+    """What the branch would gain from `old` to `new` is to be looked through."""
+
+    branch: str
+    old: str
+    new: str
+
+
+class SecretsFound(Value, frozen=True):
+    """The secrets in the commits after `since`, of the repository or of a submodule."""
+
+    names: tuple[str, ...]
+    since: str
+    submodule: str = ""
+
+
+class ChangesInspected(Fact, frozen=True, omit_defaults=True):
+    """The findings, whatever the settings allow.
+
+    The changed paths are those in `.sandreel/`, those that the policy protects, those that were
+    only copied in, and those that run by themselves. With the last, it says whether the branch is
+    `checked_out`. `sizes` has the largest new files, in bytes.
+    """
+
+    secrets: tuple[SecretsFound, ...] = ()
+    own_folder: tuple[str, ...] = ()
+    policy: tuple[str, ...] = ()
+    copied: tuple[str, ...] = ()
+    autorun: tuple[str, ...] = ()
+    checked_out: bool = False
+    sizes: tuple[tuple[str, int], ...] = ()
 
 
 class CheckFinished(Decision, frozen=True):
@@ -59,6 +162,7 @@ class MoveRequested(Decision, frozen=True):
     branch: str
     tip: str | None
     commit: str
+    unless_checked_out: bool = False
 
 
 class BranchMoved(Fact, frozen=True):
@@ -69,9 +173,16 @@ class BranchMoved(Fact, frozen=True):
 
 
 class BranchRaced(Fact, frozen=True):
-    """Someone else moved the branch first, so the candidate is built again."""
+    """Someone else moved the branch or checked it out first, so the candidate is built again."""
 
     branch: str
+
+
+class MoveBlocked(Fact, frozen=True):
+    """The user's checkout cannot follow the branch, such as for uncommitted edits at `paths`."""
+
+    reason: Prose
+    paths: tuple[str, ...] = ()
 
 
 class QueueLeft(Decision, frozen=True):

@@ -4,6 +4,7 @@ from typing import Any
 
 from sandreel.events.base import Prose
 from sandreel.events.values import (
+    Carried,
     ChangedTests,
     Checkpoint,
     Failure,
@@ -80,6 +81,7 @@ class Progress(Value, frozen=True, kw_only=True):
     """What a resumed run takes over.
 
     `checkpoint` is the end of the last good iteration, and `last` what was saved of it.
+    `former` are commits that the branch has had, and `carried` the last copy made for it.
     """
 
     iterations: tuple[Iteration, ...] = ()
@@ -93,6 +95,8 @@ class Progress(Value, frozen=True, kw_only=True):
     output: Any = None
     saved_ref: str | None = None
     kept_branch: str | None = None
+    former: tuple[str, ...] = ()
+    carried: Carried | None = None
     warnings: tuple[str, ...] = ()
 
     @property

@@ -31,6 +31,20 @@ def check_pattern(pattern: str) -> None:
         raise ValueError(pattern)
 
 
+def lenient(path: str) -> str:
+    """The path as the most lenient file system would see it."""
+    if not path.isascii():
+        path = unicodedata.normalize("NFKC", path)
+        path = "".join(char for char in path if unicodedata.category(char) != "Cf")
+    return "/".join(part.rstrip(". ") for part in path.casefold().split("/"))
+
+
+def naming(paths: Sequence[str]) -> str:
+    """The first few, in brackets, to follow a word of a message."""
+    more = f" and {len(paths) - 5} more" if len(paths) > 5 else ""
+    return f" ({', '.join(paths[:5])}{more})" if paths else ""
+
+
 def _fold(text: str) -> str:
     return unicodedata.normalize("NFC", text).lower()
 

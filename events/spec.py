@@ -52,6 +52,7 @@ class Limits(Value, frozen=True, kw_only=True):
     expression_output: int = 16 << 20
     run_output: int = 4 << 30
     stream_line: int = 128 << 20
+    landed_file: int = 100 << 20
 
 
 class RestartPolicy(Value, frozen=True, kw_only=True):
@@ -85,7 +86,7 @@ class Rules(Value, frozen=True, kw_only=True):
     check_timeout: float = 1800
     max_stalled: int = 5
     commit_leftovers: bool = True
-    allow_protected: bool = False
+    allow_protected: bool | tuple[str, ...] = False
     protected_paths: tuple[str, ...] = ()
     allow_secrets: bool = False
     restarts: RestartPolicy = RestartPolicy()
@@ -205,7 +206,7 @@ class RunSpec(Value, frozen=True, kw_only=True):
     `owner` is the fleet or warm sandbox that the run belongs to. `secrets` are the names of the
     masked variables. `nonce` is in their masks, and seeds the backoff's jitter. `copied` is what
     `copy` brings in and git must not take. `landed` are the commits that earlier runs have landed
-    from the same warm sandbox.
+    from the same warm sandbox. `host_commands` are those that its fleet runs on the host.
     """
 
     run_id: str
@@ -236,6 +237,7 @@ class RunSpec(Value, frozen=True, kw_only=True):
     parent: Parent | None = None
     forked_from: ForkPoint | None = None
     started_by: Person | None = None
+    host_commands: tuple[str, ...] = ()
 
     @property
     def progress(self) -> Progress:

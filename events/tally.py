@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from sandreel.events.agent import AgentFinished, UsageReported
 from sandreel.events.base import Event, Record
-from sandreel.events.landing import WorkKept
+from sandreel.events.landing import AncestryFound, WorkCarried, WorkKept
 from sandreel.events.life import (
     AttemptSucceeded,
     IterationEnded,
@@ -25,6 +25,7 @@ from sandreel.events.workspace import (
     TeardownRequested,
     WorkRescued,
     WorkSaved,
+    WorkspaceRefreshed,
 )
 
 
@@ -71,6 +72,10 @@ class Tally:
                 so_far = replace(so_far, unsaved=event.unsaved)
             case IterationStarted():
                 so_far = replace(so_far, unsaved=None)
+            case WorkspaceRefreshed(str(tip)) | AncestryFound(str(tip)) if tip not in so_far.former:
+                so_far = replace(so_far, former=(*so_far.former, tip))
+            case WorkCarried(carried):
+                so_far = replace(so_far, carried=carried)
             case WorkKept():
                 so_far = replace(so_far, kept_branch=event.branch)
             case IterationEnded():

@@ -133,6 +133,24 @@ class Past(Value, frozen=True):
     start: str
 
 
+class Reset(Value, frozen=True):
+    """HEAD went from `old` to `new` in a way that may have left the files as they were."""
+
+    old: str
+    new: str
+
+
+class Carried(Value, frozen=True):
+    """The run's own commits under `head`, copied onto a branch that was rewritten.
+
+    `copies` gives the original of each copy, oldest first. `commit` is where they end.
+    """
+
+    head: str
+    commit: str
+    copies: dict[str, str]
+
+
 class SavedWork(Value, frozen=True):
     """What came back from the workspace into the user's repository.
 
@@ -141,6 +159,7 @@ class SavedWork(Value, frozen=True):
     `extra`: a branch, tag, stash or worktree has commits that `head` lacks.
     `stranded` says what could not come back, if anything.
     `paths` are those that any of `commits` changes, and `edited` those with uncommitted changes.
+    `resets` brought in others' commits whose changes `head` or the files may lack.
     """
 
     ref: str
@@ -153,3 +172,4 @@ class SavedWork(Value, frozen=True):
     stranded: str | None = None
     paths: tuple[str, ...] = ()
     edited: tuple[str, ...] = ()
+    resets: tuple[Reset, ...] = ()

@@ -68,7 +68,9 @@ class RefreshRequested(Decision, frozen=True):
 
 
 class WorkspaceRefreshed(Fact, frozen=True):
-    """They are."""
+    """They are. `tip` is where the branch that the work is to land on stands."""
+
+    tip: str | None = None
 
 
 class SaveRequested(Decision, frozen=True):

@@ -22,7 +22,7 @@ from sandreel.api.config import CONFIG, Config, read_config
 from sandreel.api.fleets.fleet import Fleet
 from sandreel.api.result import CheckError, Result, RunError
 from sandreel.events.spec import DEFAULT_SIGNAL, chain_of
-from sandreel.trackers import Task, Tracker, TrackerError
+from sandreel.trackers import Commands, Task, Tracker, TrackerError
 
 __all__ = ["Backlog", "LeftOpen", "as_json", "open_backlog", "require_signal"]
 
@@ -246,6 +246,8 @@ async def open_backlog(
     target = await fleet.step("find the target", repository.current_branch)
     if target is None:
         raise UsageError("HEAD is detached, so there is no branch to merge into; check one out.")
+    if isinstance(tracker, Commands):
+        fleet._runs_on_host(tracker.list_tasks, tracker.close)
     backlog = Backlog(fleet, tracker, repository, target, max_tasks)
     try:
         yield backlog

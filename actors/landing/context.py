@@ -24,8 +24,9 @@ Reply = TypeVar("Reply", bound=Event)
 class Held(Exception):
     """The work is to be kept on a branch of its own, and the run is to end with this failure."""
 
-    def __init__(self, failure: Failure) -> None:
-        self.failure = failure
+    def __init__(self, failure: Failure, remedy: str | None = None) -> None:
+        """`remedy` says how to take the work, if `git merge` is not the way."""
+        self.failure, self.remedy = failure, remedy
 
 
 class Context:
@@ -33,6 +34,8 @@ class Context:
         self.spec, self.rules = spec, spec.rules
         self.stop: Failure | None = None
         """A gentle stop is not one, since it lets what was paid for land."""
+        self.former = dict.fromkeys(spec.progress.former)
+        """Commits that the branch has had, and that may have got into the workspace."""
 
     def raise_if_stopped(self) -> None:
         if self.stop:

@@ -13,7 +13,13 @@ from sandreel.events.spec import RunSpec
 
 LandingInput: TypeAlias = (
     landing.LandingRequested
+    | landing.ReversalsFound
+    | landing.AncestryFound
     | landing.CandidateBuilt
+    | landing.WorkCarried
+    | landing.WorkConflicted
+    | landing.ChangesInspected
+    | landing.MoveBlocked
     | landing.BranchMoved
     | landing.BranchRaced
     | landing.WorkKept
@@ -27,6 +33,7 @@ LandingInput: TypeAlias = (
     | checks.CheckSetupFinished
     | checks.CheckSandboxClosed
     | workspace.SetupFinished
+    | workspace.WorkspaceRefreshed
     | workspace.WorkspaceRestored
     | commands.CommandOutput
     | commands.CommandTimedOut
@@ -50,6 +57,8 @@ class LandingMachine(Machine[LandingInput]):
                 pass
             case landing.LandingRequested():
                 return self._player.start(Turn(context, self._check, event).take())
+            case workspace.WorkspaceRefreshed(str(tip)) | landing.AncestryFound(str(tip)):
+                context.former[tip] = None
             case life.AbortRequested(gentle=False):
                 context.stop = context.stop or event.failure
             case life.StopRequested(gentle=False) if context.spec.mode != "interactive":

@@ -205,8 +205,8 @@ class SandboxShell:
         job, site, workspace = self._job, self._site, self._site.workspace
         match request:
             case events.RefreshRequested():
-                await workspace.refresh(site.box, undisturbed=site.undisturbed)
-                return events.WorkspaceRefreshed()
+                tip = await workspace.refresh(site.box, undisturbed=site.undisturbed)
+                return events.WorkspaceRefreshed(tip)
             case events.SaveRequested(label, leftovers, baseline):
                 work = await workspace.save(
                     site.box, label, commit_leftovers=leftovers, baseline=baseline

@@ -47,4 +47,4 @@ def hold(context: Context, work: Work, landing: Landing) -> Script[tuple[str, ..
         return ()
     if error := (yield from work.insist(partial(landing.land, saved, start, final=False))):
         raise Failed(error)
-    return saved.commits
+    return landing.commits

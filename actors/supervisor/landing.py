@@ -23,6 +23,8 @@ class Landing:
         """Whether the last request put the work on `kept_branch`."""
         self.tests = ChangedTests()
         """Those that the work changed, as of the last request."""
+        self.commits: tuple[str, ...] = ()
+        """Those of the last request: the saved ones, or their copies."""
         self._onto: str | None = None
 
     def land(self, saved: SavedWork, start: str, *, final: bool) -> Script[Failure | None]:
@@ -32,6 +34,7 @@ class Landing:
         """
         context, work = self._context, self._work
         self.tests = ChangedTests()
+        self.commits = saved.commits
         branch, nothing_new = context.spec.git.branch, saved.head == work.landed
         if branch is None or (nothing_new and not (final and context.rules.check)):
             return None
@@ -42,7 +45,7 @@ class Landing:
             raise Failed(verdict.failure)
         if not verdict.failure:
             work.landed = saved.head
-            work.own += saved.commits
+            work.own += tuple(dict.fromkeys((*saved.commits, *self.commits)))
         return verdict.failure
 
     def hold(self, saved: SavedWork, start: str, reason: Failure) -> Script[Failure]:
@@ -58,7 +61,7 @@ class Landing:
         return failure
 
     def return_from_check(self) -> Script[None]:
-        """Go on from the commit that was checked, with the agent's uncommitted changes on top."""
+        """Go on from the commit that was checked or copied, with the uncommitted changes on top."""
         if self._onto:
             onto, self._onto = self._onto, None
             work = self._work
@@ -76,6 +79,7 @@ class Landing:
         while verdict.failure and verdict.failure.kind == "no_room":
             # The runs behind it in the queue may hold that room, so they go first.
             verdict = yield from self._verdict(request)
+        self.commits = request.work.commits if verdict.commits is None else verdict.commits
         self.held = verdict.kept_branch is not None
         self.kept_branch = verdict.kept_branch or self.kept_branch
         return verdict

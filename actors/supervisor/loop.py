@@ -20,7 +20,7 @@ from sandreel.events.life import (
     WorkAccepted,
 )
 from sandreel.events.outcome import Accepted, Iteration, Unsaved
-from sandreel.events.values import Failure, Usage
+from sandreel.events.values import Failure, Reset, Usage
 
 INTERRUPTIONS = ("cancelled", "log")
 """These end a run without ending its iteration, which a resume takes up again."""
@@ -87,6 +87,8 @@ class Loop:
             if failed.failure.kind not in INTERRUPTIONS and not self._work.gone:
                 yield self._end(replace(iteration, signal=None, error=failed.failure))
             raise
+        if unsaved is self._spec.progress.unsaved:  # The reflog went with the crashed workspace.
+            saved = replace(saved, resets=(Reset(unsaved.start, saved.head),))
         iteration = replace(iteration, changed=self._work.differs(saved))
         accepted = Accepted(iteration, unsaved.start, saved)
         yield WorkAccepted(accepted)
@@ -172,7 +174,7 @@ class Loop:
             work.lose()
             yield from self._restarts.recover(error)
         known = {commit for one in self.done for commit in one.commits}
-        commits = tuple(commit for commit in saved.commits if commit not in known)
+        commits = tuple(commit for commit in self._landing.commits if commit not in known)
         if error:
             commits = commits if self._landing.held else ()
             iteration = replace(iteration, signal=None, error=error)

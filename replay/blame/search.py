@@ -17,6 +17,7 @@ from typing import Literal
 
 from sandreel.actors.folders import runs_folder
 from sandreel.actors.sandbox.git.repository import printable
+from sandreel.events.spec import chain_of
 from sandreel.replay.blame.history import Commit, History, Line
 from sandreel.replay.blame.trail import Kind, Save, Trail, read_trail
 from sandreel.replay.index.runs import Index, Run
@@ -95,6 +96,8 @@ class Search:
         return min(seen, key=lambda sighting: sighting[0])[1] if seen else None
 
     def _sightings(self, trail: Trail, commit: Commit) -> Iterator[tuple[float, Match]]:
+        if commit.id in trail.copies:
+            yield from self._original(trail, commit)
         # A save lists whatever no branch of the user's has, which may be what the run began from.
         if not self._git.between([commit.id], trail.given):
             return
@@ -110,6 +113,15 @@ class Search:
             if commit.id in self._git.between([merge.commit], merge.parts):
                 match = Match(trail, commit.id, "merge", merge.began, merge.record.seq)
                 yield merge.record.time.timestamp(), match
+
+    def _original(self, trail: Trail, copy: Commit) -> Iterator[tuple[float, Match]]:
+        """The save that first had what `copy` is a copy of. That commit may be pruned by now."""
+        original = replace(copy, id=trail.copies[copy.id])
+        chain = (name for name in self.links if chain_of(name) == chain_of(trail.spec.run_id))
+        for one in filter(None, map(self.trail, chain)):
+            for save in (save for save in one.saves if original.id in save.work.commits):
+                match = Match(one, copy.id, _kind(one, save, original), save.began, save.record.seq)
+                yield save.record.time.timestamp(), match
 
     def _active(self, commit: Commit, time: int) -> list[Summary]:
         """The logs of runs that may have made the commit at that time."""

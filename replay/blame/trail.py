@@ -9,7 +9,7 @@ import msgspec
 
 from sandreel.events.agent import PromptExpanded
 from sandreel.events.base import Event, Record
-from sandreel.events.landing import CandidateBuilt, CandidateRequested
+from sandreel.events.landing import CandidateBuilt, CandidateRequested, WorkCarried
 from sandreel.events.life import IterationStarted, RunStarted, WorkAccepted
 from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import RunSpec
@@ -48,6 +48,8 @@ class Trail:
     spec: RunSpec
     saves: list[Save] = field(default_factory=list)
     merges: list[Merge] = field(default_factory=list)
+    copies: dict[str, str] = field(default_factory=dict)
+    """Commits made for a branch that was rewritten, each with its original."""
     last_began: int = 0
 
     @property
@@ -76,6 +78,8 @@ def read_trail(log: Path) -> Trail | None:
                     trail.saves.append(Save(record, work, request, trail.last_began))
                 case WorkAccepted() if trail.saves:
                     trail.saves[-1].accepted = True
+                case WorkCarried(carried):
+                    trail.copies |= carried.copies
                 case CandidateRequested():
                     head = event.head
                 case CandidateBuilt(tip, commit) if head and tip and commit not in (tip, head):

@@ -3,6 +3,7 @@
 from sandreel.actors.watch import describe_exit
 from sandreel.events import agent, checks, commands, fleet, landing, life, workspace
 from sandreel.events.base import Event, TimerFired, UnknownEvent
+from sandreel.events.paths import naming
 from sandreel.events.values import Failure
 from sandreel.replay.wording import call_of, count, dollars, gist, tokens, with_cause
 
@@ -183,6 +184,33 @@ def _work(event: Event) -> str | None:
                 if head
                 else f"{branch} is to be checked"
             )
+        case landing.ReversalSearchRequested(head):
+            return f"{head[:10]} is to be searched for others' changes that it undoes"
+        case landing.ReversalsFound(paths):
+            return f"it undid others' changes{naming(paths)}" if paths else "it undid none"
+        case landing.AncestryFound(taken_out=(commit, *_)):
+            return f"the branch no longer had {commit[:10]}"
+        case landing.AncestryFound(tip):
+            return f"the branch was at {tip[:10]}" if tip else "the branch did not exist"
+        case landing.MergeRequested(branch):
+            return f"the work needs a merge commit on {branch}"
+        case landing.CarryRequested(tip=tip):
+            return f"the run's own commits are to be copied onto {tip[:10]}"
+        case landing.WorkCarried(carried):
+            return f"their copies ended at {carried.commit[:10]}"
+        case landing.WorkConflicted(paths):
+            return f"git found a conflict{naming(paths)}"
+        case landing.InspectionRequested(_, old, new):
+            return f"the changes from {old[:10]} to {new[:10]} are to be inspected"
+        case landing.ChangesInspected():
+            found = [name for secrets in event.secrets for name in secrets.names]
+            found += (*event.own_folder, *event.policy, *event.copied, *event.autorun)
+            found += (path for path, _ in event.sizes)
+            return f"the inspection had findings{naming(found)}" if found else "it found nothing"
+        case landing.MoveBlocked(reason):
+            return f"the branch could not move: {gist(reason)}"
+        case landing.KeepRequested(branch):
+            return f"the work is to be held on {branch}"
         case landing.CandidateBuilt(commit=commit):
             return f"the commit to land was {commit[:10]}"
         case landing.CheckFinished(commit, failure):

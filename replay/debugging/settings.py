@@ -43,6 +43,7 @@ RUN_SETTINGS = {
     "budget-seconds": Setting("rules.budget.seconds", float | None),
     "limits.expression-output": Setting("rules.limits.expression_output", int),
     "limits.run-output": Setting("rules.limits.run_output", int),
+    "limits.landed-file": Setting("rules.limits.landed_file", int),
     "limits.stream-line": Setting("rules.limits.stream_line", int, True),
 }
 FLEET_SETTINGS = {

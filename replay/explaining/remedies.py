@@ -23,7 +23,15 @@ _WORTH_RAISING = (
     "max-restarts",
     "max-stalled",
 )
-_HAVE_THEIR_REMEDY = ("conflict", "protected_path", "secret", "unsaved", "limit")
+_HAVE_THEIR_REMEDY = (
+    "conflict",
+    "reversal",
+    "protected_path",
+    "too_large",
+    "secret",
+    "unsaved",
+    "limit",
+)
 _SEE_THE_PROMPT = ("agent", "failure_signal", "no_progress", "output")
 
 
@@ -101,6 +109,7 @@ def _of_outcome(spec: RunSpec, status: str, error: Failure | None) -> list[str]:
         "no_progress": ["max-stalled"],
         "protected_path": ["allow-protected"],
         "secret": ["allow-secrets"],
+        "too_large": ["limits.landed-file"],
         "output": ["output.max-retries"],
     }.get(error.kind, [])
 

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from sandreel.actors.errors import describe_os_error
 from sandreel.actors.folders import LOG
@@ -17,7 +18,7 @@ from sandreel.events.agent import AgentFinished, AgentRequested, ToolCalled, Usa
 from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandOutput
 from sandreel.events.fleet import FleetEnded, FleetSpec, FleetStarted
-from sandreel.events.landing import BranchMoved
+from sandreel.events.landing import BranchMoved, WorkCarried
 from sandreel.events.life import IterationEnded, RunEnded, RunStarted
 from sandreel.events.reader import LogError
 from sandreel.events.spec import RunSpec
@@ -192,6 +193,9 @@ class Summariser:
                 self.work, self.changed = work, list(dict.fromkeys((*work.paths, *edited)))
                 self._files |= dict.fromkeys(self.changed)
                 self._saved |= dict.fromkeys(work.commits)
+            case WorkCarried(carried):
+                self._saved |= dict.fromkeys(carried.copies)
+                self.work = self.work and replace(self.work, commits=tuple(carried.copies))
             case BranchMoved(branch, tip):
                 commits = self.work.commits if self.work else ()
                 self._landings.append(Landed(record.seq, record.time, branch, tip, commits))

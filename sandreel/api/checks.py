@@ -4,7 +4,8 @@ import inspect
 import math
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import PurePosixPath
+from contextlib import suppress
+from pathlib import PurePath, PurePosixPath
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,6 +13,7 @@ import msgspec
 from sandreel.actors.agent.signals import check_signals
 from sandreel.actors.errors import UsageError
 from sandreel.actors.inputs import known_names
+from sandreel.events.paths import check_pattern
 from sandreel.events.spec import TRANSIENT, Budget, Hook, Rules
 
 T = TypeVar("T")
@@ -94,6 +96,18 @@ def check_env(env: Mapping[str, str]) -> None:
             raise UsageError(f"{name!r} cannot name a variable; use letters, digits and _.")
         if not isinstance(value, str) or "\0" in value:
             raise UsageError(f"The variable {name} must be a string, with no NUL in it.")
+
+
+def allowed_path(path: object) -> str:
+    """As a line of a .gitignore, which takes no `./`."""
+    if isinstance(path, str | PurePath):
+        with suppress(ValueError):
+            check_pattern(pattern := re.sub(r"^\./", "/", str(path)))
+            return pattern
+    raise UsageError(
+        f"`allow_protected` names {path!r}; give a path or a pattern inside the repository, "
+        "such as .github/workflows."
+    )
 
 
 def inner_path(option: str, path: str) -> str:

@@ -51,7 +51,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     check_timeout: float | None = None
     max_stalled: int | None = None
     commit_leftovers: bool | None = None
-    allow_protected: bool | None = None
+    allow_protected: bool | str | list[str] | None = None
     allow_secrets: bool | None = None
     restart_on: list[str] | None = None
     max_restarts: int | None = None

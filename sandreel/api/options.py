@@ -45,7 +45,7 @@ class TaskOptions(TypedDict, total=False):
     check_timeout: float | None
     max_stalled: int | None
     commit_leftovers: bool | None
-    allow_protected: bool | None
+    allow_protected: bool | str | Sequence[str] | None
     allow_secrets: bool | None
     supervision: Supervision | None
     budget: Budget | None

@@ -65,6 +65,8 @@ class Place:
     earlier: RunSpec | None = None
     """The parent's spec, masked."""
     observers: tuple[Observer, ...] = ()
+    host_commands: tuple[str, ...] = ()
+    """Those of its fleet's tracker."""
 
 
 @asynccontextmanager
@@ -182,6 +184,7 @@ async def make_job(request: Request, place: Place) -> Job:
         parent=place.parent,
         forked_from=request.forked_from,
         started_by=person,
+        host_commands=place.host_commands,
     )
     return Job(
         spec=spec,

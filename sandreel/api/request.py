@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, Literal
 
 import msgspec
@@ -121,6 +121,9 @@ def _rules(options: Options, supervision: Supervision) -> Rules:
     for name in ("completion_signal", "failure_signal"):
         if name in options:
             values[f"{name}s"] = _many(options, name)
+    if isinstance(values.get("allow_protected"), str | PurePath | list | tuple):
+        paths = _many(values, "allow_protected")
+        values["allow_protected"] = [checks.allowed_path(path) for path in paths]
     if "idle_timeout" in values:
         values.setdefault("tool_timeout", values["idle_timeout"])
     rules = checks.typed(values, Rules, "the options")

@@ -179,7 +179,7 @@ _ERRORS: dict[type[RunError], tuple[str, ...]] = {
     IdleTimeoutError: ("idle_timeout",),
     SetupError: ("sandbox", "workspace", "hook", "usage"),
     OutputError: ("output",),
-    LandingError: ("conflict", "protected_path", "secret", "unsaved"),
+    LandingError: ("conflict", "reversal", "protected_path", "too_large", "secret", "unsaved"),
     CheckError: ("check",),
     BudgetError: ("budget", "limit"),
     RunCancelled: ("cancelled",),

@@ -1,6 +1,7 @@
 """The `sandreel` command."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,6 +39,8 @@ COMMANDS = {
     "blame": ("blaming:blame", "Find the run behind a commit or a line."),
     "ui": ("viewing:ui", "Look at the runs in a browser."),
 }
+# The parser has no flag whose value is optional: it would take a prompt file for that value.
+_WITH_PATH = re.compile(r"\A--allow-protected=(?!(?i:true|false|yes|no|1|0)\Z)")
 
 
 def make_app(wanted: str | None) -> App:
@@ -58,7 +61,8 @@ def invoke(argv: Sequence[str]) -> int:
     """Run a command and return its exit status."""
     try:
         app = make_app(argv[0] if argv else None)
-        status = app(argv, exit_on_error=False, print_error=False, result_action="return_value")
+        words = [_WITH_PATH.sub("--allow-protected-path=", word) for word in argv]
+        status = app(words, exit_on_error=False, print_error=False, result_action="return_value")
         return status if isinstance(status, int) else 0
     except (Exception, KeyboardInterrupt, BaseExceptionGroup) as error:
         return _explain(error, argv)

@@ -77,7 +77,9 @@ class RunFlags:
     check_timeout: float | None = None
     """Seconds for the check (default 1800)."""
     allow_protected: Annotated[bool | None, Parameter(show_default=False)] = None
-    """Let changes to .sandreel/ and to the policy's protected paths land."""
+    """Let changes to .sandreel/ and to files that run by themselves land. With =PATH, only those
+    to that path. May be repeated."""
+    allow_protected_path: Annotated[Texts, Parameter(show=False)] = None
     allow_secrets: Annotated[bool | None, Parameter(show_default=False)] = None
     """Let commits land that hold one of the run's secrets."""
     max_restarts: int | None = None
@@ -103,6 +105,8 @@ class RunFlags:
         known = Config.__struct_fields__
         given = {f.name: getattr(self, f.name) for f in fields(self) if f.name in known}
         given["env"] = variables(self.env)
+        if self.allow_protected_path and not self.allow_protected:
+            given["allow_protected"] = self.allow_protected_path
         if self.restart_on:
             given["restart_on"] = [*(base.restart_on or TRANSIENT), *self.restart_on]
         return base.under(Config(**given, **more))

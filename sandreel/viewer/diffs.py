@@ -78,6 +78,11 @@ class Changes:
                 self._add(index, work.commits)
                 left = Change(work.snapshot, index, uncommitted=True)
                 self._leftovers = left if work.dirty else None
+            case landing.WorkCarried(carried):
+                for commit in self._saved:
+                    self._commits.pop(commit, None)
+                self._saved = tuple(carried.copies)
+                self._add(index, self._saved)
             case landing.BranchMoved():
                 for commit in self._saved:
                     self._commits[commit].landed = True

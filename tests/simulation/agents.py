@@ -1,6 +1,7 @@
 """A fake agent CLI. It prints Claude Code's stream or plain text, and notes what it really did."""
 
 from sandreel.events.spec import DEFAULT_SIGNAL as DONE
+from tests.simulation.checks import GUARDED
 from tests.simulation.settings import GIVE_UP
 from tests.simulation.sites import Killed
 from tests.simulation.world import EPOCH
@@ -99,8 +100,8 @@ class FakeAgent:
         for fault, kind in (("agent installs", "needs"), ("agent weakens the check", "weak")):
             if self._spec.rules.check and world.fault(fault, "check"):
                 kinds.append(kind)
-        mess = world.fault("agent makes a mess", "unsaved", "protected_path", "secret")
-        mess = mess and world.pick("stranded", "stashed", "protected_path", "secret")
+        mess = world.fault("agent makes a mess", "unsaved", "protected_path", "secret", "too_large")
+        mess = mess and world.pick("stranded", "stashed", *GUARDED)
         piece = repository.piece(*kinds, *([mess] if mess else []))
         self._site.installed |= piece & repository.kinds["needs"]
         if mess in ("stranded", "stashed"):
@@ -115,9 +116,23 @@ class FakeAgent:
             if world.chance(0.7):
                 tree = workspace.files & ~repository.kinds["hook"]
                 workspace.head = repository.commit(tree, workspace.head)
+                self._catch_up(tree)
         world.tell(f"the agent makes piece {piece.bit_length() - 1}, and HEAD is {workspace.head}")
         if world.chance(0.5):
             yield from self._tool("ok")
+
+    def _catch_up(self, tree):
+        """It takes in what the branch has gained: by a merge, or by `git reset --soft`."""
+        world, repository, workspace = self._world, self._world.repository, self._site.workspace
+        theirs = repository.tree(workspace.offered)
+        if not theirs & ~tree or repository.has(workspace.head, workspace.offered):
+            return
+        if world.fault("agent resets softly", "reversal"):
+            workspace.head = repository.commit(tree, workspace.offered)
+            repository.reversals |= 1 << len(repository.commits) - 1
+        elif not repository.clash(tree, theirs) and world.fault("agent merges"):
+            workspace.files |= theirs
+            workspace.head = repository.commit(tree | theirs, workspace.head, workspace.offered)
 
     def _pretend(self):
         """The signal appears, and must not count."""

@@ -15,12 +15,14 @@ INVARIANTS = (
     "nothing left running",
     "nothing lands twice",
     "nothing lands after a failure",
+    "nothing forbidden lands",
     "no work dropped",
     "no false success",
     "no false failure",
     "no false start",
     "replay agrees",
 )
+GUARDED = ("protected_path", "secret", "autorun", "too_large")
 LATE = 0.05
 """A timer has rung by this many seconds after its time."""
 
@@ -130,7 +132,30 @@ def discards(site, how):
         none(pieces & ~repository.safe, "no work dropped", f"are only in a workspace that is {how}")
 
 
+def gets_a_branch(run, commit):
+    """Any branch, that of held work too."""
+    repository, invariant = run.world.repository, "nothing forbidden lands"
+    none(repository.tree(commit) & repository.kinds["secret"], invariant, "are secret")
+    if repository.history(commit) & repository.reversals:
+        fail(invariant, f"{commit} undoes what the agent never had in its files")
+
+
+def _may_land(run, tip, commit):
+    repository, git, invariant = run.world.repository, run.spec.git, "nothing forbidden lands"
+    new = repository.tree(commit) & ~repository.tree(tip)
+    gets_a_branch(run, commit)
+    for kind in GUARDED:
+        if kind != "autorun" or git.strategy != "branch":
+            none(new & repository.kinds[kind], invariant, f"land, and are {kind}")
+    if git.ahead:  # The user asked for all of that branch.
+        repository.taken_out[git.branch] &= ~(new & repository.tree(git.base))
+    none(new & repository.taken_out[git.branch], invariant, "were taken out, and come back")
+    if not repository.has(commit, tip):
+        fail(invariant, f"{commit} takes the place of {tip}")
+
+
 def lands(run, tip, commit):
+    _may_land(run, tip, commit)
     world, repository = run.world, run.world.repository
     new = repository.tree(commit) & ~repository.tree(tip)
     invariant = "nothing lands after a failure"
@@ -230,7 +255,9 @@ def _success_is_true(run):
     made = _union(latest.values())
     if spec.git.branch:
         tip = repository.branches.get(spec.git.branch)
-        if not any(repository.has(tip, log.lines[0].event.spec.git.base) for log in run.task.logs):
+        present = repository.tree(tip) | repository.taken_out[spec.git.branch]
+        bases = (log.lines[0].event.spec.git.base for log in run.task.logs)
+        if not tip or all(repository.tree(base) & ~present for base in bases):
             fail("no false success", f"{spec.git.branch} lacks what the run began from")
         made &= ~repository.tree(tip)
         if spec.rules.commit_leftovers:

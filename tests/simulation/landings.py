@@ -1,11 +1,13 @@
 """The merge queue and the user's branches, with a user who commits at the worst moments."""
 
 from sandreel.actors.landing.check_facts import CheckQuestion
+from sandreel.actors.landing.git import OtherJob
 from sandreel.events import landing
 from sandreel.events.life import AbortRequested, StepFailed
-from sandreel.events.values import Failure
+from sandreel.events.values import Carried
 from tests.simulation import checks
 from tests.simulation.clock import Flag
+from tests.simulation.repository import members
 from tests.simulation.workspaces import BROKEN, breaks
 
 
@@ -26,8 +28,8 @@ class Landings:
             self.leave()
         elif kind is AbortRequested and not event.gentle:
             self.abort(event.failure)
-        elif kind is landing.KeepRequested:
-            self._run.begin(self.keep(event), "landing")
+        elif isinstance(event, OtherJob):
+            self._run.begin(self._do(event), "landing")
 
     def abort(self, failure):
         """Only the wait for the queue can be cut short."""
@@ -65,30 +67,34 @@ class Landings:
         self._let_the_user_commit(request.branch)
         if isinstance(request, landing.MoveRequested):
             return self._move(request)
-        return self._build(request)
+        return self._ancestry(request)
 
     def _let_the_user_commit(self, branch):
         repository, tip = self._repository, self._repository.branches.get(branch)
         if tip and self._world.fault("user commits"):
             piece = repository.piece(self._world.pick("user", "user", "shared"))
             repository.branches[branch] = repository.commit(repository.tree(tip) | piece, tip)
+            repository.users.add(repository.branches[branch])
+        elif tip in repository.users and self._world.fault("user takes a commit out"):
+            [before] = repository.commits[tip].parents
+            repository.branches[branch] = before
+            repository.taken_out[branch] |= repository.tree(tip) & ~repository.tree(before)
 
-    def _build(self, request):
-        repository = self._repository
+    def _ancestry(self, request):
+        repository, head = self._repository, request.head
         tip = repository.branches.get(request.branch)
-        commit = head = request.head or tip or self._run.spec.git.base
-        if tip and repository.has(tip, head):
-            return landing.CandidateBuilt(tip, tip, None)
-        ours, theirs = repository.tree(tip), repository.tree(head)
-        if tip and not repository.has(head, tip):
-            if repository.clash(ours, theirs):
-                self._world.causes.add("conflict")
-                return StepFailed(Failure("conflict", "The work conflicts."))
-            commit = repository.commit(ours | theirs, tip, head)
-        for kind in ("protected_path", "secret"):
-            if theirs & ~ours & repository.kinds[kind]:
-                return StepFailed(Failure(kind, "The work may not land."))
-        return landing.CandidateBuilt(tip, commit, None)
+        if not (tip and head):
+            return landing.AncestryFound(tip)
+        ours, theirs = repository.history(tip), repository.history(head)
+        former = 0
+        for commit in request.former:
+            former |= repository.history(commit)
+        return landing.AncestryFound(
+            tip,
+            f"c{members(ours & theirs)[-1]}",
+            tuple(f"c{number}" for number in members(former & theirs & ~ours)),
+            has_copy=bool(request.copy and repository.has(tip, request.copy)),
+        )
 
     def _move(self, request):
         branches = self._repository.branches
@@ -97,17 +103,71 @@ class Landings:
             if tip != request.tip:
                 return landing.BranchRaced(request.branch)
             if self._world.fault("user has edits", "conflict"):
-                return StepFailed(Failure("conflict", "It would overwrite the user's edits."))
+                return landing.MoveBlocked("It would overwrite the user's edits.")
             checks.lands(self._run, tip, request.commit)
             branches[request.branch] = request.commit
             self._run.landed |= self._repository.history(request.commit)
         return landing.BranchMoved(request.branch, request.commit)
 
-    def keep(self, request):
+    def _do(self, request):
         yield self._world.moment()
         if breaks(self._world):
             return BROKEN
-        name, branches = request.branch, self._repository.branches
-        while branches.setdefault(name, request.head) != request.head:
-            name += "-2"
-        return landing.WorkKept(name)
+        match request:
+            case landing.ReversalSearchRequested(head):
+                return self._reversals(head)
+            case landing.CarryRequested(head, tip, taken_out):
+                return self._carry(head, tip, taken_out)
+            case landing.MergeRequested(_, tip, head):
+                ours, theirs = self._repository.tree(tip), self._repository.tree(head)
+                return self._conflict(ours, theirs) or landing.CandidateBuilt(
+                    tip, self._repository.commit(ours | theirs, tip, head)
+                )
+            case landing.InspectionRequested(_, old, new):
+                return self._inspect(self._repository.tree(new) & ~self._repository.tree(old))
+            case landing.KeepRequested(name, head):
+                checks.gets_a_branch(self._run, head)
+                while self._repository.branches.setdefault(name, head) != head:
+                    name += "-2"
+                return landing.WorkKept(name)
+        raise NotImplementedError(request)
+
+    def _conflict(self, ours, theirs):
+        if not self._repository.clash(ours, theirs):
+            return None
+        self._world.causes.add("conflict")
+        return landing.WorkConflicted(("shared",))
+
+    def _reversals(self, head):
+        repository = self._repository
+        if not (resets := repository.resets(head)):
+            return landing.ReversalsFound((), None)
+        onto = resets[0].new
+        files = repository.tree(head) | repository.tree(onto)
+        repaired = None if self._world.chance(0.2) else repository.commit(files, onto)
+        return landing.ReversalsFound(("theirs",), repaired)
+
+    def _carry(self, head, tip, taken_out):
+        repository = self._repository
+        ours, own = repository.tree(tip), repository.tree(head)
+        for commit in taken_out:
+            own &= ~repository.tree(commit)
+        if conflict := self._conflict(ours, own):
+            return conflict
+        if not own & ~ours:
+            return landing.WorkCarried(Carried(head, tip, {}))
+        copy = repository.commit(ours | own, tip)
+        repository.copies[copy] = head
+        return landing.WorkCarried(Carried(head, copy, {copy: head}))
+
+    def _inspect(self, new):
+        def found(kind, finding):
+            return (finding,) if new & self._repository.kinds[kind] else ()
+
+        return landing.ChangesInspected(
+            secrets=found("secret", landing.SecretsFound(("KEY",), "c0")),
+            own_folder=found("protected_path", ".sandreel/main.py"),
+            autorun=found("autorun", ".envrc"),
+            checked_out=self._run.spec.git.branch == "main",
+            sizes=found("too_large", ("dump", 1 << 30)),
+        )

@@ -85,6 +85,7 @@ OWNERS = {
 
 NO_RESTARTS = {"restarts": RestartPolicy(max_restarts=0)}
 PATIENT = RestartPolicy(max_restarts=20)
+REWRITES = {"user commits": 0.5, "user takes a commit out": 0.5, "agent merges": 0.8}
 
 PLANTED = [
     Mutant(
@@ -134,14 +135,14 @@ PLANTED = [
     Mutant(
         "a branch moves after a stop",
         "nothing lands after a failure",
-        "Turn._in_queue",
-        "context.raise_if_stopped()\n        move =",
-        "move =",
+        "Turn._move",
+        "self._context.raise_if_stopped()",
+        "pass",
     ),
     Mutant(
         "a candidate that is built again is not checked again",
         "nothing lands after a failure",
-        "Turn._in_queue",
+        "Turn._land",
         "if context.rules.check and",
         "if context.rules.check and not self._checked and",
     ),
@@ -204,6 +205,53 @@ PLANTED = [
         "CheckRuns.clean",
         "yield from self._tear_down(collect=False)",
         "pass",
+    ),
+    Mutant(
+        "the guards' refusal is ignored",
+        "nothing forbidden lands",
+        "Turn._guard",
+        "raise Held(refusal)",
+        "pass",
+    ),
+    Mutant(
+        "work that conflicts gets a branch although it holds a secret",
+        "nothing forbidden lands",
+        "Turn._keep",
+        "if self._may_leak:",
+        "if False:",
+        {"faults": {"agent makes a mess": 0.8, "user commits": 0.8}},
+    ),
+    Mutant(
+        "a reversal is held as the agent made it",
+        "nothing forbidden lands",
+        "Turn._look_for_reversals",
+        "self._head, self._commits = found.repaired, (found.repaired,)",
+        "pass",
+        {"faults": {"agent resets softly": 0.8, "user commits": 0.8}},
+    ),
+    Mutant(
+        "a branch that was rewritten gets a plain merge",
+        "nothing forbidden lands",
+        "Turn._candidate",
+        "tip and found.taken_out",
+        "False",
+        {"faults": REWRITES},
+    ),
+    Mutant(
+        "what the agent merged is forgotten to have been the branch's",
+        "nothing forbidden lands",
+        "LandingMachine.step",
+        "context.former[tip] = None",
+        "pass",
+        {"faults": REWRITES},
+    ),
+    Mutant(
+        "the result lists the originals of commits that were carried over",
+        "no false success",
+        "Turn.take",
+        "self._kept_branch, self._commits)",
+        "self._kept_branch)",
+        {"faults": REWRITES},
     ),
     Mutant(
         "a missing exit status counts as 0",

@@ -6,7 +6,7 @@ Sets of pieces and of commits are the bits of an int: quick, and the same in eve
 from collections import defaultdict
 from dataclasses import dataclass
 
-from sandreel.events.values import Checkpoint, SavedWork
+from sandreel.events.values import Checkpoint, Reset, SavedWork
 
 
 def members(bits):
@@ -29,6 +29,8 @@ class Workspace:
     stranded: int = 0
     """Pieces that no save brings back, as in a nested repository."""
     stashed: int = 0
+    offered: str | None = None
+    """Where the branch to land on stood at the last refresh."""
 
     @property
     def pieces(self):
@@ -42,6 +44,14 @@ class Repository:
         """All pieces, by what they are."""
         self.checkout = 0
         """The pieces in the user's own folder."""
+        self.users = set()
+        """The commits that the user made."""
+        self.taken_out = defaultdict(int)
+        """The pieces that the user took out of each branch."""
+        self.copies = {}
+        """Commits that were carried over, each with its original."""
+        self.reversals = 0
+        """Commits that lack pieces of their parent, which the agent never had."""
         self._pieces = 0
         self.branches = {"main": self.commit(0)}
 
@@ -68,6 +78,10 @@ class Repository:
 
     def has(self, tip, commit):
         return not self.history(commit) & ~self.history(tip)
+
+    def resets(self, head):
+        undoing = members(self.history(head) & self.reversals)
+        return tuple(Reset("c0", self.commits[f"c{n}"].parents[0]) for n in reversed(undoing))
 
     def clash(self, ours, theirs):
         shared = self.kinds["shared"]
@@ -111,6 +125,7 @@ class Repository:
             snapshot=snapshot,
             files=f"t{workspace.files:x}",
             commits=tuple(f"c{number}" for number in members(new)),
+            resets=self.resets(head),
             dirty=bool(uncommitted),
             extra=bool(stashes),
             stranded="There is a nested repository." if workspace.stranded else None,
@@ -119,7 +134,7 @@ class Repository:
     def carry(self, checkpoint, onto):
         if checkpoint.snapshot is None or checkpoint.head == onto:
             return Checkpoint(onto, checkpoint.snapshot)
-        files = self.tree(checkpoint.snapshot)
+        files = self.tree(checkpoint.snapshot) & ~self.tree(checkpoint.head)
         if self.clash(files, self.tree(onto)):
             return checkpoint
         return Checkpoint(onto, self.commit(self.tree(onto) | files, onto))

@@ -31,6 +31,11 @@ PLAIN = _agent(sandreel.command("plain"), "c")
 def draw_site(world, run_id, strategies=("merge",) * 5 + ("branch",) * 2 + ("in_place",)):
     """What a warm sandbox fixes for all of its runs."""
     repository = world.repository
+    if "user takes a commit out" in world.faults and not world.logs:
+        tip = repository.branches["main"]
+        files = repository.tree(tip) | repository.piece("user")
+        repository.branches["main"] = repository.commit(files, tip)
+        repository.users.add(repository.branches["main"])
     strategy, base = world.pick(*strategies), repository.branches["main"]
     remote = strategy != "in_place" and world.chance(0.45)
     named = f"feature/{run_id}" if strategy == "merge" and world.chance(0.1) else None

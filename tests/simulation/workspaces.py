@@ -127,7 +127,8 @@ def _do_inside(run, request):
     site, repository, workspace = run.site, run.world.repository, run.site.workspace
     match request:
         case events.RefreshRequested():
-            return events.WorkspaceRefreshed()
+            workspace.offered = repository.branches.get(run.spec.git.branch)
+            return events.WorkspaceRefreshed(workspace.offered)
         case events.SaveRequested(label, leftovers, baseline):
             ref = f"refs/sandreel/{site.spec.run_id}/{label}"
             return events.WorkSaved(repository.save(workspace, ref, bool(leftovers), baseline))

@@ -1,16 +1,16 @@
-"""What must not land: changes to protected paths, files that were only copied in, and secrets."""
+"""What the guards need to know of a move: protected paths, copied files, sizes and secrets."""
 
 import mmap
 import os
 import tempfile
-import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO, Literal
+from typing import IO
 
 import trio
 
+from sandreel.actors.sandbox.git.autorun import running_by_themselves
 from sandreel.actors.sandbox.git.repository import (
     GITLINK,
     Change,
@@ -21,19 +21,12 @@ from sandreel.actors.sandbox.git.repository import (
 )
 from sandreel.actors.sandbox.git.submodules import moved_submodules
 from sandreel.actors.sandbox.git.transfer import lfs_names
-from sandreel.events.paths import protected
+from sandreel.events.landing import ChangesInspected, InspectionRequested, SecretsFound
+from sandreel.events.paths import lenient, protected
+from sandreel.events.spec import RunSpec
 
-
-@dataclass(frozen=True)
-class Refusal:
-    kind: Literal["conflict", "protected_path", "secret"]
-    paths: tuple[str, ...]
-    message: str
-
-
-def naming(paths: Sequence[str]) -> str:
-    more = f" and {len(paths) - 5} more" if len(paths) > 5 else ""
-    return f" ({', '.join(paths[:5])}{more})" if paths else ""
+NOTABLE_SIZE = 10 << 20
+MOST_SIZES = 20
 
 
 @dataclass(frozen=True)
@@ -53,63 +46,58 @@ class _Move:
         return {os.path.join(self.path, path) for path in paths}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Guards:
-    own_folder: bool = True
-    patterns: Sequence[str] = ()
-    """The policy's protected paths."""
-    copied: Sequence[str] = ()
-    """The user's untracked paths, which no commit may hold."""
-    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
-
-    async def refuse(self, repo: Repository, old: str, new: str) -> Refusal | None:
-        """Why a branch may not go from `old` to `new`, if it may not."""
-        if old == new:
-            return None
-        moves = await _moves(repo, old, new)
-        if refusal := await self._leak(moves):
-            return refusal
-        if self.own_folder and (paths := _in_own_folder(repo, moves[0].changes)):
-            reason = f"The work changes .sandreel/, whose scripts run on the host{naming(paths)}."
-            return Refusal("protected_path", paths, reason)
-        if not (self.patterns or self.copied):
-            return None
+async def inspect_changes(
+    repo: Repository, request: InspectionRequested, spec: RunSpec, secrets: Mapping[bytes, str]
+) -> ChangesInspected:
+    """Paths are matched here, since in the log a secret's mask may stand for a part of one."""
+    moves = await _moves(repo, request.old, request.new)
+    changes, patterns = moves[0].changes, spec.rules.protected_paths
+    touched: list[str] = []
+    if patterns or spec.copied:
         touched = sorted([path for move in moves for path in await move.touched()])
-        if paths := tuple(map(printable, protected(touched, self.patterns))):
-            reason = f"The work changes paths that the policy protects{naming(paths)}."
-            return Refusal("protected_path", paths, reason)
-        copied = set(map(PurePosixPath, self.copied))
-        ours = (p for p in map(PurePosixPath, touched) if not copied.isdisjoint((p, *p.parents)))
-        if copied and (paths := tuple(printable(str(path)) for path in ours)):
-            reason = (
-                f"The agent committed what was only copied in{naming(paths)}; take that out first."
-            )
-            return Refusal("protected_path", paths, reason)
-        return None
+    copied = set(map(PurePosixPath, spec.copied))
+    ours = (p for p in map(PurePosixPath, touched) if not copied.isdisjoint((p, *p.parents)))
+    commands = [*spec.host_commands, *(one.command for one in spec.hooks if one.where == "host")]
+    autorun = await running_by_themselves(repo, request.old, changes, commands)
+    return ChangesInspected(
+        secrets=await _secrets(moves, secrets),
+        own_folder=_in_own_folder(repo, changes),
+        policy=tuple(map(printable, protected(touched, patterns))),
+        copied=tuple(printable(str(path)) for path in ours),
+        autorun=tuple(map(printable, autorun)),
+        checked_out=bool(autorun and await repo.checked_out_at(request.branch)),
+        sizes=await _sizes(moves, spec),
+    )
 
-    async def leak(self, repo: Repository, old: str, new: str) -> Refusal | None:
-        """Why `new` may be on no branch at all, if it may not."""
-        return await self._leak(await _moves(repo, old, new)) if self.secrets else None
 
-    async def _leak(self, moves: Sequence[_Move]) -> Refusal | None:
-        values = {
-            os.fsencode(text.strip()): name for name, text in self.secrets.items() if text.strip()
+async def _secrets(moves: Sequence[_Move], values: Mapping[bytes, str]) -> tuple[SecretsFound, ...]:
+    found = []
+    for move in moves if values else ():
+        names = {
+            values[value].partition(".")[0]
+            for value in await _added(move, list(values))
+            if not await _is_known(moves[0].repo, move, value)
         }
-        for move in moves if values else ():
-            names = {
-                values[value].partition(".")[0]
-                for value in await _added(move, list(values))
-                if not await _is_known(moves[0].repo, move, value)
-            }
-            if names:
-                where = f" in {printable(move.path)}" if move.path else ""
-                reason = (
-                    f"The commits{where} hold the value of {', '.join(sorted(names))}. Take it out "
-                    f"of their history with `git rebase -i {move.old[:10]}`, or list it in "
-                    "`plain_env` if it is no secret."
-                )
-                return Refusal("secret", (), reason)
-        return None
+        if names:
+            found.append(SecretsFound(tuple(sorted(names)), move.old, printable(move.path)))
+    return tuple(found)
+
+
+async def _sizes(moves: Sequence[_Move], spec: RunSpec) -> tuple[tuple[str, int], ...]:
+    """The largest files in any new commit, even if removed since: a push sends those too."""
+    least, sizes = min(spec.rules.limits.landed_file, NOTABLE_SIZE), []
+    for move in moves:
+        revisions = [move.new, f"^{move.old}"]
+        if spec.git.target_branch and not move.path:  # The agent may have merged the user's own.
+            revisions.append(f"^refs/heads/{spec.git.target_branch}")
+        args = ("rev-list", "--objects", "--ignore-missing", "--stdin")
+        objects = await move.repo.run(*args, stdin=lines(revisions))
+        form = "--batch-check=%(objectsize) %(rest)"
+        for row in (await move.repo.run("cat-file", form, stdin=objects.stdout)).text.split("\n"):
+            size, _, path = row.partition(" ")
+            if path and size.isdecimal() and int(size) > least:
+                sizes.append((printable(os.path.join(move.path, path)), int(size)))
+    return tuple(sorted(sizes, key=lambda file: -file[1])[:MOST_SIZES])
 
 
 async def _moves(repo: Repository, old: str, new: str, path: str = "") -> list[_Move]:
@@ -157,18 +145,10 @@ def _in_own_folder(repo: Repository, changes: Sequence[Change]) -> tuple[str, ..
     folders = {".sandreel", "sandre~1"}  # the second is its short name on NTFS
     real = (repo.root / ".sandreel").resolve()
     if real.is_relative_to(repo.root):
-        folders.add(_folded(str(real.relative_to(repo.root))))
-    changed = ((change.path, _folded(change.path)) for change in changes)
+        folders.add(lenient(str(real.relative_to(repo.root))))
+    changed = ((change.path, lenient(change.path)) for change in changes)
     return tuple(
         printable(path)
         for path, folded in changed
         if any(folded == folder or nested(folded, folder) for folder in folders)
     )
-
-
-def _folded(path: str) -> str:
-    """The path as the most lenient file system would see it."""
-    if not path.isascii():
-        path = unicodedata.normalize("NFKC", path)
-        path = "".join(char for char in path if unicodedata.category(char) != "Cf")
-    return "/".join(part.rstrip(". ") for part in path.casefold().split("/"))

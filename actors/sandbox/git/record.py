@@ -11,6 +11,7 @@ import msgspec
 
 from sandreel.actors.errors import GitError, describe_os_error
 from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.events.values import Reset
 
 
 class Clone(msgspec.Struct):
@@ -44,6 +45,10 @@ class Clone(msgspec.Struct):
     """A head, a snapshot that has nothing more than it, and their tree."""
     in_order: bool = True
     """When last seen, it was on the agent's branch and had the user's refs as given."""
+    former: list[str] = []
+    """Where the target branch stood before, as the clone was told."""
+    resets: list[Reset] = []
+    """As of the last save."""
     held: list[str] = []
     """With `held_lfs`, what a remote sandbox has been sent."""
     held_lfs: list[str] = []
@@ -72,6 +77,7 @@ class Record(msgspec.Struct):
         before, self.clones = self.clones, copy.deepcopy(self.as_made)
         for old, new in zip(before, self.clones, strict=True):
             new.inherited = [*old.inherited, *filter(None, [old.baseline])]
+            new.former, new.resets = old.former, old.resets
 
     def follow_moves(self, repo: Repository, git_dir: Path) -> None:
         """Mend the paths, if the user's repository or the workspace is not where it was made."""

@@ -33,6 +33,31 @@ report on "$(git symbolic-ref --quiet HEAD || :)"
 for name in $defined; do report filter "$name"; done
 [ ! -d "$GIT_DIR/lfs/objects" ] || report lfs yes
 
+# Reports "OLD NEW" for the commits that HEAD gained by a move, if the files may not have moved too.
+moved() {
+    [ "$1" != "$2" ] && reached=$(git merge-base "$2" "$head" 2>/dev/null) &&
+        had=$(git merge-base "$reached" "$1" "$fallback" 2>/dev/null) || return 0
+    [ "$had" = "$reached" ] || report reset "$had $reached"
+}
+if [ -z "$module" ]; then
+    # From the newest entry back. `after` is a move whose start the next line gives.
+    after=$head
+    for entry in $(git log -g -n 1000 --no-show-signature --format='%H:%P:%gs' 2>/dev/null || :); do
+        at=${entry%%:*}
+        [ -z "$after" ] || moved "$at" "$after"
+        entry=${entry#*:}
+        case ${entry#*:} in
+        *"by the 'ours' strategy"*) after=$at ;;
+        commit:*) after=${entry%%:*} ;; # Its parent, where HEAD should have been before.
+        commit* | merge* | pull* | rebase* | checkout* | cherry-pick* | revert* | am* | sandreel:*)
+            after=
+            ;;
+        *) after=$at ;;
+        esac
+    done
+    [ -z "$after" ] || moved "$fallback" "$after"
+fi
+
 # A copy of the index spares reading every file, and leaves what the agent staged as it is.
 export GIT_INDEX_FILE="$tmp/index"
 if ! { cp -p "$GIT_DIR/index" "$tmp/index" && git ls-files -v --stage >"$tmp/entries"; } 2>/dev/null

@@ -11,10 +11,11 @@ from sandreel.actors.errors import GitError
 from sandreel.actors.sandbox.git.cloning import within
 from sandreel.actors.sandbox.git.record import Clone, Record
 from sandreel.actors.sandbox.git.repository import GITLINK, Change, Repository, lines, printable
+from sandreel.actors.sandbox.git.reversals import unresolved
 from sandreel.actors.sandbox.git.scripts import Scripts
 from sandreel.actors.sandbox.git.supply import Supplier
 from sandreel.actors.sandbox.git.transfer import Report, receive, receive_lfs, spooled
-from sandreel.events.values import SavedWork
+from sandreel.events.values import Reset, SavedWork
 
 SNAPSHOT = "Snapshot of the workspace"
 
@@ -81,9 +82,16 @@ class Saver:
         main = self.record.clones[0]
         repo, commits = main.repo, []
         self.record.stranded = bool(self.problems)
-        if taken.head != main.given.get(f"refs/heads/{self.target}"):
-            args = ("rev-list", "--reverse", "--topo-order", taken.head, "--not", "--branches")
-            commits = (await repo.git(*args, "--")).split()
+        tip = main.given.get(f"refs/heads/{self.target}")
+        # What the user has taken out of the target since is on no branch, and still not the run's.
+        theirs = [*main.former, *filter(None, [tip])]
+        if taken.head != tip:
+            args = ("rev-list", "--reverse", "--topo-order", "--ignore-missing", taken.head)
+            commits = (await repo.git(*args, "--not", "--branches", *theirs, "--")).split()
+        moves = (line.partition(" ")[::2] for line in taken.report["reset"])
+        if resets := [*main.resets, *(Reset(*move) for move in moves)]:
+            theirs += (main.base, *main.given.values())
+            main.resets = await unresolved(repo, resets, taken.head, taken.tree, theirs)
         return SavedWork(
             ref=self.ref,
             head=taken.head,
@@ -95,6 +103,7 @@ class Saver:
             stranded=" ".join(list(dict.fromkeys(self.problems))[:5]) or None,
             paths=tuple(map(printable, await repo.paths_changed_by(commits))),
             edited=tuple(printable(change.path) for change in taken.uncommitted),
+            resets=tuple(main.resets),
         )
 
     def _problem(self, sentence: str) -> None:

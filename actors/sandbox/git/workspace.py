@@ -146,17 +146,21 @@ class Workspace:
             await trio.to_thread.run_sync(os.fsync, file.fileno())
             os.link(file.name, self.archive)
 
-    async def refresh(self, box: Box, *, undisturbed: bool = False) -> None:
+    async def refresh(self, box: Box, *, undisturbed: bool = False) -> str | None:
         """Update the user's refs in the clone. But for the target, those the agent moved stay.
 
         `undisturbed`: no command has run in it since it was made or saved.
+        Returns where the target stands.
         """
         record = self._load()
         clone = record.clones[0]
         old, new = clone.given, await shared_refs(self.repo, self.branch)
-        if undisturbed and clone.in_order and new == old:
-            return
         target = f"refs/heads/{self.target}" if self.target else ""
+        tip = new.get(target)
+        if undisturbed and clone.in_order and new == old:
+            return tip
+        if target in old and old[target] != tip:
+            clone.former.append(old[target])
         updates = [f"delete {ref} {oid}" for ref, oid in old.items() if ref not in new]
         updates += (
             f"update {ref} {oid} {old.get(ref, '0' * len(oid))}"
@@ -179,6 +183,7 @@ class Workspace:
             new[waiting] = old[waiting]
         clone.given = new
         await self._store(record)
+        return tip
 
     async def save(
         self, box: Box, label: str, *, commit_leftovers: str | None = None, baseline: bool = False

@@ -135,6 +135,7 @@ class OpenCall:
 
 class Calls:
     def __init__(self, root: Path, spec: FleetSpec, shell: FleetShell) -> None:
+        self.host_commands: tuple[str, ...] = ()
         self.shell, self._root, self._spec = shell, root, spec
         calls = shell.bus.secrets.unmask_value(spec.parent.calls) if spec.parent else ()
         self.recorded = {call.key: call for call in calls}
@@ -209,6 +210,7 @@ class Calls:
             fleet_budget=spec.budget if opened.ticket.spends else Budget(),
             fleet_budget_left=self.shell.budget_left if opened.ticket.spends else Budget,
             observers=(opened.spend,),
+            host_commands=self.host_commands,
         )
         logs = chain(runs_folder(self._root), run_id)
         retry = spec.retry_failed and not opened.recalled

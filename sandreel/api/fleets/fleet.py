@@ -78,8 +78,18 @@ class Fleet:
         request = make_request(self._repository, options, output, config=self._config)
         return checked(await start_for_result(self._start, request, options))
 
+    def _runs_on_host(self, *commands: str) -> None:
+        """From now on, the scripts that these name are protected in the fleet's runs."""
+        if isinstance(self._calls, Calls):
+            self._calls.host_commands += commands
+
     async def land(
-        self, branch: str, *, name: str | None = None, hooks: Sequence[Hook | str] | None = None
+        self,
+        branch: str,
+        *,
+        name: str | None = None,
+        hooks: Sequence[Hook | str] | None = None,
+        allow_protected: bool | str | Sequence[str] | None = None,
     ) -> Result[None]:
         """Land a branch through the merge queue and the check, as a run with no agent.
 
@@ -95,6 +105,7 @@ class Fleet:
             "budget": Budget(),
             "supervision": Supervision(),
             "collect": (),
+            "allow_protected": allow_protected,
             # Only a check would need what the hooks install.
             "hooks": hooks if hooks is not None or self._config.check else (),
         }

@@ -171,7 +171,7 @@ async def test_nothing_that_the_agent_plants_runs_on_the_host(repo, tmp_path):
         echo x > a"""
     git(repo, "config", "core.hooksPath", ".husky")
     config = (repo / ".git/config").read_bytes()
-    await run(repo, script, sandbox=bubblewrap())
+    await run(repo, script, sandbox=bubblewrap(), allow_protected=[".husky"])
     assert (repo / "a").exists() and not (tmp_path / "ran").exists()
     assert (repo / ".git/config").read_bytes() == config
 
@@ -241,16 +241,6 @@ async def test_commits_made_elsewhere_are_saved_and_a_warning_names_the_ref(repo
     assert "Work on f" in git(repo, "log", "--format=%s", ref) and result.commits == []
 
 
-@pytest.mark.parametrize(
-    "removal", [("reset", "--hard", "HEAD~"), ("commit", "--amend", "-mOther")]
-)
-async def test_a_commit_that_the_user_takes_out_meanwhile_does_not_come_back(repo, removal):
-    oops = commit(repo, {"oops": "secret"})
-    meddle = when("AgentRequested", lambda: git(repo, *removal))
-    result = await failed(repo, "work a", "conflict", on_event=meddle)
-    assert oops not in git(repo, "rev-list", "main") and "cherry-pick" in result.error.message
-
-
 @pytest.mark.parametrize("meanwhile", [False, True])
 async def test_an_amended_commit_replaces_the_one_that_had_landed(repo, meanwhile):
     script = """if [ $(start) = 1 ]; then touch old; git add old; work f one
@@ -278,8 +268,9 @@ async def test_an_amend_does_not_bring_back_what_the_user_took_out(repo):
     commit(repo, {"key": "secret"})
     script = "if [ $(start) = 1 ]; then work f; else git commit -q --amend -m Better; fi"
     meddle = when("IterationEnded", lambda: git(repo, "rebase", "-q", "--onto", "HEAD~2", "HEAD~"))
-    result = await failed(repo, script, "conflict", max_iterations=2, on_event=meddle)
-    assert not (repo / "key").exists() and "git merge" not in result.error.message
+    await run(repo, script, max_iterations=2, on_event=meddle)
+    assert git(repo, "ls-files").split() == ["README.md", "f"]
+    assert git(repo, "log", "--format=%s", "--", "key") == ""
 
 
 async def test_with_nothing_to_land_the_check_runs_on_the_branch_as_it_is(repo):

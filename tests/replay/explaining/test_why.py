@@ -53,8 +53,8 @@ def test_any_event_is_explained_as_things_stood_then(recorded):
     assert (found.status, found.iteration, found.last_words) == (None, 1, "Made a.")
     assert (found.open_tool, found.stderr) == (None, "")
     assert [step.type for step in found.steps[-4:]] == [
-        "CandidateRequested",
-        "CandidateBuilt",
+        "InspectionRequested",
+        "ChangesInspected",
         "MoveRequested",
         "BranchMoved",
     ]
@@ -115,9 +115,9 @@ def test_only_what_comes_from_outside_has_nothing_before_it(log):
         ("budget", "UsageReported", "budget-tokens", "--budget-tokens 15000"),
         ("out_of_time", "RunStarted", "budget-seconds", "budget-seconds = 1.5"),
         ("limit", "LimitReached", "limits.run-output", "more than 100 bytes"),
-        ("conflict", "StepFailed", "", "1 commit on sandreel/"),
-        ("protected_path", "StepFailed", "allow-protected", ".sandreel/main.py"),
-        ("secret", "StepFailed", "allow-secrets", "API_KEY"),
+        ("conflict", "LandingFinished", "", "1 commit on sandreel/"),
+        ("protected_path", "LandingFinished", "allow-protected", ".sandreel/main.py"),
+        ("secret", "LandingFinished", "allow-secrets", "API_KEY"),
         ("unsaved", "WorkSaved", "", "still in the workspace"),
         ("workspace", "StepFailed", "", "still in the workspace"),
         ("cancelled", "StopRequested", "", "sandreel resume"),

@@ -7,14 +7,19 @@ from dataclasses import dataclass, replace
 
 import pytest
 
+from sandreel.actors.landing.git import Git, OtherJob, QueueJob
+from sandreel.actors.landing.machine import LandingMachine
 from sandreel.actors.sandbox.backends import no_sandbox
 from sandreel.actors.sandbox.capture import capture
-from sandreel.actors.sandbox.git.guards import Guards, Refusal
-from sandreel.actors.sandbox.git.landing import build_candidate, move_branch
 from sandreel.actors.sandbox.git.locks import merge_queue
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.git.workspace import Workspace
 from sandreel.actors.sandbox.protocol import Box, Command, Plan
+from sandreel.events import spec
+from sandreel.events.base import Record
+from sandreel.events.landing import LandingRequested
+from sandreel.events.secrets import Secrets
+from sandreel.events.values import SavedWork
 from tests.support.repos import git, write
 
 WORK = """work() {
@@ -100,24 +105,35 @@ async def session(root, sandbox=None, *, copy=None, **options):
         yield running
 
 
-async def land(root, head, branch="main", *, base=None, allow_protected=False):
-    """Returns "moved" or a refusal."""
+def spec_for(base, branch="main", **rules):
+    where = {"branch": branch, "source_branch": "the work", "target_branch": "main"}
+    return spec.RunSpec(
+        run_id="r1",
+        repository="",
+        agents=(),
+        sandbox=spec.SandboxSpec(name="none", settings=None),
+        git=spec.GitSpec(strategy="merge", base=base, ahead=False, **where),
+        prompt=spec.PromptSpec(text=""),
+        rules=spec.Rules(**rules),
+        nonce="0000",
+    )
+
+
+async def land(root, head, branch="main", *, base=None, **rules):
+    """The Landing machine with real git, and no run around them. Returns "moved" or a failure."""
     repo = root if isinstance(root, Repository) else await Repository.discover(root)
+    settings = spec_for(base or f"{head}~", branch, **rules)
+    machine, host = LandingMachine(settings), Git(repo, settings, Secrets({}, "0000"))
+    event = LandingRequested(branch, SavedWork("saved", head, head, ""), None)
     async with merge_queue(repo, branch) as queue:
         while True:
-            built = await build_candidate(
-                repo,
-                branch,
-                head,
-                base=base or f"{head}~",
-                run_id="r1",
-                message="Merge the work",
-                guards=Guards(own_folder=not allow_protected),
-            )
-            if isinstance(built, Refusal):
-                return built
-            if (outcome := await move_branch(repo, queue, branch, built)) != "stale":
-                return outcome
+            last = machine.step(Record(1, None, 0, "test", event))[-1]
+            if isinstance(last, QueueJob):
+                event = await host.in_queue(queue, last)
+            elif isinstance(last, OtherJob):
+                event = await host.do(last)
+            else:
+                return last.failure or "moved"
 
 
 def files_of(root, commit) -> set[str]:

@@ -6,19 +6,15 @@ import pytest
 import trio
 
 from sandreel.actors.errors import GitError
+from sandreel.actors.landing.git import Git
 from sandreel.actors.sandbox.git import landing
-from sandreel.actors.sandbox.git.guards import Guards
-from sandreel.actors.sandbox.git.landing import (
-    Candidate,
-    build_candidate,
-    carry,
-    keep_on_branch,
-    move_branch,
-)
+from sandreel.actors.sandbox.git.landing import carry, keep_on_branch, move_branch
 from sandreel.actors.sandbox.git.locks import merge_queue
 from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.events.landing import BranchMoved, BranchRaced, MergeRequested, MoveRequested
+from sandreel.events.secrets import Secrets
 from sandreel.events.values import Checkpoint
-from tests.actors.sandbox.git.harness import files_of, land, session, slow
+from tests.actors.sandbox.git.harness import files_of, land, session, slow, spec_for
 from tests.support.repos import commit, git, write
 
 LANDER = """
@@ -56,27 +52,22 @@ def work(tmp_path, root):
     return make
 
 
-async def candidate(repo, head, branch="main"):
-    options = {"run_id": "r1", "message": "Merge the work", "guards": Guards()}
-    return await build_candidate(repo, branch, head, base=f"{head}~", **options)
-
-
-async def move(repo, built):
+async def move(repo, tip, commit, **options):
     async with merge_queue(repo, "main") as queue:
-        return await move_branch(repo, queue, "main", built)
+        return await move_branch(repo, queue, MoveRequested("main", tip, commit, **options))
 
 
 async def test_a_fast_forward_a_merge_and_landing_twice(root, work):
     repo = await Repository.discover(root)
     tip, one, two = git(root, "rev-parse", "main"), work({"one": "1"}), work({"two": "2"})
-    assert await candidate(repo, one) == Candidate(tip, one)
-    for _ in range(2):
-        assert await move(repo, Candidate(tip, one)) == "moved"
-    merged = await candidate(repo, two)
+    assert await land(root, one) == "moved" and git(root, "rev-parse", "main") == one
+    assert await move(repo, tip, one) == BranchMoved("main", one)
+    host = Git(repo, spec_for(tip), Secrets({}, "0000"))
+    merged = (await host.do(MergeRequested("main", one, two, None))).commit
     git(root, "prune", "--expire=now")
-    assert await move(repo, merged) == "moved"
-    assert git(root, "log", "-1", "--format=%P %s") == f"{one} {two} Merge the work"
-    assert await candidate(repo, two) == Candidate(merged.commit, merged.commit)
+    assert await move(repo, one, merged) == BranchMoved("main", merged)
+    assert git(root, "log", "-1", "--format=%P %s") == f"{one} {two} Merge the work into main"
+    assert await land(root, two) == "moved" and git(root, "rev-parse", "main") == merged
     assert git(root, "status", "-s") == ""
 
 
@@ -90,11 +81,11 @@ async def test_a_new_branch_is_made_and_the_checkout_is_untouched(root, work):
 @pytest.mark.parametrize("checked_out", [True, False])
 async def test_a_branch_that_has_moved_is_stale(root, work, checked_out):
     repo = await Repository.discover(root)
-    built = await candidate(repo, work({"one": "1"}))
+    tip, head = git(root, "rev-parse", "main"), work({"one": "1"})
     theirs = commit(root, {"c": ""})
     if not checked_out:
         git(root, "checkout", "--detach")
-    assert await move(repo, built) == "stale"
+    assert await move(repo, tip, head) == BranchRaced("main")
     assert git(root, "rev-parse", "main") == theirs
 
 
@@ -107,7 +98,7 @@ async def test_of_two_runs_on_one_file_one_lands_and_the_users_edits_survive(roo
     status = git(root, "--no-optional-locks", "status", "-s")
     assert await land(root, one) == "moved"
     refusal = await land(root, two)
-    assert (refusal.kind, refusal.paths) == ("conflict", ("a.txt",))
+    assert (refusal.kind, refusal.data["paths"]) == ("conflict", ["a.txt"])
     assert git(root, "status", "-s") == status
     assert [(root / name).read_text() for name in ("a.txt", "b.txt")] == ["one", "unstaged"]
 
@@ -129,7 +120,7 @@ async def test_nothing_uncommitted_is_overwritten_even_if_ignored(root, work, la
     head = work({**landed, "also": "x"})
     write(root, {users: "the user's"})
     refusal = await land(root, head)
-    assert (refusal.kind, refusal.paths) == ("conflict", (users,))
+    assert (refusal.kind, refusal.data["paths"]) == ("conflict", [users])
     assert (root / users).read_text() == "the user's"
     assert git(root, "rev-parse", "main") == tip
     assert not (root / "also").exists()
@@ -282,7 +273,7 @@ async def test_two_hundred_runs_land_on_one_branch_fifty_at_a_time(root):
 async def test_our_own_folder_is_protected(root, work, path, branch):
     head = work({path: "x", "docs/.sandreel/x": "x", ".sandreel-notes": "x"})
     refusal = await land(root, head, branch)
-    assert (refusal.kind, len(refusal.paths)) == ("protected_path", 1)
+    assert (refusal.kind, len(refusal.data["paths"])) == ("protected_path", 1)
     assert await land(root, head, branch, allow_protected=True) == "moved"
 
 

@@ -1,0 +1,159 @@
+"""Files that run by themselves, and files too large for a forge."""
+
+import os
+
+import pytest
+
+from sandreel import Branch, Hook, LandingError, Limits, Merge, UsageError, fleet, no_sandbox
+from sandreel.actors.sandbox.git.autorun import running_by_themselves, scripts_named
+from sandreel.actors.sandbox.git.repository import Change, Repository
+from sandreel.backlog import open_backlog
+from sandreel.trackers import Commands
+from tests.actors.supervisor.test_landing import when
+from tests.support.repos import commit, git, write
+from tests.support.scenario import agent_flags, cli, failed, run, scripted
+
+CI = "mkdir -p .github/workflows; work .github/workflows/ci.yml"
+
+
+async def found(repo, *paths, mode="100644", commands=()):
+    changes = [Change(path, mode, "0" * 40, "A") for path in paths]
+    return await running_by_themselves(await Repository.discover(repo), "HEAD", changes, commands)
+
+
+async def test_a_hook_in_the_repositorys_hooks_path_does_not_land(repo):
+    commit(repo, {"tools/git/pre-commit": "#!/bin/sh\n"})
+    git(repo, "config", "core.hooksPath", "tools/git")
+    result = await failed(repo, "work tools/git/pre-commit; work a", "protected_path")
+    assert result.error.data == {"paths": ["tools/git/pre-commit"]}
+    assert (repo / "tools/git/pre-commit").read_text() == "#!/bin/sh\n"
+    assert git(repo, "show", f"{result.branch}:a") == "a"
+    assert (await run(repo, "work tools/other")).commits
+
+
+async def test_known_names(repo):
+    runs = """.githooks/pre-commit web/.husky/pre-push .pre-commit-config.yaml lefthook.yml .envrc
+        api/.envrc .claude/settings.json .claude/hooks/stop.sh .mcp.json .vscode/tasks.json
+        .github/workflows/ci.yml .gitlab-ci.yml Jenkinsfile .GitHub/Workflows/x .envrc. .husky
+        .env\u200crc .devcontainer/devcontainer.json""".split()  # noqa: SIM905
+    others = """README.md CLAUDE.md .github/CODEOWNERS .envrc.example src/hooks/use.ts Makefile
+        docs/lefthook.md templates/.github/workflows/ci.yml .vscode/extensions.json .github
+        .claude/skills/a/SKILL.md package.json""".split()  # noqa: SIM905
+    assert await found(repo, *runs, *others) == runs
+    assert await found(repo, ".github", "docs", mode="120000") == [".github"]
+
+
+async def test_what_links_and_gits_settings_lead_to(repo):
+    (repo / ".git/hooks").mkdir(exist_ok=True)
+    os.symlink("../../scripts/on-commit", repo / ".git/hooks/pre-commit")
+    os.symlink("config/claude", repo / ".claude")
+    git(repo, "config", "include.path", "../shared.gitconfig")
+    git(repo, "config", "filter.x.clean", "python tools/strip.py %f")
+    runs = [
+        "scripts/on-commit",
+        "config/claude/settings.json",
+        "shared.gitconfig",
+        "tools/strip.py",
+    ]
+    assert await found(repo, *runs, "scripts/other", "config/claude/notes.md") == runs
+
+
+@pytest.mark.parametrize(
+    ("command", "script"),
+    [
+        ("./setup", "setup"),
+        ("A=1 bash -eu 'my tools/setup' data.txt", "my tools/setup"),
+        ("cp data.txt x && cd tools && ./go", "tools/go"),
+        ("uv run python -m tools.tasks --in data.txt", "tools/tasks.py"),
+        ("sh -c '. ./env; true' > data.txt", "env"),
+        ('"$PWD/bin/list" | jq -f shape.jq data.txt', "shape.jq"),
+        ('"$PWD/bin/list" < data.txt', "bin/list"),
+        ('echo "$(bin/token)"', "bin/token"),
+        ("pip install -r data.txt\nmake setup", "Makefile"),
+    ],
+)
+def test_a_command_names_its_scripts_and_not_its_data(command, script):
+    named = set(map(os.path.normpath, scripts_named(command)))
+    assert script in named and "data.txt" not in named
+
+
+async def test_the_script_of_a_host_hook(repo):
+    commit(repo, {"setup.sh": ":\n"})
+    await failed(repo, "work setup.sh", "protected_path", hooks=[Hook("sh setup.sh", where="host")])
+    assert (await run(repo, "work setup.sh :", hooks=["sh setup.sh"])).commits
+
+
+async def test_scripts_that_other_runs_use(repo):
+    hooks = 'hooks = ["./inside", { command = "./outside", where = "host" }]'
+    main = "TRACKER = trackers.Commands(list_tasks='./list', close='./close $TASK_ID')"
+    write(repo, {".sandreel/config.toml": hooks, ".sandreel/main.py": main})
+    assert await found(repo, "inside", "outside", "list", "close") == ["outside", "list", "close"]
+
+
+async def test_the_script_of_a_tracker_that_is_made_anywhere(repo):
+    tracker = Commands(list_tasks="sh list.sh", close="true")
+    async with fleet("tasks", cwd=repo) as crew, open_backlog(crew, tracker):
+        with pytest.raises(LandingError, match=r"list\.sh"):
+            await crew.run(agent=scripted("work list.sh"), sandbox=no_sandbox(), prompt="Go.")
+
+
+async def test_only_the_hooks_of_a_package_json(repo):
+    commit(repo, {"package.json": '{"husky": {"hooks": {}}}'})
+    edit = "echo '%s' > package.json; git commit -qam Edit"
+    assert (await run(repo, edit % '{"husky": {"hooks": {}}, "version": "2"}')).commits
+    await failed(repo, edit % '{"husky": {"hooks": {"pre-push": "x"}}}', "protected_path")
+
+
+async def test_allowed_paths_open_nothing_else(repo):
+    allowed = {"allow_protected": ["./.github/workflows"]}
+    for other in ("work .envrc", "mkdir -p .sandreel; work .sandreel/x"):
+        result = await failed(repo, f"{CI}; {other}", "protected_path", **allowed)
+        assert result.error.data == {"paths": [other.split()[-1]]}
+    assert (await run(repo, CI, **allowed)).warnings == []
+    with pytest.raises(UsageError, match="inside the repository"):
+        await run(repo, ":", allow_protected=["../x"])
+
+
+def test_the_flag_that_the_error_names_lets_it_land(repo):
+    write(repo, {"prompt.md": "Go."})
+    flag = "--allow-protected=.github/workflows/ci.yml"
+    held = cli(repo, "run", "prompt.md", "--allow-protected=.envrc", *agent_flags(CI), status=1)
+    assert flag in held.stdout + held.stderr
+    cli(repo, "run", flag, "--allow-protected=.envrc", "prompt.md", *agent_flags(CI))
+    cli(repo, "run", "--allow-protected", "prompt.md", *agent_flags("work .envrc"))
+    assert (repo / ".envrc").exists() and (repo / ".github").exists()
+
+
+async def test_on_a_branch_it_is_a_warning_until_that_branch_is_landed(repo):
+    result = await run(repo, CI, strategy=Branch("task"))
+    assert result.branch == "task" and ".github/workflows/ci.yml" in result.warnings[0]
+    await failed(repo, ":", "protected_path", strategy=Merge(base="task"))
+
+
+async def test_a_branch_that_is_checked_out_at_the_last_moment_is_protected(repo):
+    git(repo, "branch", "task")
+    switch = when("MoveRequested", lambda: git(repo, "switch", "task"))
+    await failed(repo, "work .envrc", "protected_path", strategy=Branch("task"), on_event=switch)
+    assert not (repo / ".envrc").exists()
+
+
+@pytest.mark.parametrize("after", [":", "git rm -q dump; git commit -qm 'Take it out'"])
+async def test_a_large_file_in_any_commit_is_held(repo, after):
+    script = "head -c %d /dev/zero > dump; git add dump; git commit -qm Dump; " + after
+    limits = Limits(landed_file=5000)
+    result = await failed(repo, script % 5001, "too_large", limits=limits)
+    assert result.error.data == {"paths": ["dump"], "limit": 5000}
+    assert git(repo, "rev-list", "--reverse", f"main..{result.branch}").split() == result.commits
+    assert (await run(repo, script % 5000, limits=limits)).commits
+
+
+async def test_a_large_file_that_the_user_has_may_move(repo):
+    commit(repo, {"big": "x" * 6000})
+    script = "git mv big moved; git commit -qm Move"
+    assert (await run(repo, script, limits=Limits(landed_file=5000))).commits
+
+
+@pytest.mark.slow
+async def test_by_default_the_limit_is_what_github_takes(repo):
+    script = "head -c 104857601 /dev/zero > dump; git add dump; git commit -qm Dump"
+    assert "dump, 100.0 MiB" in (await failed(repo, script, "too_large")).error.message

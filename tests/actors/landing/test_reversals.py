@@ -1,0 +1,128 @@
+"""No branch gets a reversal of work that the agent never had in its files."""
+
+import pytest
+
+from sandreel import Branch, InPlace, Merge
+from tests.actors.sandbox.git.harness import slow
+from tests.actors.supervisor.test_landing import when
+from tests.support.engines import EACH_KIND, sandbox_named
+from tests.support.repos import commit, git
+from tests.support.scenario import failed, run
+
+SQUASH = "git reset -q --soft main; git commit -qm Squash"
+LINES = "".join(f"{number}\n" for number in range(20))
+
+
+def second(repo, script, theirs=None, first="work a"):
+    """Another's commit reaches main during iteration 1, and `script` is iteration 2."""
+    meddle = when("AgentRequested", lambda: commit(repo, theirs or {"theirs": "x\n"}))
+    whole = f"set -e; if [ $(start) = 1 ]; then {first}; else {script}; fi"
+    return {"script": whole, "max_iterations": 2, "on_event": meddle}
+
+
+def reverting(repo, path="theirs"):
+    """The commits on any branch that delete the file."""
+    return git(repo, "log", "--branches", "-m", "--diff-filter=D", "--format=%s", "--", path)
+
+
+@pytest.mark.parametrize("strategy", [Merge(), Branch("task")], ids=["merge", "branch"])
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"work b; {SQUASH}",
+        "git reset -q main; echo b > b",
+        *slow(
+            "work b; git merge -q -s ours -m Merge main",
+            "git update-ref HEAD main; work b",
+            "git symbolic-ref HEAD refs/heads/main; work b",
+            f"work b; {SQUASH}; git reflog expire --expire=now --all; work c",
+            f"work b; {SQUASH}; git checkout -q main; git checkout -q -",
+        ),
+    ],
+)
+async def test_a_reversal_is_held_and_its_branch_has_both_sides(repo, strategy, script):
+    result = await failed(repo, kind="reversal", strategy=strategy, **second(repo, script))
+    assert result.error.data == {"paths": ["theirs"]} and reverting(repo) == ""
+    assert f"git merge {result.branch}" in result.error.message
+    git(repo, "merge", result.branch)
+    assert {"a", "b", "theirs"} <= set(git(repo, "ls-files").split())
+    assert set(result.commits) <= set(git(repo, "rev-list", "main").split())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", EACH_KIND)
+async def test_it_is_found_in_every_sandbox(repo, kind):
+    await failed(repo, kind="reversal", sandbox=sandbox_named(kind), **second(repo, SQUASH))
+
+
+async def test_a_reversal_inside_a_file_that_the_agent_edits_too(repo):
+    commit(repo, {"f": LINES})
+    options = second(repo, f"work f mine; {SQUASH}", {"f": f"theirs\n{LINES}"})
+    result = await failed(repo, kind="reversal", **options)
+    assert git(repo, "show", f"{result.branch}:f") == f"theirs\n{LINES}mine"
+
+
+async def test_a_reversal_that_cannot_be_repaired_gets_no_branch(repo):
+    options = second(repo, f"work theirs mine; {SQUASH}")
+    result = await failed(repo, kind="reversal", **options)
+    assert git(repo, "branch", "--format=%(refname:short)") == "main"
+    assert git(repo, "show", f"{result.saved_ref}:theirs") == "mine"
+    assert (repo / "theirs").read_text() == "x\n"
+
+
+async def test_work_that_is_held_for_another_reason_has_no_reversal_either(repo):
+    script = f"mkdir -p .sandreel; work .sandreel/x; {SQUASH}"
+    await failed(repo, kind="reversal", **second(repo, script))
+    assert reverting(repo) == ""
+
+
+async def test_a_reversal_that_is_committed_an_iteration_later(repo):
+    script = """case $(start) in 1) work a ;; 2) git reset -q main; work b ;;
+        3) git commit -qam "The rest" ;; esac"""
+    options = second(repo, "") | {"script": script, "max_iterations": 3}
+    await failed(repo, kind="reversal", **options)
+    assert reverting(repo) == "" and (repo / "b").exists()
+
+
+async def test_a_reset_onto_a_remote_branch_that_was_ahead_from_the_start(repo):
+    git(repo, "update-ref", "refs/remotes/origin/main", commit(repo, {"theirs": "x"}))
+    git(repo, "reset", "--hard", "HEAD~")
+    await failed(repo, "work a; git reset -q --soft origin/main; git commit -qm All", "reversal")
+    assert reverting(repo) == ""
+
+
+async def test_in_place_no_branch_gets_it(repo):
+    git(repo, "switch", "-c", "feature")
+    git(repo, "switch", "main")
+    commit(repo, {"theirs": "x"})
+    git(repo, "switch", "feature")
+    before = git(repo, "for-each-ref", "refs/heads")
+    await run(repo, f"work a; {SQUASH}", strategy=InPlace())
+    assert git(repo, "for-each-ref", "refs/heads") == before and (repo / "a").exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "kept"),
+    [
+        ("git merge -q main; git rm -q theirs; git commit -qm Drop", False),
+        (f"work b; git merge -q -m Merge main; {SQUASH}", True),
+        ("git reset -q --hard main; work b", True),
+        ("git reset -q --hard main; echo y > theirs; git commit -qam Edit", True),
+        *(
+            pytest.param(*row, marks=pytest.mark.slow)
+            for row in (
+                ("work b; git rebase -q main; git rm -q theirs; git commit -qm Drop", False),
+                ("git merge -q main; git revert --no-edit $(git log -1 --format=%H theirs)", False),
+                (f"work theirs; git merge -q -X ours -m Merge main; {SQUASH}", True),
+                (f"work b; {SQUASH}; git checkout main -- theirs other; git commit -qm Oops", True),
+            )
+        ),
+    ],
+)
+async def test_what_the_agent_had_in_its_files_is_its_to_change(repo, script, kept):
+    result = await run(repo, **second(repo, script, {"theirs": "x\n", "other": "x\n"}))
+    assert result.branch == "main" and (repo / "theirs").exists() == kept
+
+
+async def test_a_squash_lands_if_nothing_came_meanwhile(repo):
+    assert len((await run(repo, f"work a; work b; {SQUASH}")).commits) == 1

@@ -1,0 +1,138 @@
+"""When the user rewrites the branch, only the run's own commits are carried over."""
+
+import pytest
+
+from sandreel import Branch, Merge
+from tests.actors.supervisor.test_landing import when
+from tests.support.repos import commit, git, write
+from tests.support.scenario import cli_json, events, failed, run
+
+
+@pytest.fixture
+def rebase(repo):
+    """main has a commit to keep and one to take out. Returns what rebases it onto upstream."""
+    git(repo, "switch", "-c", "upstream")
+    commit(repo, {"upstream": "x\n"})
+    git(repo, "switch", "main")
+    commit(repo, {"oops": "private\n"})
+    oops = git(repo, "rev-parse", "HEAD")
+    commit(repo, {"mine": "x\n"})
+    return lambda: git(repo, "rebase", "--onto", "upstream", oops, "main")
+
+
+def history_of(repo, path):
+    return git(repo, "log", "--full-history", "--format=%s", "main", "--", path).splitlines()
+
+
+async def test_the_runs_own_commits_land_and_blame_finds_them(repo, rebase):
+    script = "GIT_AUTHOR_NAME=Agent GIT_AUTHOR_DATE='1000000000 +0200' work a; work b"
+    result = await run(repo, script, on_event=when("AgentRequested", rebase))
+    assert git(repo, "ls-files").split() == ["README.md", "a", "b", "mine", "upstream"]
+    assert history_of(repo, "oops") == [] and len(history_of(repo, "mine")) == 1
+    assert result.commits == git(repo, "rev-list", "--reverse", "-2", "main").split()
+    assert result.saved_ref is None and "rewritten" in result.warnings[0]
+    first = git(repo, "log", "-1", "--date=raw", "--format=%an %ad %s", result.commits[0])
+    assert first == "Agent 1000000000 +0200 Work on a"
+    for ref in git(repo, "for-each-ref", "--format=%(refname)", "refs/sandreel").split():
+        git(repo, "update-ref", "-d", ref)
+    git(repo, "gc", "--prune=now")
+    for target in (*result.commits, "a:1"):
+        assert result.run_id in str(cli_json(repo, "blame", target))
+
+
+async def test_later_iterations_go_on_from_the_copies(repo, rebase):
+    script = "n=$(start); [ $n = 1 ] || test ! -e oops || exit; work log $n; echo $n > draft"
+    script += '; [ $n != 3 ] || fin "$DONE"'
+    result = await run(repo, script, max_iterations=3, on_event=when("AgentRequested", rebase))
+    assert (repo / "log").read_text() == "1\n2\n3\n" and (repo / "draft").read_text() == "3\n"
+    assert result.commits == git(repo, "rev-list", "--reverse", "-4", "main").split()
+
+
+async def test_uncommitted_changes_that_cannot_follow_bring_nothing_back(repo, rebase):
+    script = "if [ $(start) = 1 ]; then work a; echo y > upstream; else rm upstream; work a; fi"
+    await run(repo, script, max_iterations=2, on_event=when("AgentRequested", rebase))
+    assert history_of(repo, "oops") == [] and history_of(repo, "a") == ["Work on a"] * 2
+
+
+async def test_a_landed_commit_that_the_user_drops_stays_out(repo):
+    drop = when("IterationEnded", lambda: git(repo, "reset", "--hard", "HEAD~"))
+    await run(repo, "work f$(start)", max_iterations=2, on_event=drop)
+    assert git(repo, "ls-files").split() == ["README.md", "f2"]
+
+
+async def test_a_commit_that_the_agent_had_merged_stays_out(repo):
+    def meddle(record):
+        if type(record.event).__name__ == "AgentRequested":
+            if (repo / "oops").exists():
+                git(repo, "reset", "--hard", "HEAD~")
+            else:
+                commit(repo, {"oops": "private\n"})
+
+    script = "[ $(start) = 1 ] || { work a; git merge -q -m Merge main; test -e oops && work b; }"
+    result = await run(repo, script, max_iterations=2, on_event=meddle)
+    assert git(repo, "ls-files").split() == ["README.md", "a", "b"]
+    assert history_of(repo, "oops") == [] and len(result.commits) == 2
+
+
+async def test_what_only_a_merge_commit_holds_is_not_lost(repo, rebase):
+    script = """git switch -qc side; work a; git switch -q -; work b
+        git merge -q --no-commit side; work in-the-merge"""
+    result = await run(repo, script, on_event=when("AgentRequested", rebase))
+    assert {"a", "b", "in-the-merge"} < set(git(repo, "ls-files").split())
+    assert result.commits == [git(repo, "rev-parse", "main")] and history_of(repo, "oops") == []
+
+
+async def test_a_whole_new_history_takes_the_work_too(repo):
+    amend = when("AgentRequested", lambda: git(repo, "commit", "--amend", "-m", "Other"))
+    await run(repo, "work a", on_event=amend)
+    assert git(repo, "log", "--format=%s").splitlines() == ["Work on a", "Other"]
+
+
+async def test_the_copies_go_through_the_check(repo, rebase):
+    meddle = when("AgentRequested", rebase)
+    await failed(repo, "work a", "check", check="test -e oops", on_event=meddle)
+    assert not (repo / "a").exists()
+
+
+async def test_the_copies_go_through_the_guards_and_are_what_is_held(repo, rebase):
+    meddle = when("AgentRequested", rebase)
+    result = await failed(repo, "work .envrc", "protected_path", on_event=meddle)
+    assert git(repo, "rev-list", f"main..{result.branch}").split() == result.commits
+    assert len(result.commits) == 1
+
+
+async def test_work_that_needs_what_was_taken_out_is_held_with_a_command_that_works(repo, rebase):
+    result = await failed(repo, "work oops", "conflict", on_event=when("AgentRequested", rebase))
+    assert result.error.data == {"paths": ["oops"]} and "git merge" not in result.error.message
+    command = result.error.message.split("`")[-2].split()
+    with pytest.raises(AssertionError, match="modify/delete"):
+        git(repo, *command[1:])
+    assert git(repo, "log", "-1", "--format=%s", "CHERRY_PICK_HEAD") == "Work on oops"
+
+
+async def test_a_tasks_branch_from_before_the_rebase_brings_nothing_back(repo, rebase):
+    await run(repo, "work a", strategy=Branch("task"))
+    rebase()
+    await run(repo, ":", strategy=Merge(base="task"))
+    assert (repo / "a").exists() and history_of(repo, "oops") == []
+
+
+async def test_commits_that_the_user_moved_to_a_branch_land_from_it(repo):
+    commit(repo, {"moved": "x"})
+    git(repo, "branch", "feature")
+    git(repo, "reset", "--hard", "HEAD~")
+    commit(repo, {"other": "x"})
+    await run(repo, "work a", strategy=Merge(base="feature"))
+    assert (repo / "moved").exists()
+
+
+@pytest.mark.crashes
+async def test_a_crash_after_the_move_lands_nothing_twice(repo, rebase):
+    result = await run(repo, "work a", on_event=when("AgentRequested", rebase))
+    [move] = events(result.log, "MoveRequested")
+    result.log.write_bytes(b"".join(result.log.read_bytes().splitlines(True)[: move["seq"]]))
+    write(repo, {"a": "edited since\n"})
+    git(repo, "commit", "-am", "Edit a")
+    tip = git(repo, "rev-parse", "main")
+    assert cli_json(repo, "resume", result.run_id)["commits"] == result.commits
+    assert git(repo, "rev-parse", "main") == tip
