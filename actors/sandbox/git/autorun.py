@@ -70,17 +70,21 @@ async def running_by_themselves(
 ) -> list[str]:
     """Those of the changed paths that do. `commands` are those that run on the host."""
     commands = [*commands, *_configured_commands(repo.root)]
-    own = [*await _named_by_git(repo), *(path for one in commands for path in scripts_named(one))]
+    hooks, named = await _named_by_git(repo)
+    named += (path for command in commands for path in scripts_named(command))
+    # Only whole paths: a command such as `docker` or `test` is often a folder's name too.
+    scripts = set(_inside(repo.root, named))
     literal = [name.removeprefix("/") for name in KNOWN if "*" not in name]
-    places = {*_inside(repo.root, own), *_inside(repo.root, literal, links_only=True)}
+    places = {*_inside(repo.root, hooks), *_inside(repo.root, literal, links_only=True)}
     folders = tuple(f"{place}/" for place in places)
-    above = {parent.as_posix() for place in places for parent in Path(place).parents}
+    above = {parent.as_posix() for place in places | scripts for parent in Path(place).parents}
     found = []
     for change in changes:
         path = lenient(change.path)
         name = posixpath.basename(path)
         if (
             _MATCHER.search(path)
+            or path in scripts
             or f"{path}/".startswith(folders)
             # A link in the place of a folder leads to files under other names.
             or (change.mode == SYMLINK and (name in _FOLDERS or path in above))
@@ -132,8 +136,8 @@ def _inside(root: Path, paths: Iterable[str], links_only: bool = False) -> Itera
                 yield lenient(os.path.relpath(place, root))
 
 
-async def _named_by_git(repo: Repository) -> list[str]:
-    """Hook folders and the files that their hooks link to, included settings, and drivers."""
+async def _named_by_git(repo: Repository) -> tuple[list[str], list[str]]:
+    """The hook folders; and the files that hooks link to, included settings, and drivers."""
     fields = (await repo.run("config", "-z", "--list", "--show-origin")).fields
     hooks, named = [repo.common_dir / "hooks"], list[str]()
     for origin, entry in zip(fields[::2], fields[1::2], strict=True):
@@ -148,10 +152,9 @@ async def _named_by_git(repo: Repository) -> list[str]:
         elif _GIT_COMMANDS.fullmatch(key):
             named += scripts_named(value)
     for folder in hooks:
-        named.append(str(folder))
         with suppress(OSError), os.scandir(folder) as entries:
             named += (entry.path for entry in entries if entry.is_symlink())
-    return named
+    return list(map(str, hooks)), named
 
 
 def _configured_commands(root: Path) -> Iterator[str]:

@@ -83,6 +83,10 @@ async def test_the_script_of_a_host_hook(repo):
     assert (await run(repo, "work setup.sh :", hooks=["sh setup.sh"])).commits
 
 
+async def test_a_folder_that_is_named_like_a_host_command_is_not_protected(repo):
+    assert await found(repo, "docker/Dockerfile", "test/a.py", commands=["test 1; docker ps"]) == []
+
+
 async def test_scripts_that_other_runs_use(repo):
     hooks = 'hooks = ["./inside", { command = "./outside", where = "host" }]'
     main = "TRACKER = trackers.Commands(list_tasks='./list', close='./close $TASK_ID')"
