@@ -26,7 +26,7 @@ class Call(Value, frozen=True, kw_only=True):
     `number` is its place among the calls, and `within` the key of its warm sandbox.
 
     `given_up` is how old the fleet was, in seconds, when the script itself cancelled it.
-    `raised` is a step's exception.
+    `raised` is a step's exception. A `resumable` run failed by a fault of the disk or of git.
     """
 
     key: str
@@ -42,6 +42,7 @@ class Call(Value, frozen=True, kw_only=True):
     error: Failure | None = None
     given_up: float | None = None
     raised: Raised | None = None
+    resumable: bool = False
 
     @property
     def settled(self) -> bool:

@@ -207,6 +207,8 @@ class RunSpec(Value, frozen=True, kw_only=True):
     masked variables. `nonce` is in their masks, and seeds the backoff's jitter. `copied` is what
     `copy` brings in and git must not take. `landed` are the commits that earlier runs have landed
     from the same warm sandbox. `host_commands` are those that its fleet runs on the host.
+    `configured` is what config.toml said of the check and its set-up, by which a retry tells what
+    the user has mended since.
     """
 
     run_id: str
@@ -238,6 +240,7 @@ class RunSpec(Value, frozen=True, kw_only=True):
     forked_from: ForkPoint | None = None
     started_by: Person | None = None
     host_commands: tuple[str, ...] = ()
+    configured: dict[str, Any] | None = None
 
     @property
     def progress(self) -> Progress:

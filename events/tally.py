@@ -36,6 +36,8 @@ class Tally:
         self._clock = 0.0
         self._warnings = dict.fromkeys(spec.progress.warnings + spec.warnings)
         self.outcome: Outcome | None = None
+        self._before_last_end: Progress | None = None
+        self._paid_for = spec.progress if spec.progress.unsaved or spec.progress.pending else None
         self.workspace_matters = False
         """Whether the workspace may hold work that is nowhere else."""
 
@@ -79,6 +81,8 @@ class Tally:
             case WorkKept():
                 so_far = replace(so_far, kept_branch=event.branch)
             case IterationEnded():
+                self._before_last_end = so_far
+                self._paid_for = self._paid_for if event.iteration.error else None
                 done = (*so_far.iterations, event.iteration)
                 so_far = replace(
                     so_far, iterations=done, checkpoint=event.checkpoint, unsaved=None, pending=None
@@ -93,11 +97,33 @@ class Tally:
             case RunEnded():
                 self.outcome = event.outcome
         self._progress = so_far
+        if isinstance(event, AttemptSucceeded | WorkAccepted):
+            self._paid_for = so_far
 
     @property
     def progress(self) -> Progress:
         seconds = self.spec.progress.seconds + self._clock
         return replace(self._progress, seconds=seconds, warnings=tuple(self._warnings))
+
+    @property
+    def before_last_end(self) -> Progress:
+        """The progress, had the last iteration to end in this log been left open."""
+        return self._back_to(self._before_last_end or self._progress)
+
+    @property
+    def paid_for(self) -> Progress | None:
+        """The progress when an agent last ended well, if that work has not landed."""
+        return self._paid_for and self._back_to(self._paid_for)
+
+    def _back_to(self, then: Progress) -> Progress:
+        now = self.progress
+        return replace(
+            then,
+            usage=now.usage,
+            seconds=now.seconds,
+            warnings=now.warnings,
+            saved_ref=now.saved_ref,
+        )
 
     def outcome_so_far(self, failure: Failure | None) -> Outcome:
         """For a run whose Supervisor gave none."""

@@ -9,6 +9,8 @@ from sandreel.events.base import Prose
 
 Number = TypeVar("Number", int, float)
 Status = Literal["completed", "finished", "failed", "cancelled"]
+STORAGE_FAULTS = ("log", "workspace")
+"""Failures of the disk or of git, and not of the run. A resume goes on from where they struck."""
 
 
 class Value(msgspec.Struct, frozen=True):

@@ -5,7 +5,7 @@ takes the same turns. A task is tried once in a fleet, so no loop over `waiting`
 """
 
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
 from os import PathLike
 from typing import Any, Literal
@@ -15,6 +15,7 @@ import trio
 
 from sandreel.actors.errors import SandreelError, UsageError
 from sandreel.actors.sandbox.git.checkout import in_the_way
+from sandreel.actors.sandbox.git.locks import claim, is_claimed
 from sandreel.actors.sandbox.git.repository import Repository, printable
 from sandreel.api import scripts
 from sandreel.api.choices import Branch
@@ -65,6 +66,7 @@ class Backlog:
         self._target, self._max_tasks = target, max_tasks
         self._listed: list[Task] = []
         self._tried: dict[str, Task] = {}
+        self._claims, self._claimed = ExitStack(), set[str]()
         self._closed: set[str] = set()
         self._reasons: dict[str, str] = {}
         self._stopped: str | None = None
@@ -78,14 +80,30 @@ class Backlog:
 
     async def waiting(self) -> list[Task]:
         """Read the tracker, and give the open tasks that this fleet has yet to try."""
-        # The root is no argument of the step, or the log would replay in no other clone.
-        root = self._repository.root
-        listed = await self._fleet.step("list tasks", partial(self._tracker.open_tasks, root))
+        listed = await self._fleet.step("list tasks", self._unclaimed_tasks)
         self._listed = list({t.id: t for t in msgspec.convert(listed, list[Task])}.values())
         room = self._max_tasks - len(self._tried)
         if room <= 0:
             self.stop(f"`max_tasks` is {self._max_tasks}.")
-        return [] if self._stopped else [t for t in self._untried() if not t.is_empty][:room]
+        offered = [] if self._stopped else [t for t in self._untried() if not t.is_empty][:room]
+        return [task for task in offered if self._fleet.replaying or self._claim(task)]
+
+    async def _unclaimed_tasks(self) -> list[Task]:
+        """Without those that another fleet has, which may read the same tasks by another query."""
+        tasks = await self._tracker.open_tasks(self._repository.root)
+        return [
+            task
+            for task in tasks
+            if task.id in self._claimed or not is_claimed(self._repository, f"task:{task.branch}")
+        ]
+
+    def _claim(self, task: Task) -> bool:
+        """A task stays this fleet's to its end, also between its runs and until it is closed."""
+        if task.id not in self._claimed:
+            with suppress(UsageError):
+                self._claims.enter_context(claim(self._repository, f"task:{task.branch}", task.id))
+                self._claimed.add(task.id)
+        return task.id in self._claimed
 
     def stop(self, reason: str) -> None:
         """From now on no task is waiting. The report gives this reason for those not started."""
@@ -250,7 +268,11 @@ async def open_backlog(
         fleet._runs_on_host(tracker.list_tasks, tracker.close)
     backlog = Backlog(fleet, tracker, repository, target, max_tasks)
     try:
-        yield backlog
+        with backlog._claims as claims:
+            if not fleet.replaying:
+                name = f"backlog:{repository.root}:{tracker!r}"
+                claims.enter_context(claim(repository, name, "these tasks"))
+            yield backlog
     except RunError as error:  # Of a run that is no task's, such as a planner's.
         backlog._stopped = f"`{error.result.name}` failed: {_explain(error)}"
     except Exception:

@@ -12,6 +12,7 @@ from sandreel.actors.landing.check_facts import find_out
 from sandreel.actors.landing.git import Git, OtherJob, QueueJob
 from sandreel.actors.runtime import Bus
 from sandreel.actors.sandbox.git.locks import Queue, merge_queue
+from sandreel.actors.sandbox.git.pruning import despite_gc
 from sandreel.events import checks, landing, life
 from sandreel.events.base import Event, Fact, Record
 from sandreel.events.values import Failure
@@ -59,7 +60,8 @@ class LandingShell:
                 async with merge_queue(self._git.repo, branch) as queue:
                     with trio.CancelScope(shield=True):
                         async for job in jobs:
-                            await self._answer(job, partial(self._in_queue, queue, job))
+                            step = partial(self._in_queue, queue, job)
+                            await self._answer(job, partial(despite_gc, self._git.repo, step))
             failure = self._abort
         except Exception as error:
             failure = failure_of(error)

@@ -1,6 +1,7 @@
 """Save the workspace of a run that died, from a fresh sandbox with no network or secrets."""
 
 from contextlib import suppress
+from functools import partial
 
 import trio
 
@@ -8,6 +9,7 @@ from sandreel.actors.effects import failure_of
 from sandreel.actors.errors import SandreelError
 from sandreel.actors.sandbox.backends import Docker, Kubernetes, Podman
 from sandreel.actors.sandbox.git.pins import saved_ref
+from sandreel.actors.sandbox.git.pruning import despite_gc
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.actors.sandbox.site import Site
@@ -50,7 +52,9 @@ async def rescue(
             elif tally.workspace_matters:
                 try:
                     await site.open(offline=True)
-                    work = await site.workspace.save(site.box, f"{RESCUED}-in-part")
+                    await site.workspace.follow_repository(site.box)
+                    save = partial(site.workspace.save, site.box, f"{RESCUED}-in-part")
+                    work = await despite_gc(repository, save)
                 finally:
                     await site.close()
                 ref, problem = work.ref, work.stranded

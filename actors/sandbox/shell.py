@@ -17,6 +17,7 @@ from sandreel.actors.sandbox import console, transfer
 from sandreel.actors.sandbox.check_shell import CheckJob, CheckShell
 from sandreel.actors.sandbox.git.landing import carry
 from sandreel.actors.sandbox.git.pins import drop_pins, saved_ref
+from sandreel.actors.sandbox.git.pruning import despite_gc, write_ref
 from sandreel.actors.sandbox.protocol import Command
 from sandreel.actors.sandbox.rescue import rescue
 from sandreel.actors.sandbox.site import Site
@@ -106,7 +107,10 @@ class SandboxShell:
         elif isinstance(event, SetupJob):
             self._nursery.start_soon(answer, self._bus, ACTOR, partial(self._set_up, event))
         elif isinstance(event, events.WorkspaceJob):
-            self._nursery.start_soon(answer, self._bus, ACTOR, partial(self._do, unmask(event)))
+            do = partial(self._do, unmask(event))
+            if isinstance(event, events.SaveRequested | events.RestoreRequested):
+                do = partial(despite_gc, self._job.repository, do)
+            self._nursery.start_soon(answer, self._bus, ACTOR, do)
 
     async def _run(self, name: str, invocation: Invocation) -> None:
         bus, job, agent = self._bus, self._job, invocation.agent
@@ -170,7 +174,9 @@ class SandboxShell:
             case events.WorkspaceRequested():
                 hooked = any(hook.where == "host" for hook in job.spec.hooks)
                 make_work_folder(root, site.workspace.run_id)
-                await site.workspace.create(used_on_host=hooked)
+                await despite_gc(
+                    job.repository, partial(site.workspace.create, used_on_host=hooked)
+                )
                 if job.spec.forked_from:
                     await site.workspace.inherit(job.spec.forked_from.baselines)
                 if job.spec.hooks and (before := job.spec.parent or job.spec.continues):
@@ -219,7 +225,7 @@ class SandboxShell:
                     # A resume starts from here, perhaps long after this run's pins have gone.
                     state = checkpoint.snapshot or onto
                     ref = saved_ref(job.spec.run_id, f"checked-{state[:10]}")
-                    await job.repository.git("update-ref", ref, state)
+                    await write_ref(job.repository, ref, state)
                 await workspace.restore(site.box, checkpoint)
                 return events.WorkspaceRestored(checkpoint)
             case events.ConversationLoadRequested() | events.ConversationKeepRequested():

@@ -37,8 +37,11 @@ class Lifecycle:
             if self._spec.mode == "hold":
                 self._landed_at_close = yield from hold(self._context, self._work, self._landing)
             else:
+                # A resume may bring a new check, whose own fault must not count against the work.
+                if pending := self._spec.progress.pending:
+                    yield from require_programs(self._context, self._work)
                 yield from self._take_over()
-                if not self._is_over():
+                if not pending and not self._is_over():
                     yield from require_programs(self._context, self._work)
                 while not self._is_over():
                     yield from self._loop.next_iteration()

@@ -6,12 +6,14 @@ from functools import partial
 import trio
 
 from sandreel.actors.effects import answer
+from sandreel.actors.errors import GitError
 from sandreel.actors.folders import log_path
 from sandreel.actors.job import Job
 from sandreel.actors.runtime import Bus
 from sandreel.actors.sandbox.git.pins import saved_ref
 from sandreel.actors.sandbox.rescue import RESCUED
 from sandreel.actors.supervisor import quotas
+from sandreel.actors.work_folders import existing_work_folder
 from sandreel.events import life
 from sandreel.events.base import Event, Fact, Record
 from sandreel.events.values import Checkpoint
@@ -53,4 +55,11 @@ class SupervisorShell:
         if age > time.monotonic():  # That clock began when the machine did.
             return life.WorkRecovered(None)
         snapshot, head = await repository.resolve(ref), await repository.resolve(f"{ref}^")
+        kept = not head and existing_work_folder(repository.root, request.run_id)
+        if kept and not await repository.resolve(f"{ref}-in-part"):
+            # It may only be that the disk is still full, which is no reason to pay again.
+            raise GitError(
+                f"The agent's finished work in {kept} could not be saved. Put the cause right and "
+                "resume again, or add --retry-failed to have it done anew if that fails."
+            )
         return life.WorkRecovered(Checkpoint(head, snapshot) if head else None)

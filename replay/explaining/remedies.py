@@ -8,7 +8,7 @@ from sandreel.events import agent, commands, fleet, landing, life
 from sandreel.events.base import Event
 from sandreel.events.fleet import FleetSpec
 from sandreel.events.spec import Budget, RunSpec
-from sandreel.events.values import Failure, Usage
+from sandreel.events.values import STORAGE_FAULTS, Failure, Usage
 from sandreel.replay.debugging.settings import RUN_SETTINGS, as_typed, value_of
 
 _TIMEOUTS = {"expression": "expansion-timeout", "check": "check-timeout"}
@@ -144,7 +144,7 @@ def next_for_run(ending: Ending, iteration: int | None, prompt_file: str | None)
     kind = error.kind if error else None
     if commands := _cut_short(run, status):
         return commands
-    if kind == "log":
+    if kind in STORAGE_FAULTS:
         return [f"sandreel resume {run}"]
     if kind == "internal":
         return [f"sandreel replay {run} --step"]

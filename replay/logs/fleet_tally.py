@@ -75,8 +75,8 @@ class FleetTally:
             inside[call.within].append(key)
             if key in self._unconfirmed or retry_failed:
                 calls[key] = replace(call, given_up=None)
-            if retry_failed and call.status == "failed":
-                calls[key] = replace(calls[key], status=None, hash=None)
+            if call.resumable or (retry_failed and call.status == "failed"):
+                calls[key] = replace(calls[key], status=None, hash=None, resumable=False)
         for box in [call for call in calls.values() if call.kind == "sandbox"]:
             inner = [calls[key] for key in inside[box.key]]
             closed = box.status == "finished"

@@ -61,6 +61,8 @@ class Place:
     """The state in which the last run left it, if it is remote."""
     afresh: bool = False
     """It starts where a new run would, and not where its parent did."""
+    may_start_afresh: bool = False
+    """It is a retry that first tries to land its parent's work."""
     parent: Parent | None = None
     earlier: RunSpec | None = None
     """The parent's spec, masked."""
@@ -185,6 +187,7 @@ async def make_job(request: Request, place: Place) -> Job:
         forked_from=request.forked_from,
         started_by=person,
         host_commands=place.host_commands,
+        configured=request.configured,
     )
     return Job(
         spec=spec,

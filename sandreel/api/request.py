@@ -19,6 +19,7 @@ from sandreel.actors.store import open_store
 from sandreel.api import checks
 from sandreel.api.choices import InPlace, Merge, Output, Shell, Strategy, Supervision
 from sandreel.api.config import Config, read_config, refuse_nested_settings
+from sandreel.api.mending import mendable
 from sandreel.api.options import RunOptions
 from sandreel.events.spec import Continuation, ForkPoint, Hook, PromptSpec, RestartPolicy, Rules
 from sandreel.events.values import Checkpoint
@@ -50,6 +51,7 @@ class Request:
     """That of an earlier log, whose masks this run must be able to read."""
     forked_from: ForkPoint | None = None
     warnings: tuple[str, ...] = ()
+    configured: dict[str, Any] | None = field(default=None, repr=False)
 
     @property
     def trusted(self) -> bool:
@@ -74,7 +76,11 @@ def make_request(
 ) -> Request:
     """`config` takes the place of config.toml, and `prompt` that of the options that give one."""
     known_names(given, list(RunOptions.__annotations__), "option")
-    defaults: Options = (config or read_config(repository.root)).to_options()
+    configured = None
+    if config is None:
+        config = read_config(repository.root)
+        configured = mendable(config)
+    defaults: Options = config.to_options()
     options = {k: v for layer in (defaults, given) for k, v in layer.items() if v is not None}
     env = {**(defaults.get("env") or {}), **options.get("env", {})}
     checks.check_env(env)
@@ -99,6 +105,7 @@ def make_request(
         env=env,
         plain_env=_many(options, "plain_env"),
         on_event=options.get("on_event"),
+        configured=configured,
     )
     _check_together(request)
     return request

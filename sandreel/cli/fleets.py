@@ -2,6 +2,8 @@
 
 import os
 import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -11,13 +13,15 @@ from msgspec.structs import replace
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.template import BUILT_IN, keys_needed
-from sandreel.actors.folders import log_path, runs_folder
+from sandreel.actors.folders import common_folder, git_folder, log_path, runs_folder
+from sandreel.actors.sandbox.git.locks import claim
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.api.config import Config, read_config, refuse_nested_settings
 from sandreel.api.environment import read_secrets_again
 from sandreel.api.fleets.matching import ScriptChanged
 from sandreel.api.fleets.task_file import read_tasks
 from sandreel.api.fleets.task_fleet import PLACEHOLDER, Table, run_table
+from sandreel.api.mending import edits_since, mendable
 from sandreel.api.request import find_repository, read_prompt
 from sandreel.api.result import Result
 from sandreel.api.resuming import refuse_if_running, resume_run
@@ -27,7 +31,7 @@ from sandreel.cli.flags import RunFlags, Text, Texts, variables
 from sandreel.cli.report import report
 from sandreel.cli.supervising import supervise
 from sandreel.cli.terminal import say
-from sandreel.events.fleet import FleetSpec
+from sandreel.events.fleet import FleetSpec, Origin
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Limits, chain_of
 from sandreel.replay.logs.finding import chain, find_root, opening_of, resolve
@@ -44,6 +48,7 @@ def fleet(
     fleet_budget_usd: float | None = None,
     fleet_budget_tokens: int | None = None,
     fleet_budget_seconds: float | None = None,
+    start_over: bool = False,
     flags: RunFlags | None = None,
 ) -> int:
     """Start one run for each row of a task file.
@@ -64,6 +69,8 @@ def fleet(
         Tokens for all runs together.
     fleet_budget_seconds
         Wall time for the whole fleet.
+    start_over
+        Do every task again, though a fleet with this prompt and these tasks is unfinished.
     """
     flags = flags or RunFlags()
     repository = trio.run(find_repository, {})
@@ -79,7 +86,9 @@ def fleet(
     needed = [key for key in dict.fromkeys(keys) if key not in (*BUILT_IN, *prompt.args)]
     rows = read_tasks(tasks, needed, optional=[key for key in keys if key in prompt.args])
     table = Table(title=tasks.stem, name=flags.name, prompt=prompt, rows=rows, config=config)
-    return supervise(partial(trio.run, run_table, repository, table), flags.json)
+    table = replace(table, configured=mendable(read_config(repository.root)))
+    work = partial(run_table, repository, table, start_over=start_over)
+    return supervise(partial(trio.run, work), flags.json)
 
 
 def start(
@@ -105,7 +114,8 @@ def start(
         raise UsageError(f"There is no script {path}; name one, or run `sandreel init`.")
     replay = os.environ.get(REPLAY) or None if replay is None else replay
     if replay is None:
-        return supervise(partial(run_script, path, arguments, cwd), json, script=path)
+        with _one_at_a_time(path, arguments, cwd):
+            return supervise(partial(run_script, path, arguments, cwd), json, script=path)
     record = Replay(replay, Path.cwd())
     work = partial(run_script, path, arguments, cwd, replay=record)
     try:
@@ -117,11 +127,24 @@ def start(
         raise
 
 
+@contextmanager
+def _one_at_a_time(script: Path, arguments: Sequence[str], cwd: Path) -> Iterator[None]:
+    """A second start of a script, as by an overlapping cron job, would take the same tasks."""
+    with ExitStack() as stack:
+        if git_dir := git_folder(root := find_root(cwd)):
+            name = f"script:{root}:{[str(script.resolve()), *arguments]}"
+            here = Repository(root, git_dir, common_folder(git_dir))
+            stack.enter_context(claim(here, name, f"the script {script.name}"))
+        yield
+
+
 def resume(
     run: str = "last",
     /,
     *,
     retry_failed: bool = False,
+    check: Text = None,
+    check_timeout: float | None = None,
     env: Texts = None,
     max_parallel: int | None = None,
     fleet_budget_usd: float | None = None,
@@ -136,7 +159,11 @@ def resume(
     run
         An id, the start of one, or `last`.
     retry_failed
-        Also start the runs that failed, afresh.
+        Also take up the runs that failed: land the work that they have, or else start afresh.
+    check
+        A mended check, in place of the recorded one.
+    check_timeout
+        Seconds for the check.
     env
         KEY=VALUE for a secret that was first given with --env.
     max_parallel
@@ -168,12 +195,14 @@ def resume(
         raise UsageError(
             "Those flags are for a task file's fleet; for a script, edit it or config.toml."
         )
+    changes = replace(changes, check=check, check_timeout=check_timeout)
+    if changes.given and isinstance(spec, FleetSpec) and not spec.origin.table:
+        raise UsageError("A script gives its own check; edit it or config.toml.")
+    changes = replace(changes, env=variables(env))
     if isinstance(spec, FleetSpec):
-        return _resume_fleet(
-            repository, spec, replace(changes, env=variables(env)), retry_failed, json
-        )
+        return _resume_fleet(repository, spec, changes, retry_failed, json)
     with displaying():
-        ended = trio.run(resume_run, repository, logs, variables(env), retry_failed)
+        ended = trio.run(resume_run, repository, logs, changes, retry_failed)
     if ended.log == logs[-1]:
         say("That run has already ended, so nothing was started.")
     return report(Result.of(ended.outcome, ended.log), json)
@@ -187,10 +216,15 @@ def _resume_fleet(
     origin = Secrets(values, spec.nonce).unmask_value(spec.origin)
     if origin.table:
         table = msgspec.convert(origin.table, Table)
+        if retry:
+            config = read_config(repository.root)
+            changes = edits_since(table.configured, config).under(changes)
+            table = replace(table, configured=mendable(config))
         table = replace(table, config=table.config.under(changes))
         return supervise(
             partial(trio.run, run_table, repository, table, spec.fleet_id, retry), json
         )
+    origin = _after_a_move(origin, Path(spec.repository), repository.root)
     if origin.script is None or not Path(origin.script).is_file():
         raise UsageError(
             f"The fleet's script{f' {origin.script}' if origin.script else ''} cannot be found; "
@@ -201,4 +235,14 @@ def _resume_fleet(
         refuse_if_running(log)
     os.environ.update(env)
     work = partial(run_script, script, origin.argv, Path(origin.cwd), list(fleets.values()), retry)
-    return supervise(work, json, script=script)
+    with _one_at_a_time(script, origin.argv, Path(origin.cwd)):
+        return supervise(work, json, script=script)
+
+
+def _after_a_move(origin: Origin, then: Path, now: Path) -> Origin:
+    """Paths in the repository follow it, if it has been renamed or copied."""
+
+    def moved(path: str) -> str:
+        return str(now / Path(path).relative_to(then)) if Path(path).is_relative_to(then) else path
+
+    return replace(origin, cwd=moved(origin.cwd), script=origin.script and moved(origin.script))

@@ -7,7 +7,7 @@ from sandreel.api.fleets.result import FleetResult
 from sandreel.api.result import Result
 from sandreel.cli.terminal import FAILED, INTERRUPTED, columns, out, print_json, say
 from sandreel.events.spec import chain_of
-from sandreel.events.values import Usage
+from sandreel.events.values import STORAGE_FAULTS, Usage
 from sandreel.replay.logs.finding import name_of
 from sandreel.replay.logs.origins import archive_of
 from sandreel.replay.wording import count, dollars, labelled, tokens, whereabouts
@@ -49,7 +49,7 @@ def _run(result: Result[Any]) -> str:
     title += f", {count(len(result.iterations), 'iteration')}"
     if result.status == "finished":
         title += ", no completion signal"
-    resumable = result.status in RESUMABLE or (error and error.kind == "log")
+    resumable = result.status in RESUMABLE or (error and error.kind in STORAGE_FAULTS)
     return _block(
         title,
         [

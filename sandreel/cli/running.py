@@ -1,11 +1,13 @@
 """`sandreel run` and `sandreel interactive`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import trio
 
 from sandreel.api.config import read_config
 from sandreel.api.launch import Ended, execute
+from sandreel.api.mending import mendable
 from sandreel.api.prepare import Place
 from sandreel.api.request import Mode, find_repository, make_request
 from sandreel.api.result import Result
@@ -50,8 +52,10 @@ async def _execute(prompt_file: Path | None, flags: RunFlags, mode: Mode) -> End
     default = repository.root / DEFAULT_PROMPT
     if mode == "run" and prompt_file is None and flags.prompt is None and default.exists():
         prompt_file = default
-    config = flags.config(read_config(repository.root))
+    in_file = read_config(repository.root)
+    config = flags.config(in_file)
     request = make_request(repository, flags.options(prompt_file), mode=mode, config=config)
+    request = replace(request, configured=mendable(in_file))
     if mode == "interactive":
         request = await ready_for_terminal(request)
     return await execute(request, Place())

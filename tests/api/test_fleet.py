@@ -213,7 +213,8 @@ async def test_cancelling_a_fleet_stops_its_runs_in_order(repo):
 
 
 async def test_a_run_that_is_stopped_by_itself_fails_the_fleet_and_can_be_resumed(repo, tmp_path):
-    script = f"if mkdir {tmp_path}/once; then touch ../../stop; sleep 600; fi; work a"
+    stop = f'for work in {repo}/.sandreel/runs/*/work; do touch "${{work%work}}stop"; done'
+    script = f"if mkdir {tmp_path}/once; then {stop}; sleep 600; fi; work a"
     async with fleet("f", cwd=repo) as f:
         [result] = await f.map(lambda _: task(f, script), [1])
     assert (result.status, f.result.status) == ("cancelled", "failed")

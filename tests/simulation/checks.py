@@ -5,6 +5,7 @@ from itertools import pairwise
 from sandreel.events.fleet import FleetEnded
 from sandreel.events.life import RestartScheduled, RunEnded, WorkAccepted
 from sandreel.events.spec import DEFAULT_SIGNAL, chain_of
+from sandreel.events.values import STORAGE_FAULTS
 from sandreel.replay.debugging.recompute import Replayer
 from tests.simulation.repository import members
 from tests.simulation.world import Violation
@@ -306,6 +307,7 @@ def at_rest(world):
     for task in (task for task in world.tasks if task.spec.mode != "hold"):
         ends = [log.lines[-1].event for log in task.logs]
         final = [e for e in ends if type(e) is RunEnded and e.outcome.status != "cancelled"]
+        final = [e for e in final if getattr(e.outcome.error, "kind", "") not in STORAGE_FAULTS]
         if final and (len(final) > 1 or final[0] is not ends[-1]):
             fail("ends once", f"{task.spec.run_id} went on after it had ended")
     for log in world.logs:

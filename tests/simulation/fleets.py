@@ -9,7 +9,7 @@ from sandreel.events import fleet
 from sandreel.events.agent import UsageReported
 from sandreel.events.base import FORMAT, REVISION, VERSION
 from sandreel.events.life import StopRequested
-from sandreel.events.values import Failure
+from sandreel.events.values import STORAGE_FAULTS, Failure
 from sandreel.replay.logs.fleet_tally import FleetTally
 from tests.simulation.checks import fail
 from tests.simulation.clock import Flag
@@ -212,4 +212,5 @@ def _noted(call, result):
     call = replace(call, run_id=result.run_id, usage=result.usage)
     if result.error and result.error.kind == "log":
         return replace(call, error=result.error)
-    return replace(call, status=result.status)
+    resumable = bool(result.error) and result.error.kind in STORAGE_FAULTS
+    return replace(call, status=result.status, resumable=resumable)

@@ -21,6 +21,7 @@ from sandreel.actors.sandbox.git.config import (
 )
 from sandreel.actors.sandbox.git.host import run_git
 from sandreel.actors.sandbox.git.pins import pin, saved_ref
+from sandreel.actors.sandbox.git.pruning import write_ref
 from sandreel.actors.sandbox.git.record import Clone
 from sandreel.actors.sandbox.git.repository import Repository, nested
 from sandreel.actors.sandbox.git.scripts import source
@@ -208,7 +209,7 @@ class Cloner:
         who = {f"GIT_{role}_NAME": name for role in ("AUTHOR", "COMMITTER")}
         who |= {f"GIT_{role}_EMAIL": email for role in ("AUTHOR", "COMMITTER")}
         before = await repo.commit_tree(files, (clone.base,), "Your files before the run", who)
-        await repo.git("update-ref", "--create-reflog", saved_ref(self.run_id, "before"), before)
+        await write_ref(repo, saved_ref(self.run_id, "before"), before, reflog=True)
         clone.baseline, clone.snapshot = (clone.base, files), before
 
 

@@ -44,6 +44,16 @@ def claim(repo: Repository, name: str, what: str) -> Iterator[None]:
             fcntl.flock(fd, fcntl.LOCK_UN)
 
 
+def is_claimed(repo: Repository, name: str) -> bool:
+    if not _file(repo, "claim", name).exists():
+        return False
+    try:
+        with claim(repo, name, name):
+            return False
+    except UsageError:
+        return True
+
+
 @asynccontextmanager
 async def merge_queue(repo: Repository, branch: str) -> AsyncIterator[Queue]:
     """Wait for the turn to land on `branch`. Of one process's waiters only the first polls."""

@@ -30,18 +30,6 @@ def hand_over(record: Record, folder: Path) -> None:
         (folder / f"gitfile-{number}").write_text(f"gitdir: {BORROWED}/{number}.git\n")
 
 
-def borrow_on_host(record: Record) -> None:
-    """Point clones that no isolated sandbox has had at the user's objects, which may have moved."""
-    for clone in record.clones:
-        for name, path in (
-            ("objects/info/alternates", clone.objects[0]),
-            ("lfs/borrowed", clone.lfs),
-        ):
-            file = Path(clone.git_dir, name)
-            if file.is_file() and file.read_bytes() != (line := os.fsencode(f"{path}\n")):
-                file.write_bytes(line)
-
-
 def borrowed(record: Record, folder: Path) -> list[Mount]:
     """The user's objects, read-only."""
     mounts = []

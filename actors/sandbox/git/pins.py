@@ -1,5 +1,6 @@
 """The refs that Sandreel keeps in the user's repository."""
 
+from sandreel.actors.sandbox.git.pruning import write_ref
 from sandreel.actors.sandbox.git.repository import Repository
 
 
@@ -9,7 +10,7 @@ def saved_ref(run_id: str, label: str) -> str:
 
 async def pin(repo: Repository, run_id: str, commit: str) -> None:
     """Keep a commit from being pruned while a run depends on it."""
-    await repo.git("update-ref", f"refs/sandreel/pins/{run_id}/{commit}", commit)
+    await write_ref(repo, f"refs/sandreel/pins/{run_id}/{commit}", commit)
 
 
 async def drop_pins(repo: Repository, run_id: str) -> None:

@@ -1,6 +1,7 @@
 """Save a workspace: the sandbox sends a snapshot, and the host works out what it means."""
 
 import os
+import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from sandreel.actors.errors import GitError
 from sandreel.actors.sandbox.git.cloning import within
+from sandreel.actors.sandbox.git.pruning import write_ref
 from sandreel.actors.sandbox.git.record import Clone, Record
 from sandreel.actors.sandbox.git.repository import GITLINK, Change, Repository, lines, printable
 from sandreel.actors.sandbox.git.reversals import unresolved
@@ -18,6 +20,7 @@ from sandreel.actors.sandbox.git.transfer import Report, receive, receive_lfs, s
 from sandreel.events.values import Reset, SavedWork
 
 SNAPSHOT = "Snapshot of the workspace"
+_DISK_FULL = re.compile("No space left on device|[Qq]uota exceeded|Out of diskspace")
 
 
 @dataclass
@@ -132,6 +135,8 @@ class Saver:
             # What refs hold now, so nothing under it is missing.
             whole = [f"^{oid}" for oid in {clone.base, *(await repo.refs("refs/heads")).values()}]
             report = await receive(repo, file, whole)
+        for reason in filter(_DISK_FULL.search, report["unsaved"]):  # No fault of the work's.
+            raise GitError(f"The work could not be saved: {printable(reason[:500])}.")
         [snapshot] = report["snapshot"]
         tree, *parents = (
             await repo.git("rev-parse", f"{snapshot}^{{tree}}", f"{snapshot}^@")
@@ -139,7 +144,7 @@ class Saver:
         if not parents:
             raise GitError("The sandbox sent a snapshot without the commit that it is of.")
         head, *extras = parents
-        await repo.git("update-ref", "--create-reflog", self.ref, snapshot)
+        await write_ref(repo, self.ref, snapshot, reflog=True)
         clone.head, clone.snapshot = head, snapshot
 
         if self.baseline:
@@ -182,7 +187,7 @@ class Saver:
             tree = await repo.git("rev-parse", f"{head}^{{tree}}")
             clone.clean = head, await repo.commit_tree(tree, [head], SNAPSHOT), tree
         clone.head, clone.snapshot, tree = clone.clean
-        await repo.git("update-ref", "--create-reflog", self.ref, clone.snapshot)
+        await write_ref(repo, self.ref, clone.snapshot, reflog=True)
         return _Snapshot(clone.snapshot, tree, head, [], defaultdict(list), [], at_rest=True)
 
     def _modules(self) -> dict[str, str]:
@@ -234,7 +239,7 @@ class Saver:
         repo = clone.repo
         taken.id = await repo.commit_tree(tree, (head, *taken.extras), SNAPSHOT)
         taken.head, taken.tree, taken.uncommitted = head, tree, []
-        await repo.git("update-ref", self.ref, taken.id)
+        await write_ref(repo, self.ref, taken.id)
         clone.head, clone.snapshot = head, taken.id
 
     async def _apply(self, repo: Repository, commit: str, changes: list[Change]) -> str:

@@ -31,6 +31,11 @@ from sandreel.actors.sandbox.protocol import Box, Command, Mount
 from sandreel.actors.work_folders import DELETE, forget_work_folder
 from sandreel.events.values import Checkpoint, SavedWork
 
+_BORROW = """cd "$1" || exit
+printf '%s\\n' "$2" >objects/info/alternates
+[ ! -e lfs/borrowed ] || printf '%s\\n' "$3" >lfs/borrowed
+"""
+
 # A file that git could not read may be the reason for the archive.
 _ARCHIVE = "chmod -R u+rX .; exec tar -cf - ."
 
@@ -110,13 +115,9 @@ class Workspace:
     async def plan(self) -> tuple[tuple[Mount, ...], tuple[str, ...]]:
         """The mounts and the hidden folders for a sandbox. Host git is done with the clone."""
         record = self._load()
-        if self.remote:
+        if self.remote or not self.isolated:
             return (), ()
         with file_errors(f"prepare the workspace in {self.folder}"):
-            if not self.isolated:
-                if not record.handed_over:
-                    mounts.borrow_on_host(record)
-                return (), ()
             if not record.handed_over:
                 await trio.to_thread.run_sync(mounts.hand_over, record, self.folder)
                 record.handed_over = True
@@ -125,6 +126,15 @@ class Workspace:
                 mounts.covers(record, self.folder, self.path) if self.in_place else ([], [])
             )
             return (*mounts.borrowed(record, self.folder), *own), tuple(hidden)
+
+    async def follow_repository(self, box: Box) -> None:
+        """Tell the clones where the user's objects are now, if they borrow by the host's paths."""
+        record = self._load()
+        if self.isolated or self.remote or record == Record.load(self.folder):
+            return
+        for clone in record.clones:
+            argv = ("sh", "-c", _BORROW, "sh", clone.git_dir, clone.objects[0], clone.lfs)
+            await capture(box, Command(argv))
 
     async def send(self, box: Box) -> None:
         """Put a fresh copy of the clone in a remote sandbox that has just started."""

@@ -21,7 +21,7 @@ from sandreel.api.fleets.matching import ScriptChanged, fingerprint_of, name_for
 from sandreel.api.launch import Ended
 from sandreel.api.prepare import Place
 from sandreel.api.request import Request
-from sandreel.api.resuming import take_up
+from sandreel.api.resuming import go_on, take_up
 from sandreel.api.warm import Execute
 from sandreel.api.watchers import remember_secrets
 from sandreel.events.agent import UsageReported
@@ -40,7 +40,7 @@ from sandreel.events.outcome import Outcome
 from sandreel.events.reader import LogError
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Budget
-from sandreel.events.values import Failure
+from sandreel.events.values import STORAGE_FAULTS, Failure
 from sandreel.replay.logs.finding import chain
 
 ACTOR = "script"
@@ -115,7 +115,8 @@ class OpenCall:
         if outcome.error and outcome.error.kind == "log":  # Its log has no end, so it is resumed.
             self.call = replace(self.call, error=outcome.error)
         else:
-            self.call = replace(self.call, status=outcome.status)
+            resumable = outcome.error is not None and outcome.error.kind in STORAGE_FAULTS
+            self.call = replace(self.call, status=outcome.status, resumable=resumable)
 
     def end(self) -> None:
         if self._has_turn and isinstance(self._slot, trio.StrictFIFOLock):
@@ -262,7 +263,7 @@ class Calls:
             self.shell.follow(opened.ticket, conductor.bus)
 
         try:
-            return await execute(place, started)
+            return await go_on(self._root, place, lambda at: execute(at, started))
         finally:
             for conductor in conductors:
                 opened.note(conductor.outcome, conductor.bus.hash)

@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import PurePosixPath
+from typing import Any
 
 import msgspec
 
@@ -13,6 +15,7 @@ from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.api.choices import Branch, InPlace
 from sandreel.api.config import Config
 from sandreel.api.fleets.opening import open_fleet
+from sandreel.api.fleets.repeats import only_once
 from sandreel.api.prepare import Place, check_branch, make_job
 from sandreel.api.request import Request, make_request, with_arguments
 from sandreel.events.spec import PromptSpec
@@ -28,6 +31,8 @@ class Table(msgspec.Struct, frozen=True, kw_only=True):
     prompt: PromptSpec
     rows: list[dict[str, str]]
     config: Config
+    configured: dict[str, Any] | None = None
+    """What config.toml itself said of the check and its set-up."""
 
 
 def _requests(repository: Repository, table: Table) -> list[Request]:
@@ -76,19 +81,24 @@ async def _check(requests: list[Request], config: Config) -> None:
 
 
 async def run_table(
-    repository: Repository, table: Table, resume: str | None = None, retry_failed: bool = False
+    repository: Repository,
+    table: Table,
+    resume: str | None = None,
+    retry_failed: bool = False,
+    start_over: bool = False,
 ) -> None:
     """Every row is checked before any starts."""
     requests = _requests(repository, table)
     if not resume:
         await _check(requests, table.config)
     recorded = msgspec.to_builtins(table)
-    async with open_fleet(
-        repository,
-        table.config,
-        table.title,
-        resume=resume,
-        retry_failed=retry_failed,
-        table=recorded,
-    ) as fleet:
-        await fleet.map(fleet._start, requests)
+    with nullcontext() if resume or start_over else only_once(repository, recorded):
+        async with open_fleet(
+            repository,
+            table.config,
+            table.title,
+            resume=resume,
+            retry_failed=retry_failed,
+            table=recorded,
+        ) as fleet:
+            await fleet.map(fleet._start, requests)

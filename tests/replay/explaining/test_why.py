@@ -131,7 +131,7 @@ def test_each_kind_of_end_is_traced_to_what_decided_it(recorded, name, step, set
 
 
 def test_the_fork_that_it_suggests_takes_the_mended_prompt_file(recorded):
-    repo = recorded["prompt"].parents[3]
+    repo = recorded["prompt"].parents[4]
     [suggested] = report("why", cwd=repo)["next"]
     (repo / "p.md").write_text("!`echo mended`")
     assert report(*suggested.split()[1:], cwd=repo)["status"] == "finished"
