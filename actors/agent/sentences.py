@@ -41,7 +41,7 @@ _CLAUSE_END = re.compile(rf"[,;:{_DASHES}]|\s-\s|\b(?:so|and|but|therefore|hence
 # These are matched against words in lower case, with one space between them.
 _GIVE = (
     r"(?:print|output|emit|say|said|signal|writ|wrote|send|giv|declar|claim|mark|respond|repl|answer"
-    r"|return|report|echo|includ|us|add|end|finish|issu|produc)(?:e|es|ed|s|y|n|t?ing|led|ling)?"
+    r"|return|report|echo|includ|us|add|end|finish|issu|produc)(?:e|es|s|y|n|[tl]?ed|[tl]?ing)?"
 )
 _THE_SIGNAL = (
     r"(?:signal|marker|promise|sentinel|(?:completion|final|this|that) (?:tag|token|line))"
@@ -66,20 +66,29 @@ _HYPOTHETICAL = re.compile(
 )
 _STARTS_WITH_CONDITION = re.compile(rf"{_CONDITION}\b")
 _CANNOT_DO_IT = re.compile(r"\b(?:finish|add|us|end|produc)\w*+(?: \w++)?$")
-_REPORTS_A_RESULT = re.compile(r"(?:after|once)\b.*,.*\b(?:pass\w*+|done|complete\w*+|green|now)\b")
+_GOOD_NEWS = re.compile(r"\b(?:pass(?:es|ed|ing)?|done|completed?|finished|implemented|green)\b")
+_REPORTS_A_RESULT = re.compile(
+    rf"(?:after|once|when \w++ (?:ran|\w+ed))\b.*,.*{_GOOD_NEWS.pattern}"
+)
 _POSTPONES = re.compile(
     r"^(?:todo|to do|later|next(?: \w++)?|then|afterwards?|eventually|pending|remaining(?: \w++)?"
     r"|(?:my |the )?(?:plan|goal|steps)|never|no|not)$|\b(?:not yet|still to (?:do|come)|for later"
-    r"|(?:my|the) plan(?: is)?)$|\b(?:am|is|are|it's|i'm) not$"
+    r"|(?:my|the) plan(?: is)?|(?:remaining|next) \w++ (?:is|are))$"
+    r"|\b(?:am|is|are|it's|i'm) not$"
 )
 _UNFINISHED = re.compile(
     r"(?:\bnot|n't) (?:\w++ ){0,2}(?:done|finish\w*+|complete\w*+|ready|yet|there|implemented"
     r"|pass\w*+|work\w*+)\b|\b(?:cannot|unable to) (?:finish|complete)\b|\b(?:incomplete|unfinished"
     r"|in progress|still (?:fail\w*+|open|red|need\w*+|broken)|remains?|remaining|left to do)\b"
+    r"|\b(?:is|are) (?:failing|broken|red)\b"
 )
-_NONE_LEFT = re.compile(r"\b(?:no|none|nothing|zero|0|all|the (?:last )?remaining)\b|\bremains? \w")
+_NONE_LEFT = re.compile(
+    r"\b(?:no|none|nothing|zero|0|all|the (?:last )?remaining|fixed|resolved|previously)\b"
+    r"|\bremains? \w"
+)
 _EXAMPLE = re.compile(
-    r"\b(?:for (?:example|instance)|e g|i e|such as|like(?: this| so)?|in this (?:form|format)"
+    r"\b(?:for (?:example|instance)|e g|i e|such as|like (?:this|so)|in this (?:form|format)"
+    r"|(?:looks?|something) like"
     r"|(?:for|an|this|some) example|says|reads|states|(?:look|wait|check|watch)\w*+ for|expects?"
     r"|(?:signal|marker|format|syntax) (?:is|was))$"
     r"|^(?:examples?|sample|usage|format|syntax|template|expected)(?: \w++)?$"
@@ -91,7 +100,7 @@ _TAKEN_BACK = re.compile(
     r"(?:no|not|not (?:yet|really|quite)\b.*|never|later|pending|withheld)$"
     rf"|(?:but )?(?:not|only) {_CONDITION}\b|(?:once|when|if|until|unless)\b"
     rf"|(?:this|that|it|which) (?:is what|means|would|comes|will (?:be|come|follow))\b"
-    rf"|(?:will|to) be {_GIVE}\b"
+    rf"|(?:will be|to be|not) {_GIVE}\b"
 )
 
 
@@ -110,7 +119,7 @@ def objection(before: str, after: str, *, fenced: bool, claims_success: bool) ->
     words, gap = _split_at_last_word(left)
     found = (
         _against_gap(gap, claims_success)
-        or (_against_line(words, gap, claims_success) if words else None)
+        or (_against_line(above, words, gap, claims_success) if words else None)
         or _against_rest(right, claims_success)
     )
     if found:
@@ -134,7 +143,7 @@ def _against_gap(gap: str, claims_success: bool) -> str | None:
     return NEGATED if _CROSSED_OUT.search(gap) or (claims_success and _CROSS.search(gap)) else None
 
 
-def _against_line(words: str, gap: str, claims_success: bool) -> str | None:
+def _against_line(above: list[str], words: str, gap: str, claims_success: bool) -> str | None:
     """`words` come before the signal on its line, and `gap` lies between."""
     if words[-3:].lower() in ("e.g", "i.e"):
         return AN_EXAMPLE
@@ -142,12 +151,12 @@ def _against_line(words: str, gap: str, claims_success: bool) -> str | None:
         return None
     if not _PAUSE.search(gap):
         return QUOTED if gap.rstrip("*_").endswith("`") else IN_A_SENTENCE
-    return _against_lead_in(_last_sentence(words), claims_success)
+    return _against_lead_in([*above, words], claims_success)
 
 
 def _against_lines_above(above: list[str], in_list: bool, claims_success: bool) -> str | None:
     """The signal begins its line. What leads up to it is the last line of prose."""
-    for line in reversed(above):
+    for number, line in reversed(list(enumerate(above))):
         if not _WORD.search(line) or _FENCE_LINE.fullmatch(line):
             continue
         if in_list and _LIST_ITEM.match(line):
@@ -155,20 +164,22 @@ def _against_lines_above(above: list[str], in_list: bool, claims_success: bool) 
         words, gap = _split_at_last_word(line)
         if _STOP.search(gap) and words[-3:].lower() != "e.g":
             return None
-        sentence = _last_sentence(words)
-        if ":" in gap or line.startswith("#"):
-            return _against_lead_in(sentence, claims_success)
+        plain = _plain(_SENTENCE_END.split(words)[-1])
+        introduces = ":" in gap or line.startswith("#")
         # A line with no full stop is often a whole statement, so it must be seen to go on.
-        plain = _plain(sentence)
-        if _LIST_ITEM.match(line) or "|" in gap:
+        if not introduces and (_LIST_ITEM.match(line) or "|" in gap):
             return None
-        if _ENDS_IN_GIVING.search(plain):
-            return _against_lead_in(sentence, claims_success)
+        if introduces or _ENDS_IN_GIVING.search(plain):
+            return _against_lead_in([*above[:number], words], claims_success)
         return IN_A_SENTENCE if _DANGLING.search(plain) else None
     return None
 
 
-def _against_lead_in(sentence: str, claims_success: bool) -> str | None:
+def _against_lead_in(lines: list[str], claims_success: bool) -> str | None:
+    """The last sentence of `lines` leads up to the signal."""
+    *earlier, sentence = (
+        one for line in lines if line.strip() for one in _SENTENCE_END.split(line)
+    )
     whole = _plain(sentence)
     clauses = [plain for part in _CLAUSE_END.split(sentence.lower()) if (plain := _plain(part))]
     last = clauses[-1] if clauses else ""
@@ -177,7 +188,12 @@ def _against_lead_in(sentence: str, claims_success: bool) -> str | None:
     if _POSTPONES.search(last):
         return NEGATED
     if _GIVES_IT.search(last):
-        deferred = _FUTURE.search(last) and (_LATER.search(whole) or not _AT_ONCE.search(whole))
+        # "All is done. I will print:" means now, and "I will print:" by itself may not.
+        news = _plain(earlier[-1]) if earlier else ""
+        at_once = _AT_ONCE.search(whole) or (_GOOD_NEWS.search(news) and not _says_unfinished(news))
+        deferred = _LATER.search(last) or (
+            _FUTURE.search(last) and (_LATER.search(whole) or not at_once)
+        )
         gives_up = not claims_success and _CANNOT_DO_IT.search(last)
         if (_NEGATION.search(last) and not gives_up) or deferred:
             return NEGATED
@@ -221,10 +237,6 @@ def _alone_in_fence(above: list[str], below: list[str]) -> bool:
     following = next((line for line in below if line.strip()), "")
     closes = not _WORD.search(following)
     return bool(_FENCE_LINE.fullmatch(previous)) and closes
-
-
-def _last_sentence(words: str) -> str:
-    return _SENTENCE_END.split(words)[-1]
 
 
 def _plain(text: str) -> str:

@@ -80,7 +80,7 @@ def write_dotenv(repo, text):
     (repo / ".sandreel/.env").write_text(text)
 
 
-@pytest.mark.parametrize("source", ["copy", "dotenv", "env"])
+@pytest.mark.parametrize("source", ["copy", "dotenv", "env", "base64"])
 async def test_a_secret_reaches_neither_the_log_nor_the_branch(repo, source):
     url, options, leaked = f"postgres://app:{KEY}@db/app", {}, KEY
     read = "v=${DATABASE_URL#*app:}; v=${v%@*}; "

@@ -123,6 +123,8 @@ def test_a_long_cell(read):
         pytest.param("t.csv", "1\n" * 2_000_001, None, "2,000,001 lines", id="long"),
         ("t.csv", 'ID,TITLE\n1,"open\n2,b\n', 2, "not closed"),
         ("t.csv", "ID,TITLE,\n1,a, b\n", 2, "column with no name"),
+        ("t.csv", "ID,TITLE,TIME\n,,hours\n1,a,2\n", 2, "no value in any column"),
+        ("t.csv", "ID,TITLE,TIME\n1,a,2\nTotal,,2\n", 3, "row of totals"),
         ("t.csv", CLEAN + CLEAN, 5, "repeats the header"),
         ("t.json", f'[{FIRST},\n{{"ID": 1}}]', 2, "no field for the prompt's TITLE"),
         ("t.json", f"[{FIRST},\n]", None, "trailing commas"),

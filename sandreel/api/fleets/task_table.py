@@ -17,6 +17,7 @@ Row: TypeAlias = tuple[int, list[str]]
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\0"
 _SEP_LINE = re.compile(r'\s*+"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
+_TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _VALUE = re.compile(rf"[^\s{_DELIMITERS}]")
 _LINE = re.compile(r"[^\n]*+\n|[^\n]++")
 
@@ -51,7 +52,17 @@ def table_tasks(text: str, keys: Keys) -> Iterator[tuple[int, dict[str, str]]]:
         # A first column with no name is the row numbers that pandas and R write.
         if any(name == "" and cell.strip() for name, cell in named[1:]):
             raise Fault(line, "has a value in a column with no name: name it in the header")
-        yield line, {name: cell for name, cell in named if name}
+        task = {name: cell for name, cell in named if name}
+        _check_is_a_task(line, cells[0], [task[key].strip() for key in keys.needed])
+        yield line, task
+
+
+def _check_is_a_task(line: int, first_cell: str, values: list[str]) -> None:
+    """A spreadsheet's row of units or totals would start an agent, with nothing to do."""
+    if values and not any(values):
+        raise Fault(line, "has no value in any column that the prompt uses: fill or remove it")
+    if _TOTAL.fullmatch(first_cell.strip()) and not all(values):
+        raise Fault(line, "is a row of totals, and no task: remove it")
 
 
 def _layout(text: str, delimiters: str, keys: Keys) -> tuple[str, int]:
