@@ -116,14 +116,9 @@ class Tally:
         return self._paid_for and self._back_to(self._paid_for)
 
     def _back_to(self, then: Progress) -> Progress:
-        now = self.progress
-        return replace(
-            then,
-            usage=now.usage,
-            seconds=now.seconds,
-            warnings=now.warnings,
-            saved_ref=now.saved_ref,
-        )
+        """What was spent since, and what was learnt of the branch, still holds."""
+        undone = ("iterations", "checkpoint", "unsaved", "pending", "last", "output", "kept_branch")
+        return replace(self.progress, **{name: getattr(then, name) for name in undone})
 
     def outcome_so_far(self, failure: Failure | None) -> Outcome:
         """For a run whose Supervisor gave none."""

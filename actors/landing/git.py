@@ -1,6 +1,7 @@
 """What the host's git does for each of the Landing's requests. It reports, and decides nothing."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias, assert_never
 
 from sandreel.actors.sandbox.git import reversals
@@ -9,6 +10,7 @@ from sandreel.actors.sandbox.git.guards import inspect_changes
 from sandreel.actors.sandbox.git.landing import keep_on_branch, move_branch
 from sandreel.actors.sandbox.git.locks import Queue
 from sandreel.actors.sandbox.git.pins import pin
+from sandreel.actors.sandbox.git.pruning import despite_gc
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.git.rewriting import copy_onto, merge, walk, with_parents
 from sandreel.events import landing
@@ -40,6 +42,9 @@ class Git:
         return await find_ancestry(self.repo, job, self.spec.git.base_branch)
 
     async def do(self, job: OtherJob) -> Fact:
+        return await despite_gc(self.repo, partial(self._do, job))
+
+    async def _do(self, job: OtherJob) -> Fact:
         repo = self.repo
         match job:
             case landing.ReversalSearchRequested(head, resets, former):
