@@ -30,14 +30,24 @@ class _Comparison:
 
 
 async def unresolved(
-    repo: Repository, resets: Iterable[Reset], head: str, files: str, theirs: Iterable[str]
+    repo: Repository,
+    resets: Iterable[Reset],
+    merges: Iterable[Reset],
+    head: str,
+    files: str,
+    theirs: Sequence[str],
 ) -> list[Reset]:
-    """Those by which `head` or `files` may lack something. `git reset --hard` is none of them."""
+    """Those by which `head` or `files` may lack something. `git reset --hard` is none of them.
+
+    `merges` changed no file. That is in order if git showed the agent each change as a conflict.
+    """
     found = []
-    for reset in await _onto_others(repo, resets, head, theirs):
+    suspects = await _onto_others(repo, resets, head, theirs)
+    for reset in dict.fromkeys(suspects + await _onto_others(repo, merges, head, theirs)):
         for state in (files, head):
             compared = await _compare(repo, reset, state)
-            if compared.undone or (compared.disputed and not await _has_some(repo, reset, files)):
+            in_doubt = compared.disputed and reset in suspects
+            if compared.undone or (in_doubt and not await _has_some(repo, reset, files)):
                 found.append(reset)
                 break
     return found

@@ -37,7 +37,7 @@ for name in $defined; do report filter "$name"; done
 moved() {
     [ "$1" != "$2" ] && reached=$(git merge-base "$2" "$head" 2>/dev/null) &&
         had=$(git merge-base "$reached" "$1" "$fallback" 2>/dev/null) || return 0
-    [ "$had" = "$reached" ] || report reset "$had $reached"
+    [ "$had" = "$reached" ] || report "${3:-reset}" "$had $reached"
 }
 if [ -z "$module" ]; then
     # From the newest entry back. `after` is a move whose start the next line gives.
@@ -49,6 +49,10 @@ if [ -z "$module" ]; then
         case ${entry#*:} in
         *"by the 'ours' strategy"*) after=$at ;;
         commit:*) after=${entry%%:*} ;; # Its parent, where HEAD should have been before.
+        "commit (merge)"*) # With its first parent's files, it may be `merge -s ours --no-commit`.
+            after=
+            ! git diff-tree --quiet "$at^" "$at" -- 2>/dev/null || moved "$at^" "$at" merge
+            ;;
         commit* | merge* | pull* | rebase* | checkout* | cherry-pick* | revert* | am* | sandreel:*)
             after=
             ;;

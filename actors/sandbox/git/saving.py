@@ -91,10 +91,13 @@ class Saver:
         if taken.head != tip:
             args = ("rev-list", "--reverse", "--topo-order", "--ignore-missing", taken.head)
             commits = (await repo.git(*args, "--not", "--branches", *theirs, "--")).split()
-        moves = (line.partition(" ")[::2] for line in taken.report["reset"])
-        if resets := [*main.resets, *(Reset(*move) for move in moves)]:
+        resets, merges = (
+            [Reset(*line.partition(" ")[::2]) for line in taken.report[word]]
+            for word in ("reset", "merge")
+        )
+        if (resets := main.resets + resets) or merges:
             theirs += (main.base, *main.given.values())
-            main.resets = await unresolved(repo, resets, taken.head, taken.tree, theirs)
+            main.resets = await unresolved(repo, resets, merges, taken.head, taken.tree, theirs)
         return SavedWork(
             ref=self.ref,
             head=taken.head,

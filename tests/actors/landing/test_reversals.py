@@ -1,16 +1,30 @@
 """No branch gets a reversal of work that the agent never had in its files."""
 
+import subprocess
+import sys
+
 import pytest
 
-from sandreel import Branch, InPlace, Merge
+from sandreel import Branch, InPlace, LandingError, Merge, no_sandbox, open_sandbox
 from tests.actors.sandbox.git.harness import slow
 from tests.actors.supervisor.test_landing import when
 from tests.support.engines import EACH_KIND, sandbox_named
 from tests.support.repos import commit, git
-from tests.support.scenario import failed, run
+from tests.support.scenario import cli_json, events, failed, logs, run, scripted
 
 SQUASH = "git reset -q --soft main; git commit -qm Squash"
 LINES = "".join(f"{number}\n" for number in range(20))
+DIES_BEFORE_THE_SAVE = """
+import functools, os, sys, trio
+from tests.support.scenario import run
+
+def die(record):
+    if type(record.event).__name__ == "AttemptSucceeded":
+        os._exit(9)
+
+script = "work a; git reset -q --soft ahead; git commit -qm Squash"
+trio.run(functools.partial(run, sys.argv[1], script, on_event=die))
+"""
 
 
 def second(repo, script, theirs=None, first="work a"):
@@ -33,6 +47,7 @@ def reverting(repo, path="theirs"):
         "git reset -q main; echo b > b",
         *slow(
             "work b; git merge -q -s ours -m Merge main",
+            "work b; git merge -q -s ours --no-commit main; git commit -qm Merge",
             "git update-ref HEAD main; work b",
             "git symbolic-ref HEAD refs/heads/main; work b",
             f"work b; {SQUASH}; git reflog expire --expire=now --all; work c",
@@ -122,6 +137,34 @@ async def test_in_place_no_branch_gets_it(repo):
 async def test_what_the_agent_had_in_its_files_is_its_to_change(repo, script, kept):
     result = await run(repo, **second(repo, script, {"theirs": "x\n", "other": "x\n"}))
     assert result.branch == "main" and (repo / "theirs").exists() == kept
+
+
+async def test_a_conflict_may_be_resolved_wholly_the_agents_way(repo):
+    script = "work theirs mine; git merge main || git checkout --ours theirs; git commit -qam Merge"
+    await run(repo, **second(repo, script))
+    assert (repo / "theirs").read_text() == "mine\n"
+
+
+@pytest.mark.crashes
+async def test_it_is_found_in_work_that_is_taken_from_a_crashed_run(repo):
+    git(repo, "update-ref", "refs/heads/ahead", commit(repo, {"theirs": "x"}))
+    git(repo, "reset", "--hard", "HEAD~")
+    subprocess.run([sys.executable, "-c", DIES_BEFORE_THE_SAVE, repo], check=False)
+    [log] = logs(repo)
+    result = cli_json(repo, "resume", log.parent.name, status=1)
+    assert result["error"]["kind"] == "reversal" and reverting(repo) == ""
+    assert events(logs(repo)[-1], "AgentRequested") == []
+
+
+async def test_it_is_found_in_what_exec_did_in_a_warm_sandbox(repo):
+    git(repo, "update-ref", "refs/heads/ahead", commit(repo, {"theirs": "x"}))
+    git(repo, "reset", "--hard", "HEAD~")
+    async with open_sandbox(sandbox=no_sandbox(), cwd=repo) as box:
+        await box.exec("git reset -q --soft ahead; git commit -qm Squash")
+        with pytest.raises(LandingError, match="would undo"):
+            await box.run(agent=scripted("work a"), prompt="Go.")
+        await box.exec("git reset -q --hard main")
+    assert reverting(repo) == ""
 
 
 async def test_a_squash_lands_if_nothing_came_meanwhile(repo):

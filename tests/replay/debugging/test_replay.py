@@ -103,3 +103,9 @@ async def test_an_agent_of_the_users_own_is_checked_only_when_supplied(repo):
 )
 def test_only_a_mask_that_replay_could_not_make_stands_for_text(recorded, recomputed, alike):
     assert _alike(recorded, recomputed) is alike
+
+
+def test_a_landing_that_ignores_its_guards_does_not_replay(recorded, monkeypatch):
+    monkeypatch.setattr("sandreel.actors.landing.guards.refusal", lambda *_: None)
+    found = replay_log(recorded["protected_path"]).divergence
+    assert (found.actor, found.recomputed["type"]) == ("landing", "MoveRequested")
