@@ -68,7 +68,7 @@ class RefreshRequested(Decision, frozen=True):
 
 
 class WorkspaceRefreshed(Fact, frozen=True):
-    """They are. `tip` is where the branch that the work is to land on stands."""
+    """They are. `tip` is that of the branch to land on, if it is among them."""
 
     tip: str | None = None
 

@@ -212,7 +212,9 @@ class SandboxShell:
         match request:
             case events.RefreshRequested():
                 tip = await workspace.refresh(site.box, undisturbed=site.undisturbed)
-                return events.WorkspaceRefreshed(tip)
+                return events.WorkspaceRefreshed(
+                    tip if workspace.target == job.spec.git.branch else None
+                )
             case events.SaveRequested(label, leftovers, baseline):
                 work = await workspace.save(
                     site.box, label, commit_leftovers=leftovers, baseline=baseline

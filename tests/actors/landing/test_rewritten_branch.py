@@ -117,6 +117,13 @@ async def test_a_tasks_branch_from_before_the_rebase_brings_nothing_back(repo, r
     assert (repo / "a").exists() and history_of(repo, "oops") == []
 
 
+async def test_what_a_tasks_branch_merges_from_main_was_not_taken_out_of_it(repo):
+    await run(repo, "work a", strategy=Branch("task"))
+    commit(repo, {"theirs": "x"})
+    result = await run(repo, "git merge -q -m Merge main", strategy=Branch("task"))
+    assert git(repo, "rev-list", "task..main") == "" and result.warnings == []
+
+
 async def test_commits_that_the_user_moved_to_a_branch_land_from_it(repo):
     commit(repo, {"moved": "x"})
     git(repo, "branch", "feature")

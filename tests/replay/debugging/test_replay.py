@@ -106,6 +106,7 @@ def test_only_a_mask_that_replay_could_not_make_stands_for_text(recorded, recomp
 
 
 def test_a_landing_that_ignores_its_guards_does_not_replay(recorded, monkeypatch):
+    log = recorded["protected_path"]
     monkeypatch.setattr("sandreel.actors.landing.guards.refusal", lambda *_: None)
-    found = replay_log(recorded["protected_path"]).divergence
+    found = replay_log(log).divergence
     assert (found.actor, found.recomputed["type"]) == ("landing", "MoveRequested")
