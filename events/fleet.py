@@ -26,7 +26,8 @@ class Call(Value, frozen=True, kw_only=True):
     `number` is its place among the calls, and `within` the key of its warm sandbox.
 
     `given_up` is how old the fleet was, in seconds, when the script itself cancelled it.
-    `raised` is a step's exception. A `resumable` run failed by a fault of the disk or of git.
+    `raised` is a step's exception. `failed_with` is why a run or sandbox failed, and a `resumable`
+    run failed by a fault of the disk or of git.
     """
 
     key: str
@@ -43,6 +44,7 @@ class Call(Value, frozen=True, kw_only=True):
     given_up: float | None = None
     raised: Raised | None = None
     resumable: bool = False
+    failed_with: Failure | None = None
 
     @property
     def settled(self) -> bool:
@@ -148,6 +150,13 @@ class FleetHalted(Decision, frozen=True):
 
     failure: Failure
     gentle: bool
+
+
+class AdmissionStopped(Decision, frozen=True):
+    """No more runs start, and those under way go on. A resume makes the calls `keys` again."""
+
+    failure: Failure
+    keys: tuple[str, ...]
 
 
 class ScriptEnded(Fact, frozen=True):

@@ -100,8 +100,14 @@ class IterationEnded(Decision, frozen=True):
     checkpoint: Checkpoint
 
 
+class WorkInterrupted(Decision, frozen=True):
+    """The provider cut an attempt short, so the next one, or a resume, goes on from its work."""
+
+    checkpoint: Checkpoint
+
+
 class RestartScheduled(Decision, frozen=True):
-    """After `delay` seconds the iteration starts again from the last good one, with `agent`."""
+    """After `delay` seconds the iteration starts again, with `agent`."""
 
     failure: Failure
     delay: float

@@ -82,6 +82,7 @@ class Progress(Value, frozen=True, kw_only=True):
 
     `checkpoint` is the end of the last good iteration, and `last` what was saved of it.
     `former` are commits that the branch has had, and `carried` the last copy made for it.
+    `interrupted` is the work of an attempt at the next iteration, which the provider cut short.
     """
 
     iterations: tuple[Iteration, ...] = ()
@@ -98,6 +99,7 @@ class Progress(Value, frozen=True, kw_only=True):
     former: tuple[str, ...] = ()
     carried: Carried | None = None
     warnings: tuple[str, ...] = ()
+    interrupted: Checkpoint | None = None
 
     @property
     def commits(self) -> tuple[str, ...]:

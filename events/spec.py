@@ -13,6 +13,8 @@ NO_AGENT = f"echo '{DEFAULT_SIGNAL}'"
 RUN_ID = r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}(?:\.[0-9]{1,9})?"
 """Matches what may be taken for a folder's name when a log gives it as an id."""
 TRANSIENT = ("rate_limit", "overloaded", "sandbox")
+OF_THE_PROVIDER = ("rate_limit", "overloaded", "auth")
+"""These failures cast no doubt on the work that was done before them."""
 
 
 class Hook(Value, frozen=True):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from sandreel.events.agent import AgentFinished, UsageReported
 from sandreel.events.base import Event, Record
-from sandreel.events.landing import AncestryFound, WorkCarried, WorkKept
+from sandreel.events.landing import AncestryFound, WorkInterrupted, WorkKept
 from sandreel.events.life import (
     AttemptSucceeded,
     IterationEnded,
@@ -14,6 +14,7 @@ from sandreel.events.life import (
     RunStarted,
     WarningRaised,
     WorkAccepted,
+    WorkInterrupted,
 )
 from sandreel.events.outcome import TEXT_TAIL, Outcome, Progress
 from sandreel.events.reader import LogError, LogReader
@@ -70,13 +71,16 @@ class Tally:
                 self._warnings[message] = None
             case WorkAccepted(accepted):
                 so_far = replace(so_far, unsaved=None, pending=accepted, last=accepted.work)
+                so_far = replace(so_far, interrupted=None)
+            case WorkInterrupted():
+                so_far = replace(so_far, interrupted=event.checkpoint)
             case AttemptSucceeded():
                 so_far = replace(so_far, unsaved=event.unsaved)
             case IterationStarted():
                 so_far = replace(so_far, unsaved=None)
             case WorkspaceRefreshed(str(tip)) | AncestryFound(str(tip)) if tip not in so_far.former:
                 so_far = replace(so_far, former=(*so_far.former, tip))
-            case WorkCarried(carried):
+            case WorkInterrupted(carried):
                 so_far = replace(so_far, carried=carried)
             case WorkKept():
                 so_far = replace(so_far, kept_branch=event.branch)
@@ -84,6 +88,7 @@ class Tally:
                 self._before_last_end = so_far
                 self._paid_for = self._paid_for if event.iteration.error else None
                 done = (*so_far.iterations, event.iteration)
+                so_far = replace(so_far, interrupted=None)
                 so_far = replace(
                     so_far, iterations=done, checkpoint=event.checkpoint, unsaved=None, pending=None
                 )

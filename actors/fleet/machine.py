@@ -11,6 +11,7 @@ from typing import TypeAlias, assert_never, get_args
 from msgspec.structs import replace
 
 from sandreel.actors.budget import left_of, out_of_time, overspent, unkept
+from sandreel.actors.fleet.faults import Faults
 from sandreel.actors.machine import Machine
 from sandreel.events.base import Decision, Record, TimerFired
 from sandreel.events.fleet import (
@@ -62,6 +63,8 @@ class FleetMachine(Machine[FleetInput]):
         self._waiting = {slot: OrderedDict[str, CallMade]() for slot in (False, True)}
         self._in_slots: set[str] = set()
         self._halt: FleetHalted | None = None
+        self._faults = Faults()
+        self._spenders: set[str] = set()
         self._ended = False
         self._patient_until: float | None = None
         self._out_of_time_at = None
@@ -104,8 +107,7 @@ class FleetMachine(Machine[FleetInput]):
                     queue.pop(call.key, None)
                 if call.settled:
                     self._to_release.append(call.key)
-                if budget.usd is not None and call.usage.unpriced:
-                    return self._stop(unkept("fleet"), gentle=True)
+                return self._judge(call)
             case StopRequested():
                 return self._stop(event.failure)
             case TimerFired() if event.deadline == self._out_of_time_at:
@@ -117,6 +119,13 @@ class FleetMachine(Machine[FleetInput]):
                 assert_never(event)
         return self._stop(overspent(budget, self._usage, "fleet"), gentle=True)
 
+    def _judge(self, call: Call) -> list[Decision]:
+        budget = self._spec.budget
+        stopped = None if self._halt else self._faults.see(call, call.key in self._spenders)
+        unpriced = budget.usd is not None and call.usage.unpriced
+        spent = unkept("fleet") if unpriced else overspent(budget, self._usage, "fleet")
+        return [*([stopped] if stopped else []), *self._stop(spent, gentle=True)]
+
     def budget_left(self) -> Budget:
         return left_of(self._spec.budget, self._usage)
 
@@ -127,6 +136,8 @@ class FleetMachine(Machine[FleetInput]):
     def _match(self, made: CallMade) -> list[Decision]:
         key = made.call.key
         self._made.add(key)
+        if made.spends:
+            self._spenders.add(key)
         record = self._calls.get(key)
         if record and record.request != made.call.request:
             self._to_recall.pop(key, None)
@@ -163,6 +174,8 @@ class FleetMachine(Machine[FleetInput]):
 
     def _admit(self) -> list[Decision]:
         halt, decisions = self._halt, list[Decision]()
+        if not halt and self._faults.stopped:
+            halt = FleetHalted(self._faults.stopped.failure, gentle=True)
         while self._behind_recalls and (halt or not self._to_recall):
             key, made = self._behind_recalls.popitem(last=False)
             self._waiting[made.slot][key] = made
@@ -200,12 +213,14 @@ class FleetMachine(Machine[FleetInput]):
         failed = [run for run in runs if run.error or run.status in ("failed", "cancelled")]
         halt = self._halt.failure if self._halt else None
         unmade = [k for k, call in self._calls.items() if call.settled and k not in self._made]
-        warnings = () if halt or error else _unmade(unmade, "did not make")
+        warnings = () if halt or error or self._faults.stopped else _unmade(unmade, "did not make")
         status: Status = "failed" if error or failed else "completed"
         if halt and halt.kind != "budget":
             status, error = "cancelled" if halt.kind == "cancelled" else "failed", halt
         elif failed and not error:
-            error = halt or Failure("runs", f"{len(failed)} of {len(runs)} runs did not end well.")
+            stopped = self._faults.stopped.failure if self._faults.stopped else None
+            some = Failure("runs", f"{len(failed)} of {len(runs)} runs did not end well.")
+            error = stopped or halt or some
         elif not error and any(run.kind == "run" and run.status != "completed" for run in runs):
             status = "finished"
         # The running total has the marks of every report so far, so it is added up afresh.

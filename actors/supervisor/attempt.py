@@ -1,5 +1,7 @@
 """One attempt at an iteration: expand the prompt, run the agent, and get valid output from it."""
 
+from typing import NamedTuple
+
 from sandreel.actors.agent.tags import unfence
 from sandreel.actors.machine import Await, Script
 from sandreel.actors.supervisor.context import Context, Failed
@@ -14,7 +16,7 @@ from sandreel.events.agent import (
 )
 from sandreel.events.life import OutputValidated, ValidationRequested
 from sandreel.events.outcome import TEXT_TAIL, ConversationState, NearMiss
-from sandreel.events.spec import OutputSpec
+from sandreel.events.spec import OF_THE_PROVIDER, OutputSpec
 from sandreel.events.values import Failure, Usage
 from sandreel.events.workspace import (
     ConversationCopied,
@@ -22,6 +24,26 @@ from sandreel.events.workspace import (
     RefreshRequested,
     WorkspaceRefreshed,
 )
+
+GO_ON = (
+    "You were interrupted by a fault of the model's provider, which is now over. Your commits and "
+    "files are as you left them. Go on with the task from where you stopped, and end as it says."
+)
+TAKE_OVER = (
+    "An earlier attempt at this task was cut short. Its commits and uncommitted changes are in the "
+    "workspace: look at them first, and go on from there."
+)
+
+
+class _Interrupted(NamedTuple):
+    """A conversation that the provider cut short, and the number of the sandbox that has it."""
+
+    conversation: ConversationState
+    sandbox: int
+
+
+class _NotFound(Exception):
+    """The CLI failed before it had opened the conversation."""
 
 
 class Attempts:
@@ -38,6 +60,11 @@ class Attempts:
         self._continued: ConversationState | None = None
         self._fork = False
         self._loaded_in = 0
+        self._interrupted: _Interrupted | None = None
+        self._after_context = False
+
+    def begin_iteration(self, *, after_context: bool) -> None:
+        self.usage, self._after_context = Usage(), after_context
 
     def load_conversation(self) -> Script[None]:
         """Put the conversation that the run goes on with into the sandbox, as it was then."""
@@ -57,15 +84,37 @@ class Attempts:
         yield from work.ask(RefreshRequested(), WorkspaceRefreshed)
         restarts.raise_if_quota_spent()
         continued = self._continued if number == 1 and restarts.agent == 0 else None
-        finished = yield from self._turn(ExpansionRequested(feedback), continued)
+        finished = yield from self._go_on()
+        if not finished:
+            if work.interrupted or self._after_context:
+                feedback = f"{feedback}\n\n{TAKE_OVER}" if feedback else TAKE_OVER
+            finished = yield from self._turn(ExpansionRequested(feedback), continued)
         self.missed = finished.near_miss
         wanted = context.spec.output
         if wanted and (finished.signal or number == context.rules.max_iterations):
             yield from self._get_output(wanted, finished)
         return finished.signal
 
+    def _go_on(self) -> Script[AgentFinished | None]:
+        """Take up the interrupted conversation, or return None if it is not to be had."""
+        interrupted, self._interrupted = self._interrupted, None
+        if not interrupted or interrupted.sandbox != self._work.sandboxes:
+            return None
+        if interrupted.conversation.agent != self._restarts.agent:
+            return None
+        try:
+            prompt = ExpansionRequested(GO_ON, alone=True)
+            return (yield from self._turn(prompt, interrupted.conversation, resumed=True))
+        except _NotFound as refused:
+            yield self._context.warn(f"The conversation could not be taken up. {refused}")
+            return None
+
     def _turn(
-        self, prompt: ExpansionRequested, conversation: ConversationState | None
+        self,
+        prompt: ExpansionRequested,
+        conversation: ConversationState | None,
+        *,
+        resumed: bool = False,
     ) -> Script[AgentFinished]:
         context = self._context
         context.raise_if_halted()
@@ -91,7 +140,15 @@ class Attempts:
         if conversation is self._continued and conversation and finished.conversation:
             # A restart goes on from here, so that running totals are not counted twice.
             self._continued, self._fork = finished.conversation, False
+        if finished.failure and finished.failure.kind in OF_THE_PROVIDER:
+            # A conversation that the model never answered may not be on disk, and holds nothing.
+            answered = finished.conversation if finished.usage.tokens else None
+            left_off = answered or (conversation if resumed else None)
+            if left_off and self._restarts.agent_spec.resumes:
+                self._interrupted = _Interrupted(left_off, self._work.sandboxes)
         if finished.failure:
+            if resumed and finished.failure.kind == "agent" and not finished.conversation:
+                raise _NotFound(finished.failure.message)
             raise Failed(finished.failure)
         return finished
 

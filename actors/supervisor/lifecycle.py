@@ -66,6 +66,8 @@ class Lifecycle:
             start = Checkpoint(progress.pending.work.head, progress.pending.work.snapshot)
         if start:
             work.good = yield from work.insist(partial(work.restore, start))
+        if progress.interrupted:
+            work.interrupted = yield from work.insist(partial(work.restore, progress.interrupted))
         if spec.continues and not self._iterations:
             yield from work.insist(self._attempts.load_conversation)
 
@@ -89,7 +91,8 @@ class Lifecycle:
         if not done:
             return False
         last, used_up = done[-1], len(done) >= rules.max_iterations
-        if last.error and (used_up or not may_be_mended(last.error)):
+        out_of_context = last.error if last.error and last.error.kind == "context" else None
+        if last.error and (used_up or not (may_be_mended(last.error) or out_of_context)):
             raise Failed(last.error)
         if last.signal or used_up:
             return True
@@ -99,7 +102,7 @@ class Lifecycle:
                 f"{len(stalled)} iterations in a row changed no file and made no commit; "
                 "raise `max_stalled` if that is expected."
             )
-            raise Failed(Failure("no_progress", message))
+            raise Failed(out_of_context or Failure("no_progress", message))
         return False
 
     def _wind_up(self, failure: Failure | None) -> Script[None]:
@@ -109,7 +112,7 @@ class Lifecycle:
             yield from self._keeping.collect(insist=not failure)
         if failure and self._spec.borrowed and work.clean and not work.unsaved:
             # The next run in this sandbox must not land what this one failed with.
-            work.good = work.clean
+            work.good, work.interrupted = work.clean, None
             try:
                 if not work.gone:
                     yield from work.restore(work.good)

@@ -18,9 +18,11 @@ from sandreel.events.life import (
     IterationEnded,
     IterationStarted,
     WorkAccepted,
+    WorkInterrupted,
 )
 from sandreel.events.outcome import Accepted, Iteration, Unsaved
-from sandreel.events.values import Failure, Reset, Usage
+from sandreel.events.spec import OF_THE_PROVIDER
+from sandreel.events.values import Checkpoint, Failure, Reset, SavedWork
 
 INTERRUPTIONS = ("cancelled", "log")
 """These end a run without ending its iteration, which a resume takes up again."""
@@ -46,7 +48,8 @@ class Loop:
 
     def _iterate(self, number: int) -> Script[None]:
         context, attempts = self._context, self._attempts
-        attempts.usage = Usage()
+        last = self.done[-1].error if self.done else None
+        attempts.begin_iteration(after_context=last is not None and last.kind == "context")
         for attempt in count(1):
             context.raise_if_halted()
             yield IterationStarted(number, attempt)
@@ -55,6 +58,8 @@ class Loop:
                 signal = yield from attempts.attempt(number, self._notes())
             except Failed as fault:
                 yield from self._recover(fault.failure, number, label)
+                if len(self.done) == number:
+                    return
                 continue
             iteration = replace(self._iteration(number), signal=signal, near_miss=attempts.missed)
             holder = self._spec.owner if self._spec.borrowed else None
@@ -108,8 +113,9 @@ class Loop:
     def _feedback(self) -> str | None:
         forked = self._spec.forked_from
         error = forked.failed_check if forked else None
-        if self.done:
-            error = self.done[-1].error
+        for iteration in self.done:  # One that ran out of context was not judged.
+            if not (iteration.error and iteration.error.kind == "context"):
+                error = iteration.error
         if error is None:
             return None
         return (
@@ -121,12 +127,23 @@ class Loop:
         """Save a failed attempt, and get ready for the next or raise why there is none."""
         context, work, own = self._context, self._work, None
         try:
-            own = yield from self._save_failed_attempt(failure, label)
+            saved = yield from self._save_failed_attempt(failure, label)
+            own = saved.ref if saved and (work.differs(saved) or saved.extra) else None
+            if failure.kind == "context" and not context.hard_halt:
+                if saved:
+                    yield from self._end_for_context(failure, number, saved)
+                    return
+                failure = Failure("sandbox", f"The sandbox was lost after: {failure.message}")
+            carries = saved is not None and failure.kind in OF_THE_PROVIDER
+            if saved and carries and (own or work.interrupted):
+                work.interrupted = Checkpoint(saved.head, saved.snapshot)
+                yield WorkInterrupted(work.interrupted)
             yield from self._restarts.recover(failure)
-            if own:
-                work.earlier_ref = own
+            work.earlier_ref = own or work.earlier_ref
+            if own and not carries:
                 yield context.warn(f"The work of a failed attempt is saved under {own}.")
-                yield from work.insist(partial(work.restore, work.good))
+            if not carries and (own or (saved and work.interrupted)):
+                yield from work.insist(partial(work.restore, work.starting_point))
         except Failed as failed:
             if failed.failure.kind not in INTERRUPTIONS:
                 yield self._end(replace(self._iteration(number), error=failed.failure))
@@ -134,14 +151,21 @@ class Loop:
                 yield context.warn(f"The interrupted iteration's work is saved under {own}.")
             raise
 
-    def _save_failed_attempt(self, failure: Failure, label: str) -> Script[str | None]:
-        """Return its ref, if it did anything."""
+    def _end_for_context(self, failure: Failure, number: int, saved: SavedWork) -> Script[None]:
+        """The conversation can go no further. Its work stays, to land with a later iteration's."""
+        changed = self._work.differs(saved)
+        self._work.mark_good(saved)
+        if number < self._rules.max_iterations:
+            yield self._context.warn(f"Iteration {number} ended early: {failure.message}")
+        yield self._end(replace(self._iteration(number), changed=changed, error=failure))
+
+    def _save_failed_attempt(self, failure: Failure, label: str) -> Script[SavedWork | None]:
+        """Return None if its work was lost with the sandbox."""
         context, work = self._context, self._work
         if not work.gone:
             work.unsaved = True
             try:
-                saved = yield from work.save(label)
-                return saved.ref if work.differs(saved) or saved.extra else None
+                return (yield from work.save(label))
             except Failed as failed:
                 if not work.gone:
                     yield context.warn(f"The work could not all be saved. {failed.failure.message}")

@@ -38,6 +38,9 @@ class Restarts:
         if failure.resets_at is not None and failure.resets_at > context.unix_time - JUST_PAST:
             yield from self._wait_for_quota(failure, failure.resets_at)
             return
+        if failure.kind == "auth":  # No wait mends an account, but another agent may have its own.
+            yield from self._fall_back(failure)
+            return
         if failure.final or failure.kind not in policy.restart_on:
             raise Failed(failure)
         if policy.within is not None:

@@ -35,6 +35,8 @@ class Work:
         self.remote = spec.sandbox.remote
         self.good = Checkpoint(spec.git.base)
         """The end of the last good iteration."""
+        self.interrupted: Checkpoint | None = None
+        """The work of an attempt since then, which the provider cut short."""
         self.clean: Checkpoint | None = None
         """The last state with nothing unlanded of this run's. None until the sandbox is ready."""
         self.landed = None if spec.git.ahead else spec.git.base
@@ -49,6 +51,8 @@ class Work:
         self.littered = False
         """Hooks have run again in a local workspace, and `good` has yet to be put back."""
         self.replacements = 0
+        self.sandboxes = 0
+        """How many were set up, those that were only for saving too."""
         self._good_files: str | None = None
         self._set_up_failure: Failure | None = None
         self.take_over(spec.handover)
@@ -57,6 +61,11 @@ class Work:
     def gone(self) -> bool:
         """Whether the workspace went with its sandbox."""
         return self.lost and self.remote
+
+    @property
+    def starting_point(self) -> Checkpoint:
+        """Where the next attempt begins."""
+        return self.interrupted or self.good
 
     def take_over(self, handover: Handover | None) -> None:
         if handover:
@@ -88,6 +97,7 @@ class Work:
         if self._set_up_failure and self._set_up_failure.final:
             raise Failed(self._set_up_failure)
         while True:
+            self.sandboxes += 1
             yield SetupRequested(again, bare)
             failure = self._set_up_failure = (yield Await(SetupFinished)).failure
             if not failure:
@@ -110,8 +120,9 @@ class Work:
         if self.remote and context.spec.hooks:
             label = self._label(f"start-{self.replacements + 1}")
             yield from self.ask(SaveRequested(label, baseline=True), WorkSaved)
-        if (self.remote or context.spec.hooks) and self.good != Checkpoint(context.spec.git.base):
-            yield from self.restore(self.good)
+        moved_on = self.starting_point != Checkpoint(context.spec.git.base)
+        if (self.remote or context.spec.hooks) and moved_on:
+            yield from self.restore(self.starting_point)
         self.lost = False
 
     def insist(self, step: Callable[[], Script[T]]) -> Script[T]:
@@ -165,6 +176,7 @@ class Work:
 
     def mark_good(self, work: SavedWork) -> None:
         self.good, self._good_files = Checkpoint(work.head, work.snapshot), work.files
+        self.interrupted = None
 
     def differs(self, work: SavedWork) -> bool:
         """Whether this is anything other than the last good state."""

@@ -132,6 +132,8 @@ def _life(event: Event) -> str | None:
             return f"iteration {iteration.number} ended {how}"
         case life.RestartScheduled(failure, delay, name):
             return f"a restart of {name} is to come in {delay:g} s, after {failure.kind}"
+        case life.WorkInterrupted(checkpoint):
+            return f"the next attempt is to go on from {checkpoint.head[:10]}"
         case life.QuotaNoticed():
             return "another run had found the quota spent"
         case life.FleetBudgetNoticed(left):
@@ -196,7 +198,7 @@ def _work(event: Event) -> str | None:
             return f"the work needs a merge commit on {branch}"
         case landing.CarryRequested(tip=tip):
             return f"the run's own commits are to be copied onto {tip[:10]}"
-        case landing.WorkCarried(carried):
+        case landing.WorkInterrupted(carried):
             return f"their copies ended at {carried.commit[:10]}"
         case landing.WorkConflicted(paths):
             return f"git found a conflict{naming(paths)}"
@@ -259,6 +261,8 @@ def _fleet(event: Event) -> str | None:
             return f"{call.key} ended: {call.status or 'no result'}"
         case fleet.ResultReleased(key, recalled):
             return f"the script got the {'recorded ' if recalled else ''}result of {key}"
+        case fleet.AdmissionStopped(failure):
+            return f"the fleet stopped admitting runs, after {failure.data.get('cause')}"
         case fleet.FleetHalted(failure):
             return f"the fleet began to stop ({failure.kind})"
         case fleet.ScriptEnded(failure):

@@ -19,7 +19,7 @@ from sandreel.replay.logs.standing import standing
 _PARTICULARS = re.compile(r"(?<![\w.])(?!(?<=code )\d|[45]\d\d\b)[a-f]*\d[0-9a-f.]*|(?<=_)\w{12,}")
 _ONE_CAUSE = (
     *("auth", "rate_limit", "overloaded", "idle_timeout", "no_progress", "budget"),
-    *("conflict", "protected_path", "secret", "damaged"),
+    *("conflict", "protected_path", "secret", "damaged", "halted"),
 )
 """Kinds that say it all. The others are told apart by their messages."""
 _NO_OUTCOME = {

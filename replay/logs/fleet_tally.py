@@ -4,8 +4,10 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
+from sandreel.actors.fleet.faults import is_shared_fault
 from sandreel.events.base import Event, Record
 from sandreel.events.fleet import (
+    AdmissionStopped,
     Call,
     CallEnded,
     CallMade,
@@ -29,6 +31,8 @@ class FleetTally:
         self.ended: FleetEnded | None = None
         self._clock = 0.0
         self._halted = False
+        self._to_retry: set[str] = set()
+        """The calls that stopped admissions, and those that then failed in such a way too."""
         # A cancelled call is given up only once the script has gone on without it.
         self._unconfirmed: set[str] = set()
 
@@ -51,6 +55,8 @@ class FleetTally:
                 if not known or (known.request == call.request and not known.settled):
                     calls[call.key] = call
                 self._unconfirmed.clear()
+            case AdmissionStopped(_, keys):
+                self._to_retry.update(keys)
             case FleetHalted():
                 self._halted = True
             case ScriptEnded(None) if not self._halted:
@@ -62,6 +68,8 @@ class FleetTally:
             case CallEnded(call):
                 calls.pop(call.key, None)
                 calls[call.key] = call
+                if self._to_retry and is_shared_fault(call):
+                    self._to_retry.add(call.key)
                 if call.given_up is not None:
                     self._unconfirmed.add(call.key)
             case FleetEnded() as ended:
@@ -75,7 +83,10 @@ class FleetTally:
             inside[call.within].append(key)
             if key in self._unconfirmed or retry_failed:
                 calls[key] = replace(call, given_up=None)
-            if call.resumable or (retry_failed and call.status == "failed"):
+            again = retry_failed or key in self._to_retry
+            if call.resumable:  # It goes on as it is, and is not retried.
+                calls[key] = replace(calls[key], failed_with=None)
+            if call.resumable or (again and call.status == "failed"):
                 calls[key] = replace(calls[key], status=None, hash=None, resumable=False)
         for box in [call for call in calls.values() if call.kind == "sandbox"]:
             inner = [calls[key] for key in inside[box.key]]

@@ -177,7 +177,7 @@ _ERRORS: dict[type[RunError], tuple[str, ...]] = {
     AuthError: ("auth",),
     RateLimitError: ("rate_limit", "overloaded"),
     IdleTimeoutError: ("idle_timeout",),
-    SetupError: ("sandbox", "workspace", "hook", "usage"),
+    SetupError: ("sandbox", "workspace", "hook", "usage", "halted"),
     OutputError: ("output",),
     LandingError: ("conflict", "reversal", "protected_path", "too_large", "secret", "unsaved"),
     CheckError: ("check",),

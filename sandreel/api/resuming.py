@@ -27,7 +27,7 @@ from sandreel.events.life import IterationStarted
 from sandreel.events.outcome import Outcome, Progress
 from sandreel.events.reader import LogReader
 from sandreel.events.secrets import Secrets
-from sandreel.events.spec import Parent, RunSpec, chain_of
+from sandreel.events.spec import OF_THE_PROVIDER, Parent, RunSpec, chain_of
 from sandreel.events.tally import Tally
 from sandreel.events.values import STORAGE_FAULTS, Failure
 from sandreel.events.writer import has_writer
@@ -50,6 +50,10 @@ def progress_to_resume(tally: Tally, retry: bool) -> tuple[Progress, bool] | Non
     if tally.spec.mode == "hold":
         return Progress(), True
     if outcome and outcome.status == "failed" and outcome.error and retry:
+        cut_short = tally.before_last_end if outcome.error.kind in OF_THE_PROVIDER else None
+        # A warm sandbox's later runs have gone on without its work.
+        if cut_short and cut_short.interrupted and not tally.spec.borrowed:
+            return msgspec.structs.replace(cut_short, seconds=0), False
         paid_for = tally.paid_for
         # What git cannot bring back, it could not the next time either.
         if paid_for and (paid_for.pending or outcome.error.kind != "unsaved"):

@@ -77,7 +77,7 @@ def _fleet(result: FleetResult) -> str:
         )
     well = sum(run.ok for run in result.runs)
     statuses = {result.status, *(run.status for run in result.runs)}
-    resumable = statuses & set(RESUMABLE) or (error and error.kind in ("script", "log"))
+    resumable = statuses & set(RESUMABLE) or (error and error.kind in ("halted", "script", "log"))
     retry = "failed" in {run.status for run in result.runs} and not (error and error.kind == "exit")
     score = f"{well} of {count(len(result.runs), 'run')} ended well" if result.runs else "no runs"
     summary = _block(

@@ -8,6 +8,7 @@ from tests.simulation.world import EPOCH
 
 MESSAGE = '{"type":"%s","message":{"content":[%s]%s}}\n'
 STATUSES = ((429, "rate_limit"), (529, "overloaded"), (529, "overloaded"), (401, "auth"))
+STATUSES += ((413, "context"),)
 MENTIONS = ("Très bien, but I cannot say {} yet.", "I am not printing {}", "Not yet: {}")
 
 
@@ -147,6 +148,9 @@ class FakeAgent:
             yield from self._tool("there was more to do")
 
     def _report_error(self, status):
+        self._attempt.interrupted = status != 413
+        if status == 413:  # The iteration ends, and its work stays.
+            self._attempt.sound, self._attempt.done = True, False
         error = f'"is_error":true,"api_error_status":{status},"result":"API Error"'
         self._process.print(f'{{"type":"result","subtype":"success",{error}}}\n')
         return self._world.pick(0, 1)

@@ -21,6 +21,7 @@ INVARIANTS = (
     "no false success",
     "no false failure",
     "no false start",
+    "paid once",
     "replay agrees",
 )
 GUARDED = ("protected_path", "secret", "autorun", "too_large")
@@ -95,11 +96,28 @@ def agent_starts(run):
             if type(event) is WorkAccepted and event.accepted.iteration.number == attempt.number:
                 fail("no work dropped", f"iteration {attempt.number} was saved, and is made again")
     task.attempts.append(attempt)
+    if before:
+        _takes_over(run, before, attempt)
     files = run.site.workspace.files
     earlier = _union(one for one in task.latest.values() if one.number < attempt.number)
     none(earlier & ~files, "no work dropped", "of earlier iterations are not in the workspace")
     if run.spec.git.branch:
-        none(_spoiled(task) & files, "no false start", "of a failed attempt are in the workspace")
+        spoiled = _spoiled(task) & ~attempt.inherited
+        none(spoiled & files, "no false start", "of a failed attempt are in the workspace")
+
+
+def _takes_over(run, before, attempt):
+    files, request = run.site.workspace.files, run.agent_request
+    if not any(log.crashed or log.broken for log in run.task.logs):
+        attempt.owed = before.owed
+        none(before.owed & ~files, "paid once", "were cut short by the provider, and are set aside")
+    same_agent = run.attempts[-2:-1] == [before] and before.agent == request.agent
+    kept = same_agent and before.conversation in run.site.conversations
+    if kept and (not request.conversation or request.conversation.id != before.conversation):
+        fail("paid once", f"the conversation {before.conversation} is not taken up")
+    taken = (before.pieces if before.interrupted else before.inherited) & files
+    attempt.pieces = attempt.inherited = taken
+    before.pieces &= ~taken
 
 
 def _is_wanted(run, attempt):

@@ -68,6 +68,7 @@ class _Script:
         self._log = Log(self._world, spec.fleet_id)
         self._answers, self._woken, self._runs = {}, {}, {}
         self._halt = self._failure = None
+        self._no_credit = False
         self._in_slots, self._statuses = 0, set()
         story.logs.append(self._log)
 
@@ -123,6 +124,10 @@ class _Script:
 
     def _carry_out(self, record):
         event = record.event
+        if isinstance(event, fleet.CallEnded) and event.call.status == "failed":
+            self._no_credit |= event.call.failed_with.kind == "auth"
+        elif isinstance(event, fleet.CallAdmitted) and self._no_credit and event.run_id:
+            fail("no false start", f"{event.key} is admitted after a fault of the account")
         if isinstance(event, fleet.CallAdmitted | fleet.CallRefused | fleet.ResultReleased):
             if event.key in self._woken:
                 self._answers[event.key] = event
@@ -155,7 +160,7 @@ class _Script:
             within=within,
             run_id=None if kind == "step" else key,
         )
-        call = replace(call, usage=record.usage) if record else call
+        call = replace(call, usage=record.usage, failed_with=record.failed_with) if record else call
         settled = record and record.settled
         answer = yield from self._ask(key, fleet.CallMade(call, slot, kind != "step"))
         if isinstance(answer, fleet.CallAdmitted):
@@ -198,7 +203,8 @@ class _Script:
         if key not in tasks:
             site = draw_site(world, key, strategies=STRATEGIES)
             tasks[key] = Task(draw_spec(world, key, site, owner="fleet"))
-        spec = next_spec(world, tasks[key], self.retry)
+        record = self._recorded.get(key)
+        spec = next_spec(world, tasks[key], self.retry or bool(record and record.failed_with))
         if spec:
             run = Run(world, tasks[key], spec)
             self.started(key, run)
@@ -213,4 +219,5 @@ def _noted(call, result):
     if result.error and result.error.kind == "log":
         return replace(call, error=result.error)
     resumable = bool(result.error) and result.error.kind in STORAGE_FAULTS
-    return replace(call, status=result.status, resumable=resumable)
+    failure = result.error if result.status == "failed" else None
+    return replace(call, status=result.status, resumable=resumable, failed_with=failure)

@@ -53,7 +53,7 @@ class Run:
         self.site = site or Site(world, spec)
         self.log = Log(world, spec.run_id)
         self.outcome = self.attempt = self.agent_request = self.conversation_kept = None
-        self.refused_for_good = self.has_started = False
+        self.refused_for_good = self._cut_short = self.has_started = False
         self.abort, self.began_at, self.attempts = None, world.clock.now, []
         self.stopped_at = self.hard_stopped_at = None
         self.under_way = self.landed = 0
@@ -90,6 +90,16 @@ class Run:
                 self.hard_stopped_at = self.hard_stopped_at or record.seq
         elif kind is life.IterationStarted:
             self.attempt, self.agent_request = Attempt(event.iteration), None
+            self._cut_short = False
+        elif kind is agent.AgentFinished:
+            self._cut_short = event.failure and event.failure.kind in ("rate_limit", "overloaded")
+            if self._cut_short and event.conversation and event.usage.tokens:
+                self.attempt.conversation = event.conversation.id
+                self.attempt.agent = event.conversation.agent
+        elif kind is workspace.WorkSaved and self._cut_short:
+            self._cut_short = False
+            if not event.work.stranded:
+                self.attempt.owed = self.attempt.pieces
         elif kind is life.WarningRaised:
             checks.warns(self, event.message)
         elif kind is agent.PromptExpanded:

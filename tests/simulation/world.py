@@ -72,6 +72,15 @@ class Attempt:
     tokens: int = 0
     """The least that it has reported."""
     met_quota: bool = False
+    interrupted: bool = False
+    """The provider cut it short, so the next attempt may take over its pieces."""
+    inherited: int = 0
+    """Those of its pieces that it took over."""
+    owed: int = 0
+    """The pieces that the next attempt must find, as they were saved after an interruption."""
+    agent: int = 0
+    conversation: str | None = None
+    """The conversation that this agent's next attempt must go on with, while its sandbox lasts."""
 
 
 @dataclass(slots=True, eq=False)

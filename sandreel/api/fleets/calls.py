@@ -74,6 +74,7 @@ class OpenCall:
                 run_id=self.record.run_id,
                 usage=self.record.usage,
                 given_up=self.record.given_up,
+                failed_with=self.record.failed_with,
             )
         self.call = call
         self._changed = record is not None and self.record is None
@@ -116,7 +117,10 @@ class OpenCall:
             self.call = replace(self.call, error=outcome.error)
         else:
             resumable = outcome.error is not None and outcome.error.kind in STORAGE_FAULTS
-            self.call = replace(self.call, status=outcome.status, resumable=resumable)
+            failure = outcome.error if outcome.status == "failed" else None
+            self.call = replace(
+                self.call, status=outcome.status, resumable=resumable, failed_with=failure
+            )
 
     def end(self) -> None:
         if self._has_turn and isinstance(self._slot, trio.StrictFIFOLock):
@@ -214,7 +218,8 @@ class Calls:
             host_commands=self.host_commands,
         )
         logs = chain(runs_folder(self._root), run_id)
-        retry = spec.retry_failed and not opened.recalled
+        # A call that has failed and is not recalled is one that stopped the fleet's admissions.
+        retry = (spec.retry_failed or bool(opened.call.failed_with)) and not opened.recalled
         return await take_up(self._root, logs, place, retry) if logs else place
 
     async def run(
