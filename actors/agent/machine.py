@@ -172,6 +172,8 @@ class AgentMachine(Machine[AgentInput]):
         if stream.meter.calls <= stopping.last_call:
             # With its result it is paid for, and about to exit.
             process.out_of_budget = stream.at_result
+            if stream.at_result:
+                process.stopping = stopping._replace(last_call=stream.meter.calls)
             if stream.at_result or stream.awaits_report:
                 return []
         return self._kill(process, stopping.failure.kind, stopping.failure)

@@ -153,6 +153,8 @@ class _Tracer:
         yield from map(self._cut, self._commands.values())
         self._root.attributes["sandreel.status"] = status
         self._root.attributes["sandreel.total.cost_usd"] = summary.usage.cost_usd
+        self._root.attributes["sandreel.total.partial"] = summary.usage.partial or None
+        self._root.attributes["sandreel.total.estimated"] = summary.usage.estimated or None
         self._root.attributes["sandreel.total.tokens"] = summary.usage.tokens or None
         yield self._end(self._root, error)
 
@@ -204,4 +206,6 @@ def _usage_attributes(usage: Usage) -> dict[str, Any]:
         "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,
         "sandreel.cost_usd": usage.cost_usd,
+        "sandreel.usage.partial": usage.partial or None,
+        "sandreel.usage.estimated": usage.estimated or None,
     }

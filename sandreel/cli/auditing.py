@@ -218,7 +218,7 @@ def _commits(commits: list[LandedCommit]) -> str:
 def _totals(totals: list[Total]) -> str:
     rows = [["BY", "", "RUNS", "INPUT", "CACHE READ", "CACHE WRITE", "OUTPUT", "COST"]]
     for one in totals:
-        counts = msgspec.structs.astuple(one.usage)[:4]
+        counts = one.usage.amounts[:4]
         shown = ("-" if number is None else f"{number:,}" for number in counts)
         key = one.key or ("(none)" if one.by == "fleet" else "")
         rows.append([one.by, key, f"{one.runs:,}", *shown, _cost(one)])

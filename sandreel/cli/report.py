@@ -37,7 +37,9 @@ def _block(title: str, fields: list[tuple[str, object]]) -> str:
 
 def _usage(usage: Usage) -> str:
     parts = [f"{tokens(usage)} tokens", dollars(usage)]
-    return ", ".join(part for part in parts if not part.startswith("-"))
+    known = ", ".join(part for part in parts if not part.startswith("-"))
+    notes = ["~ by list prices"] * usage.estimated + ["+ more may have been used"] * usage.partial
+    return f"{known} ({'; '.join(notes)})" if known and notes else known
 
 
 def _run(result: Result[Any]) -> str:

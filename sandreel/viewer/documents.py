@@ -75,6 +75,8 @@ def _row(run: Run) -> dict[str, Any]:
         "commits": run.commits,
         "tokens": usage.tokens,
         "cost": usage.cost_usd,
+        "partial": usage.partial,
+        "estimated": usage.estimated,
     }
 
 

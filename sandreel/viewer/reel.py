@@ -46,7 +46,8 @@ class Reel:
         self.rows, self.timeline = Rows(), Timeline()
         self.transcript, self.changes = Transcript(), Changes()
         self.times: list[float] = []
-        self.costs: list[tuple[int, float | None, int]] = []
+        self._partial: set[str] = set()
+        self.costs: list[tuple[int, float | None, int, bool, bool]] = []
         self.links: list[dict[str, Any]] = []
         self.spec: RunSpec | FleetSpec | None = None
         self.problem: str | None = None
@@ -127,12 +128,15 @@ class Reel:
                 self._charge(key, usage)
             case CallEnded(call):
                 self._charge(call.key, call.usage)
-        if self._spent != before:
-            self.costs.append((index, self._spent.cost_usd, self._spent.tokens))
+        if (spent := self._spent) != before and any(spent.amounts):
+            self.costs.append((index, spent.cost_usd, spent.tokens, spent.partial, spent.estimated))
 
     def _charge(self, key: str, usage: Usage) -> None:
         self._spent += usage - self._calls.get(key, Usage())
         self._calls[key] = usage
+        # A call's sum is partial while it runs, and may be exact once it has ended.
+        (self._partial.add if usage.partial or usage.unpriced else self._partial.discard)(key)
+        self._spent = replace(self._spent, partial=bool(self._partial))
 
     def prompts(self) -> list[dict[str, Any]]:
         found, title = [], "Prompt"

@@ -19,6 +19,7 @@ class FakeAgent:
         self._task, self._attempt = run.task, run.attempt
         self._mentioned = False
         self._world, self._site = process.world, process.site
+        self._tool_tokens = 0
         self._plain = spec.mode == "interactive" or not spec.agents[request.agent].resumes
 
     def run(self):
@@ -85,6 +86,7 @@ class FakeAgent:
         self._task.most_tokens += 100
         self._task.most_usd += 0.1
         self._process.print(MESSAGE % ("assistant", call, usage))
+        self._tool_tokens += 100
         yield from self._pause()
         block = f'{{"type":"tool_result","tool_use_id":"t","content":"{result}"}}'
         self._process.print(MESSAGE % ("user", block, ""))
@@ -167,6 +169,9 @@ class FakeAgent:
             yield from self._process.sleep(world.moment())
         if how == "crash":
             world.causes.add("agent")
+            self._process.flush()
+            self._attempt.tokens += self._tool_tokens
+            self._attempt.cut_off = not self._plain
             self._process.complain("Segmentation fault\n")
             return world.pick(1, 137, None)
         world.causes.add(how[1])

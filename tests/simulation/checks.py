@@ -218,6 +218,8 @@ def _spending_is_true(run):
     task, tokens, error = run.task, run.outcome.usage.tokens, run.outcome.error
     if not _tokens(task) <= tokens <= task.most_tokens:
         fail("no false success", f"the result has {tokens} tokens, which is not what was used")
+    if any(one.cut_off for one in run.attempts) and not run.outcome.usage.partial:
+        fail("no false success", "an agent never reported its usage, and the sum passes for exact")
     earlier = [one.error for one in run.spec.progress.iterations]
     if error and error.kind == "budget" and not run.stopped_at and error not in earlier:
         budget = run.spec.rules.budget

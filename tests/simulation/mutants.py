@@ -5,6 +5,7 @@ import textwrap
 from dataclasses import dataclass, field
 from functools import partial
 
+from sandreel.actors.agent.accounts import Accounts
 from sandreel.actors.agent.machine import AgentMachine
 from sandreel.actors.agent.stream import Stream
 from sandreel.actors.expander.machine import ExpanderMachine
@@ -78,7 +79,7 @@ OWNERS = {
         Check,
         CheckRuns,
         *(AgentMachine, Stream, ExpanderMachine, FleetMachine, SandboxMachine, SupervisorMachine),
-        *(Attempts, Landing, Lifecycle, Loop, Restarts, Work, Tally),
+        *(Accounts, Attempts, Landing, Lifecycle, Loop, Restarts, Work, Tally),
         *(LandingMachine, Turn),
     )
 }
@@ -88,6 +89,62 @@ PATIENT = RestartPolicy(max_restarts=20)
 REWRITES = {"user commits": 0.5, "user takes a commit out": 0.5, "agent merges": 0.8}
 
 PLANTED = [
+    Mutant(
+        "a rate limit sets the attempt's work aside",
+        "paid once",
+        "Loop._recover",
+        "saved is not None and failure.kind in OF_THE_PROVIDER",
+        "False",
+        {"faults": {"quota is spent": 0.5}},
+    ),
+    Mutant(
+        "a new sandbox lacks the work from before a rate limit",
+        "paid once",
+        "Work.replace_if_lost",
+        "self.restore(self.starting_point)",
+        "self.restore(self.good)",
+        {"faults": {"quota is spent": 0.5, "sandbox is lost": 0.05}},
+    ),
+    Mutant(
+        "an interrupted conversation begins anew",
+        "paid once",
+        "Attempts._go_on",
+        "if not interrupted or",
+        "if interrupted or not interrupted or",
+        {"faults": {"quota is spent": 0.5}},
+    ),
+    Mutant(
+        "a full context leaves its work out of the next iteration",
+        "no work dropped",
+        "Loop._end_for_context",
+        "self._work.mark_good(saved)",
+        "yield from self._work.restore(self._work.good)",
+        {"faults": {"agent fails": 0.5}, "rules": {"max_iterations": 3}},
+    ),
+    Mutant(
+        "a fleet admits runs with no credit",
+        "no false start",
+        "FleetMachine._admit",
+        "if not halt and self._faults.stopped:",
+        "if False:",
+        {"faults": {"agent fails": 0.9}},
+    ),
+    Mutant(
+        "a killed agent costs nothing",
+        "no false success",
+        "Accounts.close",
+        "    usage, found =",
+        "    self._meter = self._meter if told_all else Meter()\n    usage, found =",
+        {"faults": {"agent fails": 0.5}},
+    ),
+    Mutant(
+        "the usage of a killed agent passes for exact",
+        "no false success",
+        "Accounts.close",
+        "self._partial and not told_all",
+        "False",
+        {"faults": {"agent fails": 0.5}},
+    ),
     Mutant(
         "a failed run ends twice",
         "ends once",

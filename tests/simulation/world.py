@@ -72,6 +72,8 @@ class Attempt:
     tokens: int = 0
     """The least that it has reported."""
     met_quota: bool = False
+    cut_off: bool = False
+    """Its process ended with no report of its usage."""
     interrupted: bool = False
     """The provider cut it short, so the next attempt may take over its pieces."""
     inherited: int = 0

@@ -144,7 +144,7 @@ class Chart {
     if (!run.costs.length) return;
     const priced = run.cost != null;
     this.write(priced ? "Cost" : "Tokens", 14, this.costTop + 15, 70, "text");
-    this.write(priced ? dollars(run.cost) : tokens(run.tokens), 14, this.costTop + 31, 70, "muted");
+    this.write(priced ? dollars(run.cost, run) : tokens(run.tokens, run), 14, this.costTop + 31, 70, "muted");
   }
 
   paintAxis() {
@@ -227,7 +227,7 @@ class Chart {
     return this.pen.createPattern(tile.canvas, "repeat");
   }
 
-  // Most agents give a cost only as they end, and tokens as they go, so both are drawn.
+  // A model with no known price has tokens only, so both are drawn.
   paintCost() {
     const { pen, run } = this;
     const floor = this.costTop + COST;

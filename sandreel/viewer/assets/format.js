@@ -25,13 +25,14 @@ function duration(seconds) {
   return `${Math.floor(whole / 3600)} h ${Math.floor(whole / 60) % 60} min`;
 }
 
-// Unknown is a dash, never a made-up zero.
-function dollars(cost) {
-  return cost == null ? "–" : `$${cost.toFixed(cost && cost < 0.1 ? 4 : 2)}`;
+// Unknown is a dash, never a made-up zero. "~" marks an estimate, and "+" a sum that may lack something.
+function dollars(cost, { partial, estimated } = {}) {
+  if (cost == null) return "–";
+  return `${estimated ? "~" : ""}$${cost.toFixed(cost && cost < 0.1 ? 4 : 2)}${partial ? "+" : ""}`;
 }
 
-function tokens(count) {
-  return count ? COMPACT.format(count) : "–";
+function tokens(count, { partial } = {}) {
+  return count ? COMPACT.format(count) + (partial ? "+" : "") : "–";
 }
 
 function total(values) {

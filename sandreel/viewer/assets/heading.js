@@ -17,7 +17,7 @@ function runHeading(run) {
     figures([
       ["Took", duration(run.seconds)],
       run.kind === "run" ? ["Iterations", run.iterations] : ["Runs", run.members.length],
-      ["Commits", run.commits], ["Tokens", tokens(run.tokens)], ["Cost", dollars(run.cost)],
+      ["Commits", run.commits], ["Tokens", tokens(run.tokens, run)], ["Cost", dollars(run.cost, run)],
     ]),
   ];
 }

@@ -59,7 +59,7 @@ function stateDetails({ phase, ...state }, offset) {
   return h("p.facts", [...keys].map((key) => {
     let value = key === "usage" ? state.usage?.cost_usd : state[key];
     if (!value || value.length === 0 || UNTOLD.includes(key)) return null;
-    if (key === "usage") value = dollars(value);
+    if (key === "usage") value = dollars(value, state.usage);
     if (key === "deadline" || key === "last_heard") value = clock(offset + value, 1);
     if (typeof value === "number") value = NUMBER.format(value);
     const text = value === true ? "yes" : [value].flat().join(", ").replace(/^([0-9a-f]{10})[0-9a-f]{30,}$/, "$1");

@@ -14,7 +14,7 @@ function runTable(rows, label) {
       cell(1, badge(row.status), standing(row)),
       cell(2, row.agent), cell(3, row.started && DATE.format(new Date(row.started))),
       cell(4, duration(row.seconds)), cell(5, row.iterations), cell(6, row.commits),
-      cell(7, dollars(row.cost))))));
+      cell(7, dollars(row.cost, row))))));
 }
 
 function standing({ status, error, members, quiet }) {
@@ -84,7 +84,10 @@ function showOverview(main, signal) {
       ["Running", count("running")], ["Ended well", count("completed", "finished")],
       ["Need a look", NUMBER.format(wrong.length)],
       ["Commits", NUMBER.format(overview.commits)],
-      ["Cost", dollars(total(runs.map((row) => row.cost)))],
+      ["Cost", dollars(total(runs.map((row) => row.cost)), {
+        partial: runs.some((row) => row.partial || (row.tokens && row.cost == null)),
+        estimated: runs.some((row) => row.estimated),
+      })],
     ]));
     draw();
   });

@@ -92,8 +92,8 @@ class Timeline {
     const { count, times, costs } = chart.run;
     this.cursor = this.scrubber.value = cursor;
     const where = `${NUMBER.format(cursor + 1)} of ${NUMBER.format(count)}`;
-    const cost = costs.findLast((point) => point[0] <= cursor)?.[1];
-    fill(this.where, `${where} · ${clock(times[cursor], 2)}`, cost != null && ` · ${dollars(cost)}`);
+    const [, cost, , partial, estimated] = costs.findLast((point) => point[0] <= cursor) ?? [];
+    fill(this.where, `${where} · ${clock(times[cursor], 2)}`, cost != null && ` · ${dollars(cost, { partial, estimated })}`);
     this.scrubber.setAttribute("aria-valuetext", `Event ${where}, at ${duration(times[cursor])}`);
     const [from, to] = chart.range;
     const place = chart.place(cursor);

@@ -20,13 +20,14 @@ def quota(seconds):
     printf '"resetsAt":%s}}}}\\n' $(($(date +%s) + {seconds})); fail 429"""
 
 
-async def test_a_transient_fault_restarts_from_the_last_good_iteration(repo):
+async def test_a_crash_restarts_from_the_last_good_iteration(repo):
     script = """case $(start) in
         1) work good; echo x > draft ;;
-        2) work bad; echo x > litter; rm draft; fail 429 ;;
+        2) work bad; echo x > litter; rm draft; exit 1 ;;
         3) test ! -e bad -a ! -e litter -a -e draft && fin "$DONE" ;;
     esac"""
-    result = await run(repo, script, max_iterations=2, supervision=QUICK)
+    policy = Supervision(backoff=0, restart_on=("agent",))
+    result = await run(repo, script, max_iterations=2, supervision=policy)
     assert (result.status, len(result.iterations)) == ("completed", 2)
     assert git(repo, "ls-files").split() == ["README.md", "draft", "good"]
     ref = result.warnings[0].removesuffix(".").split()[-1]
@@ -57,7 +58,7 @@ async def test_crashes_and_idle_kills_restart_only_on_request(repo, fault, kind)
 
 
 async def test_auth_errors_never_restart(repo):
-    result = await failed(repo, "fail 401", "auth", supervision=Supervision(fallback=scripted(":")))
+    result = await failed(repo, "fail 401", "auth")
     assert len(events(result.log, "AgentRequested")) == 1
     with pytest.raises(UsageError, match="auth"):
         await run(repo, ":", supervision=Supervision(restart_on=("auth",)))
