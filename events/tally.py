@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from sandreel.events.agent import AgentFinished, UsageReported
 from sandreel.events.base import Event, Record
-from sandreel.events.landing import AncestryFound, WorkInterrupted, WorkKept
+from sandreel.events.landing import AncestryFound, WorkCarried, WorkKept
 from sandreel.events.life import (
     AttemptSucceeded,
     IterationEnded,
@@ -80,7 +80,7 @@ class Tally:
                 so_far = replace(so_far, unsaved=None)
             case WorkspaceRefreshed(str(tip)) | AncestryFound(str(tip)) if tip not in so_far.former:
                 so_far = replace(so_far, former=(*so_far.former, tip))
-            case WorkInterrupted(carried):
+            case WorkCarried(carried):
                 so_far = replace(so_far, carried=carried)
             case WorkKept():
                 so_far = replace(so_far, kept_branch=event.branch)
@@ -123,7 +123,8 @@ class Tally:
     def _back_to(self, then: Progress) -> Progress:
         """What was spent since, and what was learnt of the branch, still holds."""
         undone = ("iterations", "checkpoint", "unsaved", "pending", "last", "output", "kept_branch")
-        return replace(self.progress, **{name: getattr(then, name) for name in undone})
+        fields = {name: getattr(then, name) for name in undone}
+        return replace(self.progress, interrupted=then.interrupted, **fields)
 
     def outcome_so_far(self, failure: Failure | None) -> Outcome:
         """For a run whose Supervisor gave none."""

@@ -14,7 +14,11 @@ def _of_the_account(failure: Failure) -> bool:
 
 def is_shared_fault(call: Call) -> bool:
     failure = call.failed_with if call.status == "failed" else None
-    return failure is not None and (failure.kind in _SHARED or _of_the_account(failure))
+    if failure is None:
+        return False
+    # A check whose program the sandbox lacks has judged no work: it is the set-up that failed.
+    lacks_program = failure.kind == "check" and failure.data.get("reason") == "program"
+    return failure.kind in _SHARED or lacks_program or _of_the_account(failure)
 
 
 class Faults:

@@ -103,7 +103,7 @@ PLANTED = [
         "Work.replace_if_lost",
         "self.restore(self.starting_point)",
         "self.restore(self.good)",
-        {"faults": {"quota is spent": 0.5, "sandbox is lost": 0.05}},
+        {"faults": {"quota is spent": 0.5, "lose sandbox": 0.05}},
     ),
     Mutant(
         "an interrupted conversation begins anew",
