@@ -198,7 +198,7 @@ def _work(event: Event) -> str | None:
             return f"the work needs a merge commit on {branch}"
         case landing.CarryRequested(tip=tip):
             return f"the run's own commits are to be copied onto {tip[:10]}"
-        case landing.WorkInterrupted(carried):
+        case landing.WorkCarried(carried):
             return f"their copies ended at {carried.commit[:10]}"
         case landing.WorkConflicted(paths):
             return f"git found a conflict{naming(paths)}"

@@ -33,6 +33,8 @@ class FleetTally:
         self._halted = False
         self._to_retry: set[str] = set()
         """The calls that stopped admissions, and those that then failed in such a way too."""
+        self._faults: dict[str, int] = {}
+        """The calls that failed in such a way, each with the number of the event that said so."""
         # A cancelled call is given up only once the script has gone on without it.
         self._unconfirmed: set[str] = set()
 
@@ -56,7 +58,9 @@ class FleetTally:
                     calls[call.key] = call
                 self._unconfirmed.clear()
             case AdmissionStopped(_, keys):
-                self._to_retry.update(keys)
+                # Other calls may have ended between the decision's cause and its own line.
+                since = (key for key, seq in self._faults.items() if seq >= (record.cause or 0))
+                self._to_retry.update(keys, since)
             case FleetHalted():
                 self._halted = True
             case ScriptEnded(None) if not self._halted:
@@ -68,8 +72,10 @@ class FleetTally:
             case CallEnded(call):
                 calls.pop(call.key, None)
                 calls[call.key] = call
-                if self._to_retry and is_shared_fault(call):
-                    self._to_retry.add(call.key)
+                if is_shared_fault(call):
+                    self._faults[call.key] = record.seq
+                    if self._to_retry:
+                        self._to_retry.add(call.key)
                 if call.given_up is not None:
                     self._unconfirmed.add(call.key)
             case FleetEnded() as ended:
