@@ -325,7 +325,7 @@ def at_rest(world):
             fail("nothing left running", f"the sandbox of {site.spec.run_id} is still there")
     none(repository.kinds["work"] & ~held, "no work dropped", "are nowhere")
     for task in (task for task in world.tasks if task.spec.mode != "hold"):
-        ends = [log.lines[-1].event for log in task.logs]
+        ends = [log.lines[-1].event for log in task.logs if log not in task.retried]
         final = [e for e in ends if type(e) is RunEnded and e.outcome.status != "cancelled"]
         final = [e for e in final if getattr(e.outcome.error, "kind", "") not in STORAGE_FAULTS]
         if final and (len(final) > 1 or final[0] is not ends[-1]):

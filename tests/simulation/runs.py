@@ -39,6 +39,8 @@ def next_spec(world, task, retry=False):
         tip = branches.get(git.branch)
         git = replace(git, base=tip or branches["main"], base_branch=None, ahead=tip is None)
         task.spec, task.logs, task.attempts = replace(task.spec, git=git), [], []
+    elif retry:
+        task.retried.append(task.logs[-1])
     for attempt in task.attempts:
         world.doomed &= ~attempt.pieces
     names = task.names

@@ -94,6 +94,8 @@ class Task:
     logs: list = field(default_factory=list)
     """With `attempts`, those since it last started afresh."""
     attempts: list = field(default_factory=list)
+    retried: list = field(default_factory=list)
+    """The logs that a retry went on from, though they may have ended."""
     most_tokens: int = 0
     """With `most_usd`, all that its agents have ever reported."""
     most_usd: float = 0
