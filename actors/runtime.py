@@ -24,7 +24,7 @@ from sandreel.actors.errors import UsageError, describe_os_error
 from sandreel.actors.folders import LOG, log_path
 from sandreel.actors.machine import Input, Machine
 from sandreel.actors.store import make_run_folder
-from sandreel.events.base import Decision, Event, Record, TimerFired
+from sandreel.events.base import Decision, Event, PauseNoticed, Record, TimerFired
 from sandreel.events.fleet import FleetEnded
 from sandreel.events.keys import SigningKey, own_key
 from sandreel.events.life import RunEnded, RunStarted, StopRequested
@@ -37,6 +37,9 @@ Observer = Callable[[Record[Event]], object]
 _Channel = tuple[trio.MemorySendChannel[Record[Any]], trio.MemoryReceiveChannel[Record[Any]]]
 STOP_FILE = "stop"
 """Made beside a log by `sandreel stop`. Unlike a process id, it cannot name a stranger."""
+TICK = 0.5
+SHORTEST_PAUSE = 1.5
+"""This long without a tick, the process stood still and was not merely busy."""
 
 
 class Bus:
@@ -53,6 +56,7 @@ class Bus:
         self.last = self.first
         self._writer = LogWriter(path, self.first)
         self._synced = 1
+        self._awake = self.epoch
         self._key: SigningKey | None = None
         self._channels: dict[Machine[Any], _Channel] = {}
         self._backlog: Counter[str] = Counter()
@@ -134,12 +138,27 @@ class Bus:
             await trio.lowlevel.checkpoint()
 
     async def tend(self) -> None:
-        """Sync output in batches, and look for a request to stop."""
+        """Sync output in batches, look for a request to stop, and notice pauses."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._sync_and_look_for_stop)
+            while True:  # Apart, since a slow disk is no pause.
+                await trio.sleep(TICK)
+                self.notice_pause()
+
+    def notice_pause(self) -> None:
+        """The clock runs on while a process is frozen, and its commands may be frozen with it."""
+        now = trio.current_time()
+        seconds, self._awake = now - self._awake, now
+        timing = (one for one in self._channels if PauseNoticed in one.takes)
+        if seconds > SHORTEST_PAUSE and any(one.deadline is not None for one in timing):
+            self.post("log", PauseNoticed(round(seconds, 3)))
+
+    async def _sync_and_look_for_stop(self) -> None:
         with suppress(Exception):  # Kept, in case the file goes meanwhile. The end tries again.
             self._key = await trio.to_thread.run_sync(own_key)
         stop_file, asked = self.path.with_name(STOP_FILE), False
         while True:
-            await trio.sleep(0.5)
+            await trio.sleep(TICK)
             if not asked and stop_file.exists():
                 asked = True
                 self.stop("Stopped by `sandreel stop`.")
@@ -217,6 +236,7 @@ class _Alarm:
             # If it was we who stood still, output is waiting: give its readers a few turns.
             for _ in range(5):
                 await trio.sleep(0.004)
+            self._bus.notice_pause()
             deadline = self._machine.deadline
             if deadline is not None and self._bus.epoch + deadline <= trio.current_time():
                 self._fired = deadline

@@ -20,6 +20,7 @@ from sandreel.events.commands import CommandExited, CommandOutput
 IDLE = 10
 SILENT = 50
 SECONDS = 25
+RESULT = '{"type":"result"}'
 LINE = '{"type":"assistant","message":{"content":[{"type":"text","text":"Working."}]}}'
 
 
@@ -46,6 +47,7 @@ class Crowd:
             "silent": f"{talk_until(self.all_there)}; exec sleep 600",
             "steady": talk_until(self.over),
         }[role]
+        script += f"; echo '{RESULT}'"
         heard, killed = 0.0, False
 
         def watch(record: sandreel.Record) -> None:

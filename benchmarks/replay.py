@@ -44,6 +44,7 @@ def agent(kind: str, count: int) -> None:
         print(line, flush=bool(pause))
         if pause:
             time.sleep(pause)
+    print(json.dumps({"type": "result"}))
 
 
 # A busy agent calls a tool every three seconds.

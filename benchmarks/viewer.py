@@ -26,6 +26,7 @@ BEGIN {
     print "{\"type\":\"user\",\"message\":{\"content\":[{\"type\":\"tool_result\"," \
       "\"tool_use_id\":\"t" n "\",\"content\":\"12 passed in 0.31s\"}]}}"
   }
+  print "{\"type\":\"result\"}"
 }
 """
 

@@ -64,3 +64,9 @@ class TimerFired(Fact, frozen=True):
     """An actor's deadline passed. The actor ignores this if its deadline has moved since."""
 
     deadline: float
+
+
+class PauseNoticed(Fact, frozen=True):
+    """Sandreel itself stood still for this long, as when it was frozen. Timeouts leave that out."""
+
+    seconds: float

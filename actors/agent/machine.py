@@ -10,8 +10,10 @@ once the usage is settled: the CLI's files are read, and its models' prices are 
 """
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple, TypeAlias, assert_never, get_args
 
+from sandreel.actors.agent import retries
 from sandreel.actors.agent.accounts import Accounts
 from sandreel.actors.agent.adapters.settings import Cli
 from sandreel.actors.agent.protocol import Agent, Turn
@@ -27,7 +29,7 @@ from sandreel.events.agent import (
     PriceFound,
     UsageRead,
 )
-from sandreel.events.base import Event, Record, TimerFired
+from sandreel.events.base import Event, PauseNoticed, Record, TimerFired
 from sandreel.events.commands import (
     CommandExited,
     CommandOutput,
@@ -47,6 +49,7 @@ AgentInput: TypeAlias = (
     | CommandOutput
     | CommandExited
     | AbortRequested
+    | PauseNoticed
     | TimerFired
     | PriceFound
     | UsageRead
@@ -69,7 +72,9 @@ class _Process:
         self.command, self.request, self.stream = command, request, stream
         self.stderr = Watch(command, stdout=False)
         self.stdout = Watch(command, keep=500)
+        self.progress_at = 0.0
         self.heard = 0.0
+        """Like `progress_at`, but counting a line that has begun and may yet be a heartbeat."""
         self.grace_since: float | None = None
         self.out_of_budget = False
         self.killed = False
@@ -94,7 +99,7 @@ class AgentMachine(Machine[AgentInput]):
         event, process, now = record.event, self._process, record.clock
         if isinstance(event, CommandOutput):  # Asked first, as it is nearly all of a log.
             if process and event.command == process.command:
-                return self._hear(process, event, now)
+                return self._hear(process, event, now, record.time)
             return []
         if isinstance(event, AgentRequested):
             return [self._start(event), *self._accounts.report()]
@@ -110,11 +115,16 @@ class AgentMachine(Machine[AgentInput]):
         found: list[Event] = []
         match event:
             case CommandStarted():
-                process.heard = now
+                process.heard = process.progress_at = now
+            case PauseNoticed():
+                process.heard = min(process.heard + event.seconds, now)
+                process.progress_at = min(process.progress_at + event.seconds, now)
+                if process.grace_since is not None:
+                    process.grace_since = min(process.grace_since + event.seconds, now)
             case TimerFired() if process.stopping and event.deadline == process.stopping.deadline:
                 found = self._kill(process, "budget", process.stopping.failure)
             case TimerFired():
-                found = self._time_out(process, now)
+                found = self._time_out(process, now, record.time)
             case AbortRequested() if event.gentle:
                 last_call = process.stream.meter.calls + (not process.stream.at_result)
                 process.stopping = _Stopping(event.failure, now + LAST_REPORT, last_call)
@@ -122,22 +132,37 @@ class AgentMachine(Machine[AgentInput]):
                 found = self._kill(process, event.failure.kind, event.failure)
             case CommandExited():
                 self.deadline = None
-                return self._close(process, event) + self._conclude()
+                return self._close(process, event, record.time) + self._conclude()
             case _:
                 assert_never(event)
         return found + self._arm(process, now)
 
-    def _hear(self, process: _Process, output: CommandOutput, now: float) -> list[Event]:
-        process.heard, stream = now, process.stream
-        if output.stream == "stderr":
-            process.stderr.add(output)
-        elif not self._interactive:
-            process.stdout.add(output)
-            changes, found = stream.meter.changes, stream.read(output)
-            if stream.meter.changes != changes:
-                found += self._accounts.report()
-            return found + self._arm(process, now)
-        return self._arm(process, now)
+    def silent_since(self, event: Event) -> float | None:
+        """When the running agent last made progress, unless this event is another command's."""
+        process = self._process
+        if process and getattr(event, "command", process.command) == process.command:
+            return process.heard
+        return None
+
+    def _hear(
+        self, process: _Process, output: CommandOutput, now: float, time: datetime
+    ) -> list[Event]:
+        stream = process.stream
+        (process.stderr if output.stream == "stderr" else process.stdout).add(output)
+        if self._interactive:
+            return self._arm(process, now)
+        changes, retry = stream.meter.changes, stream.retry
+        found = stream.read(output, time)
+        if stream.progressed:
+            process.progress_at = now
+        whole_lines = output.readable.endswith("\n")
+        process.heard = process.progress_at if whole_lines else now
+        if stream.meter.changes != changes:
+            found += self._accounts.report()
+        if stream.retry and stream.retry is not retry and process.grace_since is None:
+            failure = retries.too_long(stream.retry, self._rules.idle_timeout, time.timestamp())
+            found += self._kill(process, failure.kind, failure) if failure else []
+        return found + self._arm(process, now)
 
     def _start(self, request: AgentRequested) -> CommandRequested:
         if self._process:
@@ -184,7 +209,7 @@ class AgentMachine(Machine[AgentInput]):
             self.deadline = None
         elif process.stream.signals.current or process.out_of_budget:
             if process.grace_since is None:
-                process.grace_since = process.heard = now
+                process.grace_since = process.heard = process.progress_at = now
                 found.append(GraceStarted(rules.grace))
             self.deadline = min(
                 process.heard + rules.grace, process.grace_since + GRACE_CAP * rules.grace
@@ -197,15 +222,20 @@ class AgentMachine(Machine[AgentInput]):
         return found
 
     def _patience(self, process: _Process) -> float:
-        return self._rules.tool_timeout if process.stream.open_tools else self._rules.idle_timeout
+        stream = process.stream
+        seconds = self._rules.tool_timeout if stream.tools else self._rules.idle_timeout
+        return min(seconds, stream.retry.longest or seconds) if stream.retry else seconds
 
-    def _time_out(self, process: _Process, now: float) -> list[Event]:
+    def _time_out(self, process: _Process, now: float, time: datetime) -> list[Event]:
         if process.grace_since is not None:
             waited = round(now - process.grace_since, 3)
             warning = f"The agent still ran {waited:.1f} s after it was done, and was killed."
             return [GraceExpired(waited), WarningRaised(warning), *self._kill(process, "grace")]
         seconds, stream = self._patience(process), process.stream
-        tool = next(reversed(stream.open_tools.values()), None)
+        if stream.retry and not stream.finished:
+            failure = retries.no_further(stream.retry, seconds, time.timestamp())
+            return self._kill(process, failure.kind, failure)
+        tool = next(iter(stream.tools.names), None)
         during, setting = (f" while its {tool} call was open", "tool") if tool else ("", "idle")
         message = (
             f"The agent printed nothing for {seconds:g} s{during}, and was killed; "
@@ -223,9 +253,9 @@ class AgentMachine(Machine[AgentInput]):
         process.killed, process.killed_for = True, failure
         return [KillRequested(process.command, reason)]
 
-    def _close(self, process: _Process, exited: CommandExited) -> list[Event]:
+    def _close(self, process: _Process, exited: CommandExited, time: datetime) -> list[Event]:
         stream, agent = process.stream, process.request.agent
-        found = stream.close(exited.exit_code, process.stderr.tail)
+        found = stream.close(exited.exit_code, process.stderr.tail, time)
         process.exited, process.told_all = exited, stream.at_result
         found = found + self._accounts.report()
         if not exited.lost:
@@ -243,10 +273,6 @@ class AgentMachine(Machine[AgentInput]):
         stream, request = process.stream, process.request
         usage, found = self._accounts.close(process.told_all)
         failure = self._verdict(process, exited)
-        # A script may leave the result out, but a real CLI that does was cut short.
-        real = self._agents[request.agent].traits.program and stream.is_parsed
-        if real and not (failure or stream.finished or process.killed):
-            found.append(WarningRaised("The agent exited without reporting a result."))
         conversation = None
         if stream.conversation:
             before = request.conversation.usage if request.conversation else Usage()
@@ -275,8 +301,18 @@ class AgentMachine(Machine[AgentInput]):
         if stream.signals.current in self._rules.failure_signals:
             return Failure("failure_signal", f"The agent gave up, with {stream.signals.current}.")
         if exited.exit_code == 0 or process.killed:
-            return None
+            return None if process.killed else self._cut_short(process)
         last = process.stderr.tail.strip() or (stream.text or process.stdout.tail)[-500:].strip()
         return Failure(
             "agent", f"The agent {describe_exit(exited)}" + (f":\n{last}" if last else ".")
         )
+
+    def _cut_short(self, process: _Process) -> Failure | None:
+        stream, traits = process.stream, self._agents[process.request.agent].traits
+        if stream.finished or not (stream.is_parsed and traits.reports_result):
+            return None
+        message = "The agent exited without reporting a result, so its work may be unfinished."
+        if not traits.program:
+            message += " A command with a `format` must end its stream as that CLI does."
+        last = process.stderr.tail.strip()[-500:]
+        return Failure("agent", f"{message}\n{last}" if last else message)

@@ -31,6 +31,43 @@ class ToolResult(Value, frozen=True, gc=False):
     is_error: bool = False
 
 
+class TaskStarted(Value, frozen=True):
+    """Work has begun that no open tool call may stand for, such as a command in the background.
+
+    Until it ends, it counts as an open tool. If it is that of an open `call`, the call stays open.
+    """
+
+    id: str
+    name: str
+    call: str | None = None
+
+
+class TaskEnded(Value, frozen=True):
+    id: str
+
+
+class Heartbeat(Value, frozen=True):
+    """This line shows only that the CLI is alive, so it is no progress. It ends a line's items."""
+
+
+class Retrying(Value, frozen=True):
+    """A request failed, and the CLI will try it again. It ends a line's items, and is no progress.
+
+    `seconds` is the wait, if the CLI tells. A CLI that tells only when the wait is over gives
+    `longest`, which its own backoff never exceeds: the provider asked for any longer wait.
+    """
+
+    failure: Failure
+    seconds: float | None = None
+    longest: float | None = None
+
+
+class TimeZone(Value, frozen=True):
+    """The zone of the times in the CLI's messages, in minutes east of UTC."""
+
+    minutes: int
+
+
 class Conversation(Value, frozen=True):
     """The CLI's own id for this conversation."""
 
@@ -83,7 +120,19 @@ class Finished(Value, frozen=True):
 
 Metered: TypeAlias = Spent | ModelCall
 Item: TypeAlias = (
-    Words | ToolCall | ToolResult | Conversation | Metered | Awaiting | Notice | Finished
+    Words
+    | ToolCall
+    | ToolResult
+    | TaskStarted
+    | TaskEnded
+    | Heartbeat
+    | Retrying
+    | TimeZone
+    | Conversation
+    | Metered
+    | Awaiting
+    | Notice
+    | Finished
 )
 
 
@@ -106,6 +155,13 @@ class UsageParser(Protocol):
 
     def parse_usage(self, lines: Sequence[bytes]) -> Sequence[Item]:
         """What the script's output means. There are no lines if it failed."""
+
+
+@runtime_checkable
+class StderrParser(Protocol):
+    """A parser may also have this, for a CLI that reports some things on stderr only."""
+
+    def parse_stderr(self, line: str) -> Sequence[Item]: ...
 
 
 class Turn(Value, frozen=True):
@@ -152,6 +208,8 @@ class Traits(Value, frozen=True):
     """A script for `sh` that puts conversation `$1` back from folder `$2`, in a new sandbox."""
     interactive: bool = False
     """Whether it has an interface of its own."""
+    reports_result: bool = False
+    """Its stream always ends with `Finished`, so one that does not was cut short."""
     read_usage: str | None = None
     """A script for `sh` that prints the usage in the CLI's files. `$1` is the parser's key."""
 

@@ -1,7 +1,10 @@
 """What one agent process has said so far: its words, tool calls, signal, usage and own verdict."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta, timezone
 from typing import assert_never
+
+from msgspec.structs import replace
 
 from sandreel.actors.agent.lines import LineSplitter
 from sandreel.actors.agent.meter import Meter
@@ -9,18 +12,26 @@ from sandreel.actors.agent.protocol import (
     Awaiting,
     Conversation,
     Finished,
+    Heartbeat,
     Item,
     ModelCall,
     Notice,
     Parser,
+    Retrying,
     Spent,
+    StderrParser,
+    TaskEnded,
+    TaskStarted,
+    TimeZone,
     ToolCall,
     ToolResult,
     UsageParser,
     Words,
 )
+from sandreel.actors.agent.resets import with_reset_time
 from sandreel.actors.agent.signals import Change, Ignored, Seen, SignalWatcher, Withdrawn
 from sandreel.actors.agent.tags import TagWatcher
+from sandreel.actors.agent.tools import OpenTools
 from sandreel.actors.watch import brief
 from sandreel.events.agent import (
     AgentSpoke,
@@ -35,11 +46,12 @@ from sandreel.events.commands import CommandOutput
 from sandreel.events.life import WarningRaised
 from sandreel.events.outcome import TEXT_TAIL, NearMiss
 from sandreel.events.spec import RunSpec
+from sandreel.events.values import Failure
 
 # These keep memory and the log bounded when an agent repeats itself for ever.
-MOST_OPEN_TOOLS = 1000
 MOST_MENTIONS = 100
 MOST_WARNINGS = 20
+LONGEST_STDERR_LINE = 1 << 16
 
 
 class Stream:
@@ -51,7 +63,11 @@ class Stream:
             failures=rules.failure_signals,
         )
         self.tag = TagWatcher(spec.output.tag) if spec.output else None
-        self.open_tools: dict[str, str] = {}
+        self.tools = OpenTools()
+        self.progressed = False
+        """Whether the latest output was more than heartbeats and retries."""
+        self.retry: Retrying | None = None
+        """The retry that the CLI has announced, until the stream moves on."""
         self._said: list[str] = []
         self._said_size = 0
         self.meter = meter
@@ -64,6 +80,9 @@ class Stream:
         self._parser = parser
         self._line_limit = rules.limits.stream_line
         self._lines = LineSplitter(self._line_limit)
+        self._stderr_parser = parser if isinstance(parser, StderrParser) else None
+        self._stderr_lines = LineSplitter(LONGEST_STDERR_LINE)
+        self._now, self._zone = datetime.min, UTC
         self._mentions = 0
         self._warned: set[str] = set()
         self._found: list[Event] = []
@@ -87,9 +106,12 @@ class Stream:
         if self._said and self._said[-1][-1] != "\n":
             self._speak("\n")
 
-    def read(self, output: CommandOutput) -> list[Event]:
-        """The decisions that this stdout leads to, with the agent's words in between."""
-        if self._parser is None:
+    def read(self, output: CommandOutput, now: datetime) -> list[Event]:
+        """The decisions that this output leads to, with the agent's words in between."""
+        self._now, self.progressed = now, self._parser is None
+        if output.stream == "stderr":
+            self._read_stderr(output)
+        elif self._parser is None:
             self._speak(output.readable)
         else:
             self._parse(self._parser, self._lines.feed(output.data))
@@ -98,7 +120,8 @@ class Stream:
         found, self._found = self._found, []
         return found
 
-    def close(self, exit_code: int | None, stderr: str) -> list[Event]:
+    def close(self, exit_code: int | None, stderr: str, now: datetime) -> list[Event]:
+        self._now = now
         if self._parser:
             self._parse(self._parser, self._lines.close())
             self._take(self._parser.close(exit_code, stderr))
@@ -120,14 +143,45 @@ class Stream:
     def _parse(self, parser: Parser, lines: list[bytes]) -> None:
         items: list[Item] = []
         for line in lines:
-            items += parser.parse(line)
+            found = parser.parse(line)
+            items += found
+            self._follow(found[-1] if found else None)
         self._take(items)
+
+    def _read_stderr(self, output: CommandOutput) -> None:
+        parser = self._stderr_parser
+        if parser is None or not (lines := self._stderr_lines.feed(output.data)):
+            self.progressed = True
+            return
+        for line in lines:
+            if found := parser.parse_stderr(line.decode(errors="replace")):
+                self._follow(found[-1])
+                self._take(found)
+            else:  # It may be the trace of a retry's error, so the retry stands.
+                self.progressed = True
+
+    def _follow(self, last: Item | None) -> None:
+        """Note what a line that ends with this item says of progress."""
+        if type(last) is Retrying:
+            self.retry = replace(last, failure=self._dated(last.failure))
+        elif type(last) is not Heartbeat:
+            self.progressed, self.retry = True, None
+
+    def _dated(self, failure: Failure) -> Failure:
+        return with_reset_time(failure, self._now.astimezone(self._zone))
+
+    def _go_on(self) -> None:
+        """A result that more work follows was not the final one."""
+        if self.finished and not self.finished.failure:
+            self.finished = None
 
     def _take(self, items: Iterable[Item]) -> None:
         # Words are nearly all of a flood, so they are gathered and watched in one piece.
         words: list[str] = []
         for item in items:
             if isinstance(item, Words):
+                if self.finished and item.text:
+                    self._go_on()
                 words.append(item.text)
                 if item.ends and item.text[-1:] != "\n":
                     words.append("\n")
@@ -141,16 +195,21 @@ class Stream:
     def _note(self, item: Item) -> None:
         assert not isinstance(item, Words)
         match item:
-            case ToolResult():
-                if self.open_tools.pop(item.id, None) is not None:
-                    self._found.append(ToolFinished(item.id, item.is_error))
+            case ToolResult() | TaskEnded():
+                if result := self.tools.end(item):
+                    self._found.append(ToolFinished(result.id, result.is_error))
+            case TaskStarted():
+                self.tools.start(item)
+            case Heartbeat() | Retrying():
+                pass  # `_follow` has dealt with them.
+            case TimeZone():
+                self._zone = timezone(timedelta(minutes=item.minutes))
             case ToolCall():
                 self._end_line()
                 self._found.append(ToolCalled(item.id, item.name, brief(item.summary)))
                 self._report(self.signals.tool_called())
-                self.open_tools[item.id] = item.name
-                if len(self.open_tools) > MOST_OPEN_TOOLS:
-                    del self.open_tools[next(iter(self.open_tools))]
+                self.tools.start(item)
+                self._go_on()
             case Conversation():
                 self.conversation = item.id
             case Spent() | ModelCall():
@@ -161,7 +220,8 @@ class Stream:
                 self.last_notice = brief(item.message, 500)
                 self._warn(self.last_notice)
             case Finished():
-                self.finished, self._calls_at_result = item, self.meter.calls
+                self.finished = Finished(item.failure and self._dated(item.failure))
+                self._calls_at_result = self.meter.calls
             case _:
                 assert_never(item)
 

@@ -6,7 +6,7 @@ from typing import TypeAlias, get_args
 from sandreel.actors.machine import Await, Machine, Player, Script
 from sandreel.actors.watch import Watch, brief
 from sandreel.events.agent import PromptExpanded
-from sandreel.events.base import Decision, Record, TimerFired
+from sandreel.events.base import Decision, PauseNoticed, Record, TimerFired
 from sandreel.events.checks import (
     CheckSandboxRequested,
     CheckSandboxStarted,
@@ -64,6 +64,7 @@ SandboxInput: TypeAlias = (
     | CommandExited
     | PromptExpanded
     | WorkspaceJob
+    | PauseNoticed
     | TimerFired
 )
 
@@ -119,6 +120,8 @@ class SandboxMachine(Machine[SandboxInput]):
                 if self._hook and self._abort:
                     return self._kill(self._hook.command, event.failure.kind)
                 return []
+            case PauseNoticed():
+                self._put_off_timeouts(event.seconds)
             case TimerFired():
                 return self._time_out(event.deadline)
             case CommandExited():
@@ -135,6 +138,12 @@ class SandboxMachine(Machine[SandboxInput]):
             return []
         del self._running[command]
         return [CommandKilled(command, reason)]
+
+    def _put_off_timeouts(self, seconds: float) -> None:
+        for command, timer in self._running.items():
+            if timer:
+                timeout, deadline = timer
+                self._running[command] = timeout, min(deadline + seconds, self._now + timeout)
 
     def _time_out(self, now: float) -> list[Decision]:
         decisions: list[Decision] = []

@@ -2,7 +2,7 @@
 
 from sandreel.actors.watch import describe_exit
 from sandreel.events import agent, checks, commands, fleet, landing, life, workspace
-from sandreel.events.base import Event, TimerFired, UnknownEvent
+from sandreel.events.base import Event, PauseNoticed, TimerFired, UnknownEvent
 from sandreel.events.paths import naming
 from sandreel.events.values import Failure
 from sandreel.replay.wording import call_of, count, dollars, gist, tokens, with_cause
@@ -55,6 +55,8 @@ def _commands(event: Event) -> str | None:
             return "the run's output passed its limit"
         case TimerFired():
             return "a deadline passed"
+        case PauseNoticed(seconds):
+            return f"Sandreel went on after standing still for {seconds:.1f} s"
     return None
 
 

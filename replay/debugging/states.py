@@ -152,7 +152,7 @@ def _agent(machine: AgentMachine) -> State:
         "waits_for": waits_for,
         "starts": machine._starts,
         "last_heard": process.heard,
-        "open_tools": list(islice(reversed(stream.open_tools.values()), MOST_NAMES)),
+        "open_tools": stream.tools.names[:MOST_NAMES],
         "signal": stream.signals.current,
         "gave_result": stream.finished is not None,
         "usage": _usage(machine._accounts.usage),

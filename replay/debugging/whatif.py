@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.machine import Machine
 from sandreel.events.agent import SignalIgnored
-from sandreel.events.base import Decision, Event, Record, TimerFired
+from sandreel.events.base import Decision, Event, PauseNoticed, Record, TimerFired
 from sandreel.events.commands import CommandRequested
 from sandreel.events.comparing import decided
 from sandreel.events.fleet import FleetStarted
@@ -106,7 +106,8 @@ class Trial:
         return None
 
     def _timers_before(self, record: Record[Event]) -> Difference | None:
-        for deadline, machine in sorted(self._due(record.clock), key=lambda due: due[0]):
+        paused = record.event.seconds if isinstance(record.event, PauseNoticed) else 0
+        for deadline, machine in sorted(self._due(record.clock - paused), key=lambda due: due[0]):
             clock = max(deadline, self._last.clock)
             timer = Record(self._last.seq, record.time, clock, machine.actor, TimerFired(deadline))
             if made := _counted(machine.take(timer)):

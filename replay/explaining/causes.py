@@ -83,13 +83,13 @@ class Causes:
         self._commands: dict[str, _Command] = {}
         self._calls: dict[str, int] = {}
 
-    def see(self, record: Record[Event]) -> None:
+    def see(self, record: Record[Event], heartbeat: bool = False) -> None:
         before = self._of_decision(record) if record.cause else self._of_fact(record)
         self._before.append(before if 0 < before < record.seq else 0)
         self._offsets.append(self.reader.offset)
         self.last[type(record.event)] = record
         match record.event:
-            case commands.CommandOutput(name) if name in self._commands:
+            case commands.CommandOutput(name) if name in self._commands and not heartbeat:
                 self._commands[name].heard = record
             case commands.CommandStarted(name, invocation):
                 deadline = invocation.timeout and record.clock + invocation.timeout

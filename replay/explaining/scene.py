@@ -4,8 +4,9 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from pathlib import Path
 
+from sandreel.actors.agent.machine import AgentMachine
 from sandreel.actors.agent.protocol import Agent
-from sandreel.actors.agent.stream import MOST_OPEN_TOOLS
+from sandreel.actors.agent.tools import MOST_OPEN_TOOLS
 from sandreel.actors.watch import TAIL
 from sandreel.events import agent, commands, fleet, landing, life, workspace
 from sandreel.events.base import Event, Record
@@ -53,6 +54,8 @@ class Scene:
         self.open_tools: dict[str, Record[Event]] = {}
         self.words = self.stderr = ""
         self.members: dict[str, None] = {}
+        self.silence = 0.0
+        """For how long the agent had made no progress when the run was told to stop."""
         self._killed = False
         self._failures: deque[tuple[bool, int, Failure]] = deque(maxlen=MOST_FAILURES)
         self._meanings: deque[tuple[int, Event]] = deque(maxlen=MOST_MEANINGS)
@@ -72,7 +75,6 @@ class Scene:
 
     def _see(self, record: Record[Event]) -> None:
         self.record = record
-        self.causes.see(record)
         self.tally.see(record)
         meant: Event | None = None
         for _, made in self.inspector.see(record):
@@ -81,6 +83,7 @@ class Scene:
                 meant = agent.AgentSpoke(self.words) if made.text.strip() else meant
             elif isinstance(made, agent.ToolCalled | agent.ToolFinished):
                 meant = made
+        self._see_progress(record)
         if meant and isinstance(record.event, commands.CommandOutput):
             self._meanings.append((record.seq, meant))
         match event := record.event:
@@ -109,6 +112,14 @@ class Scene:
                 self.members[run_id] = None
         if isinstance(event, _STOPS + _FAULTS) and (fault := getattr(event, "failure", None)):
             self._failures.append((isinstance(event, _STOPS), record.seq, fault))
+
+    def _see_progress(self, record: Record[Event]) -> None:
+        machine, event = self.inspector.replayer.machines.get("agent"), record.event
+        since = machine.silent_since(event) if isinstance(machine, AgentMachine) else None
+        silence = record.clock - since if since else 0.0
+        self.causes.see(record, heartbeat=silence > 0)
+        if isinstance(event, life.AbortRequested):
+            self.silence = silence
 
     def tell(self, record: Record[Event]) -> str:
         """A sentence in which the agent's recent output is what it meant, and not raw JSON."""

@@ -33,6 +33,7 @@ from sandreel.replay.wording import (
 )
 
 MOST_STEPS = 12
+LONG_SILENCE = 300
 _BEGINNINGS: tuple[type[Event], ...] = (
     commands.CommandStarted,
     life.IterationStarted,
@@ -180,6 +181,7 @@ def _sum_up(found: Explanation, scene: Scene, status: str) -> None:
         found.work = _work(scene, tally, status)
         found.warnings = list((tally.outcome or tally.progress).warnings)
     _suggest(found, scene, status)
+    _suggest_for_hang(found, scene)
 
 
 def _suggest(found: Explanation, scene: Scene, status: str) -> None:
@@ -198,6 +200,23 @@ def _suggest(found: Explanation, scene: Scene, status: str) -> None:
     elif isinstance(spec, RunSpec) and spec.owner:
         owner = shlex.quote(chain_of(spec.owner))
         found.next = [f"sandreel why {owner}" if " resume " in one else one for one in found.next]
+
+
+def _suggest_for_hang(found: Explanation, scene: Scene) -> None:
+    """A time budget that is shorter than the timeouts ends a hang before they can."""
+    budget = found.settings.get("budget-seconds")
+    if not budget or scene.silence < min(budget / 2, LONG_SILENCE):
+        return
+    during = f", in its {gist(found.open_tool.name)} call" if found.open_tool else ""
+    found.notes.append(
+        f"The agent had made no progress for {duration(scene.silence)}{during}. "
+        "If it hung, a longer budget would only wait longer."
+    )
+    run, iteration = name_of(scene.log), found.iteration
+    found.next = [
+        f"sandreel show {run} --prompt {iteration}",
+        f"sandreel fork {run} --iteration {iteration}",
+    ]
 
 
 def _work(scene: Scene, tally: Tally, status: str) -> str:

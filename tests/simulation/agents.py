@@ -1,7 +1,8 @@
 """A fake agent CLI. It prints Claude Code's stream or plain text, and notes what it really did."""
 
+from sandreel.events.base import PauseNoticed
 from sandreel.events.spec import DEFAULT_SIGNAL as DONE
-from tests.simulation.checks import GUARDED
+from tests.simulation.checks import GUARDED, fail
 from tests.simulation.settings import GIVE_UP
 from tests.simulation.sites import Killed
 from tests.simulation.world import EPOCH
@@ -36,6 +37,10 @@ class FakeAgent:
         attempt.sound = False
         yield from self._pause()
         self._open_conversation()
+        if self._spec.mode != "interactive" and world.fault("all is frozen"):
+            yield from self._freeze()
+        if not self._plain and world.fault("agent hangs with heartbeats", "idle_timeout"):
+            yield from self._hang()
         if not world.fault("agent does nothing", "no_progress"):
             yield from self._work()
         if self._spec.mode == "interactive":
@@ -63,6 +68,23 @@ class FakeAgent:
             seconds = self._world.about(self._world.pick(rules.idle_timeout, rules.tool_timeout))
             self._process.flush()
         return self._process.sleep(seconds)
+
+    def _freeze(self):
+        """Silent for longer than the timeout in all, but for less since Sandreel went on."""
+        process, seconds = self._process, 0.7 * self._spec.rules.idle_timeout
+        yield from process.sleep(seconds)
+        if not process.log.crashed:
+            process.log.post("log", PauseNoticed(seconds))
+        yield from process.sleep(seconds)
+
+    def _hang(self):
+        process = self._process
+        for _ in range(10):
+            process.print('{"type":"tool_progress","heartbeat":true}\n')
+            process.flush()
+            yield from process.sleep(self._spec.rules.idle_timeout / 2)
+        if not process.log.crashed:
+            fail("does not hang", "an agent that prints only heartbeats is never killed")
 
     def _say(self, words):
         block = f'{{"type":"text","text":"{words}"}}'
@@ -159,7 +181,7 @@ class FakeAgent:
 
     def _fail(self):
         world = self._world
-        how = world.pick("crash", "give up", *(() if self._plain else STATUSES))
+        how = world.pick("crash", "give up", *(() if self._plain else ("cut short", *STATUSES)))
         if how == "give up":
             world.causes.add("failure_signal")
             self._say(GIVE_UP)
@@ -167,6 +189,9 @@ class FakeAgent:
         if world.chance(0.3):
             self._say(DONE)
             yield from self._process.sleep(world.moment())
+        if how == "cut short":
+            world.causes.add("agent")
+            return 0
         if how == "crash":
             world.causes.add("agent")
             self._process.flush()

@@ -24,6 +24,8 @@ FAULTS = {
     "command is slow": 0.15,
     "agent fails": 0.35,
     "agent is silent": 0.08,
+    "agent hangs with heartbeats": 0.03,
+    "all is frozen": 0.05,
     "agent stays": 0.5,
     "agent does nothing": 0.7,
     "agent makes a mess": 0.2,

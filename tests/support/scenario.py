@@ -18,7 +18,8 @@ from tests.support.processes import command_lines
 DONE = "<promise>COMPLETE</promise>"
 
 # `say` prints a message, `tool` a tool call, `out` its result, `fin` the final result, `fail` an
-# API error, `spend` tokens and `work F` commits file F, all as Claude Code would.
+# API error, `spend` tokens and `work F` commits file F, all as Claude Code would. A script that
+# exits with 0 gets a final result, unless it has printed one or has set `ended`.
 PRELUDE = r"""
 DONE='<promise>COMPLETE</promise>'
 say() { printf '{"type":"assistant","message":{"content":[{"type":"text","text":"%s"}]}}\n' "$*"; }
@@ -26,9 +27,12 @@ tool() { printf '{"type":"assistant","message":{"content":[{"type":"tool_use","i
   printf '"name":"Bash","input":{"command":"%s"}}]}}\n' "$*"; }
 out() { printf '{"type":"user","message":{"content":[{"type":"tool_result","tool_use_id":"t",'
   printf '"content":"%s"}]}}\n' "$*"; }
-fin() { printf '{"type":"result","subtype":"success","is_error":false,"result":"%s"%s}\n' "$1" \
+trap '[ $? != 0 ] || [ -n "$ended" ] || fin' EXIT
+fin() { ended=1
+  printf '{"type":"result","subtype":"success","is_error":false,"result":"%s"%s}\n' "$1" \
   "${2:+,\"total_cost_usd\":$2,\"usage\":{\"input_tokens\":100,\"output_tokens\":10\}}"; }
-fail() { printf '{"type":"result","subtype":"success","is_error":true,"api_error_status":%s,' "$1"
+fail() { ended=1
+  printf '{"type":"result","subtype":"success","is_error":true,"api_error_status":%s,' "$1"
   printf '"result":"API Error: %s"}\n' "$1"; }
 spend() { printf '{"type":"assistant","message":{"id":"m%s","content":[],' "$1"
   printf '"usage":{"input_tokens":%s,"output_tokens":0}}}\n' "$2"; }

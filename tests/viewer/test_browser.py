@@ -76,6 +76,7 @@ def single(log, folder):
 
 
 def run_in(repo, command):
+    command += """; echo '{"type":"result"}'\n"""
     flags = ("--agent-command", command, "--agent-format", "claude-code", "--sandbox", "none")
     cli(repo, "run", "--prompt", MARKUP, "--name", MARKUP, *flags)
     return logs(repo)[0]

@@ -56,6 +56,7 @@ _TRAITS = Traits(
     deltas=tuple(("event", "delta", key) for key in ("text", "thinking", "partial_json")),
     save_conversation=_SAVE,
     load_conversation=_LOAD,
+    reports_result=True,
     read_usage=usage_files.CLAUDE_CODE,
     interactive=True,
 )

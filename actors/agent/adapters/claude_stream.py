@@ -19,7 +19,17 @@ from sandreel.actors.agent.adapters.stream import (
     text,
     tool_call,
 )
-from sandreel.actors.agent.protocol import Awaiting, Finished, Item, ToolResult, Turn, Words
+from sandreel.actors.agent.protocol import (
+    Awaiting,
+    Finished,
+    Heartbeat,
+    Item,
+    TaskEnded,
+    TaskStarted,
+    ToolResult,
+    Turn,
+    Words,
+)
 from sandreel.events.values import Failure
 
 # Messages are nearly all of a stream, so they are decoded into structs, which skips tool output.
@@ -53,6 +63,7 @@ class _Line(msgspec.Struct, gc=False):
 
 
 _decode = msgspec.json.Decoder(_Line).decode
+_TASK_ENDS = ("completed", "failed", "killed")
 _KINDS = {
     "authentication_failed": "auth",
     "oauth_org_not_allowed": "auth",
@@ -109,6 +120,8 @@ class ClaudeStream(Stream):
         return items
 
     def read(self, kind: str, event: Any) -> Sequence[Item]:
+        if kind == "stream_event" and text(event, "event", "type") == "ping":
+            return [Heartbeat()]
         if kind == "result":
             items, self._api_error = self._result(event), None
             return items
@@ -118,17 +131,34 @@ class ClaudeStream(Stream):
             limit = at(event, "rate_limit_info")
             spent = text(limit, "status") == "rejected"
             self._resets_at = amount(limit, "resetsAt") if spent else None
-        elif kind == "system":
-            match text(event, "subtype"):
-                case "init":
-                    return self.conversation(text(event, "session_id"))
-                case "status" if text(event, "status") == "requesting":
-                    return [Awaiting(True)]
-                case "api_retry":
-                    cause = count(event, "error_status") or text(event, "error")
-                    return self.notice(f"Claude Code retries a request that failed ({cause}).")
-                case "permission_denied":
-                    return self.notice(f"Claude Code denied the tool {text(event, 'tool_name')}.")
+        elif kind in ("tool_progress", "keep_alive"):
+            return [Heartbeat()]
+        return self._system(event) if kind == "system" else ()
+
+    def _system(self, event: Any) -> Sequence[Item]:
+        match text(event, "subtype"):
+            case "init":
+                items = self.conversation(text(event, "session_id"))
+                for server in each(event, "mcp_servers"):
+                    if text(server, "status") in ("failed", "needs-auth"):
+                        items += self.mcp_failed(text(server, "name"), text(server, "error"))
+                return items
+            case "status" if text(event, "status") == "requesting":
+                return [Awaiting(True)]
+            case "status" if text(event, "status") == "compacting":
+                return [Heartbeat()]
+            case "task_started":
+                call = text(event, "tool_use_id") or None
+                return [TaskStarted(text(event, "task_id"), "background task", call)]
+            case "task_notification":
+                return [TaskEnded(text(event, "task_id"))]
+            case "task_updated" if text(event, "patch", "status") in _TASK_ENDS:
+                return [TaskEnded(text(event, "task_id"))]
+            case "api_retry":
+                error, status = text(event, "error"), count(event, "error_status")
+                return self.retrying("Claude Code", error, status, amount(event, "retry_delay_ms"))
+            case "permission_denied":
+                return self.notice(f"Claude Code denied the tool {text(event, 'tool_name')}.")
         return ()
 
     def close(self, exit_code: int | None, stderr: str) -> Sequence[Item]:

@@ -1,5 +1,7 @@
 """Codex: `codex exec --json`."""
 
+import re
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -35,6 +37,7 @@ from sandreel.actors.agent.protocol import (
     Launch,
     ModelCall,
     Spent,
+    TimeZone,
     ToolResult,
     Traits,
     Turn,
@@ -48,10 +51,20 @@ _KEY = """
 if [ -n "$OPENAI_API_KEY" ] && [ -z "$CODEX_API_KEY$CODEX_ACCESS_TOKEN$CODEX_AUTH_JSON" ]; then
   export CODEX_API_KEY="$OPENAI_API_KEY"
 fi"""
-# The interface takes a key from the environment only for a provider that names the variable.
-_FIRST_RUN = f"""{HERE}
+# Without this Codex ignores the project's .codex/config.toml. Its `--trust` would write to HOME.
+_TRUST = f"""{HERE}
 set -- "$@" --config "projects={{$here={{trust_level='trusted'}}}}"
-[ -z "$CODEX_API_KEY" ] || set -- "$@" --config model_provider=gateway \\
+"""
+TELL_ZONE = """date '+{"type":"sandreel.zone","offset":"%z"}' || true"""
+"""Codex gives a quota's reset in local time with no zone, so this adds the zone to the stream."""
+# Codex tells of an MCP server that failed only in its log. Its commands do not get that setting.
+_LOG_MCP = """user="${CODEX_HOME:-$HOME/.codex}/config.toml"
+if printf '%s\\n' "$*" | grep -qs mcp_servers - .codex/config.toml "$user"; then
+  set -- "$@" --config "shell_environment_policy.set.RUST_LOG='$RUST_LOG'"
+  export RUST_LOG="${RUST_LOG:-error},codex_mcp=warn"
+fi"""
+# The interface takes a key from the environment only for a provider that names the variable.
+_FIRST_RUN = """[ -z "$CODEX_API_KEY" ] || set -- "$@" --config model_provider=gateway \\
   --config model_providers.gateway.name=gateway \\
   --config model_providers.gateway.env_key=CODEX_API_KEY \\
   --config model_providers.gateway.requires_openai_auth=false"""
@@ -82,6 +95,7 @@ _TRAITS = Traits(
     measures=("tokens",),
     save_conversation=_SAVE,
     load_conversation=_LOAD,
+    reports_result=True,
     read_usage=script(_HOME, _SESSIONS, usage_files.CODEX),
     interactive=True,
 )
@@ -106,6 +120,8 @@ class Codex(Cli, frozen=True, kw_only=True, tag="codex"):
             *option("--cd", "."),
             *option("--model", self.model),
             *_config("check_for_update_on_startup", False),
+            # A login shell reads /etc/profile, which resets PATH.
+            *_config("allow_login_shell", False),
             *_config("model_reasoning_effort", self.effort),
             *self._gateway(),
             *self.args,
@@ -113,8 +129,11 @@ class Codex(Cli, frozen=True, kw_only=True, tag="codex"):
         go_on = option("fork" if turn.fork else "resume", turn.conversation)
         if turn.interactive:
             argv = ("codex", *go_on, "--no-daemon", *options)
-            return Launch(wrap(argv, _KEY, _HOME, _FIRST_RUN, first_message("-- ")))
-        return Launch(wrap(("codex", "exec", "--json", *options, *go_on, "-"), _KEY, _HOME))
+            return Launch(wrap(argv, _KEY, _HOME, _TRUST, _FIRST_RUN, first_message("-- ")))
+        # The scripts add options, which must come before `resume` or `fork`.
+        last = f'set -- "$@" {shlex.join(go_on)} -'
+        argv = ("codex", "exec", "--json", *options)
+        return Launch(wrap(argv, _KEY, _HOME, _TRUST, _LOG_MCP, TELL_ZONE, last))
 
     def parser(self, turn: Turn) -> "CodexStream":
         return CodexStream(turn)
@@ -145,6 +164,8 @@ def codex(
 _TOKENS = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
 _TOOLS = ("command_execution", "file_change", "mcp_tool_call", "collab_tool_call", "web_search")
 _OPEN_TOOLS = 256
+_OFFSET = re.compile(r"([+-])([01]\d)([0-5]\d)")
+_MCP_FAILED = re.compile(r'MCP server startup failed server_name="?([^"\s]+)"? error=(.*)')
 
 
 class CodexStream(Stream):
@@ -165,7 +186,12 @@ class CodexStream(Stream):
             case "error":
                 # Retries are reported as errors too. Only the end of the turn is a verdict.
                 self._error = text(event, "message")
+                if self._error.startswith("Reconnecting"):
+                    return self.retrying("Codex", self._error)
                 return self.notice(f"Codex: {self._error}")
+            case "sandreel.zone" if found := _OFFSET.fullmatch(text(event, "offset")):
+                minutes = 60 * int(found[2]) + int(found[3])
+                return [TimeZone(-minutes if found[1] == "-" else minutes)]
             case "turn.failed":
                 reason = text(event, "error", "message") or self._error
                 self._error = ""
@@ -175,6 +201,10 @@ class CodexStream(Stream):
                 total = without_cached(tokens(at(event, "usage"), _TOKENS))
                 return [*self.spent(less(total, self.turn.spent_before)), Finished()]
         return ()
+
+    def parse_stderr(self, line: str) -> Sequence[Item]:
+        found = _MCP_FAILED.search(line)
+        return self.mcp_failed(*found.groups()) if found else ()
 
     def close(self, exit_code: int | None, stderr: str) -> Sequence[Item]:
         if exit_code != 1:

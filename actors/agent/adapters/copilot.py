@@ -28,10 +28,13 @@ from sandreel.actors.agent.adapters.stream import (
 )
 from sandreel.actors.agent.protocol import (
     Finished,
+    Heartbeat,
     Item,
     Launch,
     ModelCall,
     Spent,
+    TaskEnded,
+    TaskStarted,
     ToolResult,
     Traits,
     Turn,
@@ -75,6 +78,7 @@ class Copilot(Cli, frozen=True, kw_only=True, tag="copilot"):
             deltas=(("data", "deltaContent"), ("data", "inputDelta"), ("data", "text")),
             save_conversation=_SAVE,
             load_conversation=_LOAD,
+            reports_result=True,
             read_usage=script(_SESSIONS, usage_files.COPILOT),
             interactive=True,
         )
@@ -130,6 +134,7 @@ class CopilotStream(Stream):
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
         self._failure: Failure | None = None
+        self._failed_call: Any = None
         self._prompt_event = ""
 
     def read(self, kind: str, event: Any) -> Sequence[Item]:
@@ -148,10 +153,21 @@ class CopilotStream(Stream):
             case "tool.execution_complete":
                 failed = at(data, "success") is False or count(data, "shellExecution", "exitCode")
                 return [ToolResult(text(data, "toolCallId"), bool(failed))]
+            case "session.background_tasks_changed":
+                return [Heartbeat()]
+            case "assistant.idle":
+                # It exits now, unless it waits for a command or a subagent in the background.
+                return [TaskStarted("idle", "background task")]
+            case "assistant.turn_start":
+                return [TaskEnded("idle")]
+            case "session.mcp_server_status_changed":
+                if text(data, "status") in ("failed", "needs-auth"):
+                    return self.mcp_failed(text(data, "serverName"), text(data, "error"))
+            case "model.call_failure":
+                self._failed_call = data
             case "assistant.turn_retry":
-                return self.notice(
-                    f"Copilot retries a request that failed ({text(data, 'reason')})."
-                )
+                error = text(self._failed_call, "errorMessage") or text(data, "reason")
+                return self.retrying("Copilot", error, count(self._failed_call, "statusCode"))
             case "session.error":
                 reason, status = text(data, "message"), count(data, "statusCode")
                 cause = kind_in(reason, status)

@@ -83,6 +83,7 @@ class Gemini(Cli, frozen=True, kw_only=True, tag="gemini"):
             deltas=(("content",),),
             save_conversation=_SAVE,
             load_conversation=_LOAD,
+            reports_result=True,
             read_usage=script("id=$1", _HOME, _FIND, usage_files.GEMINI),
             interactive=True,
         )
@@ -97,6 +98,8 @@ class Gemini(Cli, frozen=True, kw_only=True, tag="gemini"):
             *self.args,
         )
         env = {
+            # `--skip-trust` comes too late for the project's .gemini/settings.json.
+            "GEMINI_CLI_TRUST_WORKSPACE": "true",
             **variable("GOOGLE_GEMINI_BASE_URL", self.base_url),
             **variable("SANDREEL_CONVERSATION", turn.conversation),
             **variable("SANDREEL_FORK", "1" if turn.fork else None),
@@ -127,6 +130,8 @@ _TOKENS = ("input_tokens", "cached", "", "output_tokens")  # It reports no cache
 # After an API error the exit code is the HTTP status, cut to a byte.
 _STATUSES = {status % 256: status for status in (401, 403, 408, 429, 500, 502, 503, 504, 529)}
 _NOT_LOGGED_IN = 41
+_RETRY = re.compile(r"Attempt \d+ failed(?: with status (\d{3}))?[.:]? (.*)")
+_WAIT = re.compile(r"Retrying after (\d{1,12})")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -169,6 +174,14 @@ class GeminiStream(Stream):
                 usage = _usage(at(event, "stats"), _TOKENS, "total_tokens")
                 return [*self._pause(), *self.spent(usage), Finished(self._failure)]
         return ()
+
+    def parse_stderr(self, line: str) -> Sequence[Item]:
+        if line.startswith("MCP issues detected"):
+            return self.notice("An MCP server did not start. `gemini mcp list` shows which.")
+        if not (found := _RETRY.match(line)) or "Max attempts reached" in line:
+            return ()
+        status, wait = int(found[1] or 0), _WAIT.search(line)
+        return self.retrying("Gemini", found[2], status, int(wait[1]) if wait else None)
 
     def close(self, exit_code: int | None, stderr: str) -> Sequence[Item]:
         items = self._pause()

@@ -1,5 +1,6 @@
 """OpenCode: `opencode run --format json`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -26,8 +27,12 @@ from sandreel.actors.agent.adapters.stream import (
 )
 from sandreel.actors.agent.protocol import (
     Finished,
+    Heartbeat,
     Item,
     Launch,
+    Retrying,
+    TaskEnded,
+    TaskStarted,
     ToolResult,
     Traits,
     Turn,
@@ -64,6 +69,7 @@ class OpenCode(Cli, frozen=True, kw_only=True, tag="opencode"):
             measures=("tokens", "cost"),
             save_conversation=_SAVE,
             load_conversation=_LOAD,
+            reports_result=True,
             read_usage=script(_DATABASE, usage_files.OPENCODE),
             interactive=True,
         )
@@ -85,7 +91,8 @@ class OpenCode(Cli, frozen=True, kw_only=True, tag="opencode"):
             return Launch(wrap(("opencode", *options), *set_up, first_message("--prompt=")), env)
         # A title saves the request that would make one up, whose cost the stream leaves out.
         run = ("run", "--format", "json", "--title", "Sandreel", *option("--variant", self.effort))
-        return Launch(wrap(("opencode", *run, *options), *set_up), env)
+        log = ("--print-logs", "--log-level", "INFO")
+        return Launch(wrap(("opencode", *run, *log, *options), *set_up), env)
 
     def parser(self, turn: Turn) -> "OpenCodeStream":
         return OpenCodeStream(turn)
@@ -104,6 +111,8 @@ def opencode(
 
 
 _TOKENS = ("input", "cache.read", "cache.write", "output")
+_LOG_FIELD = re.compile(r'(?:^| )([\w.]+)=(?:"((?:[^"\\]|\\.)*)"|(\S*))')
+_LONGEST_BACKOFF = 90
 _KINDS = {"ProviderAuthError": "auth", "ContextOverflowError": "context"}
 
 
@@ -120,6 +129,29 @@ class OpenCodeStream(Stream):
         super().__init__(turn)
         self._began_at: int | None = None
         self._in_step = self._had_subagents = False
+
+    def parse_stderr(self, line: str) -> Sequence[Item]:
+        """Only OpenCode's log tells of retries, running tools and a subagent's progress."""
+        if not line.startswith("timestamp="):
+            return ()
+        fields = {key: quoted or bare for key, quoted, bare in _LOG_FIELD.findall(line)}
+        if fields.get("small") == "true":  # A request on the side, as for a title.
+            return [Heartbeat()]
+        match fields.get("message"):
+            case "evaluated":  # The permission for a tool that is about to run.
+                return [TaskStarted("tool", fields.get("permission", "tool"))]
+            case "stream":  # A request to the model.
+                return [TaskEnded("tool")]
+            case "stream error":
+                error = fields.get("error.error", "").removeprefix("AI_APICallError: ")
+                # The log has no status. If a long silence follows, the provider asked for it.
+                kind = kind_in(error)
+                cause = failure("rate_limit" if kind == "agent" else kind, error)
+                said = self.notice(f"A request of OpenCode's failed: {cause.message}")
+                return [*said, Retrying(cause, longest=_LONGEST_BACKOFF)]
+            case "server unavailable":
+                return self.mcp_failed(fields.get("key", ""))
+        return [Heartbeat()]
 
     def usage_key(self) -> str | None:
         """A step that was cut short may have had a subagent at work."""
@@ -152,7 +184,8 @@ class OpenCodeStream(Stream):
                     ToolResult(id, failed),
                 ]
             case "step_finish":
-                verdict = [Finished()] if text(part, "reason") == "stop" else []
+                goes_on = text(part, "reason") in ("tool-calls", "unknown", "error", "")
+                verdict = [] if goes_on else [Finished()]
                 return [*self.spent(self.usage + _usage(part)), *verdict]
             case "error":
                 name, data = text(event, "error", "name"), at(event, "error", "data")

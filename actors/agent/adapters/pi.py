@@ -20,6 +20,7 @@ from sandreel.actors.agent.adapters.stream import (
     Stream,
     amount,
     at,
+    decode,
     each,
     text,
     tokens,
@@ -42,6 +43,14 @@ _SESSIONS = 'export PI_CODING_AGENT_SESSION_DIR="$SANDREEL_SCRATCH/pi-sessions"'
 _GATEWAY = """extension="$SANDREEL_SCRATCH/pi-gateway.$$.js"
 echo 'export default (pi) => pi.registerProvider(
   process.env.SANDREEL_PROVIDER, { baseUrl: process.env.SANDREEL_BASE_URL })' >"$extension"
+set -- "$@" --extension "$extension"
+"""
+# Without its interface Pi drops its warnings, such as that an MCP server did not start.
+_WARNINGS = """extension="$SANDREEL_SCRATCH/pi-warnings.$$.js"
+echo 'export default (pi) => pi.on("session_start", (_, context) => {
+  context.ui.notify = (warning, level) => {
+    if (level === "warning" || level === "error") console.error(JSON.stringify({ warning }))
+  } })' >"$extension"
 set -- "$@" --extension "$extension"
 """
 _SAVE = script(_SESSIONS, newest('"$PI_CODING_AGENT_SESSION_DIR"/*_"$1".jsonl'), 'cp "$file" "$2"')
@@ -77,6 +86,7 @@ class Pi(Cli, frozen=True, kw_only=True, tag="pi"):
             deltas=(("assistantMessageEvent", "delta"),),
             save_conversation=_SAVE,
             load_conversation=_LOAD,
+            reports_result=True,
             interactive=True,
         )
 
@@ -84,6 +94,8 @@ class Pi(Cli, frozen=True, kw_only=True, tag="pi"):
         argv = (
             "pi",
             *(() if turn.interactive else ("--print", "--mode", "json")),
+            # Else it ignores the project's .pi folder.
+            "--approve",
             *option("--model", self.model),
             *option("--thinking", self.effort),
             *option("--fork" if turn.fork else "--session", turn.conversation),
@@ -94,8 +106,8 @@ class Pi(Cli, frozen=True, kw_only=True, tag="pi"):
             env |= variable("SANDREEL_PROVIDER", providers.provider_of(self.model))
             env |= variable("SANDREEL_BASE_URL", self.base_url)
         gateway = _GATEWAY if self.base_url else ""
-        prompt = first_message("-- ") if turn.interactive else ""
-        return Launch(wrap(argv, _HOME, _SESSIONS, gateway, prompt), env)
+        last = first_message("-- ") if turn.interactive else _WARNINGS
+        return Launch(wrap(argv, _HOME, _SESSIONS, gateway, last), env)
 
     def parser(self, turn: Turn) -> "PiStream":
         return PiStream(turn)
@@ -143,10 +155,13 @@ class PiStream(Stream):
             case "compaction_end":
                 return self._count(at(event, "result", "usage"))
             case "auto_retry_start":
-                return self.notice(
-                    f"Pi retries a request that failed: {text(event, 'errorMessage')}"
-                )
+                error, wait = text(event, "errorMessage"), amount(event, "delayMs")
+                return self.retrying("Pi", error, milliseconds=wait)
         return ()
+
+    def parse_stderr(self, line: str) -> Sequence[Item]:
+        warning = text(decode(line.encode()), "warning")
+        return self.notice(f"Pi: {' '.join(warning.split())}") if warning else ()
 
     def close(self, exit_code: int | None, stderr: str) -> Sequence[Item]:
         return self._verdict or (self.refusal(stderr, "No API key") if exit_code == 1 else ())

@@ -10,12 +10,13 @@ from typing import Any
 
 import msgspec
 
-from sandreel.actors.agent.adapters.failures import MAX_MESSAGE, failure
+from sandreel.actors.agent.adapters.failures import MAX_MESSAGE, failure, kind_in
 from sandreel.actors.agent.protocol import (
     Conversation,
     Finished,
     Item,
     Notice,
+    Retrying,
     Spent,
     ToolCall,
     Turn,
@@ -155,6 +156,20 @@ class Stream:
             return []
         self.usage = total
         return [Spent(total, self.model)]
+
+    def retrying(
+        self, cli: str, error: str, status: int | None = None, milliseconds: float | None = None
+    ) -> list[Item]:
+        kind = kind_in(error, status)
+        # What a CLI tries again is a passing fault, whatever its words.
+        cause = failure("overloaded" if kind == "agent" else kind, error, status)
+        seconds = None if milliseconds is None else milliseconds / 1000
+        said = self.notice(f"{cli} retries a request that failed: {cause.message}")
+        return [*said, Retrying(cause, seconds)]
+
+    def mcp_failed(self, name: str, reason: str = "") -> list[Item]:
+        why = f": {reason}" if reason else "."
+        return self.notice(f"The MCP server {name} did not start, so its tools are missing{why}")
 
     def notice(self, message: str) -> list[Item]:
         self._notices += 1

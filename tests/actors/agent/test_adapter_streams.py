@@ -104,7 +104,9 @@ def test_codex_that_reconnects_and_completes_has_succeeded():
     retry = {"type": "error", "message": "Reconnecting... 1/5 (unexpected status 503)"}
     reading = hear("codex", retry, say("codex", "Done"), {"type": "turn.completed"})
     assert reading.all(Finished) == [Finished()]
-    assert reading.all(Notice) == [Notice(f"Codex: {retry['message']}")]
+    assert reading.all(Notice) == [
+        Notice(f"Codex retries a request that failed: {retry['message']}")
+    ]
 
 
 def test_codex_reports_an_edit_only_when_it_is_made():
