@@ -1,5 +1,6 @@
 """The steps of a scripted job. Each calls whichever tool the CLI offers for it."""
 
+import re
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -43,7 +44,58 @@ class Shell(Step):
         name, taken = _offered(tools, SHELL_TOOLS)
         as_argv = taken.get("command", {}).get("type") == "array"
         command = ["bash", "-lc", self.command] if as_argv else self.command
-        return _fill(tools, [name], cmd=command, command=command, description="Run a command")
+        values = {"cmd": command, "command": command, "description": "Run a command"}
+        # Codex and Copilot would else leave it in the background after some seconds.
+        return _fill(tools, [name], **values, yield_time_ms=30_000, initial_wait=300)
+
+
+WHERE = Shell('echo "at:$PWD:end"')
+"""Comes before any `Write` or `Edit`, since some tools take only whole paths."""
+
+
+def _whole(path, history):
+    whole = re.search(r"at:(/[^:]*):end", history)[1] + "/" + path
+    return dict.fromkeys(("file_path", "filePath", "path"), whole)
+
+
+def _patch(*lines):
+    return "apply_patch", "\n".join(("*** Begin Patch", *lines, "*** End Patch\n"))
+
+
+@dataclass
+class Write(Step):
+    path: str
+    text: str
+
+    def call(self, tools, history):
+        if "apply_patch" in tools:
+            added = (f"+{line}" for line in self.text.splitlines())
+            return _patch(f"*** Add File: {self.path}", *added)
+        names = ("Write", "write", "write_file", "create")
+        path = _whole(self.path, history)
+        return _fill(tools, names, **path, content=self.text, file_text=self.text)
+
+
+@dataclass
+class Edit(Step):
+    """Replaces one whole line."""
+
+    path: str
+    old: str
+    new: str
+
+    def call(self, tools, history):
+        if "apply_patch" in tools:
+            return _patch(f"*** Update File: {self.path}", "@@", f"-{self.old}", f"+{self.new}")
+        return _fill(
+            tools,
+            ("Edit", "edit", "replace"),
+            **_whole(self.path, history),
+            **dict.fromkeys(("old_string", "oldString", "old_str"), self.old),
+            **dict.fromkeys(("new_string", "newString", "new_str"), self.new),
+            edits=[{"oldText": self.old, "newText": self.new}],
+            instruction="Replace the line.",
+        )
 
 
 @dataclass
@@ -63,6 +115,8 @@ class Subagent(Step):
             **dict.fromkeys(("name", "task_name", "description"), "helper"),
             subagent_type=general,
             agent_type="general-purpose",
+            agent_type="general-purpose" if "list_bash" in tools else "default",
+            fork_turns="none",
             agent_name="generalist",
             run_in_background=self.background,
         )

@@ -1,0 +1,189 @@
+"""Each real CLI through a long job, a hang, a spent quota, a bad key and a full context."""
+
+import json
+import math
+import time
+
+import pytest
+
+import sandreel
+from sandreel.events.life import QuotaParked
+from tests.support.clis import NAMES, installation, real_agent
+from tests.support.engines import sandbox_named
+from tests.support.jobs import MODULES, SUBJECTS, run_long_job
+from tests.support.model import DONE, Script
+from tests.support.repos import commit, git
+from tests.support.scenario import events, scripted
+from tests.support.steps import Call, Shell
+
+pytestmark = pytest.mark.slow
+every_cli = pytest.mark.parametrize("name", NAMES)
+
+
+async def run(repo, agent, **options):
+    sandbox = options.pop("sandbox", None) or sandbox_named("bubblewrap")
+    return await sandreel.run(cwd=repo, agent=agent, sandbox=sandbox, prompt="Go.", **options)
+
+
+async def failure_of(repo, agent, **options):
+    with pytest.raises(sandreel.RunError) as caught:
+        await run(repo, agent, **options)
+    return caught.value.result
+
+
+def error(message, status=400, **more):
+    """A body that each dialect's client can read."""
+    fields = {"type": "invalid_request_error", "message": message, **more}
+    return Script(errors=math.inf, status=status, body={"type": "error", "error": fields})
+
+
+@every_cli
+async def test_a_long_job_lands_and_only_its_last_words_complete_it(name, repo, model):
+    result = await run_long_job(name, repo, model)
+    assert (result.status, result.warnings) == ("completed", [])
+    assert git(repo, "log", "--reverse", "--format=%s").splitlines()[-4:] == SUBJECTS
+    assert all("$1 * 2" in (repo / f"{module}.sh").read_text() for module in MODULES)
+    assert (repo / "review.txt").read_text().strip() == "9"
+    assert any("subagent is done" in reply.text for reply in model.replies) == (name != "pi")
+    assert "subagent is done" not in result.text and "It must double" not in result.text
+    assert len(events(result.log, "SignalSeen")) == 1
+    calls = [event["id"] for event in events(result.log, "ToolCalled")]
+    assert len(calls) >= 14
+    assert sorted(calls) == sorted(event["id"] for event in events(result.log, "ToolFinished"))
+    usage = result.usage
+    assert (usage.input_tokens, usage.cache_read_tokens, usage.output_tokens) == model.served
+
+
+@every_cli
+async def test_a_tool_that_hangs_is_killed_and_its_work_is_kept(name, repo, model):
+    model.script = Script("echo half > half.txt; echo partial output; sleep 600")
+    result = await failure_of(repo, real_agent(name, model.url), tool_timeout=4)
+    assert result.error.kind == "idle_timeout"
+    [killed] = events(result.log, "IdleKilled")
+    assert killed["tool"] and killed["seconds"] == 4
+    assert "I will create the file" in result.text
+    assert git(repo, "show", f"{result.saved_ref}:half.txt") == "half"
+
+
+async def test_claude_codes_heartbeats_do_not_put_off_the_kill(repo, model):
+    """A model that stalls mid-answer. Claude Code passes its pings on, every 10 s."""
+    model.script = Script(command=None, stalls=True)
+    agent = real_agent("claude-code", model.url, args=["--include-partial-messages"])
+    budget = sandreel.Budget(seconds=60)
+    result = await failure_of(repo, agent, idle_timeout=13, budget=budget)
+    assert result.error.kind == "idle_timeout"
+    assert '{"type":"ping"}' in "".join(
+        e.get("text", "") for e in events(result.log, "CommandOutput")
+    )
+
+
+async def test_claude_codes_background_task_is_an_open_tool(repo, model):
+    task = Call("Bash", {"command": "sleep 600", "run_in_background": True})
+    model.script = Script(steps=[task, Shell("true")], stalls=True)
+    result = await failure_of(repo, real_agent("claude-code", model.url), tool_timeout=4)
+    assert [(e["tool"], e["seconds"]) for e in events(result.log, "IdleKilled")] == [("Bash", 4)]
+
+
+def spent_quota(name, until):
+    """What each CLI's usual provider answers, and the agent's settings for it."""
+    if name == "claude-code":
+        limit = {"status": "rejected", "reset": str(until), "representative-claim": "five_hour"}
+        headers = {f"anthropic-ratelimit-unified-{key}": value for key, value in limit.items()}
+        subscriber = {"key": None, "env": {"CLAUDE_CODE_OAUTH_TOKEN": "dummy-token"}}
+        return Script(errors=math.inf, headers=headers), subscriber
+    if name == "codex":
+        script = error("Spent", 429, type="usage_limit_reached", plan_type="plus", resets_at=until)
+        return script, {"env": {"TZ": "NST3:30"}}
+    words = "You have exhausted your capacity on this model. Your quota will reset after 2h0m0s."
+    script = error(words, 429, code=429 if name == "gemini" else "rate_limit_exceeded")
+    script.headers = {"Retry-After": "7200"}
+    return script, {}
+
+
+@every_cli
+async def test_a_spent_quota_falls_back_when_its_reset_is_too_far_off(name, repo, model):
+    until = int(time.time()) + 7200
+    model.script, settings = spent_quota(name, until)
+    supervision = sandreel.Supervision(max_quota_wait=3600, fallback=[scripted("fin $DONE")])
+    result = await run(repo, real_agent(name, model.url, **settings), supervision=supervision)
+    assert result.status == "completed"
+    failure = events(result.log, "AgentFinished")[0]["failure"]
+    assert failure["kind"] == "rate_limit"
+    assert until <= failure["resets_at"] < until + 300
+
+
+async def test_opencode_asleep_on_a_retry_after_is_waited_for(repo, model):
+    model.script = Script(errors=math.inf, headers={"Retry-After": "7200"}, errors_after=1)
+
+    def stop_at_the_wait(record):
+        if isinstance(record.event, QuotaParked):
+            (log,) = repo.glob(".sandreel/runs/*/events.jsonl")
+            log.with_name("stop").touch()
+
+    agent = real_agent("opencode", model.url)
+    result = await failure_of(repo, agent, idle_timeout=15, on_event=stop_at_the_wait)
+    assert result.status == "cancelled"
+    assert events(result.log, "QuotaParked") and not events(result.log, "IdleKilled")
+
+
+@every_cli
+async def test_a_bad_key_is_the_accounts_fault_and_is_not_restarted(name, repo, model):
+    model.script = Script(errors=math.inf, status=401)
+    if name == "gemini":
+        model.script = error("API key not valid. Please pass a valid API key.", code=400)
+    agent = real_agent(name, model.url, env={"CLAUDE_CODE_MAX_RETRIES": "0"})
+    result = await failure_of(repo, agent)
+    assert result.error.kind == "auth"
+    assert len(events(result.log, "AgentFinished")) == 1
+
+
+TOO_LONG = {
+    "codex": ("Your input exceeds the context window of this model.", "context_length_exceeded"),
+    "copilot": ("This model's maximum context length is 128000 tokens.", "context_length_exceeded"),
+    "gemini": ("The input token count (2000000) exceeds the maximum number of tokens.", 400),
+}
+
+
+@every_cli
+async def test_a_prompt_that_is_too_long_is_named(name, repo, model):
+    words, code = TOO_LONG.get(name, ("prompt is too long: 210000 tokens > 200000 maximum", None))
+    model.script = error(words, code=code)
+    result = await failure_of(repo, real_agent(name, model.url))
+    assert result.error.kind == "context"
+
+
+async def test_a_spent_account_is_named_though_its_status_is_400_or_429(repo, model):
+    for name, script in {
+        "claude-code": error("You have reached your specified API usage limits."),
+        "codex": error("No credit", 429, type="insufficient_quota", code="insufficient_quota"),
+    }.items():
+        model.script = script
+        assert (await failure_of(repo, real_agent(name, model.url))).error.kind == "auth", name
+
+
+SERVER = {"command": "/no/such/server", "args": []}
+MCP = json.dumps({"mcpServers": {"tracker": SERVER}})
+PROJECT_SETTINGS = {
+    "claude-code": {".mcp.json": MCP},
+    "codex": {".codex/config.toml": '[mcp_servers.tracker]\ncommand = "/no/such/server"\n'},
+    "gemini": {".gemini/settings.json": MCP},
+    "opencode": {
+        "opencode.json": '{"mcp": {"tracker": {"type": "local", "command": ["/no/such/server"]}}}'
+    },
+    "pi": {".pi/mcp.json": MCP},
+    "copilot": {".mcp.json": MCP},
+}
+
+
+@every_cli
+async def test_the_projects_settings_and_path_hold_and_a_dead_mcp_server_is_told(name, repo, model):
+    commit(repo, PROJECT_SETTINGS[name], "Add the settings")
+    model.script = Script(
+        'sleep 1; echo "$PATH" > path.txt; echo "$RUST_LOG" > log.txt', closing=DONE
+    )
+    path = f"/opt/own/bin:{installation()}/bin:/usr/bin:/bin"
+    result = await run(repo, real_agent(name, model.url), env={"PATH": path})
+    assert "/opt/own/bin" in (repo / "path.txt").read_text()
+    assert (repo / "log.txt").read_text() == "\n"
+    [warning] = [warning for warning in result.warnings if "MCP" in warning]
+    assert "tracker" in warning or name == "gemini"
