@@ -28,7 +28,7 @@ def test_why_advises_no_longer_budget_for_a_hang(repo):
 
 @pytest.mark.slow
 def test_a_command_that_was_frozen_with_sandreel_is_not_timed_out(repo, tmp_path):
-    """First an expression waits for the test, then the agent. Each needs a moment more after the thaw."""
+    """An expression waits for the test, then the agent. Each needs a moment after the thaw."""
     waits = "touch {0}.began; until [ -e {0} ]; do sleep 0.05; done; sleep 0.3"
     expression, agent = tmp_path / "expression", tmp_path / "agent"
     (repo / "prompt.md").write_text(f"!`{waits.format(expression)}`")

@@ -114,7 +114,6 @@ class Subagent(Step):
             **dict.fromkeys(("prompt", "message"), self.task),
             **dict.fromkeys(("name", "task_name", "description"), "helper"),
             subagent_type=general,
-            agent_type="general-purpose",
             agent_type="general-purpose" if "list_bash" in tools else "default",
             fork_turns="none",
             agent_name="generalist",
