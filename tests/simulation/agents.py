@@ -212,7 +212,7 @@ class FakeAgent:
             attempt.answer = world.position
             words += f" <answer>{attempt.answer}</answer>"
         done = world.chance(0.5)
-        words += f" {DONE}" if done else ""
+        words += f". {DONE}" if done else ""
         attempt.sound, attempt.done = True, attempt.done or done
         if self._plain:
             self._say(words)

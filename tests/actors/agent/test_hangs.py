@@ -8,7 +8,14 @@ from msgspec.structs import replace
 from sandreel import command
 from sandreel.actors.agent.adapters import FACTORIES
 from sandreel.actors.agent.machine import AgentMachine
-from sandreel.events.agent import AgentFinished, AgentRequested, IdleKilled, ToolFinished
+from sandreel.events.agent import (
+    AgentFinished,
+    AgentRequested,
+    IdleKilled,
+    PriceFound,
+    PriceRequested,
+    ToolFinished,
+)
 from sandreel.events.base import PauseNoticed, Record, TimerFired
 from sandreel.events.commands import CommandExited, CommandOutput, CommandStarted, KillRequested
 from sandreel.events.spec import Rules
@@ -54,6 +61,8 @@ class Driver:
 
     def exits(self, code=143):
         self.at(5000, CommandExited("agent-1", code))
+        for asked in self.all(PriceRequested):
+            self.at(5000, PriceFound(asked.model, (), "none"))
         return self.all(AgentFinished)[0].failure
 
 
