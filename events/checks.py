@@ -106,14 +106,18 @@ class OverlayBuilt(Fact, frozen=True):
 
 
 class SurveyRequested(Decision, frozen=True):
-    """The check passes only in the agent's sandbox, which is to be searched for the reason."""
+    """The check has failed, and the agent's sandbox is to be searched for what it has installed."""
 
     manifests: tuple[str, ...]
 
 
 class SetupSurveyed(Fact, frozen=True):
-    """The workspace's ignored folders, which `manifests` it has, and what `exec` ran."""
+    """The workspace's ignored folders, which `manifests` it has, and what `exec` ran.
+
+    `installed` is a checksum of the folders in which packages go, which tells when some are added.
+    """
 
     ignored: tuple[str, ...] = ()
     manifests: tuple[str, ...] = ()
     execs: tuple[str, ...] = ()
+    installed: str = ""

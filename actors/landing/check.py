@@ -3,7 +3,7 @@
 - It runs in a new sandbox each time, in which no agent has been, on exactly the candidate.
 - A pass counts only if the check also passes as it was defined before the work.
 - A failure goes to the agent, unless no agent could mend it. Then the work is held.
-- No commit is checked twice, unless the check has shown itself to be flaky on it.
+- No commit is checked twice, unless the check was flaky on it or the agent has installed more.
 """
 
 from collections.abc import Sequence
@@ -43,6 +43,8 @@ class Check:
     def __init__(self, context: Context) -> None:
         self._context, self._runs = context, CheckRuns(context)
         self._verdicts: dict[str, Failure | None] = {}
+        self._installed: dict[str, str] = {}
+        """For a commit that failed in the agent's sandbox too, what was installed there."""
 
     def run(
         self, request: LandingRequested, tip: str | None, commit: str
@@ -55,13 +57,14 @@ class Check:
             own = request.past.own if request.past else ()
             asked = DefinitionRequested(commit, tip, own)
             compared = yield from context.ask(asked, DefinitionCompared)
-        if commit in self._verdicts:
-            yield CheckFinished(commit, self._verdicts[commit], recalled=True)
-            return self._verdicts[commit]
+        failure = self._verdicts.get(commit)
+        if commit in self._verdicts and not (yield from self._has_installed_more(commit)):
+            yield CheckFinished(commit, failure, recalled=True)
+            return failure
         # A branch that is only being landed is the run's base, and host hooks must not see it.
         base = tip if context.spec.only_checks else git.base
         try:
-            if failure := (yield from self._runs.clean(base, commit, collect=True)):
+            if failure := failure or (yield from self._runs.clean(base, commit, collect=True)):
                 failure = yield from self._explain(failure, request, base, commit)
             elif compared.restored:
                 yield from self._as_defined_before(base, compared.restored, compared.changed)
@@ -69,12 +72,20 @@ class Check:
             yield CheckFinished(commit, held.failure)
             yield from self._name_tests(compared)
             raise
-        if not (failure and failure.data.get("reason") == "flaky"):
-            self._verdicts[commit] = failure
+        self._verdicts[commit] = failure
+        if failure and failure.data.get("reason") == "flaky":
+            del self._verdicts[commit]
         yield CheckFinished(commit, failure)
         if not failure:
             yield from self._name_tests(compared)
         return failure
+
+    def _has_installed_more(self, commit: str) -> Script[bool]:
+        """An agent that is told of a missing package may install it, and commit nothing."""
+        if commit not in self._installed:
+            return False
+        survey = yield from self._runs.survey(SurveyRequested(MANIFESTS))
+        return survey.installed not in ("", self._installed[commit])
 
     def _name_tests(self, compared: DefinitionCompared) -> Script[None]:
         tests = compared.tests
@@ -110,9 +121,12 @@ class Check:
             return Failure("check", message, data={"reason": "hook"})
         if context.spec.only_checks or failure.data.get("reason") == "timeout":
             return failure
-        if not (yield from runs.passes_beside_the_agent(commit)):
-            return failure
+        passes = yield from runs.passes_beside_the_agent(commit)
         survey = yield from runs.survey(SurveyRequested(MANIFESTS))
+        if not passes:
+            self._installed[commit] = survey.installed
+            return failure
+        self._installed.pop(commit, None)
 
         # The difference may lie in files that git ignores, or in mere chance.
         again, reason = commit, "flaky"

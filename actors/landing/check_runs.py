@@ -75,7 +75,7 @@ class CheckRuns:
         return False
 
     def survey(self, request: SurveyRequested) -> Script[SetupSurveyed]:
-        with suppress(Failed):  # It only adds to a message.
+        with suppress(Failed):  # The verdict can do without it.
             return (yield from self._context.ask(request, SetupSurveyed))
         return SetupSurveyed()
 

@@ -33,10 +33,15 @@ PATIENCE = 60.0
 """Seconds to wait for room in a cluster. Runs that are behind in the queue may be holding it."""
 NO_ROOM = Failure("no_room", "There was no room for the check's sandbox.")
 
+# Four levels reach a package in .venv/lib/python3/site-packages.
 _SURVEY = """
+ignored=$(git ls-files --others --ignored --exclude-standard --directory |
+    grep '/$' | grep -v -e __pycache__ -e 'cache/$')
+printf '%s\\n' "$ignored" "$HOME/.local/lib" "$HOME/.local/bin" | while IFS= read -r folder; do
+    [ ! -d "$folder" ] || (cd -- "$folder" && pwd && find . -maxdepth 4 ! -path '*__pycache__*')
+done | sort | cksum
+printf '%s\\n' "$ignored" | head -n 10
 for name do [ ! -f "$name" ] || echo "$name"; done
-git ls-files --others --ignored --exclude-standard --directory |
-    grep '/$' | grep -v -e __pycache__ -e 'cache/$' | head -n 10
 """
 
 
@@ -127,6 +132,7 @@ class CheckShell:
             tuple(line for line in lines if line.endswith("/")),
             tuple(line for line in lines if line in manifests),
             tuple(site.execs),
+            "".join(lines[:1]),
         )
 
     async def _collect(self) -> None:

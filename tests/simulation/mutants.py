@@ -225,8 +225,8 @@ PLANTED = [
         "a commit is checked again after an iteration that changed nothing",
         "no false start",
         "Check.run",
-        "if commit in self._verdicts:",
-        "if False:",
+        "failure = self._verdicts.get(commit)",
+        "failure = self._verdicts.pop(commit, None) and None",
     ),
     Mutant(
         "an agent is paid again when only a hook is missing",

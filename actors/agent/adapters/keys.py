@@ -13,5 +13,9 @@ def _of_builtin_agents() -> frozenset[str]:
 
 
 def model_keys(agents: Iterable[Agent]) -> frozenset[str]:
-    """The built-in agents' count too: a run that only lands a branch has no agent of its own."""
-    return _of_builtin_agents().union(*(agent.traits.credentials for agent in agents))
+    """Those of these agents, since another provider's key may be one that the project's tests need.
+
+    A shell command names none, nor does a run that only lands a branch. Then all count.
+    """
+    own = frozenset(name for agent in agents for name in agent.traits.credentials)
+    return own or _of_builtin_agents()

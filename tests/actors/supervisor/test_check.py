@@ -5,14 +5,18 @@ import os
 import signal
 import socket
 import sys
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
+import trio
 
 import sandreel
 from sandreel import Hook
+from sandreel.actors.agent.protocol import Traits
+from sandreel.actors.sandbox import check_shell
 from tests.support.engines import EVERY_KIND, configure, sandbox_named
-from tests.support.repos import commit, git, write
+from tests.support.repos import commit, git, make_repo, write
 from tests.support.scenario import (
     agent_flags,
     alive,
@@ -107,6 +111,64 @@ async def test_what_the_agent_installed_holds_the_work_and_names_the_hook(repo, 
     assert_held(repo, result, "setup")
     assert "`npm ci`" in result.error.message and "node_modules/" in result.error.message
     assert len(started(result, "agent")) == 1
+
+
+async def test_an_iteration_that_only_installs_is_the_last_to_be_paid_for(repo):
+    commit(repo, {".gitignore": ".venv\n"})
+    packages = ".venv/lib/python3/site-packages"
+    script = f'if [ -e a ]; then mkdir -p {packages}/x; else work a; fi; fin "$DONE"'
+    options = {"hooks": [f"mkdir -p {packages}"], "check": f"test -e {packages}/x"}
+    result = await failed(repo, script, "check", max_iterations=5, **options)
+    assert (result.error.data["reason"], len(result.iterations)) == ("setup", 2)
+
+
+async def test_the_check_keeps_a_key_that_is_not_the_agents(repo):
+    class Own(type(scripted(""))):
+        traits = Traits("own", credentials=("OWN_KEY",))
+
+    write(repo, {".sandreel/.env": "OWN_KEY=own-0123456789\nOPENAI_API_KEY=sk-0123456789\n"})
+    check = 'test -z "$OWN_KEY" && test -n "$OPENAI_API_KEY"'
+    agent = Own(shell_command='test -n "$OWN_KEY"')
+    assert (await run(repo, "", agent=agent, check=check)).ok
+
+
+async def test_the_check_sees_a_submodule_as_the_work_has_it(repo, tmp_path, sandbox):
+    library = make_repo(tmp_path / "library", {"f": "old\n"})
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "add", library, "lib")
+    git(repo, "commit", "-m", "Add a library")
+    script = "(cd lib; work f new); git commit -qam Bump"
+    result = await run(repo, script, sandbox=sandbox, check="grep -q new lib/f")
+    assert git(repo, "rev-parse", "main") == result.commits[-1]
+
+
+class Crowded:
+    """A remote engine with room for two sandboxes, which it gives in turn, as a cluster does."""
+
+    name, isolated, remote, env = "crowded", True, True, {}
+
+    def __init__(self):
+        self._inner, self._room = sandbox_named("remote-docker"), trio.Semaphore(2)
+        self.check = self._inner.check
+
+    @asynccontextmanager
+    async def open(self, plan):
+        if not self._room.value:
+            plan.no_room("It is full.")
+        async with self._room, self._inner.open(plan) as box:
+            yield box
+
+
+@pytest.mark.slow
+async def test_a_fleet_that_fills_its_cluster_is_still_checked(repo, monkeypatch):
+    monkeypatch.setattr(check_shell, "PATIENCE", 5)
+    options = {"sandbox": Crowded(), "prompt": "Go.", "check": "true"}
+    async with sandreel.fleet("crowded", cwd=repo) as fleet:
+        results = await fleet.map(
+            lambda name: fleet.run(name=name, agent=scripted(f"work {name}"), **options), "abcd"
+        )
+    assert files_on(repo) == ["README.md", *"abcd"]
+    assert any(events(result.log, "SandboxGivenUp") for result in results)
+    assert not any(events(result.log, "RestartScheduled") for result in results)
 
 
 async def test_a_warm_sandbox_lends_the_check_its_hooks_but_not_what_exec_did(repo, sandbox):
