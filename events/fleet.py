@@ -28,6 +28,7 @@ class Call(Value, frozen=True, kw_only=True):
     `given_up` is how old the fleet was, in seconds, when the script itself cancelled it.
     `raised` is a step's exception. `failed_with` is why a run or sandbox failed, and a `resumable`
     run failed by a fault of the disk or of git.
+    `signal_missing` is that of a run's outcome.
     """
 
     key: str
@@ -45,6 +46,7 @@ class Call(Value, frozen=True, kw_only=True):
     raised: Raised | None = None
     resumable: bool = False
     failed_with: Failure | None = None
+    signal_missing: bool = False
 
     @property
     def settled(self) -> bool:

@@ -34,7 +34,11 @@ class NearMiss(Value, frozen=True):
 
 
 class Iteration(Value, frozen=True, kw_only=True):
-    """One finished iteration. `signal` is the completion signal, if one came and counted."""
+    """One finished iteration. `signal` is the completion signal, if one came and counted.
+
+    `signal_asked`: its prompt named a completion signal. `held` is the commit of its leftovers, if
+    that went on a branch of its own.
+    """
 
     number: int
     agent: str
@@ -45,6 +49,8 @@ class Iteration(Value, frozen=True, kw_only=True):
     error: Failure | None = None
     tests: ChangedTests = ChangedTests()
     near_miss: NearMiss | None = None
+    signal_asked: bool = False
+    held: str | None = None
 
 
 class Unsaved(Value, frozen=True):
@@ -111,6 +117,7 @@ class Outcome(Value, frozen=True, kw_only=True):
 
     `commits` are the run's own, on `branch`. `saved_ref` holds work that did not land, and
     `unlanded` is that work's state. `workspace` is set if the folder had to be kept.
+    `signal_missing`: it is `finished`, and its prompt asked for a signal that never came.
     """
 
     run_id: str
@@ -131,3 +138,4 @@ class Outcome(Value, frozen=True, kw_only=True):
     conversation: ConversationState | None = None
     collected: tuple[str, ...] = ()
     handover: Handover | None = None
+    signal_missing: bool = False

@@ -87,7 +87,7 @@ class Rules(Value, frozen=True, kw_only=True):
     check: str | None = None
     check_timeout: float = 1800
     max_stalled: int = 5
-    commit_leftovers: bool = True
+    commit_leftovers: bool | None = None
     allow_protected: bool | tuple[str, ...] = False
     protected_paths: tuple[str, ...] = ()
     allow_secrets: bool = False

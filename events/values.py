@@ -9,6 +9,7 @@ from sandreel.events.base import Prose
 
 Number = TypeVar("Number", int, float)
 Status = Literal["completed", "finished", "failed", "cancelled"]
+DebrisKind = Literal["dependencies", "cache", "build output", "temporary", "large", "outside link"]
 STORAGE_FAULTS = ("log", "workspace")
 """Failures of the disk or of git, and not of the run. A resume goes on from where they struck."""
 
@@ -153,6 +154,29 @@ class Carried(Value, frozen=True):
     copies: dict[str, str]
 
 
+class Debris(Value, frozen=True):
+    """A file, or a folder of `files`, that is saved but left out of the commit of leftovers."""
+
+    path: str
+    kind: DebrisKind
+    files: int = 1
+
+
+class IgnoredFiles(Value, frozen=True):
+    """Files that the agent wrote and git ignores.
+
+    `count` of them are all that `commit` holds, and `ref` is the snapshot with them added.
+    `unsaved_count` were too large or too many. `paths` and `unsaved` name the first of each.
+    """
+
+    ref: str
+    commit: str
+    paths: tuple[str, ...]
+    count: int
+    unsaved: tuple[str, ...] = ()
+    unsaved_count: int = 0
+
+
 class SavedWork(Value, frozen=True):
     """What came back from the workspace into the user's repository.
 
@@ -162,6 +186,8 @@ class SavedWork(Value, frozen=True):
     `stranded` says what could not come back, if anything.
     `paths` are those that any of `commits` changes, and `edited` those with uncommitted changes.
     `resets` brought in others' commits whose changes `head` or the files may lack.
+    `leftovers` is a commit of those changes on top of `head`, if it is held or has hooks to pass.
+    `debris` and `held_earlier`, an earlier run's unfinished files, were left out of that commit.
     """
 
     ref: str
@@ -175,3 +201,12 @@ class SavedWork(Value, frozen=True):
     paths: tuple[str, ...] = ()
     edited: tuple[str, ...] = ()
     resets: tuple[Reset, ...] = ()
+    leftovers: str | None = None
+    debris: tuple[Debris, ...] = ()
+    held_earlier: tuple[str, ...] = ()
+    ignored: IgnoredFiles | None = None
+
+
+def leftovers_ref(ref: str) -> str:
+    """The ref of the `leftovers` of the work that is saved under `ref`."""
+    return f"{ref}-leftovers"

@@ -74,11 +74,19 @@ class WorkspaceRefreshed(Fact, frozen=True):
 
 
 class SaveRequested(Decision, frozen=True):
-    """The work is to be pinned under a ref. `leftovers` is the message for uncommitted changes."""
+    """The work is to be pinned under a ref. `leftovers` is the message for uncommitted changes.
+
+    Their commit becomes HEAD, unless it is to `hold` or the workspace has git hooks. With `take_up`
+    it also has what earlier runs held back there. `after_hooks`: HEAD is that commit, made again
+    through the hooks.
+    """
 
     label: str
     leftovers: Prose | None = None
     baseline: bool = False
+    hold: bool = False
+    take_up: bool = False
+    after_hooks: bool = False
 
 
 class WorkSaved(Fact, frozen=True):

@@ -11,6 +11,8 @@ from sandreel.actors.watch import brief
 from sandreel.events.base import Event, UnknownEvent
 from sandreel.events.values import Failure, Usage
 
+NO_SIGNAL = Failure("no_signal", "The prompt asked for a completion signal, and none came.")
+"""How reports speak of an outcome's `signal_missing`."""
 _AGES = 1e12
 """A log from elsewhere may give any time at all."""
 
@@ -71,7 +73,9 @@ def quoted(lines: Iterable[str], margin: str = "  ") -> list[str]:
     return [f"{margin}| {line}" for line in lines]
 
 
-def with_cause(status: str, error: Failure | None) -> str:
+def with_cause(status: str, error: Failure | None, signal_missing: bool = False) -> str:
+    if signal_missing and status == "finished":
+        return "finished (no signal)"
     return f"{status} ({error.kind})" if error and status == "failed" else status
 
 

@@ -63,6 +63,7 @@ async def rescue(
                     moves = (f"update {ref} {work.snapshot}", f"delete {work.ref}")
                     await repository.update_refs(moves)
                 ref = ref if work.commits or work.dirty or work.extra else None
+                ref = work.ignored.ref if work.ignored else ref
             if not problem:
                 await site.workspace.remove()
         except Exception as error:

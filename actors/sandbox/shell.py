@@ -16,6 +16,7 @@ from sandreel.actors.runtime import Bus
 from sandreel.actors.sandbox import console, transfer
 from sandreel.actors.sandbox.check_shell import CheckJob, CheckShell
 from sandreel.actors.sandbox.git.landing import carry
+from sandreel.actors.sandbox.git.leftovers import Leftovers
 from sandreel.actors.sandbox.git.pins import drop_pins, saved_ref
 from sandreel.actors.sandbox.git.pruning import despite_gc, write_ref
 from sandreel.actors.sandbox.protocol import Command
@@ -215,10 +216,9 @@ class SandboxShell:
                 return events.WorkspaceRefreshed(
                     tip if workspace.target == job.spec.git.branch else None
                 )
-            case events.SaveRequested(label, leftovers, baseline):
-                work = await workspace.save(
-                    site.box, label, commit_leftovers=leftovers, baseline=baseline
-                )
+            case events.SaveRequested(label, message, baseline):
+                leftovers = Leftovers(message, request.hold, request.take_up) if message else None
+                work = await workspace.save(site.box, label, leftovers=leftovers, baseline=baseline)
                 site.undisturbed = True
                 return events.WorkSaved(work)
             case events.RestoreRequested(checkpoint, onto):

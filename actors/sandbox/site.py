@@ -32,6 +32,7 @@ def workspace_of(repository: Repository, spec: RunSpec, isolated: bool) -> Works
         in_place=spec.git.strategy == "in_place",
         isolated=isolated,
         copied=spec.copied,
+        copy=spec.copy,
         remote=spec.sandbox.remote,
     )
 

@@ -8,6 +8,8 @@ from sandreel.actors.supervisor.context import Context, Failed
 from sandreel.actors.supervisor.holding import EXEC_LOST, hold
 from sandreel.actors.supervisor.keeping import Keeping
 from sandreel.actors.supervisor.landing import Landing, may_be_mended
+from sandreel.actors.supervisor.left_out import ignored_warning
+from sandreel.actors.supervisor.leftovers import says_done
 from sandreel.actors.supervisor.loop import Loop
 from sandreel.actors.supervisor.programs import require_programs
 from sandreel.actors.supervisor.restarts import Restarts
@@ -60,6 +62,8 @@ class Lifecycle:
             work.mark_good((yield from work.insist(save) if all_saved else save()))
         if spec.borrowed and work.remote and work.replacements:
             yield self._context.warn(f"The warm sandbox was lost, and is replaced. {EXEC_LOST}")
+        if progress.last and progress.last.ignored:  # This workspace lacks them.
+            yield self._context.warn(ignored_warning(progress.last.ignored))
         work.clean = work.good
         start = progress.checkpoint or spec.start
         if progress.pending:
@@ -107,6 +111,8 @@ class Lifecycle:
 
     def _wind_up(self, failure: Failure | None) -> Script[None]:
         context, work = self._context, self._work
+        if work.latest and work.latest.ignored:
+            yield context.warn(ignored_warning(work.latest.ignored))
         if work.clean:
             yield from self._keeping.keep_conversation()
             yield from self._keeping.collect(insist=not failure)
@@ -137,15 +143,20 @@ class Lifecycle:
         if not failure and len(done) == len(spec.progress.iterations):
             work.latest = spec.progress.last or work.latest  # It was resumed only to be wound up.
         unlanded = work.latest if spec.git.branch is None else work.unlanded
+        saved_ref = unlanded.ref if unlanded else work.earlier_ref if failure else None
+        if work.latest and work.latest.ignored and (unlanded or not saved_ref):
+            saved_ref = work.latest.ignored.ref
+        commits = [commit for one in done for commit in (*one.commits, one.held) if commit]
+        asked = bool(done) and not failure and done[-1].signal_asked
         return Outcome(
             run_id=spec.run_id,
             name=spec.name,
             status=status,
             completion_signal=signal,
             iterations=tuple(done),
-            commits=(*(commit for one in done for commit in one.commits), *self._landed_at_close),
+            commits=(*commits, *self._landed_at_close),
             branch=self._landing.kept_branch or spec.git.branch,
-            saved_ref=unlanded.ref if unlanded else work.earlier_ref if failure else None,
+            saved_ref=saved_ref,
             text=self._attempts.text,
             output=None if failure else self._attempts.output,
             usage=self._context.usage,
@@ -156,4 +167,5 @@ class Lifecycle:
             conversation=self._keeping.conversation,
             collected=self._keeping.collected,
             handover=work.hand_over(),
+            signal_missing=asked and not says_done(spec, done[-1]),
         )

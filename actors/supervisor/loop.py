@@ -11,6 +11,8 @@ from sandreel.actors.supervisor.attempt import Attempts
 from sandreel.actors.supervisor.context import Context, Failed
 from sandreel.actors.supervisor.keeping import Keeping
 from sandreel.actors.supervisor.landing import Landing, may_be_mended
+from sandreel.actors.supervisor.left_out import ignored_feedback
+from sandreel.actors.supervisor.leftovers import UNFINISHED, Leftovers
 from sandreel.actors.supervisor.restarts import Restarts
 from sandreel.actors.supervisor.work import Work
 from sandreel.events.life import (
@@ -22,7 +24,7 @@ from sandreel.events.life import (
 )
 from sandreel.events.outcome import Accepted, Iteration, Unsaved
 from sandreel.events.spec import OF_THE_PROVIDER
-from sandreel.events.values import Checkpoint, Failure, Reset, SavedWork
+from sandreel.events.values import Checkpoint, Failure, Reset, SavedWork, leftovers_ref
 
 INTERRUPTIONS = ("cancelled", "log")
 """These end a run without ending its iteration, which a resume takes up again."""
@@ -41,6 +43,7 @@ class Loop:
         self._context, self._spec, self._rules = context, context.spec, context.rules
         self._restarts, self._work, self._attempts = restarts, work, attempts
         self._landing, self._keeping = landing, keeping
+        self._leftovers = Leftovers(context, work)
         self.done = list(self._spec.progress.iterations)
 
     def next_iteration(self) -> Script[None]:
@@ -62,6 +65,7 @@ class Loop:
                     return
                 continue
             iteration = replace(self._iteration(number), signal=signal, near_miss=attempts.missed)
+            iteration = replace(iteration, signal_asked=attempts.signal_asked)
             holder = self._spec.owner if self._spec.borrowed else None
             unsaved = Unsaved(iteration, self._work.good.head, holder or self._spec.run_id)
             yield AttemptSucceeded(unsaved)
@@ -81,13 +85,12 @@ class Loop:
         return iteration.signal is not None or iteration.number == self._rules.max_iterations
 
     def accept(self, unsaved: Unsaved, label: str) -> Script[Accepted]:
-        iteration, leftovers = unsaved.iteration, None
-        if self._is_final(iteration) and self._rules.commit_leftovers:
-            leftovers = (
-                f"Commit what the agent left uncommitted\n\nSandreel-Run: {self._spec.run_id}"
-            )
+        iteration = unsaved.iteration
         try:
-            saved = yield from self._work.save(label, leftovers=leftovers)
+            if self._is_final(iteration):
+                saved = yield from self._leftovers.save(iteration, label)
+            else:
+                saved = yield from self._work.save(label)
         except Failed as failed:
             if failed.failure.kind not in INTERRUPTIONS and not self._work.gone:
                 yield self._end(replace(iteration, signal=None, error=failed.failure))
@@ -118,9 +121,11 @@ class Loop:
                 error = iteration.error
         if error is None:
             return None
+        last = self._work.latest or self._spec.progress.last
+        ignored = f"\n\n{ignored_feedback(last.ignored)}" if last and last.ignored else ""
         return (
             "The work so far has not landed, because it does not pass the check. "
-            f"Fix that first, and commit the fix.\n\n{error.message}"
+            f"Fix that first, and commit the fix.\n\n{error.message}{ignored}"
         )
 
     def _recover(self, failure: Failure, number: int, label: str) -> Script[None]:
@@ -177,10 +182,50 @@ class Loop:
             yield context.warn(f"The sandbox was lost before {label} began.")
         return None
 
-    def conclude(self, accepted: Accepted) -> Script[None]:
+    def _pass_hooks(self, accepted: Accepted) -> Script[tuple[SavedWork, Failure | None]]:
+        """Return the work that is to land, and the hooks' refusal if it lacks the leftovers."""
         iteration, saved, work = accepted.iteration, accepted.work, self._work
-        work.latest = saved
-        work.mark_good(saved)
+        if not (saved.leftovers and self._leftovers.may_land(iteration)):
+            return saved, None
+        try:
+            passed = yield from self._leftovers.pass_hooks(saved, iteration.number)
+        except Failed as failed:
+            if failed.failure.kind not in INTERRUPTIONS:
+                yield self._end(replace(iteration, signal=None, error=failed.failure))
+            raise
+        if isinstance(passed, Failure):
+            return saved, passed
+        passed = replace(passed, resets=tuple(dict.fromkeys((*saved.resets, *passed.resets))))
+        work.mark_good(passed)
+        yield WorkAccepted(replace(accepted, work=passed))
+        return passed, None
+
+    def _hold(self, accepted: Accepted, refusal: Failure | None) -> Script[Iteration]:
+        """Put leftovers that do not land on a branch, unless the run goes on with them."""
+        iteration, saved = accepted.iteration, accepted.work
+        error, commit = iteration.error, saved.leftovers
+        assert commit
+        if error and may_be_mended(error) and not self._is_final(iteration):
+            both = f"{error.message}\n\n{refusal.message}" if refusal else error.message
+            return replace(iteration, error=replace(error, message=both))
+        work = replace(saved, ref=leftovers_ref(saved.ref), head=commit, leftovers=None)
+        work = replace(work, commits=(*saved.commits, commit))
+        verdict = yield from self._landing.hold(work, accepted.start, refusal or UNFINISHED)
+        if verdict.kind in INTERRUPTIONS:
+            raise Failed(verdict)
+        if self._landing.held:
+            # The branch may have a copy or a repair in its place.
+            iteration = replace(iteration, held=(commit, *self._landing.commits)[-1])
+            if error or not refusal:
+                yield self._context.warn(verdict.message)
+                return iteration
+        return replace(iteration, signal=None, error=error or verdict)
+
+    def conclude(self, accepted: Accepted) -> Script[None]:
+        iteration, work = accepted.iteration, self._work
+        work.latest = accepted.work
+        work.mark_good(accepted.work)
+        saved, refusal = yield from self._pass_hooks(accepted)
         final = self._is_final(iteration)
         while True:
             try:
@@ -204,6 +249,9 @@ class Loop:
             iteration = replace(iteration, signal=None, error=error)
         if not error or self._landing.held:
             iteration = replace(iteration, tests=self._landing.tests)
+        if saved.leftovers:
+            iteration = yield from self._hold(Accepted(iteration, accepted.start, saved), refusal)
+            error = iteration.error
         goes_on = not self._is_final(iteration) and (not error or may_be_mended(error))
         fault = None
         try:

@@ -10,8 +10,11 @@ from collections.abc import Callable
 from itertools import count
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from sandreel.actors.machine import Await, Script
 from sandreel.actors.supervisor.context import Context, Failed, Reply
+from sandreel.actors.supervisor.left_out import ignored_warning
 from sandreel.actors.supervisor.restarts import Restarts
 from sandreel.events.base import Decision
 from sandreel.events.outcome import Handover
@@ -114,6 +117,8 @@ class Work:
         context = self._context
         context.raise_if_halted()
         self.replacements += 1
+        if self.remote and self.latest and self.latest.ignored:
+            yield context.warn(ignored_warning(self.latest.ignored))  # The next sandbox lacks them.
         self.littered = bool(context.spec.hooks) and not self.remote
         yield from self.set_up(again=True)
         context.raise_if_halted()  # If so, the hooks were left out.
@@ -137,10 +142,11 @@ class Work:
                 self.lose()
                 yield from self._restarts.recover(failed.failure)
 
-    def save(
-        self, label: str, *, leftovers: str | None = None, baseline: bool = False
-    ) -> Script[SavedWork]:
-        request = SaveRequested(self._label(label), leftovers, baseline)
+    def save(self, label: str, *, baseline: bool = False) -> Script[SavedWork]:
+        return self.save_as(SaveRequested(label, baseline=baseline))
+
+    def save_as(self, request: SaveRequested) -> Script[SavedWork]:
+        request, baseline = replace(request, label=self._label(request.label)), request.baseline
         for losses in count():
             try:
                 saved = yield from self.ask(request, WorkSaved)

@@ -36,7 +36,7 @@ from sandreel.replay.index.runs import Index, Run, fleet_of
 from sandreel.replay.logs.actions import Action
 from sandreel.replay.logs.finding import find_root
 from sandreel.replay.logs.verify import trusted_keys
-from sandreel.replay.wording import as_text, some_of
+from sandreel.replay.wording import NO_SIGNAL, as_text, some_of
 
 
 class AuditedRun(msgspec.Struct, kw_only=True, gc=False):
@@ -255,7 +255,7 @@ def _row(run: Run, fleet: str | None, charges: list[Charge], commits: int, seal:
         seconds=round(run.seconds, 3),
         started_by=_listed(people),
         status=run.status,
-        error=error.kind if error else None,
+        error=error.kind if error else NO_SIGNAL.kind if run.signal_missing else None,
         agent=_listed([spend.agent for spend in spends]) or first.agent,
         model=_listed([spend.model for spend in spends]) or first.model,
         sandbox=_listed([link.sandbox for link in run.links]),

@@ -102,7 +102,7 @@ class Search:
         if not self._git.between([commit.id], trail.given):
             return
         for save in trail.saves:
-            if commit.id == save.work.snapshot or commit.id in save.work.commits:
+            if commit.id in (save.work.snapshot, save.work.leftovers, *save.work.commits):
                 match = Match(
                     trail, commit.id, _kind(trail, save, commit), save.began, save.record.seq
                 )
@@ -280,7 +280,8 @@ def _kind(trail: Trail, save: Save, commit: Commit) -> Kind:
         return "exec"
     if commit.id == save.work.snapshot:
         return "snapshot"
-    left = commit.id == save.work.head and commit.message.strip() == request.leftovers
+    by_us = request.after_hooks or commit.message.strip() == request.leftovers
+    left = by_us and commit.id in (save.work.head, save.work.leftovers)
     return "leftovers" if left else "agent"
 
 

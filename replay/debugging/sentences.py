@@ -21,7 +21,7 @@ def sentence(event: Event) -> str:
 
 def subject(command: str) -> str:
     kind, _, number = command.partition("-")
-    if kind in ("agent", "check"):
+    if kind in ("agent", "check", "commit"):
         return f"the {kind}"
     return gist(f"{kind} {number.rpartition('-')[2]}")
 
@@ -149,7 +149,8 @@ def _life(event: Event) -> str | None:
         case life.RunLeft(run_id, status):
             return f"run {run_id} left the sandbox: {status}"
         case life.RunEnded(outcome):
-            return f"the run ended: {with_cause(outcome.status, outcome.error)}"
+            how = with_cause(outcome.status, outcome.error, outcome.signal_missing)
+            return f"the run ended: {how}"
     return None
 
 

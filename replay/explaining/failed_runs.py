@@ -14,6 +14,7 @@ from sandreel.replay.explaining.scene import Scene
 from sandreel.replay.logs.finding import chain
 from sandreel.replay.logs.fleet_tally import FleetTally
 from sandreel.replay.logs.standing import standing
+from sandreel.replay.wording import NO_SIGNAL
 
 # Ids, times and counts differ between runs that failed alike. An exit code or HTTP status does not.
 _PARTICULARS = re.compile(r"(?<![\w.])(?!(?<=code )\d|[45]\d\d\b)[a-f]*\d[0-9a-f.]*|(?<=_)\w{12,}")
@@ -80,9 +81,13 @@ def _calls(scene: Scene) -> Iterator[Call]:
 
 def _failure(call: Call, logs: list[Path]) -> Failure | None:
     if not logs:
-        return call.error or _NO_OUTCOME.get(call.status or "")
+        return (
+            call.error
+            or (NO_SIGNAL if call.signal_missing else None)
+            or _NO_OUTCOME.get(call.status or "")
+        )
     try:
         status, outcome = standing(logs[-1])
     except LogError as error:
         return Failure("damaged", str(error))
-    return outcome.error or _NO_OUTCOME.get(status)
+    return NO_SIGNAL if outcome.signal_missing else outcome.error or _NO_OUTCOME.get(status)

@@ -11,7 +11,7 @@ from sandreel.events.spec import Budget, RunSpec
 from sandreel.events.values import STORAGE_FAULTS, Failure, Usage
 from sandreel.replay.debugging.settings import RUN_SETTINGS, as_typed, value_of
 
-_TIMEOUTS = {"expression": "expansion-timeout", "check": "check-timeout"}
+_TIMEOUTS = {"expression": "expansion-timeout", "check": "check-timeout", "commit": "check-timeout"}
 _WORTH_RAISING = (
     "idle-timeout",
     "tool-timeout",

@@ -56,6 +56,10 @@ class Run(msgspec.Struct, gc=False):
         return self._telling.integrity(trusted)
 
     @property
+    def signal_missing(self) -> bool:
+        return self.status == "finished" and self.last.signal_missing
+
+    @property
     def owner(self) -> str | None:
         owner = self.links[0].owner
         return owner and chain_of(owner)

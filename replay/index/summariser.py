@@ -116,6 +116,7 @@ class Summariser:
             self._fleet.see(record)
             if isinstance(event, FleetEnded):
                 summary.status, summary.error = event.status, event.error
+                summary.signal_missing = any(run.signal_missing for run in event.runs)
         elif isinstance(self.spec, RunSpec):
             self._follow(record, self.spec)
         elif isinstance(event, RunStarted | FleetStarted):
@@ -192,7 +193,7 @@ class Summariser:
                 edited = (path for path in work.edited if path not in self._edited_before)
                 self.work, self.changed = work, list(dict.fromkeys((*work.paths, *edited)))
                 self._files |= dict.fromkeys(self.changed)
-                self._saved |= dict.fromkeys(work.commits)
+                self._saved |= dict.fromkeys(filter(None, (*work.commits, work.leftovers)))
             case WorkCarried(carried):
                 self._saved |= dict.fromkeys(carried.copies)
                 self.work = self.work and replace(self.work, commits=tuple(carried.copies))
@@ -204,7 +205,7 @@ class Summariser:
                 summary.commits += iteration.commits
             case RunEnded(outcome):
                 summary.status, summary.error = outcome.status, outcome.error
-                summary.commits = outcome.commits
+                summary.commits, summary.signal_missing = outcome.commits, outcome.signal_missing
 
     def _spend(self, seq: int, usage: Usage) -> None:
         spend = self._spends[-1]

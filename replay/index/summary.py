@@ -63,6 +63,7 @@ class Summary(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     prompt: str = ""
     prompt_file: str | None = None
     error: Failure | None = None
+    signal_missing: bool = False
     usage: Usage = Usage()
     carried: Usage | None = None
     spends: tuple[Spend, ...] = ()

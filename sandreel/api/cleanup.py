@@ -158,5 +158,7 @@ async def _forget(repository: Repository, log: Path, discard_work: bool) -> None
 
 
 async def _has_landed(repository: Repository, snapshot: str) -> bool:
+    if not await repository.git("rev-list", "-1", snapshot, "--not", "--branches"):
+        return True  # It is a commit of leftovers, and a branch has it.
     unlanded = await repository.git("rev-list", "-1", f"{snapshot}^@", "--not", "--branches")
     return not unlanded and not await repository.changes(f"{snapshot}^", snapshot)

@@ -27,7 +27,7 @@ def _named_by(event: Event) -> Iterator[str | None]:
             yield from (spec.start.head, spec.start.snapshot) if spec.start else ()
             yield from spec.forked_from.baselines if spec.forked_from else ()
         case WorkSaved(work):
-            yield work.snapshot
+            yield from (work.snapshot, work.leftovers, work.ignored.ref if work.ignored else None)
         case WorkspaceRestored(checkpoint=state) | IterationEnded(checkpoint=state):
             yield from (state.head, state.snapshot)
         case MoveRequested():

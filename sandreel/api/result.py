@@ -26,6 +26,7 @@ class Result(Generic[T_co]):
     name: str | None
     status: Status
     completion_signal: str | None
+    signal_missing: bool
     iterations: list[Iteration]
     commits: list[str]
     branch: str | None
@@ -52,6 +53,7 @@ class Result(Generic[T_co]):
             name=outcome.name,
             status=outcome.status,
             completion_signal=outcome.completion_signal,
+            signal_missing=outcome.signal_missing,
             iterations=list(outcome.iterations),
             commits=list(outcome.commits),
             branch=outcome.branch,
@@ -71,7 +73,7 @@ class Result(Generic[T_co]):
 
     @property
     def ok(self) -> bool:
-        return self.status in ("completed", "finished")
+        return self.status in ("completed", "finished") and not self.signal_missing
 
     def as_dict(self) -> dict[str, Any]:
         """As `--json` prints it."""
@@ -179,7 +181,10 @@ _ERRORS: dict[type[RunError], tuple[str, ...]] = {
     IdleTimeoutError: ("idle_timeout",),
     SetupError: ("sandbox", "workspace", "hook", "usage", "halted"),
     OutputError: ("output",),
-    LandingError: ("conflict", "reversal", "protected_path", "too_large", "secret", "unsaved"),
+    LandingError: (
+        *("conflict", "reversal", "protected_path", "too_large", "secret", "unsaved"),
+        "commit_hook",
+    ),
     CheckError: ("check",),
     BudgetError: ("budget", "limit"),
     RunCancelled: ("cancelled",),

@@ -204,8 +204,11 @@ class WarmSandbox:
                         self._spoiled = place.run_id if outcome.workspace else None
 
         ended = await self._keeper.run(request, borrow)
-        if ended.outcome.branch == self.branch:
-            self._landed += ended.outcome.commits
+        outcome = ended.outcome
+        if outcome.branch == self.branch:
+            self._landed += outcome.commits
+        elif not outcome.error:  # Only its leftovers are held.
+            self._landed += tuple(commit for one in outcome.iterations for commit in one.commits)
         if ended.interrupted:
             await trio.lowlevel.checkpoint()  # Ctrl-C has cancelled the block as well.
         return ended

@@ -162,7 +162,9 @@ def _runs(runs: list[AuditedRun]) -> str:
             run.id,
             local_time(run.started),
             (run.started_by or "-").partition(" (")[0],
-            f"failed ({run.error})" if run.status == "failed" else run.status,
+            f"{run.status} ({run.error})"
+            if run.error and run.status in ("failed", "finished")
+            else run.status,
             run.agent or f"({run.kind})",
             run.model or "-",
             run.image or run.sandbox or "-",

@@ -76,6 +76,8 @@ class RunFlags:
     """Commits land only if this command passes on the merged result."""
     check_timeout: float | None = None
     """Seconds for the check (default 1800)."""
+    commit_leftovers: Annotated[bool | None, Parameter(show_default=False)] = None
+    """Land what the agent left uncommitted even without the completion signal."""
     allow_protected: Annotated[bool | None, Parameter(show_default=False)] = None
     """Let changes to .sandreel/ and to files that run by themselves land. With =PATH, only those
     to that path. May be repeated."""

@@ -46,6 +46,7 @@ def _entry(run: Run, trusted: Container[str]) -> dict[str, Any]:
         "log": as_text(run.logs[-1]),
         "started": run.first.started,
         "status": run.status,
+        "signal_missing": run.signal_missing,
         "error": run.error,
         "integrity": run.integrity(trusted),
     }
@@ -57,7 +58,7 @@ def _row(run: Run, trusted: Container[str]) -> list[str]:
         run.id,
         run.first.kind,
         local_time(run.first.started),
-        with_cause(run.status, run.last.error) + (doubt or ""),
+        with_cause(run.status, run.last.error, run.signal_missing) + (doubt or ""),
         str(run.commits),
         dollars(run.usage),
         run.owner or "",

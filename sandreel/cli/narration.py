@@ -67,6 +67,8 @@ def narrate(event: Event) -> str | None:
             return f"stopping: {failure.message}"
         case life.WarningRaised(message):
             return f"warning: {message}"
+        case life.RunEnded(outcome) if outcome.signal_missing:
+            return "finished (no signal)"
         case life.RunEnded(outcome):
             return outcome.status + (f" ({outcome.error.kind})" if outcome.error else "")
         case fleet.FleetStarted(spec=spec):

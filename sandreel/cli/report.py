@@ -10,13 +10,13 @@ from sandreel.events.spec import chain_of
 from sandreel.events.values import STORAGE_FAULTS, Usage
 from sandreel.replay.logs.finding import name_of
 from sandreel.replay.logs.origins import archive_of
-from sandreel.replay.wording import count, dollars, labelled, tokens, whereabouts
+from sandreel.replay.wording import NO_SIGNAL, count, dollars, labelled, tokens, whereabouts
 
 RESUMABLE = ("cancelled", "crashed")
 
 
-def exit_status(status: str) -> int:
-    return {"completed": 0, "finished": 0, "cancelled": INTERRUPTED}.get(status, FAILED)
+def exit_status(result: Result[Any] | FleetResult) -> int:
+    return 0 if result.ok else INTERRUPTED if result.status == "cancelled" else FAILED
 
 
 def report(result: Result[Any] | FleetResult, as_json: bool, to_stderr: bool = False) -> int:
@@ -24,7 +24,7 @@ def report(result: Result[Any] | FleetResult, as_json: bool, to_stderr: bool = F
     if as_json:
         print_json(result.as_dict())
     (out if result.ok and not (as_json or to_stderr) else say)(describe(result))
-    return exit_status(result.status)
+    return exit_status(result)
 
 
 def describe(result: Result[Any] | FleetResult) -> str:
@@ -42,6 +42,11 @@ def _usage(usage: Usage) -> str:
     return f"{known} ({'; '.join(notes)})" if known and notes else known
 
 
+def _cause(result: Result[Any]) -> str:
+    error = result.error or (NO_SIGNAL if result.signal_missing else None)
+    return f"{error.kind}: {error.message}" if error else ""
+
+
 def _run(result: Result[Any]) -> str:
     name, error, typed = chain_of(result.run_id), result.error, name_of(result.log)
     work = whereabouts(
@@ -55,7 +60,7 @@ def _run(result: Result[Any]) -> str:
     return _block(
         title,
         [
-            ("cause", error and f"{error.kind}: {error.message}"),
+            ("cause", _cause(result)),
             ("work", work),
             ("files", "\n".join(map(str, result.collected))),
             ("usage", _usage(result.usage)),
@@ -72,7 +77,7 @@ def _fleet(result: FleetResult) -> str:
     name, error, typed = chain_of(result.fleet_id), result.error, name_of(result.log)
     rows = [["RUN", "NAME", "STATUS", "COMMITS", "COST", "CAUSE"]]
     for run in result.runs:
-        cause = f"{run.error.kind}: {brief(run.error.message, 120)}" if run.error else ""
+        cause = brief(_cause(run), 135)
         commits = str(len(run.commits))
         rows.append(
             [chain_of(run.run_id), run.name or "", run.status, commits, dollars(run.usage), cause]

@@ -35,7 +35,7 @@ def supervise(
             if isinstance(cause, KeyboardInterrupt):
                 status = INTERRUPTED
             elif isinstance(cause, RunError | FleetStopped):
-                status = exit_status(cause.result.status)
+                status = exit_status(cause.result)
             elif isinstance(cause, SandreelError | LogError) or script is None:
                 refusal = error
             else:

@@ -10,6 +10,7 @@ from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.values import Failure
 from sandreel.replay.index.runs import Run
 from sandreel.replay.logs.verdict import Verdict
+from sandreel.replay.wording import NO_SIGNAL
 from sandreel.viewer.clipping import LONGEST, SHORTEST, clip
 from sandreel.viewer.reel import Reel, quiet_seconds
 
@@ -51,6 +52,14 @@ def _error(failure: Failure | None, most: int) -> dict[str, str] | None:
     return {"kind": failure.kind, "message": clip(failure.message, most)} if failure else None
 
 
+def _cause(run: Run) -> Failure | None:
+    if not run.signal_missing:
+        return run.error
+    if run.first.kind == "run":
+        return NO_SIGNAL
+    return Failure("runs", "A prompt asked for a completion signal that never came.")
+
+
 def overview_of(runs: list[Run]) -> dict[str, Any]:
     return {"rows": list(map(_row, runs)), "commits": sum(run.own_commits for run in runs)}
 
@@ -66,7 +75,7 @@ def _row(run: Run) -> dict[str, Any]:
         "prompt": first.prompt_file or first.prompt,
         "owner": run.owner,
         "status": run.status,
-        "error": _error(run.error, SHORTEST),
+        "error": _error(_cause(run), SHORTEST),
         "agent": first.model or first.agent,
         "started": first.started,
         "seconds": run.seconds + quiet,
@@ -100,7 +109,7 @@ def page_of(reel: Reel, members: list[Run], seal: dict[str, Any]) -> dict[str, A
         "about": [first.agent, first.model, where, first.branch and f"on {first.branch}"],
         "forked_from": fork and chain_of(fork.run_id),
         "status": "damaged" if damage else run.status,
-        "error": None if damage else _error(run.error, LONGEST),
+        "error": None if damage else _error(_cause(run), LONGEST),
         "problems": [*damage, *filter(None, [reel.problem])],
         "seconds": reel.seconds,
         "seal": seal,

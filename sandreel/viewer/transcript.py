@@ -18,6 +18,7 @@ from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
 from sandreel.replay.logs.agents import stream_format
 from sandreel.replay.logs.streams import tool_output, whole_call
+from sandreel.replay.wording import NO_SIGNAL
 from sandreel.viewer.clipping import LONGEST, SHORTEST, Allowance, clip
 
 Tone = Literal["", "good", "warn", "bad"]
@@ -169,7 +170,8 @@ class Transcript:
 
 
 def _tone(status: str | None) -> Tone:
-    return "good" if status in ("completed", "finished") else "bad"
+    """`finished` says only that the iterations were used up, which is neither good nor bad."""
+    return "good" if status == "completed" else "" if status == "finished" else "bad"
 
 
 def _failed(what: str, failure: Failure) -> tuple[Tone, str]:
@@ -209,6 +211,8 @@ def _remark(event: Event) -> tuple[Tone, str] | None:
             return _tone(status), f"Run {run_id} left: {status}"
         case life.RunEnded(outcome) if outcome.error:
             return _failed(f"The run ended, {outcome.status}", outcome.error)
+        case life.RunEnded(outcome) if outcome.signal_missing:
+            return _failed("The run finished", NO_SIGNAL)
         case life.RunEnded(outcome):
             return _tone(outcome.status), f"The run {outcome.status}"
         case fleet.CallAdmitted(key):
@@ -217,6 +221,8 @@ def _remark(event: Event) -> tuple[Tone, str] | None:
             return _failed(f"{key}: not started", failure)
         case fleet.CallEnded(call) if call.error:
             return _failed(f"{call.key}: failed", call.error)
+        case fleet.CallEnded(call) if call.signal_missing:
+            return _failed(f"{call.key}: finished", NO_SIGNAL)
         case fleet.CallEnded(call):
             return _tone(call.status), f"{call.key}: {call.status or 'no result'}"
         case fleet.FleetEnded(status=status):

@@ -5,7 +5,7 @@ import pytest
 from sandreel import RunError, UsageError, no_sandbox, open_sandbox
 from sandreel.actors.agent.protocol import Conversation, Launch, Traits, Words
 from tests.support.repos import git
-from tests.support.scenario import failed, logs, run
+from tests.support.scenario import DONE, failed, logs, run
 
 
 class Diarist:
@@ -41,7 +41,7 @@ async def test_kept_files_are_masked_and_come_back_whole(repo):
 
 
 async def test_forks_share_a_past_and_get_branches_of_their_own(repo):
-    first = await run(repo, "", agent=Diarist(), prompt="touch a")
+    first = await run(repo, "", agent=Diarist(), prompt="touch a", commit_leftovers=True)
     left, right = await first.fork("touch left"), await first.fork("touch right")
     assert (left.text, right.text) == ("touch a\ntouch left\n", "touch a\ntouch right\n")
     assert git(repo, "ls-tree", "--name-only", right.branch).split() == ["README.md", "a", "right"]
@@ -50,8 +50,14 @@ async def test_forks_share_a_past_and_get_branches_of_their_own(repo):
 
 async def test_a_failed_runs_conversation_goes_on_with_its_saved_work(repo):
     first = await failed(repo, "", "agent", agent=Diarist(), prompt="touch a; false")
-    await first.resume("test -e a")
+    await first.resume(f"test -e a && echo '{DONE}'")
     assert (repo / "a").exists()
+
+
+async def test_the_answer_to_a_question_lands_the_work_that_was_held(repo):
+    first = await run(repo, "", agent=Diarist(), prompt="touch a; echo Which name?")
+    await first.resume(f"touch b; echo '{DONE}'")
+    assert git(repo, "ls-files").split() == ["README.md", "a", "b"]
 
 
 async def test_an_agent_that_cannot_says_so_before_anything_starts(repo):
@@ -65,6 +71,6 @@ async def test_going_back_to_a_failed_run_undoes_nothing_that_landed_since(repo)
     async with open_sandbox(cwd=repo, sandbox=no_sandbox(), agent=Diarist()) as box:
         with pytest.raises(RunError) as caught:
             await box.run(prompt="touch a; false")
-        await box.run(prompt="touch b")
-        again = await caught.value.result.resume("test -e a")
+        await box.run(prompt="touch b", commit_leftovers=True)
+        again = await caught.value.result.resume("test -e a", commit_leftovers=True)
     assert git(repo, "ls-files").split() == ["README.md", "a", "b"] and again.warnings == []

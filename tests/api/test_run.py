@@ -196,7 +196,7 @@ async def test_after_a_failed_hook_nothing_starts(repo, hook, cause):
 async def test_copied_files_go_in_and_are_never_committed(repo):
     write(repo, {"local.cfg": "a", "deps/lib": "b"})
     result = await run(
-        repo, "cat local.cfg deps/lib > got; git add -A", copy=["local.cfg", "deps/"]
+        repo, "cat local.cfg deps/lib > got; git add -A; say $DONE", copy=["local.cfg", "deps/"]
     )
     assert git(repo, "ls-tree", "-r", "--name-only", result.commits[0]).split() == [
         "README.md",
@@ -227,9 +227,8 @@ async def test_collect_brings_out_plain_files_only_even_after_a_failure(repo, tm
         "a b": "1\n",
         "r.xml": "2\n",
     }
-    assert len(result.warnings) == 3 and not any(
-        p.is_symlink() for p in result.log.parent.rglob("*")
-    )
+    assert sum(warning.startswith("Not collected") for warning in result.warnings) == 3
+    assert not any(p.is_symlink() for p in result.log.parent.rglob("*"))
 
 
 async def test_config_gives_the_defaults(repo):

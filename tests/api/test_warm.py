@@ -54,7 +54,7 @@ async def test_a_failed_runs_work_is_saved_and_never_lands_with_the_next(repo):
         await box.exec("echo x > prepared")
         with pytest.raises(RunError) as caught:
             await box.run(agent=scripted("work bad; touch litter; exit 1"), prompt="Go.")
-        await box.run(agent=scripted("work good"), prompt="Go.")
+        await box.run(agent=scripted("work good; say $DONE"), prompt="Go.")
     assert git(repo, "ls-files").split() == ["README.md", "good", "prepared"]
     assert git(repo, "show", f"{caught.value.result.saved_ref}:bad") == "bad"
 

@@ -43,7 +43,7 @@ def test_a_failure_gives_its_cause_its_work_and_its_replay(repo):
 
 def test_the_agent_gets_eof_though_our_own_stdin_stays_open(repo):
     reader, writer = os.pipe()
-    cli(repo, "run", "--prompt", "- a list", *agent_flags("cat > got"), stdin=reader)
+    cli(repo, "run", "--prompt", "- a list", *agent_flags("cat > got; say $DONE"), stdin=reader)
     os.close(reader), os.close(writer)
     assert (repo / "got").read_text() == "- a list"
 

@@ -17,6 +17,7 @@ INVARIANTS = (
     "nothing lands twice",
     "nothing lands after a failure",
     "nothing forbidden lands",
+    "no unfit leftovers",
     "no work dropped",
     "no false success",
     "no false failure",
@@ -173,9 +174,29 @@ def _may_land(run, tip, commit):
         fail(invariant, f"{commit} takes the place of {tip}")
 
 
+def _said_done(run):
+    latest, spec = run.task.latest, run.spec
+    return bool(latest[max(latest)].done or spec.output or spec.mode == "interactive")
+
+
+def _leftovers_land(run):
+    wanted = run.spec.rules.commit_leftovers
+    return run.spec.git.strategy != "merge" or _said_done(run) if wanted is None else wanted
+
+
+def commits_leftovers(run, commit, hooks_due):
+    if not _leftovers_land(run):
+        run.world.unfit[commit] = "the agent never said that they were done"
+    elif hooks_due:
+        run.world.unfit[commit] = "they have not been through the git hooks"
+
+
 def lands(run, tip, commit):
     _may_land(run, tip, commit)
     world, repository = run.world, run.world.repository
+    for leftovers, why in world.unfit.items():
+        if repository.has(commit, leftovers):
+            fail("no unfit leftovers", f"the leftovers {leftovers} land, and {why}")
     new = repository.tree(commit) & ~repository.tree(tip)
     invariant = "nothing lands after a failure"
     for task in world.tasks:
@@ -269,6 +290,9 @@ def _success_is_true(run):
         fail("no false success", f"it is {outcome.status}, which is not what the agent said")
     if outcome.status == "completed" and not latest[count].done:
         fail("no false success", "it is completed, and the agent never said so")
+    asked = DEFAULT_SIGNAL in spec.prompt.text
+    if outcome.signal_missing != (asked and not _said_done(run)):
+        fail("no false success", f"the result has signal_missing={outcome.signal_missing}")
     if outcome.status == "finished" and count != spec.rules.max_iterations:
         fail("no false success", "it is finished with iterations left")
     if spec.output and (outcome.output is None or outcome.output != latest[count].answer):
@@ -281,8 +305,11 @@ def _success_is_true(run):
         if not tip or all(repository.tree(base) & ~present for base in bases):
             fail("no false success", f"{spec.git.branch} lacks what the run began from")
         made &= ~repository.tree(tip)
-        if spec.rules.commit_leftovers:
+        if _leftovers_land(run):
             none(made, "no false success", "have not landed")
+        elif spec.rules.commit_leftovers is None:
+            held = repository.tree(repository.branches.get(outcome.branch))
+            none(made & ~held, "no work dropped", "are on no branch that the result names")
         good = [commit for commit in run.world.passed if repository.has(tip, commit)]
         landed = _union(latest.values()) & ~made
         if spec.rules.check and not any(not landed & ~repository.tree(one) for one in good):

@@ -49,6 +49,7 @@ class Commands:
         kind = process.name.partition("-")[0]
         self._run.check.command_starts(process, invocation)
         causes = {"hook": ("hook",), "expression": ("expansion_timeout",), "check": ("check",)}
+        causes["commit"] = ("commit_hook",)
         if invocation.in_check_sandbox:
             causes["hook"] = ("check",)
         slow = world.fault("command is slow", *causes.get(kind, ()))
@@ -65,6 +66,21 @@ class Commands:
         if self._world.fault("hook fails", "hook" if site is self._site else "check"):
             site.hooks_run.discard(script)
             return 1
+        return 0
+
+    def _commit(self, process, script, seconds):
+        """The git hooks. One that refuses, or is cut short, leaves the files in disorder."""
+        checks.is_set_up(self._run, self._site, "a git hook")
+        checks.discards(self._site, "open to a git hook")
+        repository, workspace = self._world.repository, self._site.workspace
+        left, files = repository.commits[workspace.head], workspace.files
+        workspace.head = left.parents[0]
+        workspace.files = repository.tree(workspace.head) | repository.piece("hook")
+        yield from process.sleep(seconds)
+        if self._world.fault("git hook refuses", "commit_hook"):
+            return 1
+        workspace.head, workspace.files = repository.commit(left.tree, workspace.head), files
+        checks.commits_leftovers(self._run, workspace.head, hooks_due=False)
         return 0
 
     def _expression(self, process, script, seconds):

@@ -17,6 +17,7 @@ from sandreel.actors.landing.turn import Turn
 from sandreel.actors.sandbox.machine import SandboxMachine
 from sandreel.actors.supervisor.attempt import Attempts
 from sandreel.actors.supervisor.landing import Landing
+from sandreel.actors.supervisor.leftovers import Leftovers
 from sandreel.actors.supervisor.lifecycle import Lifecycle
 from sandreel.actors.supervisor.loop import Loop
 from sandreel.actors.supervisor.machine import SupervisorMachine
@@ -79,7 +80,7 @@ OWNERS = {
         Check,
         CheckRuns,
         *(AgentMachine, Stream, ExpanderMachine, FleetMachine, SandboxMachine, SupervisorMachine),
-        *(Accounts, Attempts, Landing, Lifecycle, Loop, Restarts, Work, Tally),
+        *(Accounts, Attempts, Landing, Leftovers, Lifecycle, Loop, Restarts, Work, Tally),
         *(LandingMachine, Turn),
     )
 }
@@ -188,6 +189,35 @@ PLANTED = [
         "FleetMachine._match",
         "    if key in self._to_recall:\n",
         "    record = None\n    if self._to_recall.pop(key, None):\n",
+    ),
+    Mutant(
+        "leftovers land without the signal",
+        "no unfit leftovers",
+        "Leftovers.may_land",
+        "says_done(spec, iteration)",
+        "True",
+    ),
+    Mutant(
+        "leftovers land although a git hook has refused them",
+        "no unfit leftovers",
+        "Loop._pass_hooks",
+        "return saved, passed",
+        "return replace(saved, head=saved.leftovers, leftovers=None), None",
+        {"faults": {"git hook refuses": 0.5}},
+    ),
+    Mutant(
+        "leftovers that do not land get no branch",
+        "no work dropped",
+        "Loop.conclude",
+        "if saved.leftovers:",
+        "if refusal:",
+    ),
+    Mutant(
+        "a run ends well without the signal that its prompt asked for",
+        "no false success",
+        "Lifecycle._outcome",
+        "signal_missing=asked and",
+        "signal_missing=False and",
     ),
     Mutant(
         "a branch moves after a stop",
@@ -501,7 +531,7 @@ FOUND = [
     Mutant(
         "a second lost sandbox during a save ends a run that has restarts left",
         "no false failure",
-        "Work.save",
+        "Work.save_as",
         "yield from self._restarts.recover(failed.failure)",
         "raise",
         {"stories": [Alone], "faults": {"lose sandbox": 0.1}},
@@ -543,7 +573,7 @@ FOUND = [
     Mutant(
         "the hooks of a new sandbox run over work that is yet to be saved",
         "no work dropped",
-        "Work.save",
+        "Work.save_as",
         "bool(self._context.spec.hooks)",
         "False",
         {"stories": [Alone], "faults": {"lose sandbox": 0.1}},

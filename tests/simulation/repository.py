@@ -4,7 +4,7 @@ Sets of pieces and of commits are the bits of an int: quick, and the same in eve
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sandreel.events.values import Checkpoint, Reset, SavedWork
 
@@ -31,6 +31,8 @@ class Workspace:
     stashed: int = 0
     offered: str | None = None
     """Where the branch to land on stood at the last refresh."""
+    held: dict = field(default_factory=dict)
+    """The leftovers that were held back, by the ref of their save."""
 
     @property
     def pieces(self):
@@ -105,14 +107,24 @@ class Repository:
             held |= self.held_by(commit)
         return held
 
-    def save(self, workspace, ref, leftovers=False, baseline=False):
+    def save(self, workspace, ref, leftovers=None, baseline=False):
+        """`leftovers` says what becomes of their commit: "head", "hooks" or "hold"."""
         uncommitted = workspace.files & ~self.tree(workspace.head)
         if baseline:
             workspace.baseline |= uncommitted
         uncommitted &= ~workspace.baseline
-        if leftovers and uncommitted and not workspace.stranded:
-            workspace.head = self.commit(self.tree(workspace.head) | uncommitted, workspace.head)
-            uncommitted = 0
+        workspace.held.pop(ref, None)
+        own, waiting = uncommitted, None
+        for earlier in workspace.held.values():
+            own &= ~earlier
+        if leftovers and own and not workspace.stranded:
+            commit = self.commit(self.tree(workspace.head) | own, workspace.head)
+            if leftovers == "head":
+                workspace.head, uncommitted = commit, uncommitted & ~own
+            else:
+                waiting = self.refs[f"{ref}-leftovers"] = commit
+            if leftovers == "hold":
+                workspace.held[ref] = own
         head = workspace.head
         stashes = [self.commit(workspace.stashed, head)] if workspace.stashed else []
         snapshot = self.refs[ref] = self.commit(workspace.files, head, *stashes)
@@ -128,6 +140,7 @@ class Repository:
             resets=self.resets(head),
             dirty=bool(uncommitted),
             extra=bool(stashes),
+            leftovers=waiting,
             stranded="There is a nested repository." if workspace.stranded else None,
         )
 

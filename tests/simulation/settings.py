@@ -63,7 +63,10 @@ def draw_spec(world, run_id, site, **fixed):
     agents = pick((CLAUDE,), (CLAUDE,), (PLAIN,), (CLAUDE, OTHER_CLAUDE), (CLAUDE, PLAIN))
     drawn = {
         "agents": agents,
-        "prompt": spec.PromptSpec(text=TEMPLATE, file="prompt.md" if chance(0.25) else None),
+        "prompt": spec.PromptSpec(
+            text=TEMPLATE + pick("", spec.DEFAULT_SIGNAL),
+            file="prompt.md" if chance(0.25) else None,
+        ),
         "rules": _draw_rules(world, lands=site["git"].branch is not None),
         "collect": ("report",) if chance(0.15) else (),
     }
@@ -103,7 +106,7 @@ def _draw_rules(world, lands):
         check="check" if world.chance(0.35) else None,
         check_timeout=20,
         max_stalled=pick(0, 2, 5),
-        commit_leftovers=world.chance(0.8),
+        commit_leftovers=pick(None, None, None, True, False),
         restarts=spec.RestartPolicy(
             restart_on=pick(spec.TRANSIENT, (*spec.TRANSIENT, "idle_timeout", "agent")),
             max_restarts=pick(0, 1, 3, 3),

@@ -131,7 +131,14 @@ def _do_inside(run, request):
             return events.WorkspaceRefreshed(workspace.offered)
         case events.SaveRequested(label, leftovers, baseline):
             ref = f"refs/sandreel/{site.spec.run_id}/{label}"
-            return events.WorkSaved(repository.save(workspace, ref, bool(leftovers), baseline))
+            hooked, head = run.world.git_hooks and run.spec.git.branch, workspace.head
+            how = leftovers and ("hold" if request.hold else "hooks" if hooked else "head")
+            if request.take_up:
+                workspace.held.clear()
+            work = repository.save(workspace, ref, how, baseline)
+            if work.leftovers or work.head != head:
+                checks.commits_leftovers(run, work.leftovers or work.head, hooks_due=hooked)
+            return events.WorkSaved(work)
         case events.RestoreRequested(checkpoint, onto):
             checks.discards(site, "reset")
             if onto:

@@ -20,6 +20,7 @@ FAULTS = {
     "git fails": 0.02,
     "disk fails": 0.02,
     "hook fails": 0.15,
+    "git hook refuses": 0.4,
     "expression fails": 0.1,
     "command is slow": 0.15,
     "agent fails": 0.35,
@@ -119,6 +120,10 @@ class World:
             name: min(rate * scale, 0.8) for name, rate in FAULTS.items() if random.random() < share
         }
         self.faults = self.faults if faults is None else faults
+        self.git_hooks = "git hook refuses" in self.faults
+        """Whether the workspaces have any."""
+        self.unfit = {}
+        """Commits of leftovers that must never land, and why."""
         self.position, self._blows = 0, blows
         self.struck = []
         self.logs, self.tasks, self.sites = [], [], {}

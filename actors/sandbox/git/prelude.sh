@@ -48,6 +48,7 @@ fi
 [ -n "$module" ] || [ -f "$GIT_DIR/sandreel" ] ||
     fail "the workspace's .git has been deleted or replaced."
 
+settings_given=${GIT_CONFIG_COUNT:-0}
 setting core.hooksPath /dev/null
 setting core.quotePath true
 setting gc.auto 0

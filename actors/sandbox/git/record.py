@@ -13,6 +13,9 @@ from sandreel.actors.errors import GitError, describe_os_error
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.events.values import Reset
 
+Entry = tuple[str, str, str]
+"""A path, its mode and its object."""
+
 
 class Clone(msgspec.Struct):
     """One private repository: the workspace's own, or a submodule's."""
@@ -70,6 +73,12 @@ class Record(msgspec.Struct):
     """Whether the host laid the files out. For a remote sandbox, only its own hooks need that."""
     as_made: list[Clone] = []
     """The clones as they still are on the host, when the work is done on remote copies."""
+    held: dict[str, list[Entry]] = {}
+    """Leftovers that did not land and are still in the workspace, by the ref of their save."""
+    ignored_at_start: dict[str, str] = {}
+    """The ignored files that set-up made, and their index entries."""
+    installed: list[str] = []
+    """Ignored folders that set-up filled."""
 
     def begin_again(self) -> None:
         """Forget all that went with a remote sandbox, but for what its set-up had made."""

@@ -4,8 +4,18 @@
 #   fallback  the commit to take for HEAD if that names none
 #   modules   "ID PATH" for each submodule, with the commit that it began at
 #   at_rest   what `git show-ref` prints if nothing has happened. If so, the report is "at rest".
+#   patterns  those of the ignored files that are of no interest, or nothing if none is
+#   hooks     anything, to have it say whether `git commit` would run a hook
 #   $@        the paths that were copied in
 [ ! -f "$GIT_DIR/sandreel" ] || break_locks
+
+# Prints at least one name if there are files that neither the index nor `patterns` covers.
+others() {
+    [ -n "$patterns" ] || return 0
+    set --
+    for pattern in $patterns; do set -- "$@" -x "$pattern"; done
+    git ls-files --others --directory --no-empty-directory "$@" 2>/dev/null
+}
 
 nothing_happened() {
     ! unfinished && [ ! -d "$GIT_DIR/worktrees" ] &&
@@ -13,8 +23,10 @@ nothing_happened() {
         [ "$(git show-ref 2>&1)" = "$at_rest" ] || return
     # A marked entry may hide an edit.
     entries=$(git ls-files -v) && case $NL$entries in *"$NL"[!H]*) false ;; esac &
+    unmarked=$!
+    [ -z "$(others)" ] &
     changes=$(git status --porcelain -unormal --ignore-submodules=none 2>&1) || changes=unknown
-    wait $! && [ -z "$changes" ]
+    wait $! && wait $unmarked && [ -z "$changes" ]
 }
 if [ -n "$at_rest" ] && nothing_happened; then
     echo "at rest"
@@ -32,6 +44,13 @@ report own "$own"
 report on "$(git symbolic-ref --quiet HEAD || :)"
 for name in $defined; do report filter "$name"; done
 [ ! -d "$GIT_DIR/lfs/objects" ] || report lfs yes
+if [ -n "$hooks" ]; then
+    folder=$(GIT_CONFIG_COUNT=$settings_given git rev-parse --git-path hooks) || folder=
+    for name in pre-commit prepare-commit-msg commit-msg; do
+        [ ! -x "$folder/$name" ] || report hook "$name"
+    done
+    ! git config --get-regexp '^hook\..*\.event$' >/dev/null || report hook configured
+fi
 
 # Reports "OLD NEW" for the commits that HEAD gained by a move, if the files may not have moved too.
 moved() {
@@ -104,6 +123,7 @@ if [ $# -gt 0 ]; then
 fi
 # The commits are worth having even when the files cannot be had.
 tree=$(git write-tree) || { tree="$head^{tree}" && report unsaved "git write-tree failed"; }
+[ -z "$(others)" ] || report ignored yes
 unset GIT_INDEX_FILE
 
 for entry in $modules; do

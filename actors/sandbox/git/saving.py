@@ -8,8 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from sandreel.actors.errors import GitError
-from sandreel.actors.sandbox.git.cloning import within
+from sandreel.actors.sandbox.git.cloning import ignore_pattern, within
+from sandreel.actors.sandbox.git.debris import NEVER_WRITTEN
+from sandreel.actors.sandbox.git.ignored import IgnoredSaver
+from sandreel.actors.sandbox.git.leftovers import Leftovers, entries_of, still_held, without_debris
 from sandreel.actors.sandbox.git.pruning import write_ref
 from sandreel.actors.sandbox.git.record import Clone, Record
 from sandreel.actors.sandbox.git.repository import GITLINK, Change, Repository, lines, printable
@@ -17,7 +22,7 @@ from sandreel.actors.sandbox.git.reversals import unresolved
 from sandreel.actors.sandbox.git.scripts import Scripts
 from sandreel.actors.sandbox.git.supply import Supplier
 from sandreel.actors.sandbox.git.transfer import Report, receive, receive_lfs, spooled
-from sandreel.events.values import Reset, SavedWork
+from sandreel.events.values import IgnoredFiles, Reset, SavedWork, leftovers_ref
 
 SNAPSHOT = "Snapshot of the workspace"
 _DISK_FULL = re.compile("No space left on device|[Qq]uota exceeded|Out of diskspace")
@@ -47,12 +52,17 @@ class Saver:
     copied: Sequence[str]
     baseline: bool
     supplier: Supplier | None
+    ignored: IgnoredSaver | None
+    """None in place, where the files are the user's own and stay where they are."""
+    leftovers: Leftovers | None
     problems: list[str] = field(default_factory=list)
 
-    async def save(self, commit_leftovers: str | None) -> SavedWork:
+    async def save(self) -> SavedWork:
         main, *modules = self.record.clones
-        repo, last_head = main.repo, main.head
+        last_head = main.head
         taken = await self._take(main)
+        self.record.held.pop(self.ref, None)  # This save may have been tried before.
+        self.record.held = still_held(self.record.held, taken.uncommitted)
         if taken.at_rest:
             return await self._result(taken, extra=False)
         if self.baseline:
@@ -72,14 +82,58 @@ class Saver:
         if taken.report["on"] != [f"refs/heads/{self.scripts.branch}"]:
             await self._off_branch(main, taken, last_head)
 
-        if commit_leftovers is not None and taken.uncommitted and not self.problems:
-            tree = await self._apply(repo, taken.head, taken.uncommitted)
-            commit = await repo.commit_tree(tree, (taken.head,), commit_leftovers)
-            await self._rebuild(main, taken, commit, taken.tree)
-            if self.supplier:
-                await self.supplier.send(main, [commit])
-            await self.scripts.run("advance", "commit what was left", commit=commit)
-        return await self._result(taken, extra)
+        ignored = await self._save_ignored(taken) if taken.report["ignored"] else None
+        if self.leftovers and taken.uncommitted and not self.problems:
+            saved = await self._commit_leftovers(self.leftovers, taken, extra)
+        else:
+            saved = await self._result(taken, extra)
+        return replace(saved, ignored=ignored)
+
+    async def _save_ignored(self, taken: _Snapshot) -> IgnoredFiles | None:
+        """Their ref is a snapshot like the plain one, with them added."""
+        assert self.ignored
+        repo = self.record.clones[0].repo
+        if self.baseline:
+            await self.ignored.note_set_up(taken.head)
+            return None
+        ignored = await self.ignored.save(taken.head, f"{self.ref}-ignored")
+        if ignored:
+            files = [c for c in await repo.changes(taken.id, ignored.commit) if c.status != "D"]
+            tree = await self._apply(repo, taken.id, files)
+            parents = (taken.head, *taken.extras, ignored.commit)
+            snapshot = await repo.commit_tree(tree, parents, SNAPSHOT)
+            await write_ref(repo, ignored.ref, snapshot, reflog=True)
+        return ignored
+
+    async def _commit_leftovers(self, how: Leftovers, taken: _Snapshot, extra: bool) -> SavedWork:
+        main, held, waiting = self.record.clones[0], self.record.held, None
+        if how.take_up:
+            held.clear()
+        earlier = {path for entries in held.values() for path, _, _ in entries}
+        own = [change for change in taken.uncommitted if change.path not in earlier]
+        work, debris = await without_debris(main.repo, taken.head, own)
+        if work:
+            tree = await self._apply(main.repo, taken.head, work)
+            commit = await main.repo.commit_tree(tree, (taken.head,), how.message)
+            if how.hold or taken.report["hook"]:
+                waiting = commit
+                await write_ref(main.repo, leftovers_ref(self.ref), commit)
+                if how.hold:
+                    held[self.ref] = entries_of(work)
+            else:
+                committed = set(work)
+                rest = [change for change in taken.uncommitted if change not in committed]
+                await self._rebuild(main, taken, commit, taken.tree)
+                taken.uncommitted = rest
+                if self.supplier:
+                    await self.supplier.send(main, [commit])
+                await self.scripts.run("advance", "commit what was left", commit=commit)
+        return replace(
+            await self._result(taken, extra),
+            leftovers=waiting,
+            debris=debris,
+            held_earlier=tuple(map(printable, sorted(earlier))),
+        )
 
     async def _result(self, taken: _Snapshot, extra: bool) -> SavedWork:
         main = self.record.clones[0]
@@ -122,12 +176,15 @@ class Saver:
         # The workspace's own script looks at every submodule, the nested ones too.
         modules = {} if clone.path else self._modules()
         look_closely = clone.path or modules or self.baseline or self.record.stranded
+        lands = self.ignored and not clone.path
         async with spooled(
             *(self.scripts, self.folder, "save", clone),
             *within(clone.path, self.copied),
             known="\n".join(f"^{oid}" for oid in {clone.base, *clone.given.values()}),
             sent=f"^{clone.snapshot}\n^{head}" if clone.snapshot else "",
             fallback=head,
+            patterns=self._uninteresting() if lands else "",
+            hooks="yes" if lands and self.leftovers else "",
             at_rest="" if look_closely else self._refs_at_rest(clone),
             modules="\n".join(f"{commit} {path}" for path, commit in modules.items()),
         ) as file:
@@ -174,6 +231,10 @@ class Saver:
             if not listed.startswith("040000"):
                 self._problem(f"There are files in {path}, a submodule that is not checked out")
         return _Snapshot(snapshot, tree, head, extras, report, uncommitted)
+
+    def _uninteresting(self) -> str:
+        known = (*self.copied, *self.record.installed)
+        return "\n".join((*NEVER_WRITTEN, *map(ignore_pattern, known)))
 
     def _refs_at_rest(self, clone: Clone) -> str:
         refs = clone.given | {f"refs/heads/{self.scripts.branch}": clone.head or clone.base}

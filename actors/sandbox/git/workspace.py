@@ -20,6 +20,8 @@ from sandreel.actors.sandbox.capture import capture
 from sandreel.actors.sandbox.git import mounts
 from sandreel.actors.sandbox.git.cloning import Cloner, fetch_files, ignore_pattern, shared_refs
 from sandreel.actors.sandbox.git.host import config_variables
+from sandreel.actors.sandbox.git.ignored import IgnoredSaver
+from sandreel.actors.sandbox.git.leftovers import Leftovers
 from sandreel.actors.sandbox.git.pins import drop_pins, pin, saved_ref
 from sandreel.actors.sandbox.git.record import Clone, Record, file_errors
 from sandreel.actors.sandbox.git.repository import Repository
@@ -54,6 +56,8 @@ class Workspace:
     isolated: bool
     copied: tuple[str, ...] = ()
     """Untracked paths that are copied in. They are never saved, and never restored."""
+    copy: tuple[str, ...] = ()
+    """What the user named to be copied. A folder among them may hold ignored files too."""
     remote: bool = False
 
     @property
@@ -196,22 +200,26 @@ class Workspace:
         return tip
 
     async def save(
-        self, box: Box, label: str, *, commit_leftovers: str | None = None, baseline: bool = False
+        self, box: Box, label: str, *, leftovers: Leftovers | None = None, baseline: bool = False
     ) -> SavedWork:
         """Pin the workspace's commits and files in the user's repository.
 
-        With a message in `commit_leftovers`, what is uncommitted becomes a commit, unless something
-        is stranded. `baseline` says that what is uncommitted now is not the agent's work.
+        With `leftovers`, what is uncommitted becomes a commit, unless something is stranded.
+        `baseline` says that what is uncommitted now is not the agent's work.
         """
         record = self._load()
         scripts = self._scripts(box, record, trust_filters=baseline)
         ref = saved_ref(self.run_id, label)
         supplier = self._supplier(box, record)
+        copy = [*map(os.path.normpath, self.copy), *self._copied]
+        ignored = None if self.in_place else IgnoredSaver(scripts, record, self.folder, copy)
         saver = Saver(
-            scripts, record, self.folder, ref, self.target, self._copied, baseline, supplier
+            *(scripts, record, self.folder, ref, self.target, self._copied, baseline, supplier),
+            ignored=ignored,
+            leftovers=leftovers,
         )
         with file_errors(f"save the work in {self.path}"):
-            saved = await saver.save(commit_leftovers)
+            saved = await saver.save()
         await self._store(record)
         return saved
 

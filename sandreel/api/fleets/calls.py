@@ -121,6 +121,7 @@ class OpenCall:
             self.call = replace(
                 self.call, status=outcome.status, resumable=resumable, failed_with=failure
             )
+            self.call = replace(self.call, signal_missing=outcome.signal_missing)
 
     def end(self) -> None:
         if self._has_turn and isinstance(self._slot, trio.StrictFIFOLock):

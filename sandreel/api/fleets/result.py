@@ -31,7 +31,11 @@ class FleetResult:
 
     @property
     def ok(self) -> bool:
-        return self.status in ("completed", "finished")
+        return self.status in ("completed", "finished") and not self.signal_missing
+
+    @property
+    def signal_missing(self) -> bool:
+        return any(run.signal_missing for run in self.runs)
 
     def as_dict(self) -> dict[str, Any]:
         """As `--json` prints it."""
@@ -112,5 +116,6 @@ def _result_of(call: Call, fleet_log: Path, fleet_ended: bool) -> Result[Any]:
         status=cast(Status, status),
         usage=call.usage,
         error=call.error,
+        signal_missing=call.signal_missing,
     )
     return Result.of(outcome, fleet_log)

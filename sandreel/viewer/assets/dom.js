@@ -48,8 +48,13 @@ function fill(element, ...children) {
 
 const TONES = {
   completed: "good", finished: "info", running: "live", failed: "bad", damaged: "bad",
-  crashed: "bad", cancelled: "warn",
+  crashed: "bad", cancelled: "warn", "without signal": "bad",
 };
+
+// A run that is finished has an error if the signal that its prompt asked for never came.
+function toneOf({ status, error }) {
+  return status === "finished" && error ? "bad" : TONES[status] ?? "";
+}
 
 const KINDS = { run: "run", fleet: "fleet", sandbox: "warm sandbox" };
 

@@ -12,7 +12,7 @@ function runHeading(run) {
   seal.title = inert(run.seal.text);
   seal.classList.add("seal");
   return [
-    h(".name", h(".title", h("h1", run.name || run.id), badge(run.status), seal),
+    h(".name", h(".title", h("h1", run.name || run.id), badge(run.status, toneOf(run)), seal),
       h("p.about", about.filter(Boolean).map((part) => h("span", part)))),
     figures([
       ["Took", duration(run.seconds)],

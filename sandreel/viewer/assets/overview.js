@@ -11,7 +11,7 @@ function runTable(rows, label) {
       cell(0,
         h("a", { href: runLink(row.id) }, row.name || firstLine(row.prompt).slice(0, 70) || `Unnamed ${KINDS[row.kind]}`),
         row.name && row.kind !== "run" && h("span.tag", KINDS[row.kind]), h("code", row.id)),
-      cell(1, badge(row.status), standing(row)),
+      cell(1, badge(row.status, toneOf(row)), standing(row)),
       cell(2, row.agent), cell(3, row.started && DATE.format(new Date(row.started))),
       cell(4, duration(row.seconds)), cell(5, row.iterations), cell(6, row.commits),
       cell(7, dollars(row.cost, row))))));
@@ -22,7 +22,10 @@ function standing({ status, error, members, quiet }) {
   const reason = error && !["runs", status].includes(error.kind) && h("span.reason", { title: error.message }, error.kind.replaceAll("_", " "));
   if (!members) return quiet >= 5 ? h("span.reason", `quiet for ${duration(quiet)}`) : reason;
   const counts = new Map();
-  for (const member of members) counts.set(member.status, (counts.get(member.status) ?? 0) + 1);
+  for (const member of members) {
+    const name = member.error?.kind === "no_signal" ? "without signal" : member.status;
+    counts.set(name, (counts.get(name) ?? 0) + 1);
+  }
   const shares = [...counts].sort();
   const meter = h("span.meter", shares.map(([name, count]) => {
     const part = h(`span.${TONES[name] ?? ""}`);
@@ -79,9 +82,10 @@ function showOverview(main, signal) {
     // A fleet's or a warm sandbox's figures are the sums of its runs', which are counted already.
     const runs = rows.filter((row) => row.kind === "run");
     const count = (...statuses) => NUMBER.format(runs.filter((row) => statuses.includes(row.status)).length);
-    const wrong = rows.filter((row) => TONES[row.status] === "bad" && row.error?.kind !== "runs");
+    const well = runs.filter((row) => ["completed", "finished"].includes(row.status) && !row.error);
+    const wrong = rows.filter((row) => toneOf(row) === "bad" && row.error?.kind !== "runs");
     fill(totals, figures([
-      ["Running", count("running")], ["Ended well", count("completed", "finished")],
+      ["Running", count("running")], ["Ended well", NUMBER.format(well.length)],
       ["Need a look", NUMBER.format(wrong.length)],
       ["Commits", NUMBER.format(overview.commits)],
       ["Cost", dollars(total(runs.map((row) => row.cost)), {

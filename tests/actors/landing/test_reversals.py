@@ -44,7 +44,7 @@ def reverting(repo, path="theirs"):
     "script",
     [
         f"work b; {SQUASH}",
-        "git reset -q main; echo b > b",
+        "git reset -q main; echo b > b; say $DONE",
         *slow(
             "work b; git merge -q -s ours -m Merge main",
             "work b; git merge -q -s ours --no-commit main; git commit -qm Merge",

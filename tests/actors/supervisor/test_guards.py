@@ -12,7 +12,7 @@ ENV = {"MY_TOKEN": VALUE}
 @pytest.mark.parametrize(
     "script",
     [
-        'echo "key = $MY_TOKEN" >left-over',
+        'echo "key = $MY_TOKEN" >left-over; say $DONE',
         'work a "$MY_TOKEN"; git rm -q a; git commit -qm "Take it out"',
         pytest.param('git commit -q --allow-empty -m "Use $MY_TOKEN"', marks=pytest.mark.slow),
         pytest.param('work "$MY_TOKEN" text', marks=pytest.mark.slow),
@@ -35,7 +35,9 @@ async def test_a_secret_lands_if_allowed_and_after_that_blocks_nothing(repo):
 async def test_a_path_that_the_policy_protects_does_not_land(repo):
     commit(repo, {"ci/run": "safe\n"})
     write(repo, {".sandreel/policy.toml": 'protected_paths = ["ci/"]\n'})
-    result = await failed(repo, "git mv ci/run elsewhere", "protected_path", allow_protected=True)
+    result = await failed(
+        repo, "git mv ci/run elsewhere; say $DONE", "protected_path", allow_protected=True
+    )
     assert "ci/run" in result.error.message and (repo / "ci/run").exists()
     assert (await run(repo, "work other")).commits
 

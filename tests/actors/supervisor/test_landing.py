@@ -168,7 +168,7 @@ async def test_nothing_that_the_agent_plants_runs_on_the_host(repo, tmp_path):
           printf '#!/bin/sh\\ntouch {tmp_path}/ran\\n' > $f; chmod +x $f
         done
         git config core.fsmonitor 'touch {tmp_path}/ran'
-        echo x > a"""
+        echo x > a; say $DONE"""
     git(repo, "config", "core.hooksPath", ".husky")
     config = (repo / ".git/config").read_bytes()
     await run(repo, script, sandbox=bubblewrap(), allow_protected=[".husky"])

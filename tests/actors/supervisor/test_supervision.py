@@ -215,7 +215,14 @@ async def test_the_hooks_of_a_new_sandbox_change_nothing_that_lands(repo):
 
     script = "test -e stamp && echo agent-$(start) >> made"
     hooks = ["echo hook > made; echo $$ > stamp"]
-    result = await run(repo, script, sandbox=LostAfterEachAgent(), hooks=hooks, max_iterations=2)
+    result = await run(
+        repo,
+        script,
+        sandbox=LostAfterEachAgent(),
+        hooks=hooks,
+        max_iterations=2,
+        commit_leftovers=True,
+    )
     assert result.ok and git(repo, "ls-files").split() == ["README.md", "made"]
     assert git(repo, "show", "HEAD:made").split() == ["hook", "agent-1", "agent-2"]
 

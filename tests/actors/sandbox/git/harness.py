@@ -11,6 +11,7 @@ from sandreel.actors.landing.git import Git, OtherJob, QueueJob
 from sandreel.actors.landing.machine import LandingMachine
 from sandreel.actors.sandbox.backends import no_sandbox
 from sandreel.actors.sandbox.capture import capture
+from sandreel.actors.sandbox.git.leftovers import Leftovers
 from sandreel.actors.sandbox.git.locks import merge_queue
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.git.workspace import Workspace
@@ -61,7 +62,7 @@ class Session:
         return await self.workspace.save(self.box, label, **options)
 
     async def finish(self, label="end"):
-        return await self.save(label, commit_leftovers="Leftovers")
+        return await self.save(label, leftovers=Leftovers("Leftovers"))
 
     async def restore(self, checkpoint):
         await self.workspace.restore(self.box, checkpoint)

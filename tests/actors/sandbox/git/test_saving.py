@@ -94,7 +94,7 @@ async def test_what_the_user_ignores_is_not_left_over(root, home):
     "mischief",
     [
         "git config core.fsmonitor 'touch ran; false'",
-        "for h in pre-commit post-index-change reference-transaction; do "
+        "for h in post-commit post-index-change reference-transaction; do "
         "printf '#!/bin/sh\ntouch ran; exit 1' >.git/hooks/$h; chmod +x .git/hooks/$h; done",
         "echo '* filter=x' >.git/info/attributes; git config filter.x.clean 'touch ran; echo no';"
         "git config filter.x.required true",
@@ -124,6 +124,15 @@ async def test_saving_and_restoring_work_whatever_the_agent_did(root, mischief):
         await run.refresh()
         await run.restore(Checkpoint(run.workspace.base))
         assert (await run.sh("cat a.txt; ls")).split() == ["a", "a.txt", "b.txt"]
+
+
+async def test_leftovers_wait_for_a_hook_which_a_save_does_not_run(root):
+    async with session(root) as run:
+        await run.sh("echo 'touch ran' >.git/hooks/pre-commit; chmod +x .git/hooks/*; touch new")
+        saved = await run.finish()
+        assert await run.sh("git status -s") == "?? new"
+    assert (saved.commits, saved.dirty) == ((), True)
+    assert files_of(root, saved.leftovers) - files_of(root, "main") == {"new"}
 
 
 async def test_a_filter_from_set_up_still_applies(root):
