@@ -167,6 +167,7 @@ class RunLeft(Fact, frozen=True):
     status: Status
     hash: str
     handover: Handover | None = None
+    landed_head: str | None = None
 
 
 class CloseRequested(Fact, frozen=True):

@@ -118,6 +118,7 @@ class Outcome(Value, frozen=True, kw_only=True):
     `commits` are the run's own, on `branch`. `saved_ref` holds work that did not land, and
     `unlanded` is that work's state. `workspace` is set if the folder had to be kept.
     `signal_missing`: it is `finished`, and its prompt asked for a signal that never came.
+    `landed_head` is for a warm sandbox: its newest commit that the branch has, or has a copy of.
     """
 
     run_id: str
@@ -139,3 +140,4 @@ class Outcome(Value, frozen=True, kw_only=True):
     collected: tuple[str, ...] = ()
     handover: Handover | None = None
     signal_missing: bool = False
+    landed_head: str | None = None

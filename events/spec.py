@@ -208,7 +208,8 @@ class RunSpec(Value, frozen=True, kw_only=True):
     `owner` is the fleet or warm sandbox that the run belongs to. `secrets` are the names of the
     masked variables. `nonce` is in their masks, and seeds the backoff's jitter. `copied` is what
     `copy` brings in and git must not take. `landed` are the commits that earlier runs have landed
-    from the same warm sandbox. `host_commands` are those that its fleet runs on the host.
+    from the same warm sandbox, and `landed_heads` where they left its HEAD.
+    `host_commands` are those that its fleet runs on the host.
     `configured` is what config.toml said of the check and its set-up, by which a retry tells what
     the user has mended since.
     """
@@ -236,6 +237,7 @@ class RunSpec(Value, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     start: Checkpoint | None = None
     landed: tuple[str, ...] = ()
+    landed_heads: tuple[str, ...] = ()
     handover: Handover | None = None
     continues: Continuation | None = None
     parent: Parent | None = None
@@ -243,6 +245,15 @@ class RunSpec(Value, frozen=True, kw_only=True):
     started_by: Person | None = None
     host_commands: tuple[str, ...] = ()
     configured: dict[str, Any] | None = None
+
+    @property
+    def former(self) -> tuple[str, ...]:
+        """Commits that the branch had before this log began, and that the workspace may have."""
+        return (
+            *(() if self.git.ahead else (self.git.base,)),
+            *self.landed_heads,
+            *self.progress.former,
+        )
 
     @property
     def progress(self) -> Progress:

@@ -34,7 +34,7 @@ class Context:
         self.spec, self.rules = spec, spec.rules
         self.stop: Failure | None = None
         """A gentle stop is not one, since it lets what was paid for land."""
-        self.former = dict.fromkeys(spec.progress.former)
+        self.former = dict.fromkeys(spec.former)
         """Commits that the branch has had, and that may have got into the workspace."""
 
     def raise_if_stopped(self) -> None:

@@ -26,6 +26,7 @@ LandingInput: TypeAlias = (
     | life.StopRequested
     | life.AbortRequested
     | life.StepFailed
+    | life.RunLeft
     | checks.DefinitionCompared
     | checks.OverlayBuilt
     | checks.SetupSurveyed
@@ -57,7 +58,11 @@ class LandingMachine(Machine[LandingInput]):
                 pass
             case landing.LandingRequested():
                 return self._player.start(Turn(context, self._check, event).take())
-            case workspace.WorkspaceRefreshed(str(tip)) | landing.AncestryFound(str(tip)):
+            case (
+                workspace.WorkspaceRefreshed(str(tip))
+                | landing.AncestryFound(str(tip))
+                | life.RunLeft(landed_head=str(tip))
+            ):
                 context.former[tip] = None
             case life.AbortRequested(gentle=False):
                 context.stop = context.stop or event.failure

@@ -34,6 +34,7 @@ def workspace_of(repository: Repository, spec: RunSpec, isolated: bool) -> Works
         copied=spec.copied,
         copy=spec.copy,
         remote=spec.sandbox.remote,
+        former=spec.former,
     )
 
 

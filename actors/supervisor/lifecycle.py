@@ -168,4 +168,5 @@ class Lifecycle:
             collected=self._keeping.collected,
             handover=work.hand_over(),
             signal_missing=asked and not says_done(spec, done[-1]),
+            landed_head=work.landed if spec.borrowed else None,
         )

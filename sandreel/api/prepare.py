@@ -57,6 +57,7 @@ class Place:
     """The warm sandbox that it borrows."""
     landed: tuple[str, ...] = ()
     """The commits that earlier runs have landed from it."""
+    landed_heads: tuple[str, ...] = ()
     handover: Handover | None = None
     """The state in which the last run left it, if it is remote."""
     afresh: bool = False
@@ -181,6 +182,7 @@ async def make_job(request: Request, place: Place) -> Job:
         warnings=tuple(warnings),
         start=request.start,
         landed=place.landed,
+        landed_heads=place.landed_heads,
         handover=place.handover,
         continues=request.continues,
         parent=place.parent,

@@ -115,6 +115,7 @@ class WarmSandbox:
         self._turn = trio.StrictFIFOLock()
         self._execs = 0
         self._landed: tuple[str, ...] = ()
+        self._heads: tuple[str, ...] = ()
         self._handover: Handover | None = None
         self._closed = False
         self._spoiled: str | None = None
@@ -189,7 +190,7 @@ class WarmSandbox:
 
             async with self._turn:
                 self._require_open()
-                place = replace(place, owner=self.id, lender=holder.job)
+                place = replace(place, owner=self.id, lender=holder.job, landed_heads=self._heads)
                 place = replace(place, landed=self._landed, handover=self._handover)
                 try:
                     return await execute(request, place, holder.site, join)
@@ -197,8 +198,10 @@ class WarmSandbox:
                     for conductor in conductors:
                         outcome = conductor.outcome
                         self._handover = outcome.handover or self._handover
+                        if (head := outcome.landed_head) and head not in self._heads:
+                            self._heads += (head,)
                         left = RunLeft(
-                            place.run_id, outcome.status, conductor.bus.hash, self._handover
+                            place.run_id, outcome.status, conductor.bus.hash, self._handover, head
                         )
                         bus.post("user", left)
                         self._spoiled = place.run_id if outcome.workspace else None

@@ -333,6 +333,14 @@ PLANTED = [
         {"faults": REWRITES},
     ),
     Mutant(
+        "a warm sandbox brings back what was taken out after its run",
+        "nothing forbidden lands",
+        "Lifecycle._outcome",
+        "work.landed if spec.borrowed else None",
+        "None",
+        {"stories": [Warm], "faults": REWRITES, "rules": {"check": "check"}},
+    ),
+    Mutant(
         "the result lists the originals of commits that were carried over",
         "no false success",
         "Turn.take",

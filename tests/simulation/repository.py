@@ -29,6 +29,7 @@ class Workspace:
     stranded: int = 0
     """Pieces that no save brings back, as in a nested repository."""
     stashed: int = 0
+    former: tuple = ()
     offered: str | None = None
     """Where the branch to land on stood at the last refresh."""
     held: dict = field(default_factory=dict)
@@ -129,7 +130,7 @@ class Repository:
         stashes = [self.commit(workspace.stashed, head)] if workspace.stashed else []
         snapshot = self.refs[ref] = self.commit(workspace.files, head, *stashes)
         new = self.history(head)
-        for tip in self.branches.values():
+        for tip in (*self.branches.values(), *workspace.former):
             new &= ~self.history(tip)
         return SavedWork(
             ref=ref,

@@ -40,6 +40,7 @@ class Site:
         repository, base = self.world.repository, self.spec.git.base
         self.on_disk, self._baseline = True, baseline
         self.workspace = Workspace(base, repository.tree(base) | repository.checkout, baseline)
+        self.workspace.former = self.spec.former
 
     def open(self):
         if self.remote:

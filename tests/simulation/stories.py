@@ -80,6 +80,7 @@ class Block:
     def __init__(self, world, warm, keeper):
         self._world, self._warm, self._keeper = world, warm, keeper
         self._holder = self._handover = self._interrupt = None
+        self._heads = ()
         self._landed, self._spoiled, self.cancelled = (), False, False
         self._changed = Flag(world.clock)
 
@@ -134,6 +135,7 @@ class Block:
         if spec is None:
             return task.logs[-1].ended_with.outcome
         lent = {"git": holder.spec.git, "landed": self._landed, "handover": self._handover}
+        lent["landed_heads"] = self._heads
         spec = replace(spec, owner=holder.spec.run_id, **lent)
         holder.log.post("user", life.RunJoined(spec.run_id))
         run = Run(world, task, spec, holder.site)
@@ -143,5 +145,7 @@ class Block:
         outcome, self._interrupt = run.outcome, None
         self._handover = outcome.handover or self._handover
         self._spoiled = outcome.workspace is not None
-        holder.log.post("user", life.RunLeft(spec.run_id, outcome.status, "", self._handover))
+        self._heads += (outcome.landed_head,) if outcome.landed_head else ()
+        left = life.RunLeft(spec.run_id, outcome.status, "", self._handover, outcome.landed_head)
+        holder.log.post("user", left)
         return outcome

@@ -127,7 +127,9 @@ def _do_inside(run, request):
     site, repository, workspace = run.site, run.world.repository, run.site.workspace
     match request:
         case events.RefreshRequested():
-            workspace.offered = repository.branches.get(run.spec.git.branch)
+            merges = run.spec.git.strategy == "merge"
+            workspace.offered = repository.branches["main"] if merges else None
+            workspace.former += (workspace.offered,)
             return events.WorkspaceRefreshed(workspace.offered)
         case events.SaveRequested(label, leftovers, baseline):
             ref = f"refs/sandreel/{site.spec.run_id}/{label}"

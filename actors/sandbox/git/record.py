@@ -49,7 +49,7 @@ class Clone(msgspec.Struct):
     in_order: bool = True
     """When last seen, it was on the agent's branch and had the user's refs as given."""
     former: list[str] = []
-    """Where the target branch stood before, as the clone was told."""
+    """Where the user's branches stood before. Nothing under these is the agent's work."""
     resets: list[Reset] = []
     """As of the last save."""
     held: list[str] = []

@@ -59,6 +59,8 @@ class Workspace:
     copy: tuple[str, ...] = ()
     """What the user named to be copied. A folder among them may hold ignored files too."""
     remote: bool = False
+    former: tuple[str, ...] = ()
+    """Commits that are not this run's, even if the user takes them off every branch."""
 
     @property
     def archive(self) -> Path:
@@ -105,6 +107,7 @@ class Workspace:
         )
         with file_errors(f"make a workspace in {self.folder}"):
             clones = await cloner.clone(self.repo, self.base, self._git_dir, "")
+            clones[0].former = list(self.former)
             await self._store(Record(clones, checked_out=check_out))
 
     async def inherit(self, baselines: Iterable[str]) -> None:

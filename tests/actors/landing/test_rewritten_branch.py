@@ -2,10 +2,10 @@
 
 import pytest
 
-from sandreel import Branch, Merge
+from sandreel import Branch, Merge, no_sandbox, open_sandbox
 from tests.actors.supervisor.test_landing import when
 from tests.support.repos import commit, git, write
-from tests.support.scenario import cli_json, events, failed, run
+from tests.support.scenario import cli_json, events, failed, run, scripted
 
 
 @pytest.fixture
@@ -58,6 +58,15 @@ async def test_a_landed_commit_that_the_user_drops_stays_out(repo):
     drop = when("IterationEnded", lambda: git(repo, "reset", "--hard", "HEAD~"))
     await run(repo, "work f$(start)", max_iterations=2, on_event=drop)
     assert git(repo, "ls-files").split() == ["README.md", "f2"]
+
+
+async def test_a_warm_sandbox_does_not_bring_back_its_runs_commits(repo):
+    async with open_sandbox(sandbox=no_sandbox(), cwd=repo) as box:
+        for name in ("a", "b"):
+            await box.run(agent=scripted(f"work {name}"), prompt="Go.")
+            git(repo, "reset", "--hard", "HEAD~")
+        await box.exec("touch c; git add c; git commit -qm Exec")
+    assert git(repo, "ls-files").split() == ["README.md", "c"]
 
 
 async def test_a_commit_that_the_agent_had_merged_stays_out(repo):
