@@ -33,7 +33,7 @@ from sandreel.events.workspace import (
 class Tally:
     def __init__(self, spec: RunSpec) -> None:
         self.spec = spec
-        self._progress = spec.progress
+        self._progress = replace(spec.progress, former=tuple(dict.fromkeys(spec.former)))
         self._clock = 0.0
         self._warnings = dict.fromkeys(spec.progress.warnings + spec.warnings)
         self.outcome: Outcome | None = None
