@@ -25,8 +25,8 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page, re.S)
 
 
-@pytest.mark.slow
-def test_the_walk_through_gives_the_output_that_it_shows(tmp_path):
+def walk_through(folder, set_up, sessions):
+    """Run the script `set_up`, then each command of `sessions`, which must print what is shown."""
     identity = {
         f"GIT_{who}_{what}": value
         for who in ("AUTHOR", "COMMITTER")
@@ -37,11 +37,10 @@ def test_the_walk_through_gives_the_output_that_it_shows(tmp_path):
     def shell(script):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         argv = ["sh", "-c", program + script]
-        return subprocess.run(argv, cwd=tmp_path, env=os.environ | identity, **options)
+        return subprocess.run(argv, cwd=folder, env=os.environ | identity, **options)
 
-    assert shell(*blocks(PAGE, "sh")).returncode == 0
+    assert shell(set_up).returncode == 0
     statuses = []
-    sessions = "".join(blocks(PAGE, "console"))
     for typed, shown in re.findall(r"^\$ ((?:.*\\\n)*.*\n)((?:(?!\$ ).*\n)*)", sessions, re.M):
         done = shell(typed)
         shown, printed = (re.sub(VARYING, "#", one, flags=re.M) for one in (shown, done.stdout))
@@ -49,6 +48,11 @@ def test_the_walk_through_gives_the_output_that_it_shows(tmp_path):
         assert re.fullmatch(pattern, printed), f"$ {typed}{done.stdout}"
         statuses.append(done.returncode)
     assert statuses == [1, 0, 0, 0, 0, 1, 0, 0, 0, 0]
+
+
+@pytest.mark.slow
+def test_the_walk_through_gives_the_output_that_it_shows(tmp_path):
+    walk_through(tmp_path, *blocks(PAGE, "sh"), "".join(blocks(PAGE, "console")))
 
 
 def test_every_setting_that_can_be_tried_is_documented():

@@ -149,7 +149,9 @@ class ClaudeStream(Stream):
                 return [Heartbeat()]
             case "task_started":
                 call = text(event, "tool_use_id") or None
-                return [TaskStarted(text(event, "task_id"), "background task", call)]
+                task = TaskStarted(text(event, "task_id"), "background task", call)
+                # For a command in the foreground, this says only that it has run for 3 s.
+                return [task, Heartbeat()] if at(event, "is_backgrounded") is False else [task]
             case "task_notification":
                 return [TaskEnded(text(event, "task_id"))]
             case "task_updated" if text(event, "patch", "status") in _TASK_ENDS:
