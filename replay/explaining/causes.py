@@ -69,6 +69,7 @@ class _Command:
     started: Record[Event]
     deadline: float | None
     heard: Record[Event]
+    is_agent: bool
     killed: int = 0
 
 
@@ -82,6 +83,7 @@ class Causes:
         self._before, self._offsets = array("q"), array("q", [0])
         self._commands: dict[str, _Command] = {}
         self._calls: dict[str, int] = {}
+        self._agent_exit = 0
 
     def see(self, record: Record[Event], heartbeat: bool = False) -> None:
         before = self._of_decision(record) if record.cause else self._of_fact(record)
@@ -93,12 +95,16 @@ class Causes:
                 self._commands[name].heard = record
             case commands.CommandStarted(name, invocation):
                 deadline = invocation.timeout and record.clock + invocation.timeout
-                self._commands[name] = _Command(record, deadline, record)
+                self._commands[name] = _Command(
+                    record, deadline, record, invocation.agent is not None
+                )
             case commands.CommandKilled(name) | commands.CommandTimedOut(name):
                 if name in self._commands:
                     self._commands[name].killed = record.seq
             case commands.CommandExited(name):
-                self._commands.pop(name, None)
+                ended = self._commands.pop(name, None)
+                if ended and ended.is_agent:
+                    self._agent_exit = record.seq
             case fleet.CallAdmitted(key) | fleet.CallRefused(key):
                 self._calls[key] = record.seq
 
@@ -120,6 +126,9 @@ class Causes:
             for kind in (agent.IdleKilled, agent.GraceExpired):
                 if kind in self.last and self.last[kind].cause == record.cause:
                     return self.last[kind].seq
+        if isinstance(record.event, agent.AgentFinished) and self._agent_exit:
+            # It may have waited for usage or a price, but the exit decided it.
+            return self._agent_exit
         return record.cause or 0
 
     def _of_fact(self, record: Record[Event]) -> int:
