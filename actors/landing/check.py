@@ -131,7 +131,7 @@ class Check:
         # The difference may lie in files that git ignores, or in mere chance.
         again, reason = commit, "flaky"
         note = "It passed when it was run again, so it is flaky."
-        if ignored := request.work.ignored:
+        if (ignored := request.work.ignored) and ignored.count:
             built = yield from context.ask(OverlayRequested(commit, ignored.commit), OverlayBuilt)
             again, reason = built.commit, "ignored"
             note = f"It passes only with files that git ignores: {_named(ignored.paths)}."

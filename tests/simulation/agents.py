@@ -125,6 +125,8 @@ class FakeAgent:
         for fault, kind in (("agent installs", "needs"), ("agent weakens the check", "weak")):
             if self._spec.rules.check and world.fault(fault, "check"):
                 kinds.append(kind)
+        if "needs" in kinds and world.chance(0.4):
+            kinds.append("needs an ignored file")
         mess = world.fault("agent makes a mess", "unsaved", "protected_path", "secret", "too_large")
         mess = mess and world.pick("stranded", "stashed", *GUARDED)
         piece = repository.piece(*kinds, *([mess] if mess else []))

@@ -1,7 +1,7 @@
 """The check and its own sandbox, with the rules that are about them alone.
 
 A "weak" piece makes the check pass in spite of bugs. One that "needs" something passes only in the
-sandbox where the agent installed that.
+sandbox where the agent installed that, or with the ignored file that it needs.
 """
 
 from sandreel.actors.sandbox.check_shell import NO_ROOM
@@ -23,6 +23,7 @@ class FakeCheck:
             "program is missing", "check"
         )
         self._judged, self._flaked, self._as_defined_before = set(), set(), set()
+        self._overlays = {}
         self._passed_beside_the_agent = None
         self._lacks_set_up = False
 
@@ -31,6 +32,19 @@ class FakeCheck:
             self._passed_beside_the_agent = None
         elif type(record.event) is CheckFinished:
             self._judged.add(record.event.commit)
+            self._hold_is_due(record.event)
+
+    def _hold_is_due(self, verdict):
+        if verdict.failure and verdict.failure.data.get("reason") == "setup" and self._is_calm:
+            kinds = self._repository.kinds
+            needs = self._repository.tree(verdict.commit) & kinds["needs"]
+            if not needs & ~kinds["needs an ignored file"]:
+                checks.fail("no false failure", "a hook is said to be missing, and none is")
+
+    @property
+    def _is_calm(self):
+        """A check that fails twice by chance cannot be told from one that lacks set-up."""
+        return not {"check is flaky", "command is slow", "hook fails"} & self._world.faults.keys()
 
     def do(self, request):
         world, site = self._world, self._site
@@ -70,7 +84,9 @@ class FakeCheck:
                 self._as_defined_before.add(restored)
                 return events.DefinitionCompared(("test.sh",), restored)
             case events.OverlayRequested(commit):
-                return events.OverlayBuilt(repository.commit(repository.tree(commit), commit))
+                overlay = repository.commit(repository.tree(commit), commit)
+                self._overlays[overlay] = commit
+                return events.OverlayBuilt(overlay)
         raise NotImplementedError(request)
 
     def _open(self, commit):
@@ -117,9 +133,12 @@ class FakeCheck:
                 checks.fail("no false start", f"the check runs again on {head}")
         yield from process.sleep(seconds)
         lacking = files & repository.kinds["needs"] & ~site.installed
+        if head in self._overlays:
+            lacking &= ~repository.kinds["needs an ignored file"]
         is_weak = files & repository.kinds["weak"] and head not in self._as_defined_before
         if lacking or not (repository.passes(files) or is_weak):
-            self._lacks_set_up |= is_clean and head == self._passed_beside_the_agent
+            candidate = self._overlays.get(head, head)
+            self._lacks_set_up |= is_clean and candidate == self._passed_beside_the_agent
             process.print("1 test failed\n")
             return 1
         if self._world.fault("check is flaky", "check"):

@@ -266,6 +266,14 @@ PLANTED = [
         "return failure",
     ),
     Mutant(
+        "an ignored file that the work needs is taken for a missing hook",
+        "no false failure",
+        "Check._explain",
+        "runs.clean(base, again)",
+        "runs.clean(base, commit)",
+        {"faults": {"agent installs": 0.5}, "rules": {"check": "check"}},
+    ),
+    Mutant(
         "an agent is paid though the check's program is missing",
         "no false start",
         "Lifecycle.live",

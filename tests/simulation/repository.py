@@ -6,7 +6,7 @@ Sets of pieces and of commits are the bits of an int: quick, and the same in eve
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from sandreel.events.values import Checkpoint, Reset, SavedWork
+from sandreel.events.values import Checkpoint, IgnoredFiles, Reset, SavedWork
 
 
 def members(bits):
@@ -132,7 +132,11 @@ class Repository:
         new = self.history(head)
         for tip in (*self.branches.values(), *workspace.former):
             new &= ~self.history(tip)
+        ignored = None
+        if workspace.files & self.kinds["needs an ignored file"]:
+            ignored = IgnoredFiles(f"{ref}-ignored", self.commit(0), ("lib/util.py",), 1)
         return SavedWork(
+            ignored=ignored,
             ref=ref,
             head=head,
             snapshot=snapshot,

@@ -85,6 +85,18 @@ async def test_the_check_has_the_copies_and_the_set_up_and_nothing_of_the_agents
     assert list(workspaces.iterdir()) == [] and not git(repo, "for-each-ref", "refs/sandreel/pins")
 
 
+async def test_work_that_needs_an_ignored_file_gets_another_iteration(repo, sandbox):
+    commit(repo, {".gitignore": "lib/\n"})
+    script = """
+        if grep -q 'passes only with files that git ignores: lib/util.sh'; then git add -f lib
+        else mkdir lib; echo true > lib/util.sh; echo '. ./lib/util.sh' > app; fi
+    """
+    options = {"check": "cat app | sh", "max_iterations": 3, "sandbox": sandbox}
+    result = await run(repo, script + SAVE, **options)
+    assert [one.error and one.error.kind for one in result.iterations] == ["check", None]
+    assert "lib/util.sh" in files_on(repo)
+
+
 async def test_host_hooks_never_see_the_work(repo, tmp_path):
     seen = tmp_path / "seen"
     commit(repo, {"version": "base\n"})
