@@ -30,7 +30,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         repo = make_repo(Path(folder, "repo"))
         multiply(repo, Path(record(repo, AGENT)["log"]), runs - 1)
-        wanted = record(repo, """echo again >> hello.txt; echo '{"type":"result"}'\n""")["run_id"]
+        edit = """echo again >> hello.txt; git commit -qam Again; echo '{"type":"result"}'\n"""
+        wanted = record(repo, edit)["run_id"]
         with (repo / "hello.txt").open("a") as file:
             file.write("mine\n")
         git(repo, "commit", "--quiet", "--all", "--message=Mine")

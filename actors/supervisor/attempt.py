@@ -56,7 +56,7 @@ class Attempts:
         self.agent_asked = False
         """Whether the current attempt got as far as its agent."""
         self.signal_asked = False
-        """Whether a prompt of the current attempt named a completion signal."""
+        """Whether the user's prompt, as it was last expanded, names a completion signal."""
         self.conversation: ConversationState | None = None
         self.missed: NearMiss | None = None
         self._continued: ConversationState | None = None
@@ -79,7 +79,7 @@ class Attempts:
     def attempt(self, number: int, feedback: str | None) -> Script[str | None]:
         """Return the completion signal, if one came. A fault is raised."""
         context, work, restarts = self._context, self._work, self._restarts
-        self.agent_asked = self.signal_asked = False
+        self.agent_asked = False
         yield from work.replace_if_lost()
         if work.remote and number == 1 and self._continued and self._loaded_in < work.replacements:
             yield from self.load_conversation()
@@ -125,7 +125,9 @@ class Attempts:
         expanded = yield Await(PromptExpanded, ExpansionFailed)
         if isinstance(expanded, ExpansionFailed):
             raise Failed(expanded.failure)
-        self.signal_asked |= any(one in expanded.text for one in context.rules.completion_signals)
+        if not prompt.alone:
+            own = expanded.text.removesuffix(prompt.feedback or "")
+            self.signal_asked = any(signal in own for signal in context.rules.completion_signals)
         context.raise_if_halted()
 
         # The CLI counts in its own prices, so it can only help where the user gave none.

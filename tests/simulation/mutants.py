@@ -398,7 +398,7 @@ PLANTED = [
         "a new remote sandbox starts from the base",
         "no work dropped",
         "Work.replace_if_lost",
-        "yield from self.restore(self.good)",
+        "yield from self.restore(self.starting_point)",
         "pass",
     ),
     Mutant(

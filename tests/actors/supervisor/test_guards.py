@@ -16,7 +16,7 @@ ENV = {"MY_TOKEN": VALUE}
         'work a "$MY_TOKEN"; git rm -q a; git commit -qm "Take it out"',
         pytest.param('git commit -q --allow-empty -m "Use $MY_TOKEN"', marks=pytest.mark.slow),
         pytest.param('work "$MY_TOKEN" text', marks=pytest.mark.slow),
-        pytest.param("printf '\\0%s\\0' \"$MY_TOKEN\" >binary", marks=pytest.mark.slow),
+        pytest.param("printf '\\0%s\\0' \"$MY_TOKEN\" >binary; say $DONE", marks=pytest.mark.slow),
     ],
 )
 async def test_a_secret_in_the_commits_gets_onto_no_branch(repo, script):

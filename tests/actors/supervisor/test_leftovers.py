@@ -182,6 +182,7 @@ async def test_the_pre_commit_framework_mends_and_refuses_leftovers(repo, tmp_pa
 
 
 @pytest.mark.slow
+@pytest.mark.crashes
 @pytest.mark.parametrize("end", ["terminate", "kill"])
 def test_an_end_during_a_hook_does_not_run_the_agent_again(repo, tmp_path, end):
     began, starts = tmp_path / "began", tmp_path / "starts"
