@@ -18,6 +18,7 @@ from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.actors.work_folders import existing_work_folder
 from sandreel.api.choices import Branch, InPlace, Merge, Output, Strategy
 from sandreel.api.config import Config, read_config
+from sandreel.api.copied_secrets import copied_secrets
 from sandreel.api.environment import read_secrets_again
 from sandreel.api.launch import Ended, execute
 from sandreel.api.mending import MENDABLE, edits_since, mendable
@@ -159,6 +160,7 @@ async def resume_run(
     values = read_secrets_again(repository.root, spec.secrets, env)
     if spec.forked_from and not spec.forked_from.trusted:  # The rest of `.env` is not for it.
         values = {name: value for name, value in values.items() if name in spec.secrets}
+    values |= copied_secrets(repository.root, spec.copy, spec.plain_env)
     spec = Secrets(values, spec.nonce).unmask_value(spec)
     request, place = _request_of(repository, spec), replace(place, target=spec.git.target_branch)
     request = replace(request, env={**request.env, **env}, configured=spec.configured)

@@ -108,9 +108,9 @@ class Changes:
         secrets.learn(values)
         lost = sorted({name.partition(".")[0] for name in names} - set(values))
         searched = not any(spec.rules.allow_secrets for spec in self._specs)
-        # These also mask values that their logs do not name: other runs', and the host's.
+        # These also mask values that their logs do not name: other runs', copied, the host's.
         unnamed = any(
-            spec.borrowed or any(hook.where == "host" for hook in spec.hooks)
+            spec.borrowed or spec.copy or any(hook.where == "host" for hook in spec.hooks)
             for spec in self._specs
         )
         return Differ(root, secrets, shared and (bool(names) or unnamed), searched, lost)

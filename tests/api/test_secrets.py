@@ -5,7 +5,7 @@ import pytest
 
 from sandreel.actors.errors import UsageError
 from sandreel.api.copied_secrets import copied_secrets
-from tests.support.scenario import failed, run
+from tests.support.scenario import agent_flags, cli, failed, logs, run, spawn, wait_until
 
 KEY = "q7Zr2LmX9vTb4NcW8yHs3KdP"
 PEM = f"-----BEGIN PRIVATE KEY-----\n{KEY}\n-----END PRIVATE KEY-----\n"
@@ -104,3 +104,23 @@ async def test_a_readme_with_the_words_of_ordinary_settings_lands(repo):
     words = "For development, use localhost."
     result = await run(repo, f'say "{words}"; work README.md "{words}"; say $DONE')
     assert words in result.text and words in (repo / "README.md").read_text()
+
+
+@pytest.mark.parametrize("again", ["resume", "fork"])
+def test_secrets_of_copied_files_and_urls_come_back_for_a_later_run(repo, tmp_path, again):
+    (repo / ".env").write_text(f"STRIPE_KEY={KEY}\n")
+    write_dotenv(repo, "DATABASE_URL=postgres://app:swordfish@db/app\n")
+    (repo / ".sandreel/config.toml").write_text('copy = [".env"]')
+    # The first run is stopped, so that there is something to resume.
+    script = f"""cd {tmp_path}; mkdir once && wait=600
+        echo "$(cat) $SAME" > heard; sleep ${{wait:-0}}; fin Done"""
+    flags = ["--prompt", f"{KEY} swordfish", "--env", f"SAME={KEY}"]
+    process = spawn(repo, "run", *flags, *agent_flags(script))
+    wait_until(lambda: (tmp_path / "heard").exists() or process.poll() is not None)
+    process.terminate()
+    _, errors = process.communicate()
+    assert (tmp_path / "heard").exists(), errors
+    (tmp_path / "heard").unlink()
+    cli(repo, again, logs(repo)[0].parent.name)
+    assert (tmp_path / "heard").read_text() == f"{KEY} swordfish {KEY}\n"
+    assert not any(KEY in log.read_text() or "swordfish" in log.read_text() for log in logs(repo))

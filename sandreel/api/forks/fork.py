@@ -18,6 +18,7 @@ from sandreel.api import checks
 from sandreel.api.choices import Branch, Merge, Output, Shell
 from sandreel.api.commits import find_commits, read_bundle
 from sandreel.api.config import Config, read_config
+from sandreel.api.copied_secrets import copied_secrets
 from sandreel.api.environment import read_secrets_again, secrets_gone
 from sandreel.api.forks.beginnings import Beginning, find_beginning
 from sandreel.api.forks.inheriting import config_of, confinement, distrusted
@@ -98,6 +99,7 @@ async def start_fork(
     if trust or own:
         env = {**(with_flags(Config()).env or {}), **changes.get("env", {})}
         values = read_secrets_again(root, _masked_in(spec, spec.nonce), env, required=False)
+        values |= copied_secrets(root, spec.copy, spec.plain_env)
         spec = Secrets(values, spec.nonce).unmask_value(spec)
         config = config_of(spec)
     else:
