@@ -59,9 +59,10 @@ async def test_a_reversal_is_held_and_its_branch_has_both_sides(repo, strategy, 
     result = await failed(repo, kind="reversal", strategy=strategy, **second(repo, script))
     assert result.error.data == {"paths": ["theirs"]} and reverting(repo) == ""
     assert f"git merge {result.branch}" in result.error.message
-    git(repo, "merge", result.branch)
+    git(repo, "switch", getattr(strategy, "name", "main"))
+    git(repo, "merge", "--no-edit", result.branch)
     assert {"a", "b", "theirs"} <= set(git(repo, "ls-files").split())
-    assert set(result.commits) <= set(git(repo, "rev-list", "main").split())
+    assert set(result.commits) <= set(git(repo, "rev-list", "HEAD").split())
 
 
 @pytest.mark.slow
