@@ -9,7 +9,7 @@ ifneq ($(shell $(BIN)/python -c 'import pip; $(NEW_ENOUGH)' 2>/dev/null && echo 
 .PHONY: $(BIN)/python .venv/installed .venv/installed-dev
 endif
 
-.PHONY: demo test test-slow test-all lint docs simulate bench compiled
+.PHONY: demo test test-slow test-all lint docs simulate bench stored-logs compiled
 
 demo: .venv/installed
 	$(BIN)/sandreel demo
@@ -33,6 +33,12 @@ simulate: .venv/installed-dev compiled
 
 bench: .venv/installed-dev compiled
 	$(BIN)/python -m benchmarks.compare
+
+# Needs root, bubblewrap and the agent CLIs of .ci/agents.
+stored-logs: .venv/installed-dev
+	$(BIN)/python -m tests.support.stored_logs
+	SANDREEL_TEST_STORE_LOGS=1 SANDREEL_REQUIRE_ENGINES=1 \
+		$(BIN)/pytest -q -n auto tests/real/test_jobs.py -k a_long_job
 
 docs: .venv/installed
 	$(BIN)/python docs/generate.py

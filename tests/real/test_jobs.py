@@ -15,6 +15,7 @@ from tests.support.model import DONE, Script
 from tests.support.repos import commit, git
 from tests.support.scenario import events, scripted
 from tests.support.steps import Call, Shell
+from tests.support.stored_logs import store_if_asked
 
 pytestmark = pytest.mark.slow
 every_cli = pytest.mark.parametrize("name", NAMES)
@@ -52,6 +53,8 @@ async def test_a_long_job_lands_and_only_its_last_words_complete_it(name, repo, 
     assert sorted(calls) == sorted(event["id"] for event in events(result.log, "ToolFinished"))
     usage = result.usage
     assert (usage.input_tokens, usage.cache_read_tokens, usage.output_tokens) == model.served
+    places = {repo.parent: "/home/user", repo.parents[1]: "/tmp", installation(): "/opt/agents"}
+    store_if_asked(name, result.log, places)
 
 
 @every_cli

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -12,13 +11,13 @@ from sandreel import replay_log
 from sandreel.api.result import _ERRORS
 from sandreel.events.base import Decision
 from sandreel.events.catalog import EVENT_TYPES
-from sandreel.events.writer import GENESIS, encode_line
 from tests.simulation.__main__ import main
 from tests.simulation.checks import INVARIANTS
 from tests.simulation.histories import histories, play
 from tests.simulation.mutants import FOUND, PLANTED
 from tests.simulation.survey import survey
 from tests.simulation.world import BLOWS, FAULTS
+from tests.support.stored_logs import log_bytes
 
 
 def test_a_few_seeds():
@@ -52,13 +51,9 @@ def test_its_logs_replay_from_files_too(tmp_path):
     path = tmp_path / "events.jsonl"
     for seed in range(30):
         for log in (log for history in histories(seed, sweep=False) for log in history.world.logs):
-            previous, lines = GENESIS, []
-            for record in log.lines:
-                lines.append(encode_line(record, previous))
-                previous = sha256(lines[-1]).hexdigest()
-            path.write_bytes(b"".join(lines))
+            path.write_bytes(log_bytes(log.lines))
             report = replay_log(path)
-            assert (report.divergence, report.events) == (None, len(lines)), seed
+            assert (report.divergence, report.events) == (None, len(log.lines)), seed
 
 
 def test_each_invariant_has_a_planted_bug():
