@@ -9,6 +9,7 @@ from sandreel.actors.agent.adapters import BuiltinAgent
 from sandreel.actors.agent.machine import AgentMachine
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.expander.machine import ExpanderMachine
+from sandreel.actors.gateway.machine import GatewayMachine
 from sandreel.actors.landing.machine import LandingMachine
 from sandreel.actors.sandbox.machine import SandboxMachine
 from sandreel.actors.supervisor.machine import SupervisorMachine
@@ -22,6 +23,7 @@ class Cast(NamedTuple):
     expander: ExpanderMachine
     agent: AgentMachine | None
     """None if the run has an agent of the user's own that was not supplied."""
+    gateway: GatewayMachine
 
 
 def builtin_agent(spec: AgentSpec) -> Agent | None:
@@ -40,4 +42,5 @@ def cast_for(spec: RunSpec, own: Sequence[Agent] = ()) -> Cast:
         LandingMachine(spec),
         ExpanderMachine(spec),
         AgentMachine(spec, agents) if len(agents) == len(found) else None,
+        GatewayMachine(spec),
     )

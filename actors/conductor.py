@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from sandreel.actors.cast import cast_for
 from sandreel.actors.diagnostics import diagnostics
 from sandreel.actors.errors import first_cause
+from sandreel.actors.gateway.shell import GatewayShell
 from sandreel.actors.job import Job
 from sandreel.actors.landing.shell import LandingShell
 from sandreel.actors.metering import MeteringShell
@@ -94,6 +95,8 @@ class Conductor:
             nursery.start_soon(
                 bus.drive, cast.agent, MeteringShell(nursery, bus, job, site).carry_out
             )
+            gateway = GatewayShell(nursery, bus, job, site)
+            nursery.start_soon(bus.drive, cast.gateway, gateway.carry_out)
             nursery.start_soon(bus.tend)
             await bus.ended.wait()
             nursery.cancel_scope.cancel()

@@ -7,6 +7,7 @@ from typing import Any
 
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.folders import runs_folder
+from sandreel.actors.gateway.keys import HeldRoute
 from sandreel.actors.sandbox.git.repository import Repository
 from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.events.secrets import Secrets
@@ -28,6 +29,9 @@ class Job:
     validate: Callable[[str], Any]
     """Turns tagged text into JSON values, or raises why it cannot."""
     fleet_budget_left: Callable[[], Budget] = Budget
+    routes: tuple[HeldRoute, ...] = ()
+    host_env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """For hooks on the host: `env`, with the keys that the Gateway holds."""
 
     @property
     def folder(self) -> Path:

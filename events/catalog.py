@@ -2,10 +2,10 @@
 
 from types import ModuleType
 
-from sandreel.events import agent, base, checks, commands, fleet, landing, life, workspace
+from sandreel.events import agent, base, checks, commands, fleet, gateway, landing, life, workspace
 from sandreel.events.base import Decision, Event, Fact
 
-TOPICS = (life, workspace, commands, agent, landing, checks, fleet, base)
+TOPICS = (life, workspace, commands, agent, gateway, landing, checks, fleet, base)
 
 
 def logged_types(topic: ModuleType) -> list[type[Event]]:

@@ -12,7 +12,8 @@ class Invocation(Value, frozen=True, kw_only=True, omit_defaults=True):
     """What to run. With `agent`, it gets that agent's credentials and the expanded prompt.
 
     With `in_check_sandbox` it runs there, and not in the agent's. One that is `keyless` gets no
-    model's key, though `.env` has it.
+    model's key, though `.env` has it. While a hook that `learns` runs, or an `expression` of the
+    prompt, the Gateway allows more hosts.
     """
 
     argv: tuple[str, ...]
@@ -25,6 +26,8 @@ class Invocation(Value, frozen=True, kw_only=True, omit_defaults=True):
     keep_children: bool = False
     in_check_sandbox: bool = False
     keyless: bool = False
+    learns: bool = False
+    expression: bool = False
 
 
 class CommandRequested(Decision, frozen=True):

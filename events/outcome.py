@@ -89,6 +89,7 @@ class Progress(Value, frozen=True, kw_only=True):
     `checkpoint` is the end of the last good iteration, and `last` what was saved of it.
     `former` are commits that the branch has had, and `carried` the last copy made for it.
     `interrupted` is the work of an attempt at the next iteration, which the provider cut short.
+    `expression_hosts` are those that the prompt's expressions reached before an agent started.
     """
 
     iterations: tuple[Iteration, ...] = ()
@@ -106,6 +107,8 @@ class Progress(Value, frozen=True, kw_only=True):
     carried: Carried | None = None
     warnings: tuple[str, ...] = ()
     interrupted: Checkpoint | None = None
+    expression_hosts: tuple[str, ...] = ()
+    agent_has_started: bool = False
 
     @property
     def commits(self) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from sandreel.events.access import GatewaySpec
 from sandreel.events.outcome import ConversationState, Handover, Progress
 from sandreel.events.values import Checkpoint, Failure, Value
 
@@ -245,6 +246,7 @@ class RunSpec(Value, frozen=True, kw_only=True):
     started_by: Person | None = None
     host_commands: tuple[str, ...] = ()
     configured: dict[str, Any] | None = None
+    gateway: GatewaySpec = GatewaySpec()
 
     @property
     def former(self) -> tuple[str, ...]:

@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
-from sandreel.events.agent import AgentFinished, UsageReported
+from sandreel.events.agent import AgentFinished, AgentRequested, UsageReported
 from sandreel.events.base import Event, Record
+from sandreel.events.gateway import ConnectionAllowed
 from sandreel.events.landing import AncestryFound, WorkCarried, WorkKept
 from sandreel.events.life import (
     AttemptSucceeded,
@@ -59,6 +60,11 @@ class Tally:
         match event:
             case UsageReported():
                 so_far = replace(so_far, usage=event.total)
+            case AgentRequested():
+                so_far = replace(so_far, agent_has_started=True)
+            case ConnectionAllowed(ground="expression"):
+                reached = (*so_far.expression_hosts, f"{event.host}:{event.port}")
+                so_far = replace(so_far, expression_hosts=tuple(dict.fromkeys(reached)))
             case AgentFinished():
                 so_far = replace(so_far, text=(so_far.text + event.text)[-TEXT_TAIL:])
             case OutputValidated(error=None):

@@ -175,6 +175,8 @@ class AgentMachine(Machine[AgentInput]):
             budget_usd=request.budget_usd,
             budgeted=request.budgeted,
             interactive=self._interactive,
+            base_urls=self._spec.gateway.base_urls(request.agent),
+            confined=self._spec.gateway.confined,
         )
         self._starts += 1
         command, launch = f"agent-{self._starts}", agent.launch(turn)

@@ -179,6 +179,10 @@ class Turn(Value, frozen=True):
     """Dollars or tokens are capped, so usage should be reported as early as it can be."""
     interactive: bool = False
     """Start the CLI's own interface. The prompt, if any, is then in `$SANDREEL_PROMPT`."""
+    base_urls: dict[str, str] = msgspec.field(default_factory=dict)
+    """The Gateway's routes for a built-in agent, by provider. They go before its `base_url`."""
+    confined: bool = False
+    """Only allowed hosts can be reached, so the CLI should not ask for those that it can spare."""
 
 
 class Launch(Value, frozen=True):

@@ -91,6 +91,7 @@ class ExpanderMachine(Machine[ExpanderInput]):
                 argv=("sh", "-c", expression.script),
                 env=expression.env,
                 timeout=self._spec.rules.expansion_timeout,
+                expression=self._spec.gateway.network == "listed",
             )
             yield CommandRequested(command, invocation)
         evaluations = list(running.values())

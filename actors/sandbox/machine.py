@@ -8,6 +8,7 @@ from sandreel.actors.watch import Watch, brief
 from sandreel.events.agent import PromptExpanded
 from sandreel.events.base import Decision, PauseNoticed, Record, TimerFired
 from sandreel.events.checks import (
+    CheckSandboxClosed,
     CheckSandboxRequested,
     CheckSandboxStarted,
     CheckSetupFinished,
@@ -29,6 +30,7 @@ from sandreel.events.commands import (
     KillRequested,
     LimitReached,
 )
+from sandreel.events.gateway import LearningEnded
 from sandreel.events.life import AbortRequested, ExecRequested, StepFailed, WarningRaised
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
@@ -53,6 +55,7 @@ SandboxInput: TypeAlias = (
     | CheckWorkspaceCreated
     | CheckSandboxStarted
     | CheckTeardownRequested
+    | CheckSandboxClosed
     | ProgramsRequested
     | SurveyRequested
     | ExecRequested
@@ -86,11 +89,13 @@ class SandboxMachine(Machine[SandboxInput]):
         self._hard_abort: Failure | None = None
         self._for_check = False
         """Whether it is the check's sandbox that is being set up."""
+        self._was_set_up = self._learns = False
+        """Whether the hooks that now run in a sandbox may reach any host."""
 
     @property
     def _abort(self) -> Failure | None:
         """After a gentle abort, work that is paid for is still checked."""
-        return self._hard_abort if self._for_check else self._any_abort
+        return self._hard_abort if self._for_check and not self._learns else self._any_abort
 
     def step(self, record: Record[SandboxInput]) -> Sequence[Decision]:
         self._now = record.clock
@@ -173,7 +178,11 @@ class SandboxMachine(Machine[SandboxInput]):
             if isinstance(reply, StepFailed):
                 failure = reply.failure
             elif not bare and not (again and self._abort):  # Else it is only for saving the work.
+                # No agent has been in the workspace before its first set-up has succeeded.
+                self._learns = self._spec.gateway.learn and not self._was_set_up
                 failure = yield from self._run_hooks("sandbox")
+                yield from self._end_learning(failure)
+        self._was_set_up = self._was_set_up or not failure
         yield SetupFinished(failure)
 
     def _make_workspace(self) -> Script[Failure | None]:
@@ -184,9 +193,31 @@ class SandboxMachine(Machine[SandboxInput]):
         reply = yield Await(WorkspaceCreated, StepFailed)
         if isinstance(reply, StepFailed):
             return reply.failure
+        if base := self._spec.gateway.learn_from:
+            yield from self._learn_from(base)
         return (yield from self._run_hooks("host"))
 
+    def _learn_from(self, base: str) -> Script[None]:
+        """Set up the user's own commit as a check would, only to see which hosts that needs."""
+        self._for_check = self._learns = True
+        failure = yield from self._make_check_sandbox(CheckSetupRequested(base, base))
+        yield from self._end_learning(failure)
+        self._for_check = False
+        if failure and not self._abort:
+            message = "Set-up's hosts could not be learned from your own commit."
+            yield WarningRaised(f"{message} {failure.message}")
+        yield CheckTeardownRequested()
+        yield Await(CheckSandboxClosed, StepFailed)
+
+    def _end_learning(self, failure: Failure | None) -> Script[None]:
+        if self._learns:
+            self._learns = False
+            yield LearningEnded(complete=not failure)
+
     def _set_up_check(self, request: CheckSetupRequested) -> Script[None]:
+        yield CheckSetupFinished((yield from self._make_check_sandbox(request)))
+
+    def _make_check_sandbox(self, request: CheckSetupRequested) -> Script[Failure | None]:
         """Host hooks run on the base. The work's files come later, inside the sandbox."""
         yield CheckWorkspaceRequested(request.base)
         reply = yield Await(CheckWorkspaceCreated, StepFailed)
@@ -199,7 +230,7 @@ class SandboxMachine(Machine[SandboxInput]):
             failure = reply.failure if isinstance(reply, StepFailed) else None
         if not failure:
             failure = yield from self._run_hooks("sandbox")
-        yield CheckSetupFinished(failure)
+        return failure
 
     def _run_hooks(self, where: str) -> Script[Failure | None]:
         for hook in self._spec.hooks if self._for_check else self._spec.own_hooks:
@@ -215,6 +246,7 @@ class SandboxMachine(Machine[SandboxInput]):
                 keep_children=True,
                 in_check_sandbox=self._for_check,
                 keyless=self._for_check and where == "sandbox",
+                learns=self._learns and where == "sandbox",
             )
             yield self._start(watch.command, invocation)
             while not watch.exited:

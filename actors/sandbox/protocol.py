@@ -53,6 +53,11 @@ class Plan:
     """Logs why the sandbox has yet to start."""
     no_room: Callable[[str], object] = id
     """Is told too, if the reason is that some other sandbox must end first."""
+    gateway: Callable[[trio.abc.Stream], Awaitable[None]] | None = None
+    """Serves one connection to the Gateway, and leaves it to the caller to close the stream.
+
+    Given this, a built-in sandbox's box has a `gateway_port`, on the loopback of its commands.
+    """
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from sandreel.actors.agent.adapters.keys import model_keys
 from sandreel.actors.agent.protocol import Turn
 from sandreel.actors.effects import answer, failure_of
 from sandreel.actors.folders import log_path, runs_folder
+from sandreel.actors.gateway.environment import routed
 from sandreel.actors.job import Job
 from sandreel.actors.runtime import Bus
 from sandreel.actors.sandbox import console, transfer
@@ -116,7 +117,7 @@ class SandboxShell:
     async def _run(self, name: str, invocation: Invocation) -> None:
         bus, job, agent = self._bus, self._job, invocation.agent
         site = self._site.check if invocation.in_check_sandbox else self._site
-        env = {**(os.environ if invocation.on_host else site.env), **job.env}
+        env = {**os.environ, **job.host_env} if invocation.on_host else {**site.env, **job.env}
         if invocation.keyless:
             keys = model_keys(job.agents)
             env = {name: value for name, value in env.items() if name not in keys}
@@ -137,8 +138,11 @@ class SandboxShell:
         await bus.durable()
         try:
             async with AsyncExitStack() as stack:
+                argv = invocation.argv
+                if agent is not None:
+                    argv, env = routed(job, agent, site.box, argv, env)
                 command = Command(
-                    invocation.argv,
+                    argv,
                     env,
                     stdin,
                     invocation.root,

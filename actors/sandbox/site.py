@@ -1,7 +1,7 @@
 """A workspace with the sandbox around it. It may outlive a run: a warm sandbox lends its own."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -92,6 +92,9 @@ class Site:
         self.folder = self.workspace.folder
         self._nursery, self._sandbox = nursery, sandbox
         self._for_check = partial(Site, nursery, repository, spec, sandbox, programs)
+        self.gateways: list[Callable[[trio.abc.Stream, bool], Awaitable[None]]] = []
+        """Those of the runs that use it. A run that borrows a warm sandbox is the last."""
+        self._is_checks, self._has_gateway = check_base is not None, spec.gateway.network != "own"
         self._plan = Plan(
             owner=spec.run_id,
             repository=repository.root,
@@ -152,10 +155,15 @@ class Site:
             )
         mounts, hidden = await self.workspace.plan()
         plan = replace(self._plan, mounts=mounts, hidden=hidden, offline=offline, waiting=waiting)
-        plan = replace(plan, no_room=no_room)
+        gateway = self._connect if self._has_gateway and not offline else None
+        plan = replace(plan, no_room=no_room, gateway=gateway)
         self._held = await _Held.open(self._nursery, self._sandbox, _with_state(plan, plan.state))
         if self.workspace.remote:
             await self.workspace.send(self.box)
+
+    async def _connect(self, stream: trio.abc.Stream) -> None:
+        if self.gateways:
+            await self.gateways[-1](stream, self._is_checks)
 
     async def _keep_what_host_hooks_made(self) -> None:
         """Run again for a check, a hook would find its own port taken.
@@ -178,6 +186,7 @@ class Site:
     async def new_check(self, base: str) -> "Site":
         await self.remove_check()
         self._check = self._for_check(base)
+        self._check.gateways = self.gateways
         return self._check
 
     async def remove_check(self) -> None:

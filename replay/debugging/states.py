@@ -16,6 +16,7 @@ from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.machine import ExpanderMachine
 from sandreel.actors.fleet.machine import FleetMachine
+from sandreel.actors.gateway.machine import GatewayMachine
 from sandreel.actors.landing.machine import LandingMachine
 from sandreel.actors.machine import Player
 from sandreel.actors.sandbox.machine import SandboxMachine
@@ -162,6 +163,10 @@ def _agent(machine: AgentMachine) -> State:
     }
 
 
+def _gateway(machine: GatewayMachine) -> State:
+    return {"phase": "serving", "waits_for": [], "deadline": machine.deadline}
+
+
 def _fleet(machine: FleetMachine) -> State:
     waiting = len(machine._behind_recalls) + sum(map(len, machine._waiting.values()))
     phase = "recalling results" if machine._to_recall else "running its script"
@@ -183,6 +188,7 @@ _READERS: dict[str, Callable[[Any], State]] = {
     "landing": _landing,
     "expander": _expander,
     "agent": _agent,
+    "gateway": _gateway,
     "fleet": _fleet,
 }
 _UNKNOWN: State = {"phase": "unknown: give its adapter", "waits_for": [], "deadline": None}

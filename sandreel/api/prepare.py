@@ -21,6 +21,7 @@ from sandreel.actors.work_folders import usable_place
 from sandreel.api.choices import Branch, InPlace, Merge
 from sandreel.api.copied_secrets import copied_secrets
 from sandreel.api.environment import gather, require_credentials
+from sandreel.api.gateway import host_network, settle, with_learning
 from sandreel.api.parts import agent_spec, check_measurable, check_sandbox, sandbox_spec
 from sandreel.api.people import this_user
 from sandreel.api.request import Request
@@ -139,9 +140,11 @@ async def make_job(request: Request, place: Place) -> Job:
     )
     if sandbox.isolated:
         require_credentials(agents, environment, request.trusted)
+    gateway = settle(agents, sandbox, environment)
     nonce = place.earlier.nonce if place.earlier else request.nonce or random.token_hex(4)
     secrets = Secrets(environment.secrets, nonce)
     secrets.learn(copied_secrets(repository.root, request.copy, request.plain_env))
+    secrets.learn(secret_variables(host_network(sandbox), dotenv={}, credentials=(), plain=()))
     if any(hook.where == "host" for hook in request.hooks):  # They have the host's variables.
         secrets.learn(
             secret_variables(os.environ, dotenv={}, credentials=(), plain=request.plain_env)
@@ -190,16 +193,19 @@ async def make_job(request: Request, place: Place) -> Job:
         started_by=person,
         host_commands=place.host_commands,
         configured=request.configured,
+        gateway=gateway.spec,
     )
     return Job(
-        spec=spec,
+        spec=await with_learning(spec, repository, request.trusted),
         repository=repository,
         agents=agents,
         sandbox=sandbox,
         programs=programs,
         secrets=secrets,
-        env=environment.common,
-        agent_env=environment.per_agent,
+        env=gateway.common,
+        agent_env=gateway.per_agent,
+        host_env=environment.common,
+        routes=gateway.routes,
         validate=request.output.validate if request.output else str,
         fleet_budget_left=place.fleet_budget_left,
     )

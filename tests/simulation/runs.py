@@ -66,10 +66,10 @@ class Run:
         if task not in world.tasks:
             world.tasks.append(task)
         self.log.observers += [self._watch, self.check.watch, *observers]
-        supervisor, sandbox, lander, expander, agent_machine = cast_for(spec)
+        supervisor, sandbox, lander, expander, agent_machine, gateway = cast_for(spec)
         shells = [(supervisor, self._for_supervisor), (sandbox, self._for_sandbox)]
         shells += [(lander, self._landings.carry_out), (expander, None)]
-        shells += [(agent_machine, self._for_agent)]
+        shells += [(agent_machine, self._for_agent), (gateway, None)]
         self.log.begin("supervisor", life.RunStarted(FORMAT, VERSION, spec, REVISION), shells)
 
     def begin(self, effect, actor="sandbox"):

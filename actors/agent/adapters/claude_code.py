@@ -72,7 +72,9 @@ class ClaudeCode(Cli, frozen=True, kw_only=True, tag="claude-code"):
         return msgspec.structs.replace(_TRAITS, needs_credentials=not in_a_cloud)
 
     def launch(self, turn: Turn) -> Launch:
-        env = {"DISABLE_AUTOUPDATER": "1", **variable("ANTHROPIC_BASE_URL", self.base_url)}
+        base_url = turn.base_urls.get("anthropic", self.base_url)
+        env = {"DISABLE_AUTOUPDATER": "1", **variable("ANTHROPIC_BASE_URL", base_url)}
+        env |= variable("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1" if turn.confined else None)
         env |= variable("SANDREEL_CONVERSATION", turn.conversation)
         go_on = _GO_ON if turn.conversation else ""
         options = (
@@ -80,6 +82,8 @@ class ClaudeCode(Cli, frozen=True, kw_only=True, tag="claude-code"):
             *option("--effort", self.effort),
             *option("--permission-mode", self.permission_mode),
             *(("--fork-session",) if turn.conversation and turn.fork else ()),
+            # WebFetch would first ask Anthropic's host about each page, which it may not reach.
+            *option("--settings", '{"skipWebFetchPreflight":true}' if turn.confined else None),
             *self.args,
         )
         if turn.interactive:

@@ -106,6 +106,13 @@ def _config(key: str, value: str | bool | None) -> tuple[str, ...]:
     return () if value is None else ("--config", f"{key}={msgspec.json.encode(value).decode()}")
 
 
+_CONFINED = (
+    *_config("web_search", "disabled"),
+    *_config("features.plugins", False),
+    *_config("analytics.enabled", False),
+)
+
+
 class Codex(Cli, frozen=True, kw_only=True, tag="codex"):
     effort: str | None = None
 
@@ -123,7 +130,8 @@ class Codex(Cli, frozen=True, kw_only=True, tag="codex"):
             # A login shell reads /etc/profile, which resets PATH.
             *_config("allow_login_shell", False),
             *_config("model_reasoning_effort", self.effort),
-            *self._gateway(),
+            *self._gateway(turn.base_urls.get("codex", self.base_url)),
+            *(_CONFINED if turn.confined else ()),
             *self.args,
         )
         go_on = option("fork" if turn.fork else "resume", turn.conversation)
@@ -138,13 +146,13 @@ class Codex(Cli, frozen=True, kw_only=True, tag="codex"):
     def parser(self, turn: Turn) -> "CodexStream":
         return CodexStream(turn)
 
-    def _gateway(self) -> tuple[str, ...]:
-        if self.base_url is None:
+    def _gateway(self, base_url: str | None) -> tuple[str, ...]:
+        if base_url is None:
             return ()
         return (
             *_config("model_provider", "gateway"),
             *_config("model_providers.gateway.name", "gateway"),
-            *_config("model_providers.gateway.base_url", self.base_url),
+            *_config("model_providers.gateway.base_url", base_url),
             *_config("model_providers.gateway.requires_openai_auth", True),
         )
 

@@ -84,7 +84,8 @@ class Copilot(Cli, frozen=True, kw_only=True, tag="copilot"):
         )
 
     def launch(self, turn: Turn) -> Launch:
-        env = {"COPILOT_ALLOW_ALL": "true", **variable("COPILOT_PROVIDER_BASE_URL", self.base_url)}
+        base_url = turn.base_urls.get("copilot", self.base_url)
+        env = {"COPILOT_ALLOW_ALL": "true", **variable("COPILOT_PROVIDER_BASE_URL", base_url)}
         argv = (
             "copilot",
             "--allow-all",

@@ -100,7 +100,7 @@ class Gemini(Cli, frozen=True, kw_only=True, tag="gemini"):
         env = {
             # `--skip-trust` comes too late for the project's .gemini/settings.json.
             "GEMINI_CLI_TRUST_WORKSPACE": "true",
-            **variable("GOOGLE_GEMINI_BASE_URL", self.base_url),
+            **variable("GOOGLE_GEMINI_BASE_URL", turn.base_urls.get("google", self.base_url)),
             **variable("SANDREEL_CONVERSATION", turn.conversation),
             **variable("SANDREEL_FORK", "1" if turn.fork else None),
         }

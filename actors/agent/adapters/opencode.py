@@ -76,8 +76,9 @@ class OpenCode(Cli, frozen=True, kw_only=True, tag="opencode"):
 
     def launch(self, turn: Turn) -> Launch:
         env = {"OPENCODE_DISABLE_AUTOUPDATE": "1"}
-        if self.base_url:
-            gateway = {providers.provider_of(self.model): {"options": {"baseURL": self.base_url}}}
+        env |= {"OPENCODE_DISABLE_MODELS_FETCH": "1"} if turn.confined else {}
+        if urls := providers.base_urls(self.model, self.base_url, turn.base_urls):
+            gateway = {name: {"options": {"baseURL": url}} for name, url in urls.items()}
             env["OPENCODE_CONFIG_CONTENT"] = msgspec.json.encode({"provider": gateway}).decode()
         options = (
             "--auto",

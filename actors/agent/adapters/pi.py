@@ -1,5 +1,6 @@
 """Pi: `pi --print --mode json`."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -41,8 +42,8 @@ _HOME = log_in("PI_AUTH_JSON", "PI_CODING_AGENT_DIR", "auth.json")
 _SESSIONS = 'export PI_CODING_AGENT_SESSION_DIR="$SANDREEL_SCRATCH/pi-sessions"'
 # Pi has no flag for a base URL, but an extension may set one.
 _GATEWAY = """extension="$SANDREEL_SCRATCH/pi-gateway.$$.js"
-echo 'export default (pi) => pi.registerProvider(
-  process.env.SANDREEL_PROVIDER, { baseUrl: process.env.SANDREEL_BASE_URL })' >"$extension"
+echo 'export default (pi) => Object.entries(JSON.parse(process.env.SANDREEL_BASE_URLS))
+  .forEach(([provider, baseUrl]) => pi.registerProvider(provider, { baseUrl }))' >"$extension"
 set -- "$@" --extension "$extension"
 """
 # Without its interface Pi drops its warnings, such as that an MCP server did not start.
@@ -102,10 +103,9 @@ class Pi(Cli, frozen=True, kw_only=True, tag="pi"):
             *self.args,
         )
         env = {"PI_SKIP_VERSION_CHECK": "1"}
-        if self.base_url:
-            env |= variable("SANDREEL_PROVIDER", providers.provider_of(self.model))
-            env |= variable("SANDREEL_BASE_URL", self.base_url)
-        gateway = _GATEWAY if self.base_url else ""
+        urls = providers.base_urls(self.model, self.base_url, turn.base_urls)
+        env |= variable("SANDREEL_BASE_URLS", json.dumps(urls) if urls else None)
+        gateway = _GATEWAY if urls else ""
         last = first_message("-- ") if turn.interactive else _WARNINGS
         return Launch(wrap(argv, _HOME, _SESSIONS, gateway, last), env)
 

@@ -27,6 +27,11 @@ def keys_for(model: str | None) -> tuple[str, ...]:
     return (_KEYS[provider],) if provider in _KEYS else ()
 
 
+def base_urls(model: str | None, base_url: str | None, routes: dict[str, str]) -> dict[str, str]:
+    """By provider: the Gateway's routes, or else the user's own address."""
+    return routes or ({provider_of(model) or "": base_url} if base_url else {})
+
+
 def needs_key(model: str | None) -> bool:
     # OpenCode's own service has models that are free.
     return provider_of(model) in _KEYS.keys() - {"opencode"}

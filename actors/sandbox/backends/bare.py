@@ -12,7 +12,9 @@ from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.sandbox.backends import options
 from sandreel.actors.sandbox.backends.launching import LAUNCHER, forked, launcher_argv
 from sandreel.actors.sandbox.backends.local import open_local
+from sandreel.actors.sandbox.backends.loopback import WithGateway, listening
 from sandreel.actors.sandbox.protocol import Box, Plan
+from sandreel.events.access import Network
 
 HARMLESS = ("HOME", "PATH", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "TERM", "COLORTERM")
 LOCALE = ("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE")
@@ -34,6 +36,10 @@ class NoSandbox(msgspec.Struct, frozen=True, tag_field="kind", tag="none"):
     def isolated(self) -> bool:
         return False
 
+    @property
+    def reach(self) -> Network:
+        return "open"
+
     async def check(self, repository: Path, programs: tuple[str, ...]) -> None:
         for program in ("git", *programs):
             if not options.in_workspace(program) and not shutil.which(
@@ -53,7 +59,11 @@ class NoSandbox(msgspec.Struct, frozen=True, tag_field="kind", tag="none"):
         env["SANDREEL_SCRATCH"] = str(scratch)
         folder, no_root = str(plan.workspace.absolute()), NO_ROOT if os.geteuid() else ""
         async with open_local(forked(launcher_argv(str(LAUNCHER))), folder, env, no_root) as box:
-            yield box
+            if plan.gateway is None:
+                yield box
+            else:
+                async with listening(plan.gateway) as port:
+                    yield WithGateway(box, port)
 
 
 def no_sandbox(*, env: Mapping[str, str] | None = None) -> NoSandbox:

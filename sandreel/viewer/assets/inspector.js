@@ -68,6 +68,6 @@ function stateDetails({ phase, ...state }, offset) {
 }
 
 function actorName(actor) {
-  const known = ["supervisor", "sandbox", "landing", "expander", "agent", "fleet"].includes(actor);
+  const known = ["supervisor", "sandbox", "landing", "expander", "agent", "gateway", "fleet"].includes(actor);
   return h(`span.actor.${known ? actor : ""}`, actor);
 }

@@ -1,0 +1,1 @@
+"""The Gateway: which connection and which model request may pass."""

@@ -1,0 +1,62 @@
+"""The four APIs that CLIs speak: their paths, and the tools that a provider runs on the web."""
+
+import re
+from typing import Any
+
+from sandreel.events.gateway import Dialect
+
+_PATHS: dict[Dialect, str] = {
+    "anthropic": r"(/v1)?/messages(/count_tokens)?",
+    "responses": r"(/openai)?(/v1)?/responses(/compact|/input_tokens)?",
+    "chat": r"(/openai(/deployments/\w[\w.-]*)?)?(/v1)?/chat/completions",
+    "gemini": r"(/v1(alpha|beta)?)?/models(/\w[\w.@-]*)+:"
+    r"(streamGenerateContent|generateContent|countTokens)",
+}
+# Those that run code are among them, since a provider's container may have a network.
+_HOSTED = re.compile(
+    r"web_?(search|fetch)|x_search|browser_search|mcp|code_?(interpreter|execution)|openrouter:"
+    r"|google_?(search|maps)|url_?context|enterprise_?web",
+    re.IGNORECASE,
+)
+_HOSTED_SETTINGS = ("mcp_servers", "web_search_options", "search_parameters", "plugins")
+
+
+def dialect_of(method: str, path: str) -> Dialect | None:
+    """None for what is no request for an answer, such as an upload or a batch."""
+    found = (name for name, pattern in _PATHS.items() if re.fullmatch(pattern, path, re.ASCII))
+    return next(found, None) if method == "POST" else None
+
+
+def model_of(path: str, body: dict[str, Any]) -> str | None:
+    in_path = re.search(r"/models/(.+):\w+$", path)
+    model = in_path[1] if in_path else body.get("model")
+    return model[:200] if isinstance(model, str) else None
+
+
+def _hosted(tool: Any) -> str | None:
+    if not isinstance(tool, dict):
+        return None
+    # Gemini's tools have no type, but a key that names their kind.
+    kinds = (str(tool.get("type", "")), *tool)
+    if tool.get("type") == "shell" and "container" in str(tool.get("environment")):
+        return "shell"
+    return next((kind[:60] for kind in kinds if _HOSTED.match(kind)), None)
+
+
+def _tools(body: dict[str, Any]) -> list[Any]:
+    tools = body.get("tools") or []
+    return tools if isinstance(tools, list) else [tools]
+
+
+def hosted_tools(body: dict[str, Any]) -> tuple[str, ...]:
+    settings = (key for key in _HOSTED_SETTINGS if body.get(key) not in (None, []))
+    return tuple(dict.fromkeys((*filter(None, map(_hosted, _tools(body))), *settings)))[:20]
+
+
+def own_tools(body: dict[str, Any]) -> list[Any]:
+    return [tool for tool in _tools(body) if not _hosted(tool)]
+
+
+def without_hosted_tools(body: dict[str, Any]) -> dict[str, Any]:
+    rest = {key: value for key, value in body.items() if key not in _HOSTED_SETTINGS}
+    return rest | {"tools": own_tools(body)}

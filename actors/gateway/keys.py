@@ -1,0 +1,24 @@
+"""A run's keys, which stay in this process, and what its agents get in their place."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sandreel.events.access import Route
+
+
+@dataclass(frozen=True)
+class HeldRoute:
+    route: Route
+    keys: Mapping[str, str] = field(repr=False)
+    token: str = field(default_factory=lambda: secrets.token_hex(12), repr=False)
+    """It is in the route's URL, so that no other run or user of this machine can use the route."""
+    suffix: str = field(default_factory=lambda: secrets.token_hex(12), repr=False)
+
+    @property
+    def placeholders(self) -> dict[str, str]:
+        """One for each variable, since that decides in which header a CLI sends it."""
+        return {name: f"sandreel-placeholder-{n}-{self.suffix}" for n, name in enumerate(self.keys)}
+
+    def url(self, port: int) -> str:
+        return f"http://127.0.0.1:{port}/{self.token}"

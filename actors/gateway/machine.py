@@ -1,0 +1,69 @@
+"""The Gateway machine: it follows which commands run, and decides on what they ask for.
+
+ConnectionRequested ─▶ LookupRequested, HostResolved ─▶ ConnectionAllowed, ConnectionClosed
+         └──────────────────────────────────┴─────────▶ ConnectionRefused
+ExchangeRequested ───▶ ExchangeAllowed, ExchangeEnded
+         └───────────▶ ExchangeRefused
+"""
+
+from collections.abc import Sequence
+from typing import TypeAlias, assert_never, get_args
+
+from sandreel.actors.gateway.connections import Connections
+from sandreel.actors.gateway.exchanges import Exchanges
+from sandreel.actors.machine import Machine
+from sandreel.events.base import Decision, Record
+from sandreel.events.commands import CommandExited, CommandStarted, Invocation
+from sandreel.events.gateway import (
+    ConnectionRequested,
+    ExchangeEnded,
+    ExchangeRequested,
+    HostResolved,
+    LearningEnded,
+)
+from sandreel.events.spec import RunSpec
+
+GatewayInput: TypeAlias = (
+    CommandStarted
+    | CommandExited
+    | ConnectionRequested
+    | HostResolved
+    | LearningEnded
+    | ExchangeRequested
+    | ExchangeEnded
+)
+
+
+class GatewayMachine(Machine[GatewayInput]):
+    actor = "gateway"
+    takes = get_args(GatewayInput)
+
+    def __init__(self, spec: RunSpec) -> None:
+        self._running: dict[str, Invocation] = {}
+        self._connections = Connections(spec.gateway, spec.progress, self._running)
+        self._exchanges = Exchanges(spec, self._running)
+
+    def step(self, record: Record[GatewayInput]) -> Sequence[Decision]:
+        event, connections = record.event, self._connections
+        match event:
+            case CommandStarted():
+                if not event.invocation.on_host:
+                    self._running[event.command] = event.invocation
+                if event.invocation.agent is not None:
+                    connections.agent_has_started = connections.agent_is_starting = True
+            case CommandExited():
+                self._running.pop(event.command, None)
+            case ConnectionRequested():
+                return connections.request(event)
+            case HostResolved():
+                return connections.resolved(event)
+            case LearningEnded():
+                return connections.end_learning(event.complete)
+            case ExchangeRequested():
+                return self._exchanges.request(event)
+            case ExchangeEnded():
+                connections.agent_is_starting = False
+                return self._exchanges.ended(event)
+            case _:
+                assert_never(event)
+        return []

@@ -1,0 +1,155 @@
+"""Carry one request to the model, with the real key, and its answer back piece by piece."""
+
+import json
+import re
+from typing import Any
+from urllib.parse import urlsplit
+
+import h11
+import httpcore2
+import trio
+
+from sandreel.actors.gateway import dialects, hosts, upstream
+from sandreel.actors.gateway.client import Client, Headers, passed_on
+from sandreel.actors.gateway.keys import HeldRoute
+from sandreel.actors.gateway.questions import Questions
+from sandreel.events import gateway
+
+LARGEST_REQUEST = 128 << 20
+_CREDENTIALS = (b"authorization", b"x-api-key", b"x-goog-api-key", b"api-key", b"cookie")
+_KEY_HEADERS = {"anthropic": b"x-api-key", "gemini": b"x-goog-api-key"}
+_KEY_IN_QUERY = re.compile(r"(?:^|&)(?:key|access_token)=[^&]*")
+
+
+def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Else the provider might read another list of tools than the one that was checked."""
+    if len(found := dict(pairs)) != len(pairs):
+        raise ValueError("a key is repeated")
+    return found
+
+
+def _parse(body: bytes) -> dict[str, Any] | None:
+    try:
+        found = json.loads(body, object_pairs_hook=_each_key_once)
+    except (ValueError, RecursionError):
+        return None
+    return found if isinstance(found, dict) else None
+
+
+class ModelRoute:
+    def __init__(self, questions: Questions, number: int, held: HeldRoute) -> None:
+        self._questions, self._number, self._held = questions, number, held
+        self._pool: httpcore2.AsyncConnectionPool | None = None
+
+    async def close(self) -> None:
+        if self._pool:
+            await self._pool.aclose()
+
+    async def serve(self, client: Client, request: h11.Request, target: str) -> None:
+        """`target` is what follows the base URL."""
+        body = bytearray()
+        while piece := await client.piece():
+            body += piece
+            if len(body) > LARGEST_REQUEST:
+                return await client.refuse(413, f"The request is over {LARGEST_REQUEST} bytes.")
+        # Codex takes its base URL as an argument, which every user of this machine can read.
+        if self._held.route.provider == "codex" and self._held.keys and not self._own(request):
+            return await client.refuse(401, "This is not the key that the agent was given.")
+        asked = self._describe(request, target.partition("?")[0], bytes(body))
+        status, error = None, "the CLI hung up"
+        allowed, received = True, 0
+        try:
+            async with client.while_it_listens():
+                decision = await self._questions.ask(asked)
+                if isinstance(decision, gateway.ExchangeRefused):
+                    allowed = False
+                    return await client.refuse(decision.status, decision.message)
+                assert isinstance(decision, gateway.ExchangeAllowed)
+                answer = await self._send(request, target, bytes(body), decision)
+                try:
+                    status, reason = answer.status, answer.extensions.get("reason_phrase", b"")
+                    await client.begin(status, passed_on(answer.headers), reason)
+                    async for piece in answer.aiter_stream():
+                        received += len(piece)
+                        await client.send(piece)
+                    error = ""
+                    await client.end()
+                finally:
+                    with trio.CancelScope(shield=True):
+                        await answer.aclose()
+        except trio.BrokenResourceError:
+            pass
+        except upstream.FAULTS as fault:
+            # An answer that has begun is cut off, as it was for us.
+            error, host = upstream.describe(fault), self._held.route.host
+            await client.refuse(502, f"The Gateway could not reach {host}: {error}")
+        finally:
+            if allowed:
+                ended = gateway.ExchangeEnded(asked.exchange, status, received, error or None)
+                self._questions.tell(ended)
+        return None
+
+    def _describe(self, request: h11.Request, path: str, body: bytes) -> gateway.ExchangeRequested:
+        parsed = _parse(body)
+        return gateway.ExchangeRequested(
+            next(self._questions.exchanges),
+            self._number,
+            request.method.decode()[:20],
+            path[:500],
+            len(body),
+            dialects.model_of(path, parsed or {}),
+            dialects.hosted_tools(parsed or {}),
+            len(dialects.own_tools(parsed or {})),
+            readable=parsed is not None and len(path) <= 500,
+        )
+
+    def _own(self, request: h11.Request) -> Headers:
+        """The headers in which the CLI sent a placeholder, with the real key in its place."""
+        held = self._held
+        real = {
+            f"{scheme}{placeholder}".encode(): f"{scheme}{held.keys[name].strip()}".encode()
+            for name, placeholder in held.placeholders.items()
+            for scheme in ("", "Bearer ")
+        }
+        sent = request.headers
+        return [(name, real[v]) for name, v in sent if name in _CREDENTIALS and v in real]
+
+    def _credentials(self, request: h11.Request, dialect: str | None) -> Headers:
+        if not self._held.keys:
+            return [(name, value) for name, value in request.headers if name in _CREDENTIALS]
+        key = next(iter(self._held.keys.values())).strip().encode()
+        header = _KEY_HEADERS.get(dialect or "")
+        return self._own(request) or [
+            (header, key) if header else (b"authorization", b"Bearer " + key)
+        ]
+
+    async def _send(
+        self, request: h11.Request, target: str, body: bytes, allowed: gateway.ExchangeAllowed
+    ) -> httpcore2.Response:
+        if allowed.withheld:
+            body = json.dumps(dialects.without_hosted_tools(_parse(body) or {})).encode()
+        base, place = urlsplit(self._held.route.upstream), hosts.of_url(self._held.route.upstream)
+        assert place
+        self._pool = self._pool or upstream.pool(base.scheme, *place)
+        path, _, query = target.partition("?")
+        prefix = base.path.rstrip("/")
+        # Pi has one base URL for a provider, whose models may speak two dialects.
+        prefix = prefix.removesuffix("/v1") if path.startswith("/v1/") else prefix
+        query = "&".join(filter(None, (base.query, _KEY_IN_QUERY.sub("", query).lstrip("&"))))
+        whole = f"{prefix}{path}?{query}" if query else prefix + path
+        replaced = (*_CREDENTIALS, b"content-length", b"accept-encoding")
+        headers = [
+            (b"Host", base.netloc.encode()),
+            *passed_on(request.headers.raw_items(), *replaced),
+            *self._credentials(request, allowed.dialect),
+            (b"Accept-Encoding", b"identity"),
+            (b"Content-Length", b"%d" % len(body)),
+        ]
+        url = httpcore2.URL(
+            scheme=base.scheme, host=place[0].strip("[]"), port=place[1], target=whole.encode()
+        )
+        return await self._pool.handle_async_request(
+            httpcore2.Request(
+                request.method, url, headers=headers, content=body, extensions=upstream.TIMEOUTS
+            )
+        )
