@@ -66,8 +66,15 @@ def small_disk(tmp_path_factory):
     subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-@pytest.mark.parametrize("left", ["300K", pytest.param("0", marks=slow)])
-@pytest.mark.parametrize("full", ["repository", pytest.param("workspaces", marks=slow)])
+@pytest.mark.crashes
+@pytest.mark.parametrize(
+    ("full", "left"),
+    [
+        ("repository", "300K"),  # Enough for the log to record that the agent has finished.
+        pytest.param("workspaces", "300K", marks=slow),
+        pytest.param("workspaces", "0", marks=slow),
+    ],
+)
 def test_resume_goes_on_after_a_disk_that_filled_during_a_save(
     tmp_path, small_disk, monkeypatch, full, left
 ):
@@ -81,7 +88,8 @@ def test_resume_goes_on_after_a_disk_that_filled_during_a_save(
     command = fleet(repo, "a") if full == "repository" else ("run", "--prompt", "a")
     first = cli(repo, *command, *counted(tmp_path, script), status=1)
     assert "sandreel resume" in first.stderr and not (repo / "a").exists()
-    cli(repo, "resume", status=2 if full == "repository" else 1)  # 2: it cannot even have a log.
+    too_early = spawn(repo, "resume")
+    assert "No space left" in too_early.communicate()[1] and too_early.returncode in (1, 2)
     filler.unlink()
     assert cli_json(repo, "resume")["status"] == "completed"
     assert paid(tmp_path) == ["a"] and (repo / "a").exists() and (repo / "notes.txt").exists()

@@ -71,7 +71,7 @@ def test_all_readers_agree(logs, ask, tamper):
     state = "incomplete" if tamper is remove else "altered"
     listed = {row["id"]: row for row in ask("ls")[1]}
     audited = {row["id"]: row for row in ask("audit")[1]["runs"]}
-    library = Library(logs["fleet"].parents[4])
+    library = Library(logs["fleet"].parents[3])
     overview = {row["id"]: row for row in json.loads(library.get("overview"))["rows"]}
     for run in [ids["fleet"]] + [ids["bad"]] * (tamper is not remove):
         assert ask("verify", run)[1]["state"] == state
