@@ -277,8 +277,8 @@ PLANTED = [
         "an agent is paid though the check's program is missing",
         "no false start",
         "Lifecycle.live",
-        "yield from require_programs(self._context, self._work)",
-        "pass",
+        "if not pending and not self._is_over():",
+        "if False:",
     ),
     Mutant(
         "host hooks run on the candidate",

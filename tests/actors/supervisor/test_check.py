@@ -202,7 +202,7 @@ async def test_a_warm_sandbox_lends_the_check_its_hooks_but_not_what_exec_did(re
 async def test_a_flaky_check_is_not_taken_for_a_missing_hook(repo, tmp_path):
     check = f"test -e {tmp_path}/once || {{ touch {tmp_path}/once; false; }}"
     result = await run(repo, '[ -e a ] || work a; fin "$DONE"', check=check, max_iterations=2)
-    assert result.status == "completed" and "flaky" in result.iterations[0].error.message
+    assert result.status == "completed" and result.iterations[0].error.data == {"reason": "flaky"}
 
 
 async def test_a_hook_that_the_work_broke_is_the_agents_to_mend(repo):
