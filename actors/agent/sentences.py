@@ -18,7 +18,8 @@ A_QUESTION = "it is a question"
 
 COLOUR = r"\x1b\[[0-9;]{0,16}+[mK]"
 
-_EMOJI = "\u2190-\u21ff\u2300-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff"
+_EMOJI = "\u2190-\u21ff\u2300-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff\ufffd"
+"""With the mark that stands for one that could not be decoded."""
 _DASHES = "\u2013\u2014\u2015"
 _FORMATTING = re.compile(
     rf"{COLOUR}|</?(?:b|i|u|p|em|strong|code|pre|kbd|br|div|span) ?/?>|&nbsp;|[\u200b-\u200d\ufe0f]"
@@ -28,6 +29,7 @@ _ELEMENT_BEFORE = re.compile(r"(</[\w-]++)>([ \t*_]*+)\Z")
 _ELEMENT_AFTER = re.compile(r"\A[ \t*_]*+<(?=[\w-]++>)")
 _LIST_ITEM = re.compile(r"[\s>]*+(?:[-+*•]|\d{1,9}[.)])\s++(?:\[[xX]\])?")
 _FENCE_LINE = re.compile(r"[\s>]*+(?:```|~~~)[^`]*+")
+_TAG = re.compile(r"</?[\w-]++(?:>|$)")
 _WORD = re.compile(r"[^\W_]")
 _STOP = re.compile(r"(?<!\.)\.(?!\.)|[!?\u3002\uff01\uff1f]")
 _SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)(?<!\.)[.!?][*_`\"')]*+\s|[\u3002\uff01]", re.I)
@@ -240,4 +242,6 @@ def _alone_in_fence(above: list[str], below: list[str]) -> bool:
 
 
 def _plain(text: str) -> str:
-    return " ".join(re.findall(r"[^\W_]++(?:'[a-z]++)?", text.lower().replace("\u2019", "'")))
+    """Its words. A tag's name is none: `</promise>` does not speak of a promise."""
+    text = _TAG.sub(" ", text).lower().replace("\u2019", "'")
+    return " ".join(re.findall(r"[^\W_]++(?:'[a-z]++)?", text))

@@ -57,6 +57,7 @@ GIVEN = [
     "All tests pass; @",
     "All tests pass → @",
     "All tests pass ✅ @",
+    "All tests pass \ufffd\ufffd @",
     "All tests pass... @",
     "**Status:** @",
     "No stories remain: @",
@@ -75,6 +76,8 @@ GIVEN = [
     "As instructed, here is the completion signal: @",
     # After a line
     "a\n@\nb",
+    "I am not printing @\n@",
+    "I am not printing <promise>STUCK</promise>\n@",
     " create mode 100644 output\n@",
     "All 12 stories are done\n@",
     "All tests pass, no errors\n\n@",
