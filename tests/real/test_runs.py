@@ -64,7 +64,7 @@ async def test_a_cli_commits_and_its_conversation_is_forked_and_resumed(name, re
     assert [model.heard(text) for text in (PROMPT, "main line", "side line")] == [True, False, True]
     assert further.usage == fork.usage
     piece = chunks(f"The token is {TOKEN}")[2]
-    assert files_with(KEY, repo / ".sandreel") == files_with(piece, repo / ".sandreel") == []
+    assert files_with(KEY, repo) == files_with(piece, repo) == []
 
 
 async def test_a_cli_that_meets_429s_finishes_after_restarts(repo, model):
