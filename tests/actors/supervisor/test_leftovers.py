@@ -7,6 +7,9 @@ import shlex
 import pytest
 
 import sandreel
+from sandreel.actors.folders import runs_folder
+from sandreel.replay.index.runs import Index
+from sandreel.viewer.documents import overview_of
 from tests.actors.sandbox.git.harness import files_of, slow
 from tests.support.engines import sandbox_named
 from tests.support.repos import commit, git, write
@@ -98,6 +101,8 @@ def test_no_report_counts_a_run_whose_signal_never_came(repo):
     ]
     assert cli(repo, "ls").stdout.count("finished (no signal)") == 2
     assert cli(repo, "audit").stdout.count("finished (no_signal)") == 2
+    shown = overview_of(Index(runs_folder(repo)).runs())["rows"]
+    assert sorted(row["error"]["kind"] for row in shown if row["error"]) == ["no_signal", "runs"]
 
 
 async def test_a_signal_is_missing_only_if_the_prompt_asked_for_it(repo):
