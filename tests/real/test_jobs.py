@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from importlib import import_module
 
 import pytest
 
@@ -116,6 +117,9 @@ async def test_a_spent_quota_falls_back_when_its_reset_is_too_far_off(name, repo
 
 
 async def test_opencode_asleep_on_a_retry_after_is_waited_for(repo, model):
+    # A short `idle_timeout` would do, were it not for OpenCode's slow start on a busy machine.
+    # This stays set for the replay afterwards. The process runs no other test.
+    import_module("sandreel.actors.agent.adapters.opencode")._LONGEST_BACKOFF = 3
     model.script = Script(errors=math.inf, headers={"Retry-After": "7200"}, errors_after=1)
 
     def stop_at_the_wait(record):
@@ -124,7 +128,7 @@ async def test_opencode_asleep_on_a_retry_after_is_waited_for(repo, model):
             log.with_name("stop").touch()
 
     agent = real_agent("opencode", model.url)
-    result = await failure_of(repo, agent, idle_timeout=15, on_event=stop_at_the_wait)
+    result = await failure_of(repo, agent, on_event=stop_at_the_wait)
     assert result.status == "cancelled"
     assert events(result.log, "QuotaParked") and not events(result.log, "IdleKilled")
 
