@@ -7,7 +7,7 @@ from typing import Any
 
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.folders import runs_folder
-from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.actors.git.repository import Repository
 from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Budget, RunSpec

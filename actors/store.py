@@ -25,7 +25,7 @@ from sandreel.actors.folders import (
     new_id,
     runs_folder,
 )
-from sandreel.actors.sandbox.git.host import host_environment
+from sandreel.actors.git.host import host_environment
 from sandreel.actors.work_folders import DELETE, WORK, move_out, point
 from sandreel.events.writer import has_writer
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import sandreel
 from benchmarks.common import make_repo, scratch
-from sandreel.actors.sandbox.backends import FACTORIES
+from sandreel.actors.sandbox.backends.catalog import FACTORIES
 from sandreel.events.checks import DefinitionRequested
 from sandreel.events.landing import CheckFinished
 

@@ -16,22 +16,22 @@ _HOMES = {
     "SandboxError": "actors.errors",
     "SandreelError": "actors.errors",
     "UsageError": "actors.errors",
-    "bubblewrap": "actors.sandbox.backends",
-    "docker": "actors.sandbox.backends",
-    "kubernetes": "actors.sandbox.backends",
-    "no_sandbox": "actors.sandbox.backends",
-    "podman": "actors.sandbox.backends",
+    "bubblewrap": "actors.sandbox.backends.catalog",
+    "docker": "actors.sandbox.backends.catalog",
+    "kubernetes": "actors.sandbox.backends.catalog",
+    "no_sandbox": "actors.sandbox.backends.catalog",
+    "podman": "actors.sandbox.backends.catalog",
     "Mount": "actors.sandbox.protocol",
     "Sandbox": "actors.sandbox.protocol",
     "ScriptChanged": "api.fleets.matching",
-    "Branch": "api.choices",
-    "InPlace": "api.choices",
-    "Merge": "api.choices",
-    "Output": "api.choices",
-    "Shell": "api.choices",
-    "Supervision": "api.choices",
-    "Exported": "api.exporting",
-    "export": "api.exporting",
+    "Branch": "api.settings.choices",
+    "InPlace": "api.settings.choices",
+    "Merge": "api.settings.choices",
+    "Output": "api.settings.choices",
+    "Shell": "api.settings.choices",
+    "Supervision": "api.settings.choices",
+    "Exported": "api.maintenance.export",
+    "export": "api.maintenance.export",
     "FleetStopped": "api.fleets.result",
     "fleet": "api.fleets.opening",
     "FleetResult": "api.fleets.result",
@@ -181,15 +181,20 @@ if TYPE_CHECKING:
     )
     from sandreel.actors.agent.protocol import Agent
     from sandreel.actors.errors import SandboxError, SandreelError, UsageError
-    from sandreel.actors.sandbox.backends import bubblewrap, docker, kubernetes, no_sandbox, podman
+    from sandreel.actors.sandbox.backends.catalog import (
+        bubblewrap,
+        docker,
+        kubernetes,
+        no_sandbox,
+        podman,
+    )
     from sandreel.actors.sandbox.protocol import Mount, Sandbox
-    from sandreel.api.choices import Branch, InPlace, Merge, Output, Shell, Supervision
-    from sandreel.api.exporting import Exported, export
     from sandreel.api.fleets.fleet import Fleet
     from sandreel.api.fleets.matching import ScriptChanged
     from sandreel.api.fleets.opening import fleet
     from sandreel.api.fleets.result import FleetResult, FleetStopped
     from sandreel.api.forks.fork import fork
+    from sandreel.api.maintenance.export import Exported, export
     from sandreel.api.result import (
         AgentError,
         AuthError,
@@ -207,6 +212,7 @@ if TYPE_CHECKING:
         SetupError,
     )
     from sandreel.api.runs import interactive, run, run_sync
+    from sandreel.api.settings.choices import Branch, InPlace, Merge, Output, Shell, Supervision
     from sandreel.api.warm import ExecResult, WarmSandbox, open_sandbox
     from sandreel.api.whatif import what_if
     from sandreel.events.base import VERSION as __version__

@@ -14,14 +14,14 @@ import msgspec
 import trio
 
 from sandreel.actors.errors import SandreelError, UsageError
-from sandreel.actors.sandbox.git.checkout import in_the_way
-from sandreel.actors.sandbox.git.locks import claim, is_claimed
-from sandreel.actors.sandbox.git.repository import Repository, printable
-from sandreel.api import scripts
-from sandreel.api.choices import Branch
-from sandreel.api.config import CONFIG, Config, read_config
+from sandreel.actors.git.checkout import in_the_way
+from sandreel.actors.git.locks import claim, is_claimed
+from sandreel.actors.git.repository import Repository, printable
+from sandreel.api.fleets import scripts
 from sandreel.api.fleets.fleet import Fleet
 from sandreel.api.result import CheckError, Result, RunError
+from sandreel.api.settings.choices import Branch
+from sandreel.api.settings.config import CONFIG, Config, read_config
 from sandreel.events.spec import DEFAULT_SIGNAL, chain_of
 from sandreel.trackers import Commands, Task, Tracker, TrackerError
 

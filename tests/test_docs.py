@@ -2,8 +2,8 @@ import re
 import runpy
 from pathlib import Path
 
-from sandreel.api.config import Config
-from sandreel.api.options import RunOptions
+from sandreel.api.settings.config import Config
+from sandreel.api.settings.options import RunOptions
 from sandreel.cli import COMMANDS
 
 ROOT = Path(__file__).parent.parent

@@ -37,7 +37,7 @@ def strings(node):
 
 def test_every_script_file_is_fit_for_macos():
     files = shipped("*.sh")
-    assert ROOT / "actors/sandbox/git/save.sh" in files
+    assert ROOT / "actors/git/save.sh" in files
     found = []
     for path in files:
         script, name = path.read_text(), path.relative_to(ROOT)

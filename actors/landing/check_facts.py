@@ -3,10 +3,10 @@
 import re
 from typing import TypeAlias
 
+from sandreel.actors.git.repository import printable
 from sandreel.actors.job import Job
 from sandreel.actors.landing.definition import Definition
 from sandreel.actors.landing.versions import Versions, commit_with, files_of
-from sandreel.actors.sandbox.git.repository import printable
 from sandreel.events.base import Fact
 from sandreel.events.checks import (
     DefinitionCompared,

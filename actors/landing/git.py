@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias, assert_never
 
-from sandreel.actors.sandbox.git import reversals
-from sandreel.actors.sandbox.git.ancestry import find_ancestry
-from sandreel.actors.sandbox.git.guards import inspect_changes
-from sandreel.actors.sandbox.git.landing import keep_on_branch, move_branch
-from sandreel.actors.sandbox.git.locks import Queue
-from sandreel.actors.sandbox.git.pins import pin
-from sandreel.actors.sandbox.git.pruning import despite_gc
-from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.actors.sandbox.git.rewriting import copy_onto, merge, walk, with_parents
+from sandreel.actors.git import reversals
+from sandreel.actors.git.ancestry import find_ancestry
+from sandreel.actors.git.guards import inspect_changes
+from sandreel.actors.git.landing import keep_on_branch, move_branch
+from sandreel.actors.git.locks import Queue
+from sandreel.actors.git.pins import pin
+from sandreel.actors.git.pruning import despite_gc
+from sandreel.actors.git.repository import Repository
+from sandreel.actors.git.rewriting import copy_onto, merge, walk, with_parents
 from sandreel.events import landing
 from sandreel.events.base import Fact
 from sandreel.events.secrets import Secrets

@@ -7,12 +7,12 @@ from functools import partial
 import trio
 
 from sandreel.actors.effects import failure_of
+from sandreel.actors.git.locks import Queue, merge_queue
+from sandreel.actors.git.pruning import despite_gc
 from sandreel.actors.job import Job
 from sandreel.actors.landing.check_facts import find_out
 from sandreel.actors.landing.git import Git, OtherJob, QueueJob
 from sandreel.actors.runtime import Bus
-from sandreel.actors.sandbox.git.locks import Queue, merge_queue
-from sandreel.actors.sandbox.git.pruning import despite_gc
 from sandreel.events import checks, landing, life
 from sandreel.events.base import Event, Fact, Record
 from sandreel.events.values import Failure

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.actors.git.repository import Repository
 
 MOST_TEXT = 1 << 20
 """A larger file is not read as a script."""

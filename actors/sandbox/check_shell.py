@@ -8,11 +8,11 @@ from typing import TypeAlias, assert_never
 
 import trio
 
+from sandreel.actors.git.repository import printable
 from sandreel.actors.job import Job
 from sandreel.actors.sandbox import transfer
 from sandreel.actors.sandbox.backends import probe
 from sandreel.actors.sandbox.capture import capture
-from sandreel.actors.sandbox.git.repository import printable
 from sandreel.actors.sandbox.protocol import Command
 from sandreel.actors.sandbox.site import Site
 from sandreel.events import checks

@@ -7,10 +7,10 @@ import trio
 
 from sandreel.actors.effects import failure_of
 from sandreel.actors.errors import SandreelError
-from sandreel.actors.sandbox.backends import Docker, Kubernetes, Podman
-from sandreel.actors.sandbox.git.pins import saved_ref
-from sandreel.actors.sandbox.git.pruning import despite_gc
-from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.actors.git.pins import saved_ref
+from sandreel.actors.git.pruning import despite_gc
+from sandreel.actors.git.repository import Repository
+from sandreel.actors.sandbox.backends.catalog import Docker, Kubernetes, Podman
 from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.actors.sandbox.site import Site
 from sandreel.events.secrets import Secrets

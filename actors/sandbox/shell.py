@@ -11,14 +11,14 @@ from sandreel.actors.agent.adapters.keys import model_keys
 from sandreel.actors.agent.protocol import Turn
 from sandreel.actors.effects import answer, failure_of
 from sandreel.actors.folders import log_path, runs_folder
+from sandreel.actors.git.landing import carry
+from sandreel.actors.git.leftovers import Leftovers
+from sandreel.actors.git.pins import drop_pins, saved_ref
+from sandreel.actors.git.pruning import despite_gc, write_ref
 from sandreel.actors.job import Job
 from sandreel.actors.runtime import Bus
 from sandreel.actors.sandbox import console, transfer
 from sandreel.actors.sandbox.check_shell import CheckJob, CheckShell
-from sandreel.actors.sandbox.git.landing import carry
-from sandreel.actors.sandbox.git.leftovers import Leftovers
-from sandreel.actors.sandbox.git.pins import drop_pins, saved_ref
-from sandreel.actors.sandbox.git.pruning import despite_gc, write_ref
 from sandreel.actors.sandbox.protocol import Command
 from sandreel.actors.sandbox.rescue import rescue
 from sandreel.actors.sandbox.site import Site

@@ -10,9 +10,9 @@ from pathlib import Path
 import trio
 
 from sandreel.actors.errors import SandboxError, SandreelError
-from sandreel.actors.sandbox.backends import no_sandbox
-from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.actors.sandbox.git.workspace import Workspace
+from sandreel.actors.git.repository import Repository
+from sandreel.actors.git.workspace import Workspace
+from sandreel.actors.sandbox.backends.catalog import no_sandbox
 from sandreel.actors.sandbox.protocol import Box, Plan, Sandbox
 from sandreel.actors.sandbox.transfer import copy_tree
 from sandreel.actors.work_folders import work_folder

@@ -3,16 +3,16 @@
 from functools import partial
 
 from sandreel.actors.machine import Script
+from sandreel.actors.supervisor.artifacts import Artifacts
 from sandreel.actors.supervisor.attempt import Attempts
 from sandreel.actors.supervisor.context import Context, Failed
-from sandreel.actors.supervisor.holding import EXEC_LOST, hold
-from sandreel.actors.supervisor.keeping import Keeping
 from sandreel.actors.supervisor.landing import Landing, may_be_mended
 from sandreel.actors.supervisor.left_out import ignored_warning
 from sandreel.actors.supervisor.leftovers import says_done
 from sandreel.actors.supervisor.loop import Loop
 from sandreel.actors.supervisor.programs import require_programs
 from sandreel.actors.supervisor.restarts import Restarts
+from sandreel.actors.supervisor.warm_sandbox import EXEC_LOST, hold
 from sandreel.actors.supervisor.work import Work
 from sandreel.events.life import RecoveryRequested, RunEnded, WorkRecovered
 from sandreel.events.outcome import Outcome
@@ -27,8 +27,8 @@ class Lifecycle:
         work = self._work = Work(context, restarts)
         attempts = self._attempts = Attempts(context, work, restarts)
         landing = self._landing = Landing(context, work)
-        keeping = self._keeping = Keeping(context, work, attempts)
-        self._loop = Loop(context, restarts, work, attempts, landing, keeping)
+        artifacts = self._artifacts = Artifacts(context, work, attempts)
+        self._loop = Loop(context, restarts, work, attempts, landing, artifacts)
         self._iterations = self._loop.done
         self._landed_at_close: tuple[str, ...] = ()
 
@@ -114,8 +114,8 @@ class Lifecycle:
         if work.latest and work.latest.ignored:
             yield context.warn(ignored_warning(work.latest.ignored))
         if work.clean:
-            yield from self._keeping.keep_conversation()
-            yield from self._keeping.collect(insist=not failure)
+            yield from self._artifacts.keep_conversation()
+            yield from self._artifacts.collect(insist=not failure)
         if failure and self._spec.borrowed and work.clean and not work.unsaved:
             # The next run in this sandbox must not land what this one failed with.
             work.good, work.interrupted = work.clean, None
@@ -164,8 +164,8 @@ class Lifecycle:
             error=failure,
             unlanded=Checkpoint(unlanded.head, unlanded.snapshot) if unlanded else None,
             workspace=workspace,
-            conversation=self._keeping.conversation,
-            collected=self._keeping.collected,
+            conversation=self._artifacts.conversation,
+            collected=self._artifacts.collected,
             handover=work.hand_over(),
             signal_missing=asked and not says_done(spec, done[-1]),
             landed_head=work.landed if spec.borrowed else None,

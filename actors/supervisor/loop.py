@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from sandreel.actors.machine import Script
 from sandreel.actors.supervisor import near_miss
+from sandreel.actors.supervisor.artifacts import Artifacts
 from sandreel.actors.supervisor.attempt import Attempts
 from sandreel.actors.supervisor.context import Context, Failed
-from sandreel.actors.supervisor.keeping import Keeping
 from sandreel.actors.supervisor.landing import Landing, may_be_mended
 from sandreel.actors.supervisor.left_out import ignored_feedback
 from sandreel.actors.supervisor.leftovers import UNFINISHED, Leftovers
@@ -38,11 +38,11 @@ class Loop:
         work: Work,
         attempts: Attempts,
         landing: Landing,
-        keeping: Keeping,
+        artifacts: Artifacts,
     ) -> None:
         self._context, self._spec, self._rules = context, context.spec, context.rules
         self._restarts, self._work, self._attempts = restarts, work, attempts
-        self._landing, self._keeping = landing, keeping
+        self._landing, self._artifacts = landing, artifacts
         self._leftovers = Leftovers(context, work)
         self.done = list(self._spec.progress.iterations)
 
@@ -101,7 +101,7 @@ class Loop:
         accepted = Accepted(iteration, unsaved.start, saved)
         yield WorkAccepted(accepted)
         if self._work.remote:  # At the end of the run, the sandbox may be another.
-            yield from self._keeping.keep_conversation()
+            yield from self._artifacts.keep_conversation()
         return accepted
 
     def _iteration(self, number: int) -> Iteration:

@@ -8,9 +8,9 @@ import trio
 from sandreel.actors.effects import answer
 from sandreel.actors.errors import GitError
 from sandreel.actors.folders import log_path
+from sandreel.actors.git.pins import saved_ref
 from sandreel.actors.job import Job
 from sandreel.actors.runtime import Bus
-from sandreel.actors.sandbox.git.pins import saved_ref
 from sandreel.actors.sandbox.rescue import RESCUED
 from sandreel.actors.supervisor import quotas
 from sandreel.actors.work_folders import existing_work_folder

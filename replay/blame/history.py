@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sandreel.actors.errors import GitError, UsageError
-from sandreel.actors.sandbox.git.host import host_environment
-from sandreel.actors.sandbox.git.repository import lines
+from sandreel.actors.git.host import host_environment
+from sandreel.actors.git.repository import lines
 from sandreel.replay.logs.ids import OBJECT_ID
 
 _PATCH = ("--no-ext-diff", "--no-textconv", "--no-renames", "--full-index", "-r", "-p", "-U0")

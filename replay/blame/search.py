@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Literal
 
 from sandreel.actors.folders import runs_folder
-from sandreel.actors.sandbox.git.repository import printable
+from sandreel.actors.git.repository import printable
 from sandreel.events.spec import chain_of
 from sandreel.replay.blame.history import Commit, History, Line
 from sandreel.replay.blame.trail import Kind, Save, Trail, read_trail

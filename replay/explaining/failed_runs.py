@@ -10,10 +10,10 @@ from sandreel.events.fleet import Call
 from sandreel.events.reader import LogError
 from sandreel.events.spec import chain_of
 from sandreel.events.values import Failure
-from sandreel.replay.explaining.scene import Scene
+from sandreel.replay.explaining.evidence import Evidence
 from sandreel.replay.logs.finding import chain
 from sandreel.replay.logs.fleet_tally import FleetTally
-from sandreel.replay.logs.standing import standing
+from sandreel.replay.logs.status import standing
 from sandreel.replay.wording import NO_SIGNAL
 
 # Ids, times and counts differ between runs that failed alike. An exit code or HTTP status does not.
@@ -46,14 +46,14 @@ class Group(msgspec.Struct, frozen=True):
     runs: list[Member]
 
 
-def failures_of(scene: Scene) -> tuple[int, list[Group]]:
+def failures_of(evidence: Evidence) -> tuple[int, list[Group]]:
     """How many runs there are, and the groups of those that failed, largest first."""
     groups: dict[tuple[str, str], Group] = {}
     total = 0
-    for call in _calls(scene):
+    for call in _calls(evidence):
         run_id = call.run_id and chain_of(call.run_id)
-        logs = chain(scene.log.parent.parent, run_id) if run_id and not call.error else []
-        damage = scene.verdict.members.get(run_id or "")
+        logs = chain(evidence.log.parent.parent, run_id) if run_id and not call.error else []
+        damage = evidence.verdict.members.get(run_id or "")
         failure = Failure("damaged", damage.message) if damage else _failure(call, logs)
         total += call.kind == "run" or failure is not None
         if failure:
@@ -72,10 +72,10 @@ def _likeness(failure: Failure, name: str) -> str:
     return _PARTICULARS.sub("", re.sub(rf"(?<!\w){re.escape(name[:300])}(?!\w)", "", told))
 
 
-def _calls(scene: Scene) -> Iterator[Call]:
-    if isinstance(scene.tally, FleetTally):
-        yield from scene.tally.runs
-    for number, run_id in enumerate(scene.members):
+def _calls(evidence: Evidence) -> Iterator[Call]:
+    if isinstance(evidence.tally, FleetTally):
+        yield from evidence.tally.runs
+    for number, run_id in enumerate(evidence.members):
         yield Call(key=run_id, kind="run", request="", number=number, run_id=run_id)
 
 

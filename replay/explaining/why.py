@@ -13,6 +13,7 @@ from sandreel.events.tally import Tally
 from sandreel.events.values import Failure
 from sandreel.events.writer import has_writer
 from sandreel.replay.explaining.causes import REQUESTS
+from sandreel.replay.explaining.evidence import Evidence
 from sandreel.replay.explaining.explanation import Explanation, OpenTool, Step, last_lines, lines_of
 from sandreel.replay.explaining.failed_runs import failures_of
 from sandreel.replay.explaining.remedies import (
@@ -21,7 +22,6 @@ from sandreel.replay.explaining.remedies import (
     next_for_run,
     settings_behind,
 )
-from sandreel.replay.explaining.scene import Scene
 from sandreel.replay.logs.finding import Logs, logs_of, name_of
 from sandreel.replay.logs.ids import id_of
 from sandreel.replay.wording import (
@@ -58,38 +58,38 @@ def explain(logs: Logs, seq: int | None = None, *, adapters: Sequence[Agent] = (
     """Explain the outcome, or event `seq` of the last log."""
     chain = logs_of(logs)
     alive = has_writer(chain[-1])  # Asked first: a run that ends meanwhile is then no crash.
-    scene = Scene(chain[-1], seq, adapters)
-    spec, (status, error) = scene.spec, _ending(scene, alive, seq)
-    causes = _causes_of_end(scene, status, error) if status else _causes_of_event(scene)
+    evidence = Evidence(chain[-1], seq, adapters)
+    spec, (status, error) = evidence.spec, _ending(evidence, alive, seq)
+    causes = _causes_of_end(evidence, status, error) if status else _causes_of_event(evidence)
     told = [one for one in causes if one is causes[-1] or not isinstance(one.event, _PLUMBING)]
     found = Explanation(
         id=chain_of(id_of(spec)),
-        log=str(scene.log),
-        seq=scene.record.seq,
+        log=str(evidence.log),
+        seq=evidence.record.seq,
         status=status,
         error=error,
-        iteration=scene.iteration.iteration if scene.iteration else None,
-        chain=_whole_chain(scene, causes),
-        steps=[Step(r.seq, r.clock, type(r.event).__name__, scene.tell(r)) for r in told],
+        iteration=evidence.iteration.iteration if evidence.iteration else None,
+        chain=_whole_chain(evidence, causes),
+        steps=[Step(r.seq, r.clock, type(r.event).__name__, evidence.tell(r)) for r in told],
         settings=settings_behind(spec, [one.event for one in causes], status or "", error),
-        open_tool=None if status == "completed" else _open_tool(scene),
-        last_words=last_lines(scene.words, 5),
-        stderr=last_lines(scene.stderr, 5),
+        open_tool=None if status == "completed" else _open_tool(evidence),
+        last_words=last_lines(evidence.words, 5),
+        stderr=last_lines(evidence.stderr, 5),
     )
     if status:
-        _sum_up(found, scene, status)
+        _sum_up(found, evidence, status)
     else:
         where = f", in iteration {found.iteration}" if found.iteration else ""
         found.headline = f"Event {found.seq} of {found.id}{where}: {found.steps[-1].text}"
-    found.notes += _notes(scene)
+    found.notes += _notes(evidence)
     found.lines = lines_of(found)
     return found
 
 
-def _ending(scene: Scene, alive: bool, seq: int | None) -> tuple[str | None, Failure | None]:
-    if scene.damage:
+def _ending(evidence: Evidence, alive: bool, seq: int | None) -> tuple[str | None, Failure | None]:
+    if evidence.damage:
         return "damaged", None
-    match scene.record.event:
+    match evidence.record.event:
         case life.RunEnded(outcome):
             return outcome.status, outcome.error
         case fleet.FleetEnded(status=status, error=error):
@@ -97,53 +97,60 @@ def _ending(scene: Scene, alive: bool, seq: int | None) -> tuple[str | None, Fai
     return None if seq else "running" if alive else "crashed", None
 
 
-def _back_to(scene: Scene, seq: int, beginnings: tuple[type[Event], ...]) -> list[Record[Event]]:
+def _back_to(
+    evidence: Evidence, seq: int, beginnings: tuple[type[Event], ...]
+) -> list[Record[Event]]:
     found: list[Record[Event]] = []
-    for record in islice(scene.causes.back_from(seq), 3 * MOST_STEPS):
+    for record in islice(evidence.causes.back_from(seq), 3 * MOST_STEPS):
         found.append(record)
         if record.seq != seq and isinstance(record.event, beginnings):
             break
     return found
 
 
-def _causes_of_event(scene: Scene) -> list[Record[Event]]:
+def _causes_of_event(evidence: Evidence) -> list[Record[Event]]:
     """As far back as the start of its attempt, which is seldom a cause itself."""
-    found, began = _back_to(scene, scene.record.seq, ()), scene.causes.latest(life.IterationStarted)
-    if 0 < began < scene.record.seq:
-        found = [*(one for one in found if one.seq > began), scene.causes.record(began)]
+    found, began = (
+        _back_to(evidence, evidence.record.seq, ()),
+        evidence.causes.latest(life.IterationStarted),
+    )
+    if 0 < began < evidence.record.seq:
+        found = [*(one for one in found if one.seq > began), evidence.causes.record(began)]
     while sum(not isinstance(one.event, _PLUMBING) for one in found) > MOST_STEPS:
         found.pop()
     return found[::-1]
 
 
-def _causes_of_end(scene: Scene, status: str, error: Failure | None) -> list[Record[Event]]:
+def _causes_of_end(evidence: Evidence, status: str, error: Failure | None) -> list[Record[Event]]:
     """What decided the outcome. The saving and closing that follow are the same for every run."""
-    causes, origins = scene.causes, [scene.record.seq]
+    causes, origins = evidence.causes, [evidence.record.seq]
     if error:
-        origins = [scene.origin_of(error)]
+        origins = [evidence.origin_of(error)]
     elif status in ("completed", "finished"):
         origins = [causes.latest(agent.AgentFinished, life.CloseRequested)]
     if not error or error.kind in ("failure_signal", "no_progress"):
         signal = causes.latest(*(_SIGNALS[:1] if status == "completed" else _SIGNALS))
         origins.append(signal if signal > causes.latest(life.IterationStarted) else 0)
-    found = {one.seq: one for seq in origins for one in _back_to(scene, seq, _BEGINNINGS)}
-    return [record for _, record in sorted((found | {scene.record.seq: scene.record}).items())]
+    found = {one.seq: one for seq in origins for one in _back_to(evidence, seq, _BEGINNINGS)}
+    return [
+        record for _, record in sorted((found | {evidence.record.seq: evidence.record}).items())
+    ]
 
 
-def _whole_chain(scene: Scene, causes: list[Record[Event]]) -> list[int]:
-    back = (record.seq for record in scene.causes.back_from(scene.record.seq))
+def _whole_chain(evidence: Evidence, causes: list[Record[Event]]) -> list[int]:
+    back = (record.seq for record in evidence.causes.back_from(evidence.record.seq))
     return sorted({*takewhile(causes[0].seq.__le__, back), *(one.seq for one in causes)})
 
 
-def _open_tool(scene: Scene) -> OpenTool | None:
-    for record in reversed(scene.open_tools.values()):
+def _open_tool(evidence: Evidence) -> OpenTool | None:
+    for record in reversed(evidence.open_tools.values()):
         assert isinstance(record.event, agent.ToolCalled)
         return OpenTool(record.seq, record.event.name, record.event.summary)
     return None
 
 
-def _sum_up(found: Explanation, scene: Scene, status: str) -> None:
-    spec, tally, error = scene.spec, scene.tally, found.error
+def _sum_up(found: Explanation, evidence: Evidence, status: str) -> None:
+    spec, tally, error = evidence.spec, evidence.tally, found.error
     what = "Fleet" if not isinstance(spec, RunSpec) else "Sandbox" if spec.mode == "hold" else "Run"
     how = {
         "failed": f"failed ({error.kind})" if error else "failed",
@@ -157,7 +164,7 @@ def _sum_up(found: Explanation, scene: Scene, status: str) -> None:
     called = f" ({gist(spec.name)})" if spec.name else ""
     found.headline = f"{what} {found.id}{called} {how}{where}, after {duration(seconds)}."
     if what != "Run":
-        total, found.groups = failures_of(scene)
+        total, found.groups = failures_of(evidence)
         failed = sum(len(group.runs) for group in found.groups)
         if failed:
             found.headline += f" {failed} of {count(total, 'run')} went wrong."
@@ -170,22 +177,22 @@ def _sum_up(found: Explanation, scene: Scene, status: str) -> None:
             "The log has no end, and nothing writes to it: Sandreel was killed, its machine "
             "went down or its disk was full, or this is a copy of a run that was still going."
         )
-    if status in ("crashed", "running", "damaged") and not isinstance(scene.record.event, _ENDS):
-        phase = next(iter(scene.inspector.states.values()))["phase"]
+    if status in ("crashed", "running", "damaged") and not isinstance(evidence.record.event, _ENDS):
+        phase = next(iter(evidence.inspector.states.values()))["phase"]
         found.notes.append(
-            f"At its last event, {scene.record.time:%Y-%m-%d %H:%M %Z}, it was {phase}."
+            f"At its last event, {evidence.record.time:%Y-%m-%d %H:%M %Z}, it was {phase}."
         )
-    if wait := scene.quota_wait:
+    if wait := evidence.quota_wait:
         found.notes.append(f"The agent's quota was spent, until {moment(wait.until)}.")
     if isinstance(tally, Tally):
-        found.work = _work(scene, tally, status)
+        found.work = _work(evidence, tally, status)
         found.warnings = list((tally.outcome or tally.progress).warnings)
-    _suggest(found, scene, status)
-    _suggest_for_hang(found, scene)
+    _suggest(found, evidence, status)
+    _suggest_for_hang(found, evidence)
 
 
-def _suggest(found: Explanation, scene: Scene, status: str) -> None:
-    spec, tally, name = scene.spec, scene.tally, name_of(scene.log)
+def _suggest(found: Explanation, evidence: Evidence, status: str) -> None:
+    spec, tally, name = evidence.spec, evidence.tally, name_of(evidence.log)
     if isinstance(tally, Tally):
         ending = Ending(name, status, found.error, found.settings, tally.progress.usage)
         file = tally.spec.prompt.file if name == found.id else None
@@ -202,26 +209,26 @@ def _suggest(found: Explanation, scene: Scene, status: str) -> None:
         found.next = [f"sandreel why {owner}" if " resume " in one else one for one in found.next]
 
 
-def _suggest_for_hang(found: Explanation, scene: Scene) -> None:
+def _suggest_for_hang(found: Explanation, evidence: Evidence) -> None:
     """A time budget that is shorter than the timeouts ends a hang before they can."""
     budget = found.settings.get("budget-seconds")
-    if not budget or scene.silence < min(budget / 2, LONG_SILENCE):
+    if not budget or evidence.silence < min(budget / 2, LONG_SILENCE):
         return
     during = f", in its {gist(found.open_tool.name)} call" if found.open_tool else ""
     found.notes.append(
-        f"The agent had made no progress for {duration(scene.silence)}{during}. "
+        f"The agent had made no progress for {duration(evidence.silence)}{during}. "
         "If it hung, a longer budget would only wait longer."
     )
-    run, iteration = name_of(scene.log), found.iteration
+    run, iteration = name_of(evidence.log), found.iteration
     found.next = [
         f"sandreel show {run} --prompt {iteration}",
         f"sandreel fork {run} --iteration {iteration}",
     ]
 
 
-def _work(scene: Scene, tally: Tally, status: str) -> str:
+def _work(evidence: Evidence, tally: Tally, status: str) -> str:
     outcome = tally.outcome or tally.outcome_so_far(None)
-    folder, made = outcome.workspace, scene.causes.last.get(workspace.WorkspaceCreated)
+    folder, made = outcome.workspace, evidence.causes.last.get(workspace.WorkspaceCreated)
     if made and not tally.outcome and tally.workspace_matters:
         assert isinstance(made.event, workspace.WorkspaceCreated)
         folder = made.event.path
@@ -229,15 +236,15 @@ def _work(scene: Scene, tally: Tally, status: str) -> str:
     return whereabouts(status, len(outcome.commits), outcome.branch, outcome.saved_ref, place)
 
 
-def _notes(scene: Scene) -> list[str]:
-    verdict = scene.verdict
-    flaw = scene.damage or (verdict.damage.message if verdict.damage else verdict.doubt)
+def _notes(evidence: Evidence) -> list[str]:
+    verdict = evidence.verdict
+    flaw = evidence.damage or (verdict.damage.message if verdict.damage else verdict.doubt)
     notes = [flaw] if flaw else []
-    if scene.restarts:
-        kinds = ", ".join(scene.restarts)
-        notes.append(f"It had restarted {count(scene.restarts.total(), 'time')}, after {kinds}.")
-    if scene.spec.parent:
+    if evidence.restarts:
+        kinds = ", ".join(evidence.restarts)
+        notes.append(f"It had restarted {count(evidence.restarts.total(), 'time')}, after {kinds}.")
+    if evidence.spec.parent:
         notes.append("It was resumed, and has an earlier log; `--log 1` explains the first.")
-    if divergence := scene.inspector.replayer.report.divergence:
+    if divergence := evidence.inspector.replayer.report.divergence:
         notes.append(f"Replay diverges at event {divergence.seq}. {divergence.note or ''}".strip())
     return notes

@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeAlias, TypeVar, Unpack, cast, overload
 import msgspec
 
 from sandreel.actors.errors import SandreelError, UsageError
-from sandreel.api.choices import Output
-from sandreel.api.options import RunOptions
+from sandreel.api.settings.choices import Output
+from sandreel.api.settings.options import RunOptions
 from sandreel.events.outcome import Iteration, Outcome
 from sandreel.events.values import Failure, Status, Usage
 

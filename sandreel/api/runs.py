@@ -11,11 +11,11 @@ import trio
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.template import BUILT_IN, keys_needed
-from sandreel.api.choices import Output
-from sandreel.api.launch import start_alone, start_for_result
-from sandreel.api.options import RunOptions
-from sandreel.api.request import Request, find_repository, make_request, with_arguments
+from sandreel.api.launch.execute import start_alone, start_for_result
 from sandreel.api.result import Result, checked
+from sandreel.api.settings.choices import Output
+from sandreel.api.settings.options import RunOptions
+from sandreel.api.settings.request import Request, find_repository, make_request, with_arguments
 
 T = TypeVar("T")
 

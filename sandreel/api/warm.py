@@ -16,11 +16,7 @@ from sandreel.actors.agent.adapters import FACTORIES
 from sandreel.actors.conductor import Conductor
 from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.job import programs_of
-from sandreel.api import checks
-from sandreel.api.blocks import plain_nursery
-from sandreel.api.choices import Output
-from sandreel.api.interrupts import on_interrupt
-from sandreel.api.launch import (
+from sandreel.api.launch.execute import (
     Ended,
     ended_of,
     execute,
@@ -28,10 +24,14 @@ from sandreel.api.launch import (
     start_alone,
     start_for_result,
 )
-from sandreel.api.options import RunOptions, SiteOptions, TaskOptions
-from sandreel.api.prepare import Place, prepared
-from sandreel.api.request import Options, Request, find_repository, make_request
+from sandreel.api.launch.interrupts import on_interrupt
+from sandreel.api.launch.nursery import plain_nursery
+from sandreel.api.launch.prepare import Place, prepared
 from sandreel.api.result import Result, checked
+from sandreel.api.settings import validation
+from sandreel.api.settings.choices import Output
+from sandreel.api.settings.options import RunOptions, SiteOptions, TaskOptions
+from sandreel.api.settings.request import Options, Request, find_repository, make_request
 from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandExited, CommandOutput, CommandTimedOut
 from sandreel.events.life import (
@@ -162,8 +162,8 @@ class WarmSandbox:
 
     async def exec(self, command: str, *, timeout: float = 600, root: bool = False) -> ExecResult:
         """Run a shell command in the workspace's root. A non-zero exit is a result, no error."""
-        checks.shell_text("command", command)
-        checks.positive("timeout", timeout)
+        validation.shell_text("command", command)
+        validation.positive("timeout", timeout)
         return await self._keeper.exec(command, lambda: self._exec(command, float(timeout), root))
 
     def _require_open(self) -> None:

@@ -10,7 +10,7 @@ import msgspec
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.cast import builtin_agent
 from sandreel.actors.errors import UsageError
-from sandreel.api.checks import at_least, check_budget, check_rules
+from sandreel.api.settings.validation import at_least, check_budget, check_rules
 from sandreel.events.fleet import FleetSpec
 from sandreel.events.spec import RunSpec, chain_of
 from sandreel.replay.debugging.recompute import Divergence

@@ -10,8 +10,8 @@ from pathlib import Path
 import trio
 
 from sandreel.actors.errors import UsageError
-from sandreel.actors.sandbox.backends import choose_sandbox
-from sandreel.actors.sandbox.git.host import host_environment
+from sandreel.actors.git.host import host_environment
+from sandreel.actors.sandbox.backends.catalog import choose_sandbox
 from sandreel.api.fleets.result import run_result
 from sandreel.cli import invoke
 from sandreel.cli.terminal import FAILED, INTERRUPTED, out

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sandreel.actors.runtime import Observer
-from sandreel.api.watchers import watching
+from sandreel.api.launch.watchers import watching
 from sandreel.cli.narration import Narrator
 from sandreel.cli.terminal import inert, one_line, say
 from sandreel.events import agent, commands, fleet, landing, life

@@ -11,19 +11,19 @@ import trio
 
 from sandreel.actors.agent.adapters.claude_code import ClaudeCode
 from sandreel.actors.errors import SandreelError, UsageError
+from sandreel.actors.git.host import require_git
+from sandreel.actors.git.repository import Repository
 from sandreel.actors.job import Job, programs_of
-from sandreel.actors.sandbox.backends import Docker, Kubernetes, Podman, choose_sandbox
-from sandreel.actors.sandbox.backends.engine import connect
-from sandreel.actors.sandbox.git.host import require_git
-from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.actors.sandbox.backends.catalog import Docker, Kubernetes, Podman, choose_sandbox
+from sandreel.actors.sandbox.backends.docker.engine import connect
 from sandreel.actors.sandbox.protocol import Sandbox
-from sandreel.api.choices import Branch, InPlace
-from sandreel.api.config import CONFIG, Config, read_config, refuse_nested_settings
-from sandreel.api.env_file import read_dotenv
-from sandreel.api.environment import DOTENV, declared_in_dotenv, gather
-from sandreel.api.interrupts import on_interrupt
-from sandreel.api.prepare import Place, check_branch, make_job
-from sandreel.api.request import Request, make_request
+from sandreel.api.launch.interrupts import on_interrupt
+from sandreel.api.launch.prepare import Place, check_branch, make_job
+from sandreel.api.settings.choices import Branch, InPlace
+from sandreel.api.settings.config import CONFIG, Config, read_config, refuse_nested_settings
+from sandreel.api.settings.env_file import read_dotenv
+from sandreel.api.settings.environment import DOTENV, declared_in_dotenv, gather
+from sandreel.api.settings.request import Request, make_request
 from sandreel.cli.terminal import FAILED, out, print_json, say
 from sandreel.events.keys import BadKey, key_file, own_key
 from sandreel.replay.wording import count

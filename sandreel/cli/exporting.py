@@ -9,8 +9,8 @@ import trio
 from cyclopts import Parameter
 
 from sandreel.actors.errors import UsageError
-from sandreel.api import exporting
-from sandreel.api.exporting import Exported
+from sandreel.api.maintenance import export as exporting
+from sandreel.api.maintenance.export import Exported
 from sandreel.cli.terminal import out, print_json, say, write
 from sandreel.replay.wording import count
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter, Token
 
 from sandreel.actors.errors import UsageError
-from sandreel.api.checks import NAME
-from sandreel.api.choices import Shell
-from sandreel.api.config import Config
+from sandreel.api.settings.choices import Shell
+from sandreel.api.settings.config import Config
+from sandreel.api.settings.validation import NAME
 from sandreel.events.spec import TRANSIENT
 
 

@@ -14,18 +14,18 @@ from msgspec.structs import replace
 from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.template import BUILT_IN, keys_needed
 from sandreel.actors.folders import common_folder, git_folder, log_path, runs_folder
-from sandreel.actors.sandbox.git.locks import claim
-from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.api.config import Config, read_config, refuse_nested_settings
-from sandreel.api.environment import read_secrets_again
+from sandreel.actors.git.locks import claim
+from sandreel.actors.git.repository import Repository
 from sandreel.api.fleets.matching import ScriptChanged
+from sandreel.api.fleets.scripts import REPLAY, Replay, fleets_of_script, run_script
 from sandreel.api.fleets.task_file import read_tasks
 from sandreel.api.fleets.task_fleet import PLACEHOLDER, Table, run_table
-from sandreel.api.mending import edits_since, mendable
-from sandreel.api.request import find_repository, read_prompt
+from sandreel.api.launch.overrides import edits_since, mendable
+from sandreel.api.launch.resume import refuse_if_running, resume_run
 from sandreel.api.result import Result
-from sandreel.api.resuming import refuse_if_running, resume_run
-from sandreel.api.scripts import REPLAY, Replay, fleets_of_script, run_script
+from sandreel.api.settings.config import Config, read_config, refuse_nested_settings
+from sandreel.api.settings.environment import read_secrets_again
+from sandreel.api.settings.request import find_repository, read_prompt
 from sandreel.cli.display import displaying
 from sandreel.cli.flags import RunFlags, Text, Texts, variables
 from sandreel.cli.report import report

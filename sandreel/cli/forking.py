@@ -5,9 +5,9 @@ from pathlib import Path
 
 import trio
 
-from sandreel.api.environment import declared_in_dotenv
 from sandreel.api.forks.fork import start_fork
 from sandreel.api.result import Result
+from sandreel.api.settings.environment import declared_in_dotenv
 from sandreel.cli.display import displaying
 from sandreel.cli.flags import RunFlags
 from sandreel.cli.report import report

@@ -7,9 +7,10 @@ import trio
 from msgspec.structs import replace
 
 from sandreel.actors.errors import UsageError
-from sandreel.actors.sandbox.backends import Docker, Podman, images
-from sandreel.api.config import CONFIG, Config, read_config
-from sandreel.api.request import find_repository
+from sandreel.actors.sandbox.backends.catalog import Docker, Podman
+from sandreel.actors.sandbox.backends.docker import images
+from sandreel.api.settings.config import CONFIG, Config, read_config
+from sandreel.api.settings.request import find_repository
 from sandreel.cli.flags import Text, Texts, pairs
 from sandreel.cli.terminal import out, print_json, say
 from sandreel.scaffold.dockerfile import dockerfile as default_dockerfile

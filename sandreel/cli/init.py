@@ -9,10 +9,10 @@ import trio
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.inputs import known_names
-from sandreel.api.checks import shell_text
-from sandreel.api.config import CONFIG, DEFAULT_AGENT, Config, read_config
-from sandreel.api.environment import DOTENV, gather
-from sandreel.api.request import find_repository
+from sandreel.api.settings.config import CONFIG, DEFAULT_AGENT, Config, read_config
+from sandreel.api.settings.environment import DOTENV, gather
+from sandreel.api.settings.request import find_repository
+from sandreel.api.settings.validation import shell_text
 from sandreel.cli.flags import Text
 from sandreel.cli.terminal import columns, out, print_json, say
 from sandreel.scaffold import machine

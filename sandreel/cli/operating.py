@@ -7,8 +7,8 @@ import trio
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.runtime import STOP_FILE
-from sandreel.api.cleanup import clean_up
-from sandreel.api.request import find_repository
+from sandreel.api.maintenance.gc import clean_up
+from sandreel.api.settings.request import find_repository
 from sandreel.cli.terminal import FAILED, out, print_json, say
 from sandreel.events.spec import chain_of
 from sandreel.events.writer import has_writer

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import trio
 
-from sandreel.api.config import read_config
-from sandreel.api.launch import Ended, execute
-from sandreel.api.mending import mendable
-from sandreel.api.prepare import Place
-from sandreel.api.request import Mode, find_repository, make_request
+from sandreel.api.launch.execute import Ended, execute
+from sandreel.api.launch.overrides import mendable
+from sandreel.api.launch.prepare import Place
 from sandreel.api.result import Result
 from sandreel.api.runs import ready_for_terminal
+from sandreel.api.settings.config import read_config
+from sandreel.api.settings.request import Mode, find_repository, make_request
 from sandreel.cli.display import displaying
 from sandreel.cli.flags import RunFlags
 from sandreel.cli.report import report

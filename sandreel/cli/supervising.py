@@ -9,9 +9,9 @@ from typing import Any
 
 from sandreel.actors.errors import SandreelError, UsageError, first_cause
 from sandreel.api.fleets.result import FleetResult, FleetStopped, fleet_result
+from sandreel.api.fleets.scripts import Replay
+from sandreel.api.launch.watchers import masked
 from sandreel.api.result import Result, RunError
-from sandreel.api.scripts import Replay
-from sandreel.api.watchers import masked
 from sandreel.cli.display import Display, displaying
 from sandreel.cli.report import exit_status, report
 from sandreel.cli.terminal import FAILED, INTERRUPTED, print_json, say

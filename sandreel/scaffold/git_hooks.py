@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.actors.git.repository import Repository
 
 COMMIT_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg")
 """Those that can refuse a commit."""

@@ -12,8 +12,8 @@ from pathlib import Path
 import trio
 
 from sandreel.actors.errors import UsageError, describe_os_error
-from sandreel.api.config import Config
-from sandreel.api.request import read_prompt
+from sandreel.api.settings.config import Config
+from sandreel.api.settings.request import read_prompt
 from sandreel.backlog import require_merging
 from sandreel.events.spec import Limits
 from sandreel.trackers import Folder

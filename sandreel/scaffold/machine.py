@@ -7,12 +7,12 @@ from pathlib import Path
 from sandreel.actors.agent.adapters.pi import Pi
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import SandreelError, UsageError
+from sandreel.actors.git.repository import Repository
 from sandreel.actors.job import programs_of
-from sandreel.actors.sandbox.backends import bubblewrap, docker, no_sandbox
-from sandreel.actors.sandbox.backends.bwrap import blocked_by_apparmor
-from sandreel.actors.sandbox.backends.engine import connect
-from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.api.environment import DOTENV, Environment, require_credentials
+from sandreel.actors.sandbox.backends.catalog import bubblewrap, docker, no_sandbox
+from sandreel.actors.sandbox.backends.docker.engine import connect
+from sandreel.actors.sandbox.backends.local.bubblewrap import blocked_by_apparmor
+from sandreel.api.settings.environment import DOTENV, Environment, require_credentials
 from sandreel.scaffold.catalog import AGENT_PACKAGES
 
 _BUILD = "Build the sandbox's image: sandreel build-image"

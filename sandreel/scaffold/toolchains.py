@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.actors.git.repository import Repository
 
 _PYTHON_FILES = {"pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "uv.lock"}
 _PYTHON_PACKAGES = ("build-essential", "python3", "python3-dev", "python3-pip", "python3-venv")

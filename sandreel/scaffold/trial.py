@@ -13,18 +13,18 @@ from pathlib import Path
 import trio
 
 from sandreel.actors.agent.adapters.keys import model_keys
+from sandreel.actors.concurrency import helpers
 from sandreel.actors.errors import UsageError
+from sandreel.actors.git.workspace import Workspace
 from sandreel.actors.job import Job
-from sandreel.actors.sandbox.backends import no_sandbox
-from sandreel.actors.sandbox.backends.tasks import helpers
+from sandreel.actors.sandbox.backends.catalog import no_sandbox
 from sandreel.actors.sandbox.capture import capture
-from sandreel.actors.sandbox.git.workspace import Workspace
 from sandreel.actors.sandbox.protocol import Box, Command, Plan, Sink
 from sandreel.actors.sandbox.site import workspace_of
 from sandreel.actors.sandbox.transfer import copy_in
 from sandreel.actors.watch import Watch, brief
 from sandreel.actors.work_folders import usable_place
-from sandreel.api.config import CONFIG
+from sandreel.api.settings.config import CONFIG
 from sandreel.events.commands import CommandExited, CommandOutput, CommandTimedOut
 from sandreel.replay.wording import count
 from sandreel.scaffold.git_hooks import GitHooks

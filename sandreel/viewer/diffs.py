@@ -15,9 +15,9 @@ from pathlib import Path
 import msgspec
 
 from sandreel.actors.errors import SandreelError
-from sandreel.actors.sandbox.git.host import host_environment
-from sandreel.api.copied_secrets import copied_secrets
-from sandreel.api.environment import read_secrets_again
+from sandreel.actors.git.host import host_environment
+from sandreel.api.settings.copied_secrets import copied_secrets
+from sandreel.api.settings.environment import read_secrets_again
 from sandreel.events import landing, life, workspace
 from sandreel.events.base import Event
 from sandreel.events.credentials import secret_variables

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sandreel.actors.sandbox.backends.engine import connect
+from sandreel.actors.sandbox.backends.docker.engine import connect
 from tests.support.engines import sandbox_named
 from tests.support.scenario import cli_json, run
 

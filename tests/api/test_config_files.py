@@ -1,7 +1,7 @@
 import pytest
 
 from sandreel.actors.errors import UsageError
-from sandreel.api.config import read_config
+from sandreel.api.settings.config import read_config
 from tests.support.repos import write
 from tests.support.scenario import cli, logs, run
 

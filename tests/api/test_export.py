@@ -15,7 +15,7 @@ import pytest
 import trio
 
 import sandreel
-from sandreel.api import exporting
+from sandreel.api.maintenance import export as exporting
 from sandreel.cli import invoke
 from sandreel.replay.logs import archive
 from sandreel.replay.logs.finding import resolve

@@ -7,7 +7,7 @@ import pytest
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.inputs import read_text
-from sandreel.api.env_file import read_dotenv
+from sandreel.api.settings.env_file import read_dotenv
 
 TEXT = "# Tâche\n\nFix it\u2028now\n"
 

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 import sandreel
 from sandreel import Branch, Hook, InPlace, Output, Shell, UsageError, no_sandbox
 from sandreel.actors.agent import adapters
-from sandreel.actors.sandbox import backends
-from sandreel.api.config import Config
-from sandreel.api.exporting import export
+from sandreel.actors.sandbox.backends import catalog
 from sandreel.api.forks.fork import fork
 from sandreel.api.forks.inheriting import config_of, confinement
-from sandreel.api.parts import settings_of
+from sandreel.api.maintenance.export import export
+from sandreel.api.settings.config import Config
+from sandreel.api.settings.specs import settings_of
 from sandreel.cli import invoke
 from sandreel.events.reader import LogReader
 from sandreel.replay.logs.finding import opening_of
@@ -311,12 +311,12 @@ async def test_a_log_names_its_commit_by_id_or_not_at_all(_parent, tmp_path, bas
         await fork(log, cwd=repo, iteration=1)
 
 
-@pytest.mark.parametrize("name", backends.FACTORIES)
+@pytest.mark.parametrize("name", catalog.FACTORIES)
 def test_every_built_in_sandbox_and_agent_comes_back_from_its_record(_parent, name):
     image = {} if name in ("none", "bubblewrap") else {"image": "an-image", "user": 1234}
     spec, sandbox = (
         opening_of(_parent[1].log).spec,
-        backends.FACTORIES[name](env={"A": "b"}, **image),
+        catalog.FACTORIES[name](env={"A": "b"}, **image),
     )
     for make in adapters.FACTORIES.values():
         agent = make(model="m", args=["-x"], env={"C": "d"})

@@ -5,8 +5,8 @@ import os
 import pytest
 import trio
 
-from sandreel.actors.sandbox.git.pins import pin
-from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.actors.git.pins import pin
+from sandreel.actors.git.repository import Repository
 from tests.support.repos import commit, git, write
 from tests.support.scenario import cli, cli_json
 from tests.support.tools import tools

@@ -12,7 +12,7 @@ import pytest
 
 import sandreel
 from sandreel import Hook, InPlace, Supervision, UsageError
-from sandreel.actors.sandbox.git import supply
+from sandreel.actors.git import remote_objects
 from tests.support.engines import REMOTE_KINDS, configure, require, sandbox_named
 from tests.support.repos import commit, git, write
 from tests.support.scenario import (
@@ -92,7 +92,7 @@ async def test_commits_leftovers_and_files_cross_with_their_ids(repo, sandbox):
 
 async def test_only_what_is_new_goes_in(repo, monkeypatch):
     commit(repo, {"large": os.urandom(1 << 20)})
-    sizes, capture = [], supply.capture
+    sizes, capture = [], remote_objects.capture
 
     async def measuring(box, command, **options):
         sizes.append(command.input_size)
@@ -102,7 +102,7 @@ async def test_only_what_is_new_goes_in(repo, monkeypatch):
         if type(record.event).__name__ == "IterationEnded":
             commit(repo, {"mine": str(record.seq)})
 
-    monkeypatch.setattr(supply, "capture", measuring)
+    monkeypatch.setattr(remote_objects, "capture", measuring)
     script = "n=$(start); [ $n = 1 ] || git show main:mine >/dev/null || exit 9; work f$n"
     sandbox = sandbox_named("remote-docker")
     await run(repo, script, sandbox=sandbox, max_iterations=3, on_event=commit_meanwhile)

@@ -14,7 +14,7 @@ import trio
 import sandreel
 from sandreel import Branch, Hook, InPlace, UsageError
 from sandreel.actors.agent.protocol import Launch, Traits
-from sandreel.actors.sandbox.backends import default_image
+from sandreel.actors.sandbox.backends.catalog import default_image
 from tests.support.engines import EACH_KIND, sandbox_named
 from tests.support.repos import commit, git, write
 from tests.support.scenario import DONE, alive, events, failed, logs, run, scripted

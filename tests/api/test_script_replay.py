@@ -11,7 +11,7 @@ import trio.testing
 
 import sandreel
 from sandreel import Budget, FleetStopped, Output, RunError, ScriptChanged, UsageError, fleet
-from sandreel.api.exporting import export
+from sandreel.api.maintenance.export import export
 from sandreel.cli import invoke
 from tests.support.repos import git, make_repo, write
 from tests.support.scenario import cli, rechain, scripted

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from sandreel.actors.errors import UsageError
-from sandreel.api.copied_secrets import copied_secrets
+from sandreel.api.settings.copied_secrets import copied_secrets
 from tests.support.scenario import agent_flags, cli, failed, logs, run, spawn, wait_until
 
 KEY = "q7Zr2LmX9vTb4NcW8yHs3KdP"

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from sandreel import InPlace, UsageError, bubblewrap, verify_log
-from sandreel.actors.sandbox.backends import installations
+from sandreel.actors.sandbox.backends.local import installations
 from sandreel.events.keys import BadKey, holds_key, own_key, trusted_keys
 from tests.actors.sandbox.boxes import make_plan, output
 from tests.support.repos import write

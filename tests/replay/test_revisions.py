@@ -6,9 +6,9 @@ import pytest
 
 import sandreel
 from sandreel import Branch, InPlace, Merge, replay_log
-from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.actors.git.repository import Repository
 from sandreel.api.fleets.matching import fingerprint_of
-from sandreel.api.request import make_request
+from sandreel.api.settings.request import make_request
 from sandreel.events.base import REVISION
 from tests.replay.recorded import command, forged, report, seq_of
 from tests.support.scenario import events, failed

@@ -7,7 +7,7 @@ import re
 import pytest
 import trio
 
-from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.actors.git.repository import Repository
 from sandreel.scaffold.git_hooks import detect_git_hooks
 from tests.scaffold.project import examine, init
 from tests.support.engines import require

@@ -11,8 +11,9 @@ from pathlib import Path
 import docker
 import pytest
 
-from sandreel.actors.sandbox.backends import default_image, images
-from sandreel.actors.sandbox.backends.registries import Logins
+from sandreel.actors.sandbox.backends.catalog import default_image
+from sandreel.actors.sandbox.backends.docker import images
+from sandreel.actors.sandbox.backends.docker.registries import Logins
 from sandreel.scaffold.catalog import AGENT_PACKAGES
 from sandreel.scaffold.dockerfile import dockerfile
 from tests.scaffold.project import init

@@ -9,8 +9,8 @@ import tomllib
 import pytest
 
 from sandreel.actors.agent.adapters import FACTORIES
-from sandreel.actors.sandbox.backends import bwrap
-from sandreel.api.config import read_config
+from sandreel.actors.sandbox.backends.local import bubblewrap as bwrap
+from sandreel.api.settings.config import read_config
 from sandreel.scaffold.catalog import AGENT_PACKAGES, TEMPLATES, TRACKERS
 from sandreel.trackers import Commands
 from tests.scaffold.project import examine, init

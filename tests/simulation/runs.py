@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from sandreel.actors.cast import cast_for
 from sandreel.actors.sandbox.check_shell import CheckJob
-from sandreel.api.resuming import progress_to_resume
+from sandreel.api.launch.resume import progress_to_resume
 from sandreel.events import agent, commands, landing, life, workspace
 from sandreel.events.base import FORMAT, REVISION, VERSION
 from sandreel.events.spec import Parent

@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 import trio
 import yaml
 
-from sandreel.actors.sandbox.backends.pods.sandbox import OWNER_LABEL, owner_of
-from sandreel.actors.sandbox.backends.tasks import helpers
+from sandreel.actors.concurrency import helpers
+from sandreel.actors.sandbox.backends.kubernetes.sandbox import OWNER_LABEL, owner_of
 
 
 def kubectl(*args, body=None) -> str:

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from sandreel.actors.sandbox.backends import FACTORIES
+from sandreel.actors.sandbox.backends.catalog import FACTORIES
 from tests.support.repos import write
 
 KINDS = ("none", "bubblewrap", "docker", "podman")

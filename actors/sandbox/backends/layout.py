@@ -7,11 +7,11 @@ from pathlib import Path, PurePosixPath
 
 import trio
 
+from sandreel.actors.concurrency import in_thread
 from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.folders import OWN, log_folders
+from sandreel.actors.git.host import config_variables
 from sandreel.actors.sandbox.backends import mirror, options, owners
-from sandreel.actors.sandbox.backends.tasks import in_thread
-from sandreel.actors.sandbox.git.host import config_variables
 from sandreel.actors.sandbox.protocol import WORKDIR, Mount, Plan
 from sandreel.actors.work_folders import places
 

@@ -14,16 +14,16 @@ from sandreel.actors.conductor import Conductor
 from sandreel.actors.errors import SandreelError, UsageError, first_cause
 from sandreel.actors.fleet.shell import FleetShell, Ticket
 from sandreel.actors.folders import new_id, runs_folder
-from sandreel.api.copied_secrets import copied_secrets
-from sandreel.api.environment import gather
 from sandreel.api.fleets.exceptions import record_of
 from sandreel.api.fleets.matching import ScriptChanged, fingerprint_of, name_for
-from sandreel.api.launch import Ended
-from sandreel.api.prepare import Place
-from sandreel.api.request import Request
-from sandreel.api.resuming import go_on, take_up
+from sandreel.api.launch.execute import Ended
+from sandreel.api.launch.prepare import Place
+from sandreel.api.launch.resume import go_on, take_up
+from sandreel.api.launch.watchers import remember_secrets
+from sandreel.api.settings.copied_secrets import copied_secrets
+from sandreel.api.settings.environment import gather
+from sandreel.api.settings.request import Request
 from sandreel.api.warm import Execute
-from sandreel.api.watchers import remember_secrets
 from sandreel.events.agent import UsageReported
 from sandreel.events.base import Event, Record
 from sandreel.events.fleet import (

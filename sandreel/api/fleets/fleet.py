@@ -15,23 +15,23 @@ import trio
 from sandreel.actors.agent.adapters import command
 from sandreel.actors.conductor import Conductor
 from sandreel.actors.errors import UsageError
-from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.api.choices import Merge, Output, Supervision
-from sandreel.api.config import Config
+from sandreel.actors.git.repository import Repository
 from sandreel.api.fleets.calls import Calls, Slot, never_started
 from sandreel.api.fleets.matching import fingerprint, fingerprint_of, name_for
 from sandreel.api.fleets.recording import Recording
 from sandreel.api.fleets.result import FleetResult, fleet_result
-from sandreel.api.launch import Ended, execute, start_for_result
-from sandreel.api.options import RunOptions
-from sandreel.api.prepare import Place
-from sandreel.api.request import Options, Request, make_request
+from sandreel.api.launch.execute import Ended, execute, start_for_result
+from sandreel.api.launch.prepare import Place
 from sandreel.api.result import Result, RunError, checked
+from sandreel.api.settings.choices import Merge, Output, Supervision
+from sandreel.api.settings.config import Config
+from sandreel.api.settings.options import RunOptions
+from sandreel.api.settings.request import Options, Request, make_request
 from sandreel.api.warm import ExecResult, Execute, Keeper, WarmSandbox, hold
 from sandreel.events.spec import DEFAULT_SIGNAL, NO_AGENT, Budget, Hook
 from sandreel.events.values import Failure
 from sandreel.replay.logs.finding import chain
-from sandreel.replay.logs.standing import standing
+from sandreel.replay.logs.status import standing
 
 T = TypeVar("T")
 Item = TypeVar("Item")

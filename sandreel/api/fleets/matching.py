@@ -9,9 +9,9 @@ from typing import assert_never
 import msgspec
 
 from sandreel.actors.errors import UsageError
-from sandreel.api.choices import Branch, InPlace, Merge, Strategy
-from sandreel.api.parts import settings_of
-from sandreel.api.request import Request
+from sandreel.api.settings.choices import Branch, InPlace, Merge, Strategy
+from sandreel.api.settings.request import Request
+from sandreel.api.settings.specs import settings_of
 from sandreel.events.fleet import CallKind
 
 

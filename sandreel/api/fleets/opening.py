@@ -13,22 +13,23 @@ from sandreel.actors.errors import UsageError, first_cause
 from sandreel.actors.fleet.machine import FleetMachine
 from sandreel.actors.fleet.shell import FleetShell
 from sandreel.actors.folders import new_id, runs_folder
+from sandreel.actors.git.repository import Repository
 from sandreel.actors.runtime import Observer, open_bus
-from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.api import checks, scripts
-from sandreel.api.blocks import plain_nursery
-from sandreel.api.config import Config, read_config
-from sandreel.api.environment import gather, read_secrets_again
+from sandreel.api.fleets import scripts
 from sandreel.api.fleets.calls import ACTOR, Calls
 from sandreel.api.fleets.fleet import Fleet
 from sandreel.api.fleets.replaying import replay_fleet
 from sandreel.api.fleets.result import FleetStopped
-from sandreel.api.interrupts import on_interrupt
-from sandreel.api.people import this_user
-from sandreel.api.request import find_repository, make_request
+from sandreel.api.launch.identity import this_user
+from sandreel.api.launch.interrupts import on_interrupt
+from sandreel.api.launch.nursery import plain_nursery
+from sandreel.api.launch.resume import refuse_if_running
+from sandreel.api.launch.watchers import current_watchers, remember_secrets
 from sandreel.api.result import RunError
-from sandreel.api.resuming import refuse_if_running
-from sandreel.api.watchers import current_watchers, remember_secrets
+from sandreel.api.settings import validation
+from sandreel.api.settings.config import Config, read_config
+from sandreel.api.settings.environment import gather, read_secrets_again
+from sandreel.api.settings.request import find_repository, make_request
 from sandreel.events.base import FORMAT, REVISION, VERSION
 from sandreel.events.fleet import FleetParent, FleetSpec, FleetStarted, Origin, ScriptEnded
 from sandreel.events.reader import LogReader
@@ -96,17 +97,17 @@ async def open_fleet(
     root = repository.root
     if max_parallel is None:
         max_parallel = DEFAULT_PARALLEL if config.max_parallel is None else config.max_parallel
-    checks.at_least("max_parallel", checks.typed(max_parallel, int, "`max_parallel`"), 1)
-    budget = checks.typed(budget or config.fleet_budget, Budget, "`budget`")
-    checks.check_budget(budget)
-    checks.check_observer(on_event)
+    validation.at_least("max_parallel", validation.typed(max_parallel, int, "`max_parallel`"), 1)
+    budget = validation.typed(budget or config.fleet_budget, Budget, "`budget`")
+    validation.check_budget(budget)
+    validation.check_observer(on_event)
     fleet_id, parent, earlier = new_id(), None, None
     if resume:
         fleet_id, parent, earlier = await _take_up(root, resume, retry_failed)
     secrets = _secrets(repository, config, earlier)
     spec = FleetSpec(
         fleet_id=fleet_id,
-        name=checks.typed(name, str, "the fleet's name"),
+        name=validation.typed(name, str, "the fleet's name"),
         repository=str(root),
         branch=secrets.unmask_value(earlier.branch)
         if earlier

@@ -12,14 +12,14 @@ import trio
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.fleet.machine import PATIENCE
-from sandreel.api import scripts
+from sandreel.api.fleets import scripts
 from sandreel.api.fleets.calls import never_started
 from sandreel.api.fleets.exceptions import revive
 from sandreel.api.fleets.matching import ScriptChanged, fingerprint_of, name_for
 from sandreel.api.fleets.turns import Turn, Turns
-from sandreel.api.launch import Ended
-from sandreel.api.request import Request
+from sandreel.api.launch.execute import Ended
 from sandreel.api.result import Result, checked
+from sandreel.api.settings.request import Request
 from sandreel.events import fleet as events
 from sandreel.events.fleet import Call, CallKind, FleetSpec
 from sandreel.events.life import SandboxHeld

@@ -7,10 +7,10 @@ from typing import Any
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import runs_folder
-from sandreel.actors.sandbox.git.locks import claim
-from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.api.environment import read_secrets_again
+from sandreel.actors.git.locks import claim
+from sandreel.actors.git.repository import Repository
 from sandreel.api.fleets.matching import fingerprint
+from sandreel.api.settings.environment import read_secrets_again
 from sandreel.events.fleet import FleetSpec
 from sandreel.events.reader import LogError, LogReader
 from sandreel.events.secrets import Secrets

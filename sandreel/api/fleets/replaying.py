@@ -8,15 +8,15 @@ from typing import Any
 import trio
 
 from sandreel.actors.errors import first_cause
-from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.api import scripts
-from sandreel.api.blocks import plain_nursery
-from sandreel.api.config import read_config
-from sandreel.api.environment import read_secrets_again
+from sandreel.actors.git.repository import Repository
+from sandreel.api.fleets import scripts
 from sandreel.api.fleets.fleet import Fleet
 from sandreel.api.fleets.recording import Recording
 from sandreel.api.fleets.result import FleetStopped
-from sandreel.api.watchers import remember_secrets
+from sandreel.api.launch.nursery import plain_nursery
+from sandreel.api.launch.watchers import remember_secrets
+from sandreel.api.settings.config import read_config
+from sandreel.api.settings.environment import read_secrets_again
 from sandreel.events.fleet import FleetSpec
 from sandreel.events.secrets import Secrets
 from sandreel.replay.logs.finding import find_root, is_own, opening_of

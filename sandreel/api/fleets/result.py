@@ -14,7 +14,7 @@ from sandreel.events.outcome import Outcome
 from sandreel.events.spec import chain_of
 from sandreel.events.values import Failure, Status, Usage
 from sandreel.replay.logs.finding import chain, opening_of
-from sandreel.replay.logs.standing import fleet_standing, standing
+from sandreel.replay.logs.status import fleet_standing, standing
 from sandreel.replay.logs.verdict import Verdict
 
 

@@ -11,13 +11,13 @@ import msgspec
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.template import parse
-from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.api.choices import Branch, InPlace
-from sandreel.api.config import Config
+from sandreel.actors.git.repository import Repository
 from sandreel.api.fleets.opening import open_fleet
 from sandreel.api.fleets.repeats import only_once
-from sandreel.api.prepare import Place, check_branch, make_job
-from sandreel.api.request import Request, make_request, with_arguments
+from sandreel.api.launch.prepare import Place, check_branch, make_job
+from sandreel.api.settings.choices import Branch, InPlace
+from sandreel.api.settings.config import Config
+from sandreel.api.settings.request import Request, make_request, with_arguments
 from sandreel.events.spec import PromptSpec
 
 PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")

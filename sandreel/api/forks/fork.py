@@ -13,20 +13,20 @@ import trio
 from sandreel.actors.cast import builtin_agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.template import keys_needed
-from sandreel.actors.sandbox.git.repository import Repository
-from sandreel.api import checks
-from sandreel.api.choices import Branch, Merge, Output, Shell
-from sandreel.api.commits import find_commits, read_bundle
-from sandreel.api.config import Config, read_config
-from sandreel.api.copied_secrets import copied_secrets
-from sandreel.api.environment import read_secrets_again, secrets_gone
+from sandreel.actors.git.repository import Repository
 from sandreel.api.forks.beginnings import Beginning, find_beginning
 from sandreel.api.forks.inheriting import config_of, confinement, distrusted
-from sandreel.api.launch import Ended, execute
-from sandreel.api.options import RunOptions
-from sandreel.api.parts import settings_of
-from sandreel.api.prepare import Place
-from sandreel.api.request import (
+from sandreel.api.launch.execute import Ended, execute
+from sandreel.api.launch.prepare import Place
+from sandreel.api.maintenance.bundles import find_commits, read_bundle
+from sandreel.api.result import Result, checked
+from sandreel.api.settings import validation
+from sandreel.api.settings.choices import Branch, Merge, Output, Shell
+from sandreel.api.settings.config import Config, read_config
+from sandreel.api.settings.copied_secrets import copied_secrets
+from sandreel.api.settings.environment import read_secrets_again, secrets_gone
+from sandreel.api.settings.options import RunOptions
+from sandreel.api.settings.request import (
     Options,
     Request,
     find_repository,
@@ -34,7 +34,7 @@ from sandreel.api.request import (
     read_prompt,
     with_arguments,
 )
-from sandreel.api.result import Result, checked
+from sandreel.api.settings.specs import settings_of
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import PromptSpec, RunSpec
 from sandreel.events.values import Checkpoint
@@ -74,7 +74,7 @@ async def fork(
     hooks, unless you `trust` it. Raises as `run` does.
     """
     if iteration is not None:
-        checks.typed(iteration, int, "`iteration`")
+        validation.typed(iteration, int, "`iteration`")
     ended = await start_fork(fspath(run), iteration, trust, options, output)
     if ended.interrupted:
         raise KeyboardInterrupt

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from sandreel.actors.errors import UsageError
-from sandreel.api.config import Config
+from sandreel.api.settings.config import Config
 from sandreel.events.spec import AgentSpec, Limits, RunSpec
 
 _HARMLESS = (

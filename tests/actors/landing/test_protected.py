@@ -5,8 +5,8 @@ import os
 import pytest
 
 from sandreel import Branch, Hook, LandingError, Limits, Merge, UsageError, fleet, no_sandbox
-from sandreel.actors.sandbox.git.autorun import running_by_themselves, scripts_named
-from sandreel.actors.sandbox.git.repository import Change, Repository
+from sandreel.actors.git.autorun import running_by_themselves, scripts_named
+from sandreel.actors.git.repository import Change, Repository
 from sandreel.backlog import open_backlog
 from sandreel.trackers import Commands
 from tests.actors.supervisor.test_landing import when

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from sandreel import Branch, InPlace, LandingError, Merge, no_sandbox, open_sandbox
-from tests.actors.sandbox.git.harness import slow
+from tests.actors.git.harness import slow
 from tests.actors.supervisor.test_landing import when
 from tests.support.engines import EACH_KIND, sandbox_named
 from tests.support.repos import commit, git

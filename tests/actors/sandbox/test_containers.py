@@ -20,9 +20,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sandreel.actors.errors import SandboxError, UsageError
-from sandreel.actors.sandbox import backends
-from sandreel.actors.sandbox.backends import container, engine, images
-from sandreel.actors.sandbox.backends.execution import Marks
+from sandreel.actors.sandbox.backends import catalog
+from sandreel.actors.sandbox.backends.docker import engine, images
+from sandreel.actors.sandbox.backends.docker import lifecycle as container
+from sandreel.actors.sandbox.backends.docker.exec_stream import Marks
 from sandreel.actors.sandbox.protocol import Exit
 from tests.actors.sandbox.boxes import (
     Run,
@@ -185,9 +186,9 @@ async def test_an_engine_that_accepts_and_never_answers(plan, short_folder, monk
     monkeypatch.setattr(engine, "HELLO_SECONDS", 0.2)
     async with listening(lambda stream: trio.sleep_forever(), short_folder / "s") as host:
         with pytest.raises(UsageError, match="does not answer"):
-            await backends.docker(host=host).check(plan.repository, ())
+            await catalog.docker(host=host).check(plan.repository, ())
         with pytest.raises(SandboxError, match="does not answer"):
-            async with backends.docker(host=host).open(plan):
+            async with catalog.docker(host=host).open(plan):
                 pass
 
 
@@ -266,7 +267,7 @@ async def test_a_built_image_is_the_default_and_holds_no_secret(kind, plan, monk
     dockerfile, lines = repository / ".sandreel/Dockerfile", []
     image = await sandbox.build_image(repository, dockerfile, {"BASE": base.image}, lines.append)
     try:
-        assert image == backends.default_image(repository)
+        assert image == catalog.default_image(repository)
         assert any("COPY" in line for line in lines)
         async with sandbox.open(plan) as box:
             assert (await output(box, "pwd; ls -A /sent")).split() == [
@@ -275,7 +276,7 @@ async def test_a_built_image_is_the_default_and_holds_no_secret(kind, plan, monk
                 "tool",
             ]
         monkeypatch.setenv("DOCKER_HOST", base.host)
-        assert await backends.choose_sandbox(repository, ()) == backends.docker()
+        assert await catalog.choose_sandbox(repository, ()) == catalog.docker()
         dockerfile.write_text(f"FROM {base.image}\nRUN exit 9\n")
         with pytest.raises(SandboxError, match=r"did not build.*9"):
             await sandbox.build_image(repository, dockerfile, {}, lines.append)
@@ -335,14 +336,14 @@ def use_context(monkeypatch, config, host):
 async def test_the_context_in_use_is_followed(tmp_path, monkeypatch):
     base = sandbox_named("docker")
     use_context(monkeypatch, tmp_path, base.host)
-    await backends.docker(base.image).check_image(tmp_path)
+    await catalog.docker(base.image).check_image(tmp_path)
     monkeypatch.setenv("DOCKER_CONTEXT", "gone")
     with pytest.raises(UsageError, match="context gone"):
-        await backends.docker(base.image).check_image(tmp_path)
+        await catalog.docker(base.image).check_image(tmp_path)
     for url in ("npipe:////./pipe/engine", "tcp://127.0.0.1:port", "tcp://[::1"):
         monkeypatch.setenv("DOCKER_HOST", url)
         with pytest.raises(UsageError, match="engine's address"):
-            await backends.docker(base.image).check_image(tmp_path)
+            await catalog.docker(base.image).check_image(tmp_path)
 
 
 async def test_an_engine_behind_tls_with_a_client_certificate(plan, tmp_path, monkeypatch):
@@ -360,7 +361,7 @@ async def test_an_engine_behind_tls_with_a_client_certificate(plan, tmp_path, mo
     async with trio.open_nursery() as nursery:
         (listener,) = await nursery.start(serve, Relay(base).serve, 0, context)
         host = "tcp://{}:{}".format(*listener.transport_listener.socket.getsockname())
-        async with backends.docker(base.image, host=host).open(plan) as box:
+        async with catalog.docker(base.image, host=host).open(plan) as box:
             assert await output(box, "cat", stdin=b"both ways") == "both ways"
         nursery.cancel_scope.cancel()
 

@@ -11,7 +11,9 @@ import pytest
 import trio
 
 from sandreel.actors.errors import UsageError
-from sandreel.actors.sandbox.backends import BuiltinSandbox, execution, local
+from sandreel.actors.sandbox.backends.catalog import BuiltinSandbox
+from sandreel.actors.sandbox.backends.docker import exec_stream
+from sandreel.actors.sandbox.backends.local import box as local
 from sandreel.actors.sandbox.protocol import WORKDIR, Command, Exit, Terminal
 from tests.actors.sandbox.boxes import (
     Run,
@@ -171,7 +173,7 @@ async def test_children_that_hold_the_pipes_are_killed_and_not_waited_for(sandbo
 async def test_stop_gives_children_time_and_then_kills_what_ignores_term(
     sandbox, plan, monkeypatch
 ):
-    for module in (local, execution):
+    for module in (local, exec_stream):
         monkeypatch.setattr(module, "KILL_AFTER", 1.5)
     sleep, other = sleeper(), sleeper()
     tidy = f"(trap 'sleep 0.2; touch tidied; exit' TERM; {sleep} & wait) &"

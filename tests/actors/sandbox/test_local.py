@@ -14,15 +14,11 @@ import trio
 import trio.testing
 
 from sandreel.actors.errors import SandboxError, UsageError
-from sandreel.actors.sandbox.backends import (
-    bubblewrap,
-    bwrap,
-    choose_sandbox,
-    installations,
-    no_sandbox,
-)
-from sandreel.actors.sandbox.backends.launching import LAUNCHER, forked, launcher_argv
-from sandreel.actors.sandbox.backends.local import open_local
+from sandreel.actors.sandbox.backends.catalog import bubblewrap, choose_sandbox, no_sandbox
+from sandreel.actors.sandbox.backends.local import bubblewrap as bwrap
+from sandreel.actors.sandbox.backends.local import installations
+from sandreel.actors.sandbox.backends.local.box import open_local
+from sandreel.actors.sandbox.backends.local.launcher_process import LAUNCHER, forked, launcher_argv
 from sandreel.actors.sandbox.protocol import Exit
 from tests.actors.sandbox.boxes import Run, alive, make_plan, output, sleeper, succeeds, until
 from tests.support.engines import require, sandbox_named

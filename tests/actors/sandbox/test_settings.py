@@ -10,7 +10,12 @@ import msgspec
 import pytest
 
 from sandreel.actors.errors import UsageError
-from sandreel.actors.sandbox.backends import FACTORIES, BuiltinSandbox, default_image, docker
+from sandreel.actors.sandbox.backends.catalog import (
+    FACTORIES,
+    BuiltinSandbox,
+    default_image,
+    docker,
+)
 from sandreel.actors.sandbox.protocol import Mount
 from tests.actors.sandbox.boxes import make_plan, output
 

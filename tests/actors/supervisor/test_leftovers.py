@@ -10,7 +10,7 @@ import sandreel
 from sandreel.actors.folders import runs_folder
 from sandreel.replay.index.runs import Index
 from sandreel.viewer.documents import overview_of
-from tests.actors.sandbox.git.harness import files_of, slow
+from tests.actors.git.harness import files_of, slow
 from tests.support.engines import sandbox_named
 from tests.support.repos import commit, git, write
 from tests.support.scenario import (

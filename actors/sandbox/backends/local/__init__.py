@@ -1,0 +1,1 @@
+"""The sandboxes that run on this machine: bubblewrap, and none at all."""

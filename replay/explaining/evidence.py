@@ -1,0 +1,167 @@
+"""How things stood at one event of a log: all that an explanation draws on, read in one pass."""
+
+from collections import Counter, deque
+from collections.abc import Sequence
+from pathlib import Path
+
+from sandreel.actors.agent.machine import AgentMachine
+from sandreel.actors.agent.protocol import Agent
+from sandreel.actors.agent.tools import MOST_OPEN_TOOLS
+from sandreel.actors.watch import TAIL
+from sandreel.events import agent, commands, fleet, landing, life, workspace
+from sandreel.events.base import Event, Record
+from sandreel.events.reader import LogError
+from sandreel.events.spec import RunSpec
+from sandreel.events.tally import Tally
+from sandreel.events.values import Failure
+from sandreel.replay.debugging.sentences import sentence
+from sandreel.replay.debugging.states import Inspector, no_such_event
+from sandreel.replay.explaining.causes import Causes
+from sandreel.replay.logs.fleet_tally import FleetTally
+from sandreel.replay.logs.verdict import Verdict
+from sandreel.replay.wording import call_of, gist
+
+MOST_MEANINGS = 200
+MOST_FAILURES = 20
+# Where a failure first shows. What a stop has killed carries the stop's failure too.
+_STOPS = (life.AbortRequested, fleet.FleetHalted)
+_FAULTS = (
+    agent.AgentFinished,
+    agent.ExpansionFailed,
+    workspace.SetupFinished,
+    life.StepFailed,
+    landing.CheckFinished,
+    landing.LandingFinished,
+    fleet.ScriptEnded,
+)
+
+
+class Evidence:
+    """A log up to event `seq`, or else as far as it can be read: `damage` says what is wrong."""
+
+    def __init__(self, log: Path, seq: int | None, adapters: Sequence[Agent] = ()) -> None:
+        self.log, self.causes = log, Causes(log)
+        records = iter(self.causes.reader)
+        self.record = next(records)
+        first = self.record.event
+        assert isinstance(first, life.RunStarted | fleet.FleetStarted)
+        self.spec = spec = first.spec
+        self.tally = Tally(spec) if isinstance(spec, RunSpec) else FleetTally(spec)
+        self.inspector = Inspector(log, first, adapters)
+        self.damage: str | None = None
+        self.iteration: life.IterationStarted | None = None
+        self.restarts: Counter[str] = Counter()
+        self.open_tools: dict[str, Record[Event]] = {}
+        self.words = self.stderr = ""
+        self.members: dict[str, None] = {}
+        self.silence = 0.0
+        """For how long the agent had made no progress when the run was told to stop."""
+        self._killed = False
+        self._failures: deque[tuple[bool, int, Failure]] = deque(maxlen=MOST_FAILURES)
+        self._meanings: deque[tuple[int, Event]] = deque(maxlen=MOST_MEANINGS)
+        self._see(self.record)
+        try:
+            while self.record.seq != seq and (record := next(records, None)):
+                self._see(record)
+        except LogError as error:
+            if seq is not None:
+                raise
+            self.damage = str(error)
+        if seq not in (None, self.record.seq):
+            raise no_such_event(seq or 0, self.record.seq)
+        self.verdict = Verdict(log)
+        if self.verdict.damage and seq is None:
+            self.damage = self.verdict.damage.message
+
+    def _see(self, record: Record[Event]) -> None:
+        self.record = record
+        self.tally.see(record)
+        meant: Event | None = None
+        for _, made in self.inspector.see(record):
+            if isinstance(made, agent.AgentSpoke):
+                self.words = (self.words + made.text[-TAIL:])[-TAIL:]
+                meant = agent.AgentSpoke(self.words) if made.text.strip() else meant
+            elif isinstance(made, agent.ToolCalled | agent.ToolFinished):
+                meant = made
+        self._see_progress(record)
+        if meant and isinstance(record.event, commands.CommandOutput):
+            self._meanings.append((record.seq, meant))
+        match event := record.event:
+            case commands.CommandOutput(name, stream):
+                if stream == "stderr" and name.startswith("agent"):
+                    self.stderr = (self.stderr + event.readable[-TAIL:])[-TAIL:]
+            case agent.ToolCalled(id):
+                self.open_tools[id] = record
+                if len(self.open_tools) > MOST_OPEN_TOOLS:
+                    del self.open_tools[next(iter(self.open_tools))]
+            case commands.KillRequested(name) if name.startswith("agent"):
+                self._killed = True
+            case agent.ToolFinished(id) if not self._killed:  # A dying CLI may close its calls.
+                self.open_tools.pop(id, None)
+            case life.IterationStarted() | agent.AgentRequested():
+                self.open_tools, self.words, self.stderr = {}, "", ""
+                self._killed = False
+                if isinstance(event, life.IterationStarted):
+                    self.iteration = event
+                    self._failures.clear()
+            case agent.AgentFinished(text=text):
+                self.words = text[-TAIL:]
+            case life.RestartScheduled(failure):
+                self.restarts[failure.kind] += 1
+            case life.RunJoined(run_id):
+                self.members[run_id] = None
+        if isinstance(event, _STOPS + _FAULTS) and (fault := getattr(event, "failure", None)):
+            self._failures.append((isinstance(event, _STOPS), record.seq, fault))
+
+    def _see_progress(self, record: Record[Event]) -> None:
+        machine, event = self.inspector.replayer.machines.get("agent"), record.event
+        since = machine.silent_since(event) if isinstance(machine, AgentMachine) else None
+        silence = record.clock - since if since else 0.0
+        self.causes.see(record, heartbeat=silence > 0)
+        if isinstance(event, life.AbortRequested):
+            self.silence = silence
+
+    def tell(self, record: Record[Event]) -> str:
+        """A sentence in which the agent's recent output is what it meant, and not raw JSON."""
+        match dict(self._meanings).get(record.seq):
+            case agent.AgentSpoke(text):
+                return f"the agent said: {gist(text.strip().rpartition(chr(10))[2])}"
+            case agent.ToolCalled(_, name, summary):
+                return f"the agent printed a call of {gist(call_of(name, summary))}"
+            case agent.ToolFinished():
+                return "the agent printed a tool's result"
+        return sentence(record.event)
+
+    @property
+    def quota_wait(self) -> life.QuotaParked | None:
+        """The wait that no attempt has followed."""
+        record = self.causes.last.get(life.QuotaParked)
+        if record is None or record.seq < self.causes.latest(life.IterationStarted):
+            return None
+        assert isinstance(record.event, life.QuotaParked)
+        return record.event
+
+    def origin_of(self, error: Failure) -> int:
+        """The event that brought the failure in which a run or fleet has ended."""
+        restart = self.causes.latest(life.RestartScheduled)
+        # A stop, or else the first of the last try: a lost sandbox fails the save that follows.
+        alike = [
+            (not is_stop, seq < restart, seq)
+            for is_stop, seq, failure in self._failures
+            # The Supervisor may add to a message, such as where the work has gone.
+            if failure.kind == error.kind and error.message.startswith(failure.message)
+        ]
+        if alike:
+            return min(alike)[-1]
+        kinds: dict[str, tuple[type[Event], ...]] = {
+            "output": (life.OutputValidated, agent.AgentFinished),
+            "no_progress": (agent.AgentFinished,),
+            "unsaved": (workspace.WorkSaved,),
+            "rate_limit": (life.QuotaNoticed,),
+            "conflict": (landing.BranchRaced,),
+            "sandbox": (commands.CommandExited, life.StepFailed),
+        }
+        if error.kind == "internal":
+            crashes = self.inspector.replayer.crashed.values()
+            return min((crash.seq for crash in crashes), default=self.record.seq - 1)
+        return self.causes.latest(*kinds.get(error.kind, ()))

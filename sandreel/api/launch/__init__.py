@@ -1,0 +1,1 @@
+"""From checked settings to a run that is under way, new or resumed."""

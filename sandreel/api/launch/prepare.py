@@ -1,0 +1,299 @@
+"""Turn a request into a job. Whatever can be refused is refused here, before there is a log."""
+
+import os
+import secrets as random
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+
+import msgspec
+
+from sandreel.actors.errors import UsageError
+from sandreel.actors.expander.machine import template_of
+from sandreel.actors.folders import RUNS, new_id, runs_folder
+from sandreel.actors.git.locks import claim
+from sandreel.actors.git.pins import saved_ref
+from sandreel.actors.git.repository import Repository
+from sandreel.actors.job import Job, programs_of
+from sandreel.actors.runtime import Observer
+from sandreel.actors.sandbox.backends import catalog
+from sandreel.actors.work_folders import usable_place
+from sandreel.api.fleets.scripts import refuse_if_replaying
+from sandreel.api.launch.identity import this_user
+from sandreel.api.launch.watchers import remember_secrets
+from sandreel.api.settings.choices import Branch, InPlace, Merge
+from sandreel.api.settings.copied_secrets import copied_secrets
+from sandreel.api.settings.environment import gather, require_credentials
+from sandreel.api.settings.request import Request
+from sandreel.api.settings.specs import agent_spec, check_measurable, check_sandbox, sandbox_spec
+from sandreel.events.credentials import secret_variables
+from sandreel.events.outcome import Handover
+from sandreel.events.secrets import Secrets
+from sandreel.events.spec import (
+    Budget,
+    GitSpec,
+    Parent,
+    RunSpec,
+    chain_of,
+)
+from sandreel.replay.auditing.policy import load_policy
+
+MOST_EXPRESSIONS = 200
+MOST_COPIED = 1000
+UNCOMMITTED = "Your uncommitted changes are not in the workspace; commit those the agent needs."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    """Where a run stands among others."""
+
+    run_id: str = field(default_factory=new_id)
+    owner: str | None = None
+    target: str | None = None
+    """The branch that was checked out when its fleet began."""
+    fleet_budget: Budget = field(default_factory=Budget)
+    fleet_budget_left: Callable[[], Budget] = Budget
+    lender: Job | None = None
+    """The warm sandbox that it borrows."""
+    landed: tuple[str, ...] = ()
+    """The commits that earlier runs have landed from it."""
+    landed_heads: tuple[str, ...] = ()
+    handover: Handover | None = None
+    """The state in which the last run left it, if it is remote."""
+    afresh: bool = False
+    """It starts where a new run would, and not where its parent did."""
+    may_start_afresh: bool = False
+    """It is a retry that first tries to land its parent's work."""
+    parent: Parent | None = None
+    earlier: RunSpec | None = None
+    """The parent's spec, masked."""
+    observers: tuple[Observer, ...] = ()
+    host_commands: tuple[str, ...] = ()
+    """Those of its fleet's tracker."""
+
+
+@asynccontextmanager
+async def prepared(request: Request, place: Place) -> AsyncIterator[Job]:
+    """The job, with its claim on a branch or on the checkout."""
+    refuse_if_replaying()
+    repository, strategy = request.repository, request.strategy
+    with ExitStack() as claims:
+        if isinstance(strategy, Branch) and not place.lender:
+            await check_branch(repository, strategy.name)
+            what = f"the branch {strategy.name}"
+            claims.enter_context(claim(repository, f"branch:{strategy.name}", what))
+        elif isinstance(strategy, InPlace) and not place.lender:
+            claims.enter_context(claim(repository, f"in-place:{repository.root}", "this checkout"))
+        yield await make_job(request, place)
+
+
+async def check_branch(repository: Repository, name: str) -> None:
+    await repository.check_branch_name(name)
+    if checkout := await repository.checked_out_at(name):
+        raise UsageError(
+            f"The branch {name} is checked out in {checkout}; "
+            "name another, or leave the branch out to land on the checked-out one."
+        )
+
+
+async def make_job(request: Request, place: Place) -> Job:
+    repository, agents, lender = request.repository, request.agents, place.lender
+    warnings = list(request.warnings)
+    protected = load_policy(repository.root).protected_paths
+    if lender:
+        git, copied, person = lender.spec.git, lender.spec.copied, lender.spec.started_by
+    else:
+        if not os.access(repository.common_dir / "refs", os.W_OK):
+            raise UsageError(
+                f"You may not write to {repository.common_dir}; work in your own clone."
+            )
+        usable_place(repository.root)
+        await repository.identity("COMMITTER")
+        person = this_user(await repository.identity("AUTHOR"))
+        git = await _git_spec(request, place)
+        copied = await _copied(repository, request.copy)
+        is_new = not (place.parent or request.forked_from)
+        if git.branch and is_new and await repository.has_uncommitted():
+            warnings.append(UNCOMMITTED)
+    if request.prompt.file:
+        template = template_of(request.prompt, git)
+        if len(template.expressions) > MOST_EXPRESSIONS:
+            raise UsageError(
+                f"The prompt has {len(template.expressions)} expressions, which would all run at "
+                f"once; join them into at most {MOST_EXPRESSIONS}."
+            )
+        warnings += (f"The prompt does not use the argument {key}." for key in template.unused)
+        warnings += template.warnings
+    for budget in (request.rules.budget, place.fleet_budget):
+        if request.mode == "run":
+            await check_measurable(request, budget)
+        elif request.mode == "interactive" and (budget.usd or budget.tokens):
+            warnings.append("An interface reports no usage, so the budget does not apply to it.")
+
+    sandbox = lender.sandbox if lender else request.sandbox
+    programs = programs_of(agents)
+    sandbox = sandbox or await catalog.choose_sandbox(repository.root, programs)
+    await check_sandbox(request, sandbox, programs)
+    environment = gather(
+        repository.root, agents, sandbox, request.env, request.plain_env, request.trusted
+    )
+    if sandbox.isolated:
+        require_credentials(agents, environment, request.trusted)
+    nonce = place.earlier.nonce if place.earlier else request.nonce or random.token_hex(4)
+    secrets = Secrets(environment.secrets, nonce)
+    secrets.learn(copied_secrets(repository.root, request.copy, request.plain_env))
+    if any(hook.where == "host" for hook in request.hooks):  # They have the host's variables.
+        secrets.learn(
+            secret_variables(os.environ, dotenv={}, credentials=(), plain=request.plain_env)
+        )
+    if lender:  # What one run in a warm sandbox was given may still be there for the next.
+        lender.secrets.learn(secrets.values)
+        secrets.learn(lender.secrets.values)
+    remember_secrets(secrets.values)
+    if place.earlier and not lender and not place.afresh:
+        git = secrets.unmask_value(place.earlier.git)
+    elif request.forked_from and not place.parent:
+        git = await _plant_fork(request, git, place.run_id)
+
+    spec = RunSpec(
+        run_id=place.run_id,
+        name=request.name,
+        owner=place.owner,
+        mode=request.mode,
+        borrowed=lender is not None,
+        repository=str(repository.root),
+        agents=tuple(
+            agent_spec(agent, {**environment.common, **own})
+            for agent, own in zip(agents, environment.per_agent, strict=True)
+        ),
+        sandbox=sandbox_spec(sandbox, repository.root),
+        git=git,
+        prompt=request.prompt,
+        rules=msgspec.structs.replace(request.rules, protected_paths=protected),
+        output=request.output.spec if request.output else None,
+        hooks=request.hooks,
+        copy=request.copy,
+        copied=copied,
+        collect=request.collect,
+        env=request.env,
+        plain_env=request.plain_env,
+        secrets=tuple(sorted(environment.secrets)),
+        nonce=nonce,
+        warnings=tuple(warnings),
+        start=request.start,
+        landed=place.landed,
+        landed_heads=place.landed_heads,
+        handover=place.handover,
+        continues=request.continues,
+        parent=place.parent,
+        forked_from=request.forked_from,
+        started_by=person,
+        host_commands=place.host_commands,
+        configured=request.configured,
+    )
+    return Job(
+        spec=spec,
+        repository=repository,
+        agents=agents,
+        sandbox=sandbox,
+        programs=programs,
+        secrets=secrets,
+        env=environment.common,
+        agent_env=environment.per_agent,
+        validate=request.output.validate if request.output else str,
+        fleet_budget_left=place.fleet_budget_left,
+    )
+
+
+async def _plant_fork(request: Request, git: GitSpec, run_id: str) -> GitSpec:
+    """With its branch made now, a fork does not count its parent's commits as its own."""
+    assert request.forked_from
+    updates = [f"create refs/heads/{git.branch} {git.base}"]
+    # The fork must outlive its parent's refs, and an archive brings none.
+    kept = {f"baseline-{n}": oid for n, oid in enumerate(request.forked_from.baselines, 1)}
+    if request.start and request.start.snapshot:
+        kept["fork"] = request.start.snapshot
+    updates += (f"create {saved_ref(run_id, label)} {oid}" for label, oid in kept.items())
+    await request.repository.update_refs(updates)
+    return msgspec.structs.replace(git, ahead=False)
+
+
+async def _git_spec(request: Request, place: Place) -> GitSpec:
+    if place.earlier and not place.afresh:
+        return place.earlier.git
+    repository, strategy = request.repository, request.strategy
+    target = await repository.current_branch()
+    if not isinstance(strategy, InPlace):
+        target = place.target or target
+    here = await _commit(repository, f"refs/heads/{target}" if target else "HEAD")
+    source = f"sandreel/{chain_of(place.run_id)}"
+    match strategy:
+        case Branch(name):
+            tip = await repository.tip(name)
+            base = tip or (await _commit(repository, strategy.base) if strategy.base else here)
+            return GitSpec(
+                strategy="branch",
+                base=base,
+                branch=name,
+                ahead=tip is None,
+                source_branch=name,
+                target_branch=target,
+            )
+        case Merge() if target is None:
+            raise UsageError(
+                "HEAD is detached, so there is no branch to land on; "
+                "check one out, or name one with `--branch`."
+            )
+        case Merge():
+            base = await _commit(repository, strategy.base) if strategy.base else here
+            named = (strategy.base or "").removeprefix("refs/heads/")
+            return GitSpec(
+                strategy="merge",
+                base=base,
+                base_branch=named if named and await repository.tip(named) == base else None,
+                branch=target,
+                ahead=base != here and not await repository.is_ancestor(base, here),
+                source_branch=source,
+                target_branch=target,
+            )
+    return GitSpec(
+        strategy="in_place",
+        base=here,
+        branch=None,
+        ahead=False,
+        source_branch=source,
+        target_branch=target,
+    )
+
+
+async def _commit(repository: Repository, rev: str) -> str:
+    if commit := await repository.resolve(rev):
+        return commit
+    raise UsageError(f"There is no branch or commit {rev!r} to start from; name one that exists.")
+
+
+async def _copied(repository: Repository, paths: tuple[str, ...]) -> tuple[str, ...]:
+    """A folder that git does not ignore stands for its files: what the agent adds there is work."""
+    copied: list[str] = []
+    for path in paths:
+        source = repository.root / path
+        if not source.exists():
+            raise UsageError(f"`copy` names {path}, which does not exist in {repository.root}.")
+        real = source.resolve()
+        runs = repository.root / RUNS
+        logs = runs_folder(repository.root)
+        if real.is_relative_to(logs) or any(one.is_relative_to(real) for one in (runs, logs)):
+            raise UsageError(f"`copy` names {path}, which holds Sandreel's logs; name less.")
+        if not real.is_relative_to(repository.root) or real.is_relative_to(repository.git_dir):
+            raise UsageError(f"`copy` names {path}, a symlink to {real}; put a real copy there.")
+        tracked = (await repository.run("--literal-pathspecs", "ls-files", "-z", "--", path)).fields
+        if path in tracked:
+            raise UsageError(f"`copy` names {path}, which git tracks; name untracked files.")
+        others = ("--literal-pathspecs", "ls-files", "-z", "--others", "--exclude-standard")
+        files = (await repository.run(*others, "--", path)).fields
+        if len(files) > MOST_COPIED:
+            raise UsageError(
+                f"`copy` names {path}, with over {MOST_COPIED} files; have git ignore it."
+            )
+        copied += files or ([] if tracked else [path])
+    return tuple(copied)

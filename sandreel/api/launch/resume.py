@@ -1,0 +1,221 @@
+"""Go on with a run from its log, in a new log that names the old one."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import trio
+
+from sandreel.actors.agent.protocol import Agent
+from sandreel.actors.cast import builtin_agent
+from sandreel.actors.errors import UsageError
+from sandreel.actors.folders import runs_folder
+from sandreel.actors.git.repository import Repository
+from sandreel.actors.sandbox.backends.catalog import BuiltinSandbox
+from sandreel.actors.sandbox.protocol import Sandbox
+from sandreel.actors.work_folders import existing_work_folder
+from sandreel.api.launch.execute import Ended, execute
+from sandreel.api.launch.overrides import MENDABLE, edits_since, mendable
+from sandreel.api.launch.prepare import Place
+from sandreel.api.settings.choices import Branch, InPlace, Merge, Output, Strategy
+from sandreel.api.settings.config import Config, read_config
+from sandreel.api.settings.copied_secrets import copied_secrets
+from sandreel.api.settings.environment import read_secrets_again
+from sandreel.api.settings.request import Request, make_request
+from sandreel.events.life import IterationStarted
+from sandreel.events.outcome import Outcome, Progress
+from sandreel.events.reader import LogReader
+from sandreel.events.secrets import Secrets
+from sandreel.events.spec import OF_THE_PROVIDER, Parent, RunSpec, chain_of
+from sandreel.events.tally import Tally
+from sandreel.events.values import STORAGE_FAULTS, Failure
+from sandreel.events.writer import has_writer
+from sandreel.replay.logs.finding import chain, next_id
+
+_NOT_THE_WORKS_FAULT = ("hook", "sandbox", "budget", "log", "internal")
+"""A new agent would meet these too, so none is paid."""
+_CHECK_CANNOT_RUN = ("setup", "hook", "program")
+
+
+def refuse_if_running(log: Path) -> None:
+    if has_writer(log):
+        name = chain_of(log.parent.name)
+        raise UsageError(f"{name} is still running; wait for it, or run `sandreel stop {name}`.")
+
+
+def progress_to_resume(tally: Tally, retry: bool) -> tuple[Progress, bool] | None:
+    """What a resume takes over, and whether it starts afresh. None if the run is over for good."""
+    outcome = tally.outcome
+    if tally.spec.mode == "hold":
+        return Progress(), True
+    if outcome and outcome.status == "failed" and outcome.error and retry:
+        cut_short = tally.before_last_end if outcome.error.kind in OF_THE_PROVIDER else None
+        # A warm sandbox's later runs have gone on without its work.
+        if cut_short and cut_short.interrupted and not tally.spec.borrowed:
+            return msgspec.structs.replace(cut_short, seconds=0), False
+        paid_for = tally.paid_for
+        # What git cannot bring back, it could not the next time either.
+        if paid_for and (paid_for.pending or outcome.error.kind != "unsaved"):
+            return msgspec.structs.replace(paid_for, seconds=0), False
+        return _afresh_after(outcome), True
+    error = outcome.error if outcome else None
+    if outcome and outcome.status != "cancelled" and not _is_storage_fault(error):
+        return None
+    done = tally.progress.iterations
+    return tally.before_last_end if done and _is_storage_fault(
+        done[-1].error
+    ) else tally.progress, False
+
+
+def _is_storage_fault(failure: Failure | None) -> bool:
+    return failure is not None and failure.kind in STORAGE_FAULTS
+
+
+def _afresh_after(outcome: Outcome) -> Progress:
+    assert outcome.error
+    kept = f" Its work is under {outcome.saved_ref}." if outcome.saved_ref else ""
+    note = f"Started afresh, after {outcome.run_id} failed ({outcome.error.kind}).{kept}"
+    return Progress(usage=outcome.usage, warnings=(note,))
+
+
+async def take_up(root: Path, logs: list[Path], place: Place, retry: bool = False) -> Ended | Place:
+    """The recorded end of a finished run, or else the place of the run that goes on with it.
+
+    With `retry`, a run that failed goes on with the work that it has paid for. If it has none, it
+    starts afresh, and takes over only what it has spent.
+    """
+    refuse_if_running(logs[-1])
+    reader = LogReader(logs[-1])
+    tally = await trio.to_thread.run_sync(Tally.read, reader)
+    resumed = progress_to_resume(tally, retry)
+    if resumed is None:
+        assert tally.outcome
+        return Ended(tally.outcome, logs[-1], reader.hash, tally.spec.nonce)
+    progress, afresh = resumed
+    names = [log.parent.name for log in logs]
+    parent = Parent(
+        run_id=names[-1],
+        hash=reader.hash,
+        progress=progress,
+        workspaces=tuple(name for name in names if existing_work_folder(root, name)),
+    )
+    failed = tally.outcome is not None and tally.outcome.status == "failed"
+    return replace(
+        place,
+        run_id=next_id(logs),
+        parent=parent,
+        earlier=tally.spec,
+        afresh=afresh,
+        may_start_afresh=retry and failed and not afresh,
+    )
+
+
+async def go_on(root: Path, place: Place, start: Callable[[Place], Awaitable[Ended]]) -> Ended:
+    """Start a run. If it is a retry whose old work is refused again, another starts afresh."""
+    ended = await start(place)
+    if not (place.may_start_afresh and _needs_new_work(place, ended)):
+        return ended
+    again = await take_up(root, chain(runs_folder(root), place.run_id), place, retry=True)
+    assert isinstance(again, Place)
+    assert again.parent
+    parent = msgspec.structs.replace(again.parent, progress=_afresh_after(ended.outcome))
+    return await start(replace(again, parent=parent, afresh=True, may_start_afresh=False))
+
+
+def _needs_new_work(place: Place, ended: Ended) -> bool:
+    assert place.earlier
+    outcome = ended.outcome
+    if outcome.status != "failed" or not outcome.error or ended.interrupted:
+        return False
+    if place.earlier.mode == "interactive" or outcome.error.kind in _NOT_THE_WORKS_FAULT:
+        return False
+    if outcome.error.final and outcome.error.data.get("reason") in _CHECK_CANNOT_RUN:
+        return False
+    return not any(isinstance(r.event, IterationStarted) for r in LogReader(ended.log))
+
+
+async def resume_run(
+    repository: Repository, logs: list[Path], changes: Config, retry: bool
+) -> Ended:
+    """`changes` are the secrets and the check that the command was given."""
+    env = changes.env or {}
+    place = await take_up(repository.root, logs, Place(), retry)
+    if isinstance(place, Ended):
+        return place
+    assert place.parent
+    spec = place.earlier
+    assert spec
+    if spec.owner or spec.mode == "hold":
+        raise UsageError(
+            f"{chain_of(spec.run_id)} was part of a script: resume its fleet, if it had one. "
+            "`sandreel gc` saves the work of a crashed sandbox under a ref."
+        )
+    so_far = place.parent.progress
+    # Once the user has left the interface, only the landing remains.
+    if spec.mode == "interactive" and not (so_far.pending or so_far.unsaved or so_far.iterations):
+        where = f"it is under {so_far.saved_ref}" if so_far.saved_ref else "`sandreel gc` saves it"
+        raise UsageError(f"An interactive session cannot be resumed. If it left work, {where}.")
+    values = read_secrets_again(repository.root, spec.secrets, env)
+    if spec.forked_from and not spec.forked_from.trusted:  # The rest of `.env` is not for it.
+        values = {name: value for name, value in values.items() if name in spec.secrets}
+    values |= copied_secrets(repository.root, spec.copy, spec.plain_env)
+    spec = Secrets(values, spec.nonce).unmask_value(spec)
+    request, place = _request_of(repository, spec), replace(place, target=spec.git.target_branch)
+    request = replace(request, env={**request.env, **env}, configured=spec.configured)
+    if retry:
+        config = read_config(repository.root)
+        changes = edits_since(spec.configured, config).under(changes)
+        request = replace(request, configured=mendable(config))
+    return await go_on(repository.root, place, partial(execute, _mended(request, changes)))
+
+
+def _mended(request: Request, changes: Config) -> Request:
+    given = {name: changes.given[name] for name in MENDABLE if name in changes.given}
+    if not given:
+        return request
+    # As a new run's, so that the values are checked in the same way.
+    options = {"check": request.rules.check, "strategy": request.strategy, **given}
+    new = make_request(request.repository, options, config=Config(), prompt=request.prompt)
+    rules = {name: getattr(new.rules, name) for name in given if hasattr(new.rules, name)}
+    others = {name: getattr(new, name) for name in given if name not in rules}
+    return replace(request, rules=msgspec.structs.replace(request.rules, **rules), **others)
+
+
+def builtin_sandbox(spec: RunSpec) -> Sandbox | None:
+    sandbox: Sandbox | None = msgspec.convert(spec.sandbox.settings, BuiltinSandbox | None)
+    return sandbox
+
+
+def _request_of(repository: Repository, spec: RunSpec) -> Request:
+    agents: list[Agent] = list(filter(None, map(builtin_agent, spec.agents)))
+    sandbox, wanted = builtin_sandbox(spec), spec.output
+    if len(agents) < len(spec.agents) or not sandbox or (wanted and wanted.type_name):
+        raise UsageError(
+            "This run uses an agent, sandbox or output type of your own, which a log cannot bring "
+            "back. Start such runs in a fleet, whose script is run again on resume."
+        )
+    strategies: dict[str, Strategy] = {
+        "merge": Merge(spec.git.base if spec.git.ahead else None),
+        "branch": Branch(spec.git.source_branch, spec.git.base),
+        "in_place": InPlace(),
+    }
+    return Request(
+        repository=repository,
+        name=spec.name,
+        agents=tuple(agents),
+        sandbox=sandbox,
+        strategy=strategies[spec.git.strategy],
+        prompt=spec.prompt,
+        rules=spec.rules,
+        output=Output.string(wanted.tag, max_retries=wanted.max_retries) if wanted else None,
+        hooks=spec.hooks,
+        copy=spec.copy,
+        collect=spec.collect,
+        env=spec.env,
+        plain_env=spec.plain_env,
+        continues=spec.continues,
+        start=spec.start,
+        forked_from=spec.forked_from,
+    )

@@ -1,0 +1,1 @@
+"""Work on stored runs: cleaning up, and export."""
