@@ -8,7 +8,7 @@ from http import HTTPStatus
 import h11
 import trio
 
-from sandreel.actors.sandbox.backends.tasks import helpers
+from sandreel.actors.concurrency import helpers
 
 Headers = list[tuple[bytes, bytes]]
 CHUNK = 1 << 18

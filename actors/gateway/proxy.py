@@ -10,10 +10,10 @@ import h11
 import httpcore2
 import trio
 
+from sandreel.actors.concurrency import together
 from sandreel.actors.gateway import hosts, upstream
 from sandreel.actors.gateway.client import CHUNK, Client, passed_on
 from sandreel.actors.gateway.questions import Questions
-from sandreel.actors.sandbox.backends.tasks import together
 from sandreel.events import gateway
 
 _ABSOLUTE = re.compile(r"http://([^/?#@]+)([/?].*)?", re.IGNORECASE)

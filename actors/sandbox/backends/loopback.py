@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import trio
 
-from sandreel.actors.sandbox.backends.tasks import helpers
+from sandreel.actors.concurrency import helpers
 from sandreel.actors.sandbox.protocol import Box, Command, Exit, Sink
 
 

@@ -10,10 +10,10 @@ from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.gateway import hosts, memory, vendors
 from sandreel.actors.gateway.keys import HeldRoute
-from sandreel.actors.sandbox.git.repository import Repository
+from sandreel.actors.git.repository import Repository
 from sandreel.actors.sandbox.protocol import Sandbox
-from sandreel.api.environment import Environment
-from sandreel.api.parts import settings_of
+from sandreel.api.settings.environment import Environment
+from sandreel.api.settings.specs import settings_of
 from sandreel.events.access import Access, GatewaySpec, Network, Route
 from sandreel.events.spec import RunSpec
 

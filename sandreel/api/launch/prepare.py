@@ -18,8 +18,8 @@ from sandreel.actors.job import Job, programs_of
 from sandreel.actors.runtime import Observer
 from sandreel.actors.sandbox.backends import catalog
 from sandreel.actors.work_folders import usable_place
-from sandreel.api.launch.gateway import host_network, settle, with_learning
 from sandreel.api.fleets.scripts import refuse_if_replaying
+from sandreel.api.launch.gateway import host_network, settle, with_learning
 from sandreel.api.launch.identity import this_user
 from sandreel.api.launch.watchers import remember_secrets
 from sandreel.api.settings.choices import Branch, InPlace, Merge

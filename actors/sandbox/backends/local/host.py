@@ -10,9 +10,9 @@ import msgspec
 
 from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.sandbox.backends import options
-from sandreel.actors.sandbox.backends.loopback import WithGateway, listening
 from sandreel.actors.sandbox.backends.local.box import open_local
 from sandreel.actors.sandbox.backends.local.launcher_process import LAUNCHER, forked, launcher_argv
+from sandreel.actors.sandbox.backends.loopback import WithGateway, listening
 from sandreel.actors.sandbox.protocol import Box, Plan
 from sandreel.events.access import Network
 
