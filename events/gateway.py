@@ -69,6 +69,10 @@ class LearningEnded(Decision, frozen=True):
     complete: bool
 
 
+class LearningTeardownRequested(Decision, frozen=True):
+    """The sandbox in which the user's own commit was set up is to go, with its workspace."""
+
+
 class HostsLearned(Decision, frozen=True):
     """The hosts that set-up reached are remembered, for as long as its hooks stay as they are."""
 

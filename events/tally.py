@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from sandreel.events.agent import AgentFinished, AgentRequested, UsageReported
 from sandreel.events.base import Event, Record
-from sandreel.events.gateway import ConnectionAllowed
+from sandreel.events.gateway import ConnectionAllowed, ConnectionRefused
 from sandreel.events.landing import AncestryFound, WorkCarried, WorkKept
 from sandreel.events.life import (
     AttemptSucceeded,
@@ -40,6 +40,8 @@ class Tally:
         self.outcome: Outcome | None = None
         self._before_last_end: Progress | None = None
         self._paid_for = spec.progress if spec.progress.unsaved or spec.progress.pending else None
+        self.refusals: dict[str, None] = {}
+        """The Gateway's words on the first hosts that it refused in this log."""
         self.workspace_matters = False
         """Whether the workspace may hold work that is nowhere else."""
 
@@ -65,6 +67,8 @@ class Tally:
             case ConnectionAllowed(ground="expression"):
                 reached = (*so_far.expression_hosts, f"{event.host}:{event.port}")
                 so_far = replace(so_far, expression_hosts=tuple(dict.fromkeys(reached)))
+            case ConnectionRefused(routine=False) if len(self.refusals) < 20:
+                self.refusals[event.message] = None
             case AgentFinished():
                 so_far = replace(so_far, text=(so_far.text + event.text)[-TEXT_TAIL:])
             case OutputValidated(error=None):

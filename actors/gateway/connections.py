@@ -44,6 +44,8 @@ class Connections:
             return self._refuse(
                 asked, "not_allowed" if self._spec.network == "listed" else "no_network"
             )
+        if ground == "set_up" and any(one.learns for one in self._beside(asked)):
+            self._learning[f"{asked.host}:{asked.port}"] = None
         self._looking_up[asked.connection] = asked, ground
         return [LookupRequested(asked.connection)]
 
@@ -55,8 +57,6 @@ class Connections:
             return self._refuse(asked, "local_address", found.addresses[0])
         if ground == "expression":
             self._of_expressions[f"{asked.host}:{asked.port}"] = None
-        elif ground == "set_up" and any(one.learns for one in self._beside(asked)):
-            self._learning[f"{asked.host}:{asked.port}"] = None
         return [ConnectionAllowed(asked.connection, asked.host, asked.port, addresses, ground)]
 
     def end_learning(self, complete: bool) -> list[Decision]:

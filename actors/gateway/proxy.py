@@ -64,7 +64,7 @@ class Proxy:
     async def _ask(self, name: str, host: str, port: int) -> _Connection | None:
         questions, number = self._questions, next(self._questions.connections)
         # In lower case, a secret in the name would get into the log unmasked.
-        logged = host if questions.bus.secrets.mask(name) == name else name
+        logged = host if questions.secrets.mask(name) == name else name
         asked = gateway.ConnectionRequested(number, logged, port, self._in_check)
         decision = await questions.ask(asked)
         if isinstance(decision, gateway.LookupRequested):

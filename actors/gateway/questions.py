@@ -1,13 +1,13 @@
 """How a connection's task asks the Gateway machine, and waits for its decision."""
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import trio
 
-from sandreel.actors.runtime import Bus
 from sandreel.events import gateway
 from sandreel.events.base import Event, Fact
+from sandreel.events.secrets import Secrets
 
 ACTOR = "gateway"
 _ON_CONNECTIONS = gateway.LookupRequested | gateway.ConnectionAllowed | gateway.ConnectionRefused
@@ -15,13 +15,10 @@ _ON_EXCHANGES = gateway.ExchangeAllowed | gateway.ExchangeRefused
 
 
 class Questions:
-    def __init__(self, bus: Bus) -> None:
-        self.bus = bus
+    def __init__(self, tell: Callable[[Fact], object], secrets: Secrets) -> None:
+        self.tell, self.secrets = tell, secrets
         self.connections, self.exchanges = itertools.count(1), itertools.count(1)
         self._open: dict[Hashable, trio.MemorySendChannel[Event]] = {}
-
-    def tell(self, fact: Fact) -> None:
-        self.bus.post(ACTOR, fact)
 
     async def ask(
         self, fact: gateway.ConnectionRequested | gateway.HostResolved | gateway.ExchangeRequested
@@ -31,7 +28,7 @@ class Questions:
         self._open[key], decided = trio.open_memory_channel[Event](1)
         try:
             self.tell(fact)
-            return self.bus.secrets.unmask_value(await decided.receive())
+            return self.secrets.unmask_value(await decided.receive())
         finally:
             del self._open[key]
 

@@ -1,8 +1,9 @@
 """Read a sandbox's requests, and hand each to a model's route or to the proxy."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from hmac import compare_digest
 
 import h11
@@ -16,6 +17,21 @@ from sandreel.actors.gateway.questions import Questions
 
 # A CLI that ignores NO_PROXY sends the whole URL.
 _ROUTED = re.compile(rb"(?:http://127\.0\.0\.1:\d+)?/([0-9a-f]+)([/?].*|)")
+
+
+async def each_request(
+    client: Client, proxy: Proxy, serve: Callable[[h11.Request], Awaitable[None]]
+) -> None:
+    """Nothing that a client sends or leaves unsent may end the run."""
+    with suppress(OSError, trio.BrokenResourceError, trio.ClosedResourceError):
+        try:
+            while request := await client.request():
+                await serve(request)
+        except h11.ProtocolError:
+            with suppress(h11.ProtocolError):
+                await client.refuse(400, "The Gateway speaks HTTP/1.1 only.")
+        finally:
+            await proxy.close()
 
 
 class Server:
@@ -33,18 +49,9 @@ class Server:
     async def serve(self, stream: trio.abc.Stream, in_check_sandbox: bool) -> None:
         client = Client(stream)
         proxy = Proxy(self._questions, client, in_check_sandbox)
-        # Nothing that a client sends or leaves unsent may end the run.
-        with suppress(OSError, trio.BrokenResourceError, trio.ClosedResourceError):
-            try:
-                while request := await client.request():
-                    await self._dispatch(client, request, proxy)
-            except h11.ProtocolError:
-                with suppress(h11.ProtocolError):
-                    await client.refuse(400, "The Gateway speaks HTTP/1.1 only.")
-            finally:
-                await proxy.close()
+        await each_request(client, proxy, partial(self._dispatch, client, proxy))
 
-    async def _dispatch(self, client: Client, request: h11.Request, proxy: Proxy) -> None:
+    async def _dispatch(self, client: Client, proxy: Proxy, request: h11.Request) -> None:
         found = _ROUTED.fullmatch(request.target)
         for token, route in self._routes.items():
             if found and compare_digest(token, found[1]):

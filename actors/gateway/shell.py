@@ -1,11 +1,12 @@
 """The Gateway's shell: it serves a run's connections, and ends them when the run ends."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import trio
 
 from sandreel.actors.gateway import memory
-from sandreel.actors.gateway.questions import Questions
+from sandreel.actors.gateway.questions import ACTOR, Questions
 from sandreel.actors.job import Job
 from sandreel.actors.runtime import Bus
 from sandreel.actors.sandbox.site import Site
@@ -22,7 +23,7 @@ MOST_CONNECTIONS = 512
 class GatewayShell:
     def __init__(self, nursery: trio.Nursery, bus: Bus, job: Job, site: Site) -> None:
         self._nursery, self._bus, self._job = nursery, bus, job
-        self._questions = Questions(bus)
+        self._questions = Questions(partial(bus.post, ACTOR), bus.secrets)
         self._server: Server | None = None
         self._serving = 0
         site.gateways.append(self._accept)

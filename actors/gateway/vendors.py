@@ -145,7 +145,7 @@ def _of_provider(settings: Mapping[str, Any], env: Env, logins: tuple[str, ...])
 def _opencode(settings: Mapping[str, Any], env: Env) -> Vendor:
     vendor = _of_provider(settings, env, ("OPENCODE_AUTH_CONTENT",))
     routine = ("models.opencode.ai", "models.dev")
-    return vendor._replace(routine=routine, at_start=("registry.npmjs.org",))
+    return vendor._replace(routine=routine)
 
 
 def _pi(settings: Mapping[str, Any], env: Env) -> Vendor:

@@ -17,6 +17,7 @@ from sandreel.actors.sandbox.protocol import Command
 from sandreel.actors.sandbox.site import Site
 from sandreel.events import checks
 from sandreel.events.base import Fact
+from sandreel.events.gateway import LearningTeardownRequested
 from sandreel.events.life import StepFailed
 from sandreel.events.values import Failure
 from sandreel.events.workspace import FilesCollected, SandboxWaiting
@@ -27,6 +28,7 @@ CheckJob: TypeAlias = (
     | checks.CheckSandboxRequested
     | checks.CheckTeardownRequested
     | checks.SurveyRequested
+    | LearningTeardownRequested
 )
 
 PATIENCE = 60.0
@@ -75,6 +77,9 @@ class CheckShell:
                         await self._collect()
                 finally:
                     await site.remove_check()
+                return checks.CheckSandboxClosed()
+            case LearningTeardownRequested():
+                await site.remove_check()
                 return checks.CheckSandboxClosed()
             case checks.SurveyRequested(manifests):
                 return await self._survey(manifests)

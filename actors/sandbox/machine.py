@@ -30,7 +30,7 @@ from sandreel.events.commands import (
     KillRequested,
     LimitReached,
 )
-from sandreel.events.gateway import LearningEnded
+from sandreel.events.gateway import LearningEnded, LearningTeardownRequested
 from sandreel.events.life import AbortRequested, ExecRequested, StepFailed, WarningRaised
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
@@ -206,7 +206,7 @@ class SandboxMachine(Machine[SandboxInput]):
         if failure and not self._abort:
             message = "Set-up's hosts could not be learned from your own commit."
             yield WarningRaised(f"{message} {failure.message}")
-        yield CheckTeardownRequested()
+        yield LearningTeardownRequested()
         yield Await(CheckSandboxClosed, StepFailed)
 
     def _end_learning(self, failure: Failure | None) -> Script[None]:

@@ -1,7 +1,7 @@
 """A plain line for any event."""
 
 from sandreel.actors.watch import describe_exit
-from sandreel.events import agent, checks, commands, fleet, landing, life, workspace
+from sandreel.events import agent, checks, commands, fleet, gateway, landing, life, workspace
 from sandreel.events.base import Event, PauseNoticed, TimerFired, UnknownEvent
 from sandreel.events.paths import naming
 from sandreel.events.values import Failure
@@ -9,7 +9,7 @@ from sandreel.replay.wording import call_of, count, dollars, gist, tokens, with_
 
 
 def sentence(event: Event) -> str:
-    for topic in (_commands, _agent, _life, _work, _check, _fleet):
+    for topic in (_commands, _agent, _life, _work, _check, _connections, _fleet):
         if told := topic(event):
             return told
     if isinstance(event, UnknownEvent):
@@ -28,6 +28,21 @@ def subject(command: str) -> str:
 
 def _why(failure: Failure) -> str:
     return f"({failure.kind}): {gist(failure.message)}"
+
+
+def _connections(event: Event) -> str | None:
+    match event:
+        case gateway.ConnectionRequested(_, host, port):
+            return f"the sandbox asked for {gist(host)}:{port}"
+        case gateway.HostResolved(_, addresses):
+            return f"the name led to {gist(', '.join(addresses)) or 'no address'}"
+        case gateway.ConnectionAllowed(_, host, port, _, ground):
+            return f"{gist(host)}:{port} was allowed ({ground})"
+        case gateway.ConnectionRefused():
+            return gist(event.message, 300)
+        case gateway.HostsLearned(hosts):
+            return f"set-up's hosts are remembered: {gist(', '.join(hosts)) or 'none'}"
+    return None
 
 
 def _commands(event: Event) -> str | None:

@@ -52,6 +52,7 @@ class Explanation(msgspec.Struct, kw_only=True):
     stderr: str
     work: str | None = None
     groups: list[Group] = []
+    refused: list[str] = []
     warnings: list[str] = []
     notes: list[str] = []
     next: list[str] = []
@@ -80,6 +81,7 @@ def lines_of(found: Explanation) -> list[str]:
         ("last words", found.last_words not in said and _quoted(found.last_words)),
         ("stderr", found.stderr not in said and _quoted(found.stderr)),
         ("work", found.work),
+        ("network", "\n".join(gist(one, 400) for one in found.refused[:MOST_NAMED])),
         ("warning", found.status != "completed" and _warnings(found.warnings)),
         ("note", "\n".join(found.notes)),
         ("next", "\n".join(found.next)),

@@ -186,7 +186,9 @@ def _sum_up(found: Explanation, evidence: Evidence, status: str) -> None:
         found.notes.append(f"The agent's quota was spent, until {moment(wait.until)}.")
     if isinstance(tally, Tally):
         found.work = _work(evidence, tally, status)
-        found.warnings = list((tally.outcome or tally.progress).warnings)
+        found.refused = list(tally.refusals)
+        warnings = (tally.outcome or tally.progress).warnings
+        found.warnings = [warning for warning in warnings if warning not in tally.refusals]
     _suggest(found, evidence, status)
     _suggest_for_hang(found, evidence)
 

@@ -26,14 +26,15 @@ from sandreel.api.settings.environment import DOTENV, declared_in_dotenv, gather
 from sandreel.api.settings.request import Request, make_request
 from sandreel.cli.terminal import FAILED, out, print_json, say
 from sandreel.events.keys import BadKey, key_file, own_key
+from sandreel.replay.access_words import access_lines
 from sandreel.replay.wording import count
 from sandreel.scaffold import inspection, machine
 from sandreel.scaffold.git_hooks import detect_git_hooks
-from sandreel.scaffold.trial import open_trial
+from sandreel.scaffold.needed_hosts import needed_hosts, not_yet_allowed
 
 CHECKS = (
     *("git", "repository", "identity", "config", "env", "seal"),
-    *("engine", "image", "agent", "keys", "run", "script", "tracker"),
+    *("engine", "image", "agent", "keys", "run", "hosts", "script", "tracker"),
 )
 TRIALS = ("hooks", "git-hooks", "check")
 """They run the project's own commands, which may take long, so they come last."""
@@ -108,6 +109,8 @@ class _Examination:
         # A run stops at the first fault, so it would only repeat one of those.
         if all(finding.status != "problem" for finding in self.found.values()):
             await self._try("run", self._run())
+        if self.job:
+            await self._try("hosts", _hosts(self.job))
         await self._try("script", self._script())
         if self.script:
             await self._try("tracker", inspection.check_tracker(self.repository.root, self.script))
@@ -115,6 +118,9 @@ class _Examination:
     async def try_out(self) -> None:
         if not self.job:
             return
+        # Here, since it loads an HTTP client, which no other command should wait for.
+        from sandreel.scaffold.trial import open_trial
+
         job, git_hooks = self.job, await detect_git_hooks(self.repository)
         needed = (job.spec.hooks, git_hooks, job.spec.rules.check)
         reasons = ("there are none", "the project has none", "none is set, so work lands untested")
@@ -256,6 +262,17 @@ class _Examination:
         self.script = inspection.read_script(self.repository.root)
         inspection.check_script(self.repository.root, self.script, self.config)
         return f"{inspection.SCRIPT}: read, but not run"
+
+
+async def _hosts(job: Job) -> str:
+    gateway, told = job.spec.gateway, access_lines(job.spec)
+    needed = needed_hosts(job.repository.root, job.env) if gateway.network == "listed" else {}
+    if lacking := not_yet_allowed(needed, (*gateway.allow_hosts, *gateway.learned)):
+        names = ", ".join(f"{host} (in {where})" for host, where in lacking.items())
+        listed = ", ".join(f'"{host}"' for host in (*gateway.allow_hosts, *lacking))
+        told += (f"The project names {names}.", f"To allow that, put this in {CONFIG}:")
+        told.append(f"allow_hosts = [{listed}]")
+    return job.secrets.mask("\n".join(told))
 
 
 async def _seal() -> str:

@@ -18,6 +18,7 @@ from sandreel.cli.terminal import columns, out, print_json, say
 from sandreel.scaffold import machine
 from sandreel.scaffold.catalog import AGENT_PACKAGES, SANDBOXES, TEMPLATES, TRACKERS
 from sandreel.scaffold.git_hooks import detect_git_hooks
+from sandreel.scaffold.needed_hosts import needed_hosts
 from sandreel.scaffold.render import Answers, render, write_new
 from sandreel.scaffold.toolchains import detect
 
@@ -91,7 +92,8 @@ def init(
     fit = trio.run(machine.fit, root, answers.sandbox, chosen)
     toolchains, git_hooks = trio.run(detect, repository), trio.run(detect_git_hooks, repository)
     key_steps = _key_steps(root, config, chosen, fit)
-    files = render(answers, chosen, fit.setting, toolchains, git_hooks)
+    hosts = [] if fit.sandbox == "none" else list(needed_hosts(root, config.env or {}))
+    files = render(answers, chosen, fit.setting, toolchains, git_hooks, hosts)
     written = write_new(root / ".sandreel", files)
 
     old_script = "main.py" not in written  # Whatever was asked for, that is what runs.
@@ -101,6 +103,7 @@ def init(
         *fit.steps,
         _KEPT_SCRIPT if old_script else _task_step(answers),
         *([_CHECK_STEP] if toolchains and "config.toml" in written else []),
+        *([_hosts_step(hosts)] if hosts and "config.toml" in written else []),
         "See that all is ready: sandreel doctor",
         "Set the agent to work: sandreel start",
     ]
@@ -210,6 +213,10 @@ def _key_steps(root: Path, config: Config, agent: Agent, fit: machine.Fit) -> li
             return [f"Set {keys} in {DOTENV}."]
         return [f"Copy {DOTENV}.example to {DOTENV}, and set {keys} in it."]
     return []
+
+
+def _hosts_step(hosts: list[str]) -> str:
+    return f"To let the agent reach {', '.join(hosts)}, turn on `allow_hosts` in {CONFIG}."
 
 
 def _task_step(answers: Answers) -> str:

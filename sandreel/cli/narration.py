@@ -4,8 +4,9 @@ from collections.abc import Callable
 from datetime import datetime
 
 from sandreel.cli.terminal import one_line
-from sandreel.events import agent, commands, fleet, landing, life, workspace
+from sandreel.events import agent, commands, fleet, gateway, landing, life, workspace
 from sandreel.events.base import Event
+from sandreel.replay.access_words import access_lines, host_names
 from sandreel.replay.wording import count, duration, gist
 
 
@@ -26,7 +27,10 @@ def narrate(event: Event) -> str | None:
             to = f"landing on {spec.git.branch}" if spec.git.branch else "in place"
             verb = "resuming " if spec.parent else ""
             warnings = "".join(f"\nwarning: {warning}" for warning in spec.warnings)
-            return f"{verb}{what} {spec.run_id}: {who}{where}, {to}{warnings}"
+            access = "".join(f"\n{line}" for line in access_lines(spec))
+            return f"{verb}{what} {spec.run_id}: {who}{where}, {to}{access}{warnings}"
+        case gateway.HostsLearned(hosts):
+            return f"set-up reached {host_names(hosts)}; from now on, others need `allow_hosts`"
         case life.IterationStarted(number, attempt):
             return f"iteration {number}" + (f", attempt {attempt}" if attempt > 1 else "")
         case commands.CommandStarted(name, invocation) if not name.startswith(("agent", "expr")):

@@ -34,13 +34,14 @@ def render(
     sandbox: str | None,
     toolchains: Sequence[Toolchain],
     git_hooks: Sequence[GitHooks],
+    hosts: Sequence[str] = (),
 ) -> dict[str, str]:
     """By path inside `.sandreel/`. The ignore file comes first, so that no key is ever without."""
     prompts = ("prompt", *TEMPLATES[answers.template].prompts)
     files = {
         ".gitignore": _IGNORED,
         ".env.example": _env_example(agent, TRACKERS[answers.tracker].token),
-        "config.toml": _config(answers, sandbox, toolchains, git_hooks),
+        "config.toml": _config(answers, sandbox, toolchains, git_hooks, hosts),
         "Dockerfile": dockerfile([agent.traits.name], answers.tracker, toolchains, git_hooks),
         "main.py": _script(answers),
         **{f"{name}.md": _read(f"prompts/{name}.md") for name in prompts},
@@ -103,7 +104,8 @@ def _env_example(agent: Agent, token: str | None) -> str:
         "" if agent.traits.needs_credentials else ", unless its model takes another key or none"
     )
     lines = [
-        "# Copy this file to .env, which git ignores. All that is in .env goes into the sandbox.",
+        "# Copy this file to .env, which git ignores.",
+        "# All that is in .env goes into the sandbox, except the model's API key.",
         "",
         f"# {agent.traits.name} needs one of these{unless}.",
         "# Remove the # before it, and add the value.",
@@ -119,6 +121,7 @@ def _config(
     sandbox: str | None,
     toolchains: Sequence[Toolchain],
     git_hooks: Sequence[GitHooks],
+    hosts: Sequence[str],
 ) -> str:
     check = " && ".join(toolchain.check for toolchain in toolchains) or "make test"
     lines = [
@@ -130,6 +133,9 @@ def _config(
         "# docker, podman, kubernetes, bubblewrap or none.",
         "# Unset: Docker if it has the image or you set sandbox_options, else bubblewrap.",
         f'sandbox = "{sandbox}"' if sandbox else '# sandbox = "docker"',
+        "",
+        "# The agent reaches its model, the hosts that set-up needs on its first run, and these.",
+        f"# allow_hosts = [{', '.join(map(_toml_string, hosts or ['docs.example.com']))}]",
         "",
         "# The prompts tell the agent to say this when it cannot go on.",
         'failure_signal = "<promise>BLOCKED</promise>"',

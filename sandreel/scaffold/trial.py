@@ -15,6 +15,7 @@ import trio
 from sandreel.actors.agent.adapters.keys import model_keys
 from sandreel.actors.concurrency import helpers
 from sandreel.actors.errors import UsageError
+from sandreel.actors.gateway.unlogged import UnloggedGateway
 from sandreel.actors.git.workspace import Workspace
 from sandreel.actors.job import Job
 from sandreel.actors.sandbox.backends.catalog import no_sandbox
@@ -25,7 +26,14 @@ from sandreel.actors.sandbox.transfer import copy_in
 from sandreel.actors.watch import Watch, brief
 from sandreel.actors.work_folders import usable_place
 from sandreel.api.settings.config import CONFIG
-from sandreel.events.commands import CommandExited, CommandOutput, CommandTimedOut
+from sandreel.events.commands import (
+    CommandExited,
+    CommandOutput,
+    CommandStarted,
+    CommandTimedOut,
+    Invocation,
+)
+from sandreel.events.gateway import LearningEnded
 from sandreel.replay.wording import count
 from sandreel.scaffold.git_hooks import GitHooks
 
@@ -54,6 +62,7 @@ class Trial:
         self, job: Job, workspace: Workspace, stack: AsyncExitStack, tell: Callable[[str], None]
     ) -> None:
         self._job, self._workspace, self._stack, self._tell = job, workspace, stack, tell
+        self.gateway = UnloggedGateway(job)
         self.is_set_up = False
         """A run would go on, even if an optional hook has failed."""
 
@@ -69,10 +78,14 @@ class Trial:
             await self._run_hooks("host", await self._stack.enter_async_context(host), problems)
         mounts, hidden = await workspace.plan()
         plan = replace(self._plan("state"), mounts=mounts, hidden=hidden, programs=job.programs)
+        if job.spec.gateway.confined:
+            plan = replace(plan, gateway=self.gateway.serve)
         self.box = await self._stack.enter_async_context(job.sandbox.open(plan))
         if workspace.remote:
             await workspace.send(self.box)
         await self._run_hooks("sandbox", self.box, problems)
+        if self._learns:
+            self.gateway.tell(LearningEnded(complete=True))
         self.is_set_up = True
         if problems:
             raise UsageError("\n".join(problems))
@@ -125,7 +138,7 @@ class Trial:
         )
 
     async def _run_hooks(self, where: str, box: Box, problems: list[str]) -> None:
-        env = {**os.environ, **self._job.env} if where == "host" else self._env
+        env = {**os.environ, **self._job.host_env} if where == "host" else self._env
         for hook in self._job.spec.hooks:
             if hook.where != where:
                 continue
@@ -161,13 +174,21 @@ class Trial:
         async with helpers() as nursery:
             if timeout is not None:
                 nursery.start_soon(time_out, timeout)
+            learns = self._learns and not self.is_set_up
+            invocation = Invocation(argv=(), on_host=on_host, learns=learns)
+            self.gateway.tell(CommandStarted(watch.command, invocation))
             ended = await box.run(command, sink(0), sink(1), stop)
+            self.gateway.tell(CommandExited(watch.command, ended.code))
         for stream in streams:
             keep(stream.flush())
         watch.see(CommandExited(watch.command, ended.code, ended.out_of_memory))
         if ended.code == NOT_FOUND:
             return f"{watch.problem}\n{self._how_to_install(on_host)}"
-        return watch.problem
+        return watch.problem and "\n".join((watch.problem, *self.gateway.refusals))
+
+    @property
+    def _learns(self) -> bool:
+        return self._job.spec.gateway.learn
 
     def _how_to_install(self, on_host: bool) -> str:
         sandbox = self._job.sandbox

@@ -6,6 +6,7 @@ sandbox where the agent installed that, or with the ignored file that it needs.
 
 from sandreel.actors.sandbox.check_shell import NO_ROOM
 from sandreel.events import checks as events
+from sandreel.events.gateway import LearningTeardownRequested
 from sandreel.events.landing import CheckFinished, LandingRequested
 from sandreel.events.life import StepFailed
 from sandreel.events.values import Failure
@@ -49,7 +50,7 @@ class FakeCheck:
     def do(self, request):
         world, site = self._world, self._site
         yield world.moment()
-        if isinstance(request, events.CheckTeardownRequested):
+        if isinstance(request, events.CheckTeardownRequested | LearningTeardownRequested):
             site.check = None
         if breaks(world):
             return BROKEN
@@ -71,7 +72,7 @@ class FakeCheck:
                 return events.CheckWorkspaceCreated()
             case events.CheckSandboxRequested(commit):
                 return self._open(commit)
-            case events.CheckTeardownRequested():
+            case events.CheckTeardownRequested() | LearningTeardownRequested():
                 return events.CheckSandboxClosed()
             case events.SurveyRequested():
                 site.need()

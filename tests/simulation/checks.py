@@ -23,6 +23,7 @@ INVARIANTS = (
     "no false failure",
     "no false start",
     "paid once",
+    "no way out",
     "replay agrees",
 )
 GUARDED = ("protected_path", "secret", "autorun", "too_large")

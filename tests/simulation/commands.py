@@ -43,6 +43,7 @@ class Commands:
 
     def _program(self, process, invocation):
         run, world, script = self._run, self._world, invocation.argv[-1]
+        run.connections.command_starts(process, invocation)
         if invocation.agent is not None:
             checks.agent_starts(run)
             return FakeAgent(process, run).run()

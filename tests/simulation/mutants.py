@@ -10,6 +10,7 @@ from sandreel.actors.agent.machine import AgentMachine
 from sandreel.actors.agent.stream import Stream
 from sandreel.actors.expander.machine import ExpanderMachine
 from sandreel.actors.fleet.machine import FleetMachine
+from sandreel.actors.gateway.connections import Connections
 from sandreel.actors.landing.check import Check
 from sandreel.actors.landing.check_runs import CheckRuns
 from sandreel.actors.landing.machine import LandingMachine
@@ -82,14 +83,72 @@ OWNERS = {
         *(AgentMachine, Stream, ExpanderMachine, FleetMachine, SandboxMachine, SupervisorMachine),
         *(Accounts, Attempts, Landing, Leftovers, Lifecycle, Loop, Restarts, Work, Tally),
         *(LandingMachine, Turn),
+        Connections,
     )
 }
 
 NO_RESTARTS = {"restarts": RestartPolicy(max_restarts=0)}
 PATIENT = RestartPolicy(max_restarts=20)
 REWRITES = {"user commits": 0.5, "user takes a commit out": 0.5, "agent merges": 0.8}
+NETWORK = {"faults": {"commands use the network": 1, "lose sandbox": 0.05}}
 
 PLANTED = [
+    Mutant(
+        "hooks learn again in a new sandbox, on the agent's files",
+        "no way out",
+        "SandboxMachine._set_up",
+        " and not self._was_set_up",
+        "",
+        NETWORK,
+    ),
+    Mutant(
+        "expressions may reach any host after an agent has run",
+        "no way out",
+        "Connections._ground",
+        "not self.agent_has_started",
+        "True",
+        NETWORK,
+    ),
+    Mutant(
+        "the agent may reach the hosts of the expressions",
+        "no way out",
+        "Connections._ground",
+        "not access and any(one.expression for one in beside)",
+        "self.agent_has_started or any(one.expression for one in beside)",
+        NETWORK,
+    ),
+    Mutant(
+        "a resumed run forgets that an agent has run",
+        "no way out",
+        "Tally.see",
+        "agent_has_started=True",
+        "agent_has_started=False",
+        NETWORK,
+    ),
+    Mutant(
+        "an allowed name leads to a link-local address",
+        "no way out",
+        "Connections._may_dial",
+        "not hosts.is_local(address)",
+        "True",
+        NETWORK,
+    ),
+    Mutant(
+        "the model's host takes a tunnel",
+        "no way out",
+        "Connections.request",
+        "self._is_the_models(asked)",
+        "False",
+        NETWORK,
+    ),
+    Mutant(
+        "what set-up reached is forgotten",
+        "no false failure",
+        "Connections.end_learning",
+        "self._learned |= learning",
+        "pass",
+        NETWORK,
+    ),
     Mutant(
         "a rate limit sets the attempt's work aside",
         "paid once",

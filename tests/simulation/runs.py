@@ -12,6 +12,7 @@ from sandreel.events.values import Checkpoint, PriceTier
 from tests.simulation import checks, workspaces
 from tests.simulation.check_sandboxes import FakeCheck
 from tests.simulation.commands import Commands
+from tests.simulation.connections import Connections, with_agents
 from tests.simulation.landings import Landings
 from tests.simulation.log import Log
 from tests.simulation.sites import Site
@@ -51,6 +52,7 @@ def next_spec(world, task, retry=False):
 
 class Run:
     def __init__(self, world, task, spec, site=None, observers=()):
+        spec = with_agents(spec)
         self.world, self.task, self.spec = world, task, spec
         self.site = site or Site(world, spec)
         self.log = Log(world, spec.run_id)
@@ -60,7 +62,7 @@ class Run:
         self.stopped_at = self.hard_stopped_at = None
         self.under_way = self.landed = 0
         self._commands, self._landings = Commands(self), Landings(self)
-        self.check = FakeCheck(self)
+        self.check, self.connections = FakeCheck(self), Connections(self)
         task.logs.append(self.log)
         task.names.append(spec.run_id)
         if task not in world.tasks:
@@ -69,7 +71,7 @@ class Run:
         supervisor, sandbox, lander, expander, agent_machine, gateway = cast_for(spec)
         shells = [(supervisor, self._for_supervisor), (sandbox, self._for_sandbox)]
         shells += [(lander, self._landings.carry_out), (expander, None)]
-        shells += [(agent_machine, self._for_agent), (gateway, None)]
+        shells += [(agent_machine, self._for_agent), (gateway, self._for_gateway)]
         self.log.begin("supervisor", life.RunStarted(FORMAT, VERSION, spec, REVISION), shells)
 
     def begin(self, effect, actor="sandbox"):
@@ -128,6 +130,9 @@ class Run:
             self._commands.start(event.command, event.invocation)
         elif kind is commands.CommandKilled or kind is commands.CommandTimedOut:
             self._commands.kill(event.command)
+
+    def _for_gateway(self, record):
+        self.connections.carry_out(record)
 
     def _for_agent(self, record):
         event = record.event

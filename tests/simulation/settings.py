@@ -6,6 +6,7 @@ import sandreel
 from sandreel.events import spec
 from sandreel.events.outcome import ConversationState
 from sandreel.events.values import Checkpoint, Usage
+from tests.simulation.connections import draw_network
 
 GIVE_UP = "<promise>STUCK</promise>"
 TEMPLATE = "Do !`tasks` for {{SOURCE_BRANCH}}, after !`notes`. Answer in <answer>."
@@ -51,10 +52,12 @@ def draw_site(world, run_id, strategies=("merge",) * 5 + ("branch",) * 2 + ("in_
         source_branch=f"sandreel/{run_id}",
         target_branch="main",
     )
+    hooks = world.pick((), (), HOOKS[1:2], HOOKS)
     return {
         "sandbox": spec.SandboxSpec(name="fake", settings=None, remote=remote),
         "git": git,
-        "hooks": world.pick((), (), HOOKS[1:2], HOOKS),
+        "hooks": hooks,
+        "gateway": draw_network(world, git, hooks),
     }
 
 

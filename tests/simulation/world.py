@@ -46,6 +46,7 @@ FAULTS = {
     "user has edits": 0.1,
     "queue is busy": 0.5,
     "script changes": 0.3,
+    "commands use the network": 0.7,
 }
 
 

@@ -44,6 +44,11 @@ _DATABASE = 'export OPENCODE_DB="$SANDREEL_SCRATCH/opencode.db"'
 # OpenCode offers Google's models for GEMINI_API_KEY, but sends only the key under this name.
 _GOOGLE_KEY = "GOOGLE_GENERATIVE_AI_API_KEY"
 _PASS_ON = f'[ -z "$GEMINI_API_KEY" ] || export {_GOOGLE_KEY}="${{{_GOOGLE_KEY}:-$GEMINI_API_KEY}}"'
+# OpenCode would fetch a package for its own settings folder, which in a sandbox has no use for it.
+_NO_INSTALL = """own="$HOME/.config/opencode"
+[ -e "$own" ] || ! mkdir -p "$own/node_modules" 2>/dev/null ||
+  echo '{"packages":{"":{"dependencies":{"@opencode-ai/plugin":"*"}}}}' >"$own/package-lock.json"
+"""
 _SAVE = script(_DATABASE, 'opencode export "$1" >"$2/session.json"')
 _LOAD = script(_DATABASE, 'opencode import "$2/session.json"')
 
@@ -87,7 +92,8 @@ class OpenCode(Cli, frozen=True, kw_only=True, tag="opencode"):
             *(("--fork",) if turn.conversation and turn.fork else ()),
             *self.args,
         )
-        set_up = (_DATABASE, _PASS_ON if self._may_be_googles else "")
+        no_install = _NO_INSTALL if turn.confined else ""
+        set_up = (_DATABASE, _PASS_ON if self._may_be_googles else "", no_install)
         if turn.interactive:
             return Launch(wrap(("opencode", *options), *set_up, first_message("--prompt=")), env)
         # A title saves the request that would make one up, whose cost the stream leaves out.
