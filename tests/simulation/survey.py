@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from sandreel.events.base import Record
+from sandreel.events.fleet import FleetEnded
 from sandreel.events.life import RunEnded
 from tests.simulation.histories import histories
 
@@ -36,6 +37,8 @@ def survey(seeds, sweep_every):
                     if type(what.event) is RunEnded:
                         outcome = what.event.outcome
                         found.seen.add(outcome.error.kind if outcome.error else outcome.status)
+                    elif type(what.event) is FleetEnded and what.event.error:
+                        found.seen.add(what.event.error.kind)
                 elif not log and (what in world.faults):
                     found.seen.add(what)
             found.seen.update(world.struck)
