@@ -30,6 +30,7 @@ class Artifacts:
                 yield from self._work.ask(request, ConversationCopied)
                 self.conversation = conversation
             except Failed as failed:
+                self.conversation = None  # An earlier copy may have been overwritten.
                 yield context.warn(failed.failure.message)
 
     def collect(self, *, insist: bool) -> Script[None]:

@@ -36,10 +36,10 @@ TAKE_OVER = (
 
 
 class _Interrupted(NamedTuple):
-    """A conversation that the provider cut short, and the number of the sandbox that has it."""
+    """A conversation that the provider cut short. A remote sandbox that is replaced loses it."""
 
     conversation: ConversationState
-    sandbox: int
+    replacements: int
 
 
 class _NotFound(Exception):
@@ -100,9 +100,9 @@ class Attempts:
     def _go_on(self) -> Script[AgentFinished | None]:
         """Take up the interrupted conversation, or return None if it is not to be had."""
         interrupted, self._interrupted = self._interrupted, None
-        if not interrupted or interrupted.sandbox != self._work.sandboxes:
+        if not interrupted or interrupted.conversation.agent != self._restarts.agent:
             return None
-        if interrupted.conversation.agent != self._restarts.agent:
+        if self._work.remote and interrupted.replacements != self._work.replacements:
             return None
         try:
             prompt = ExpansionRequested(GO_ON, alone=True)
@@ -150,7 +150,7 @@ class Attempts:
             answered = finished.conversation if finished.usage.tokens else None
             left_off = answered or (conversation if resumed else None)
             if left_off and self._restarts.agent_spec.resumes:
-                self._interrupted = _Interrupted(left_off, self._work.sandboxes)
+                self._interrupted = _Interrupted(left_off, self._work.replacements)
         if finished.failure:
             if resumed and finished.failure.kind == "agent" and not finished.conversation:
                 raise _NotFound(finished.failure.message)

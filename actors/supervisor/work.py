@@ -54,8 +54,6 @@ class Work:
         self.littered = False
         """Hooks have run again in a local workspace, and `good` has yet to be put back."""
         self.replacements = 0
-        self.sandboxes = 0
-        """How many were set up, those that were only for saving too."""
         self._good_files: str | None = None
         self._set_up_failure: Failure | None = None
         self.take_over(spec.handover)
@@ -100,7 +98,6 @@ class Work:
         if self._set_up_failure and self._set_up_failure.final:
             raise Failed(self._set_up_failure)
         while True:
-            self.sandboxes += 1
             yield SetupRequested(again, bare)
             failure = self._set_up_failure = (yield Await(SetupFinished)).failure
             if not failure:

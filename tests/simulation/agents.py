@@ -94,7 +94,7 @@ class FakeAgent:
         if self._plain:
             return
         request = self._request
-        id = f"{self._process.log.name}/{self._process.name}"
+        id = f"{self._process.log.name}-{self._process.name}"
         if request.conversation and not request.fork:
             id = request.conversation.id
         self._site.conversations.add(id)
