@@ -28,7 +28,7 @@ echo '{"type":"system","subtype":"init","model":"claude-test-1","session_id":"s1
 tool 'private words'; out ok; work a
 printf '{"type":"result","subtype":"success","is_error":false,"result":"%s",' "$DONE"
 echo '"total_cost_usd":0.5,"usage":{"input_tokens":100,"output_tokens":10,
-"cache_read_input_tokens":20,"cache_creation_input_tokens":3}}' | tr -d '\n'
+"cache_read_input_tokens":20,"cache_creation_input_tokens":3}}' | tr -d '\n'; echo
 """
 
 
