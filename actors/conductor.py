@@ -105,7 +105,7 @@ class Conductor:
         diagnostics(bus.path, "runtime").debug("bug", traceback=trace)
         message = (
             f"Sandreel or an adapter has a bug: {first_cause(error)!r}. "
-            "Set SANDREEL_DEBUG=1 to see where."
+            "Use --verbose, or set SANDREEL_DEBUG=1, to see where."
         )
         outcome = self._tally.outcome_so_far(Failure("internal", message))
         if self.site and not bus.ended.is_set():

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from sandreel.actors.diagnostics import timed
 from sandreel.actors.errors import GitError, UsageError
 from sandreel.actors.git.spawning import ask_program, run_program
 
@@ -86,10 +87,11 @@ async def run_git(
     verb = next(arg for arg in args if arg[0] != "-" and "=" not in arg)
     argv, env = ["git", *args], host_environment() | dict(env or {})
     try:
-        if verb in _QUESTIONS and stdin is None and stdout is None:
-            code, printed, errors = await ask_program(argv, cwd, env)
-        else:
-            code, printed, errors = await run_program(argv, cwd, env, stdin, stdout)
+        with timed("git", verb):
+            if verb in _QUESTIONS and stdin is None and stdout is None:
+                code, printed, errors = await ask_program(argv, cwd, env)
+            else:
+                code, printed, errors = await run_program(argv, cwd, env, stdin, stdout)
     except OSError as error:
         raise GitError(f"git could not be run in {cwd}: {error}.") from error
     answer = Answer(code, printed, errors.decode(errors="replace").strip())

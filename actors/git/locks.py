@@ -8,13 +8,14 @@ import fcntl
 import hashlib
 import os
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 import trio
 
+from sandreel.actors.diagnostics import timed
 from sandreel.actors.errors import GitError, UsageError
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.per_loop import per_loop
@@ -58,12 +59,15 @@ def is_claimed(repo: Repository, name: str) -> bool:
 async def merge_queue(repo: Repository, branch: str) -> AsyncIterator[Queue]:
     """Wait for the turn to land on `branch`. Of one process's waiters only the first polls."""
     file = _file(repo, "queue", branch)
-    async with _waiting().setdefault(file, trio.StrictFIFOLock()):
-        with _opened(file) as fd:
+    async with AsyncExitStack() as held:
+        with timed("lock", "wait for the merge queue"):
+            await held.enter_async_context(_waiting().setdefault(file, trio.StrictFIFOLock()))
+            fd = held.enter_context(_opened(file))
             # Whoever is next holds the gate, so a busy process cannot take every turn.
             with _opened(_file(repo, "gate", branch)) as gate:
                 await _lock(gate)
                 await _lock(fd)
+        with timed("lock", "hold the merge queue"):
             yield Queue(fd)
 
 

@@ -9,7 +9,7 @@ it, and the rest is unchecked: that is no divergence.
 
 import re
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,7 @@ _LAST = (RunEnded, FleetEnded)
 class Divergence(msgspec.Struct, frozen=True):
     """The first difference. Either side is null where it has no decision.
 
+    `field` is the path to the value that differs, if both decisions are of one type.
     `note` says so if another version wrote the log.
     """
 
@@ -51,6 +52,7 @@ class Divergence(msgspec.Struct, frozen=True):
     recorded: dict[str, Any] | None
     recomputed: dict[str, Any] | None
     note: str | None = None
+    field: tuple[str | int, ...] = ()
 
 
 class Replay(msgspec.Struct, kw_only=True):
@@ -120,6 +122,19 @@ def _alike(recorded: Any, recomputed: Any) -> bool:
     return bool(recorded == recomputed)
 
 
+def _path_to(recorded: Any, recomputed: Any) -> tuple[str | int, ...]:
+    """The keys that lead to the innermost value in which the two first differ."""
+    keys: Iterable[str | int] = ()
+    if type(recorded) is type(recomputed) is dict and recorded.keys() == recomputed.keys():
+        keys = recorded
+    elif type(recorded) is type(recomputed) is list and len(recorded) == len(recomputed):
+        keys = range(len(recorded))
+    for key in keys:
+        if not _alike(recorded[key], recomputed[key]):
+            return (key, *_path_to(recorded[key], recomputed[key]))
+    return ()
+
+
 class Replayer:
     """One log's machines. Give each record to `compare`, then to `feed`."""
 
@@ -154,7 +169,9 @@ class Replayer:
             same = recomputed == event or _alike(decided(event), decided(recomputed))
             if cause != record.cause or not same:
                 sides = shown(record.cause, event), shown(cause, recomputed)
-                return Divergence(record.seq, record.actor, *sides)
+                field = ("cause",) if same else _path_to(decided(event), decided(recomputed))
+                alike = type(event) is type(recomputed)
+                return Divergence(record.seq, record.actor, *sides, field=field if alike else ())
             self.report.decisions += 1
         elif expected is None and record.actor == "agent":
             self.report.unchecked += 1

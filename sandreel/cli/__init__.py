@@ -4,11 +4,13 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
+from sandreel.actors.diagnostics import DEBUG
 from sandreel.actors.errors import SandreelError, describe_os_error, first_cause
 from sandreel.cli.terminal import FAILED, INTERRUPTED, USAGE, print_json, say
 from sandreel.events.base import VERSION
@@ -47,6 +49,7 @@ def make_app(wanted: str | None) -> App:
     app = App(
         name="sandreel",
         help="Run coding agents unattended, in sandboxes, with a log that replays.",
+        help_epilogue="With --verbose, any command shows its git, engine and lock calls.",
         help_format="markdown" if wanted in COMMANDS else "plaintext",
         version=VERSION,
         default_parameter=Parameter(negative=(), json_list=False, json_dict=False),
@@ -98,4 +101,8 @@ def main() -> NoReturn:
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # Closed, as by `>&-`.
             setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
-    sys.exit(invoke(sys.argv[1:]))
+    argv = sys.argv[1:]
+    if "--verbose" in takewhile("--".__ne__, argv):  # Any command takes it.
+        argv.remove("--verbose")
+        os.environ[DEBUG] = "1"
+    sys.exit(invoke(argv))

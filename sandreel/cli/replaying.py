@@ -153,9 +153,12 @@ def _tell_unchecked(reports: list[recompute.Replay]) -> bool:
 def _tell_divergence(first: recompute.Divergence, log: str) -> None:
     if first.note:
         out(first.note)
-    out(f"Replay diverged at event {first.seq} of {log}, in the {first.actor}:")
-    for side, value in (("recorded", first.recorded), ("recomputed", first.recomputed)):
-        out(f"  {side:<11}{_differing(value, first)}")
+    what = "decided otherwise"
+    if first.field and first.recorded:
+        what = f"gave another {'.'.join(map(str, (first.recorded['type'], *first.field)))}"
+    out(f"Replay diverged at event {first.seq} of {log}, where the {first.actor} {what}:")
+    for side, value in zip(("recorded", "recomputed"), _values_that_differ(first), strict=True):
+        out(f"  {side:<11}{value}")
 
 
 def _what_if(logs: list[Path], pairs: list[str], adapters: Sequence[Agent], json: bool) -> int:
@@ -198,17 +201,19 @@ def _what_if(logs: list[Path], pairs: list[str], adapters: Sequence[Agent], json
     return 0 if ok else FAILED
 
 
-def _differing(side: dict[str, Any] | None, both: recompute.Divergence) -> str:
-    """One side, with each long value cut down to where it first differs from the other's."""
-    if side is None:
-        return "(no decision)"
-    shown = []
-    for key, value in side.items():
-        texts = [
-            msgspec.json.encode((s or {}).get(key)).decode()
-            for s in (both.recorded, both.recomputed)
+def _values_that_differ(first: recompute.Divergence) -> list[str]:
+    """Each side's value of the field, where a long one is cut down to the place that differs."""
+    sides = (first.recorded, first.recomputed)
+    if not first.field:
+        return [
+            str(side.get("type") or side["raised"]) if side else "(no decision)" for side in sides
         ]
-        text = msgspec.json.encode(value).decode()
-        start = max(0, first_unlike(*texts) - 60)
-        shown.append(f"{key}={'…' if start else ''}{brief(text[start:])}")
-    return " ".join(shown)
+    texts = [msgspec.json.encode(_field_of(side, first.field)).decode() for side in sides]
+    start = max(0, first_unlike(*texts) - 60)
+    return [f"{'…' if start else ''}{brief(text[start:])}" for text in texts]
+
+
+def _field_of(value: Any, path: tuple[str | int, ...]) -> Any:
+    for key in path:  # An event leaves out some fields that have their default.
+        value = value[key] if isinstance(key, int) else (value or {}).get(key)
+    return value

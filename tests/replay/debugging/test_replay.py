@@ -52,12 +52,14 @@ async def test_a_forged_log_with_a_good_chain_shows_both_sides(log, tmp_path):
     rechain(log, forge)
     assert verify_log(log).state == "unsealed"
     *_, where, recorded, recomputed = cli(tmp_path, "replay", log, status=1).stdout.splitlines()
-    assert "expander" in where and '"made"' in recorded and '"fake"' in recomputed
+    assert where.endswith("where the expander gave another PromptExpanded.text:")
+    assert (recorded, recomputed) == ('  recorded   "made"', '  recomputed "fake"')
 
 
 async def test_a_forged_outcome_is_noticed(log):
     rechain(log, lambda lines: lines[-1]["outcome"].update(commits=[]))
-    assert replay_log(log).divergence.recomputed["outcome"]["commits"]
+    found = replay_log(log).divergence
+    assert found.recomputed["outcome"]["commits"] and found.field == ("outcome", "commits")
 
 
 async def test_a_log_cut_after_any_line_is_unfinished_and_no_divergence(log, tmp_path):

@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 import trio
 
 from sandreel.actors.concurrency import in_thread, once
+from sandreel.actors.diagnostics import timed
 from sandreel.actors.errors import SandboxError
 from sandreel.actors.sandbox.backends.docker.endpoints import (
     Endpoint,
@@ -104,7 +105,7 @@ class Engine:
         seconds = seconds or CALL_SECONDS
         try:
             async with self._turn():
-                with trio.move_on_after(seconds):
+                with trio.move_on_after(seconds), timed("engine", what):
                     return await in_thread(function, abandon=True)
         except APIError as error:
             reason = str(error.explanation or error).strip().rstrip(".")
@@ -120,7 +121,7 @@ class Engine:
     ) -> Attachment:
         try:
             async with self._turn():
-                with trio.move_on_after(CALL_SECONDS):
+                with trio.move_on_after(CALL_SECONDS), timed("engine", "attach"):
                     stream = await self._connect()
                     try:
                         return Attachment(stream, await self._upgrade(stream, path, body), framed)
@@ -158,33 +159,19 @@ class Engine:
         self, stream: trio.abc.Stream, path: str, body: Mapping[str, Any] | None
     ) -> bytes:
         """Returns the output that came with the response."""
-        import h11
+        from sandreel.actors.http_client import BROKEN, Exchange  # h11 is slow to import.
 
+        exchange, target = Exchange(stream), f"/v{self.client.api_version}{path}"
+        headers = {"Host": "engine", "Connection": "Upgrade", "Upgrade": "tcp"}
+        headers["Content-Type"] = "application/json"
         content = json.dumps(body).encode() if body else b""
-        headers = [("Host", "engine"), ("Connection", "Upgrade"), ("Upgrade", "tcp")]
-        headers += [("Content-Type", "application/json"), ("Content-Length", str(len(content)))]
-        http = h11.Connection(h11.CLIENT)
-        request = h11.Request(
-            method="POST", target=f"/v{self.client.api_version}{path}", headers=headers
-        )
-        events = (request, h11.Data(data=content), h11.EndOfMessage())
-        await stream.send_all(b"".join(http.send(event) or b"" for event in events))
-        complaint = bytearray()
         try:
-            while len(complaint) < CHUNK:
-                event = http.next_event()
-                if event is h11.NEED_DATA:
-                    http.receive_data(bytes(await stream.receive_some(CHUNK)))
-                elif isinstance(event, h11.InformationalResponse | h11.Response):
-                    if event.status_code in (101, 200):
-                        return http.trailing_data[0]
-                elif isinstance(event, h11.Data):
-                    complaint += event.data
-                else:
-                    break
-        except h11.RemoteProtocolError as error:
-            raise self._unreachable("the connection broke") from error
-        reason = complaint.decode(errors="replace").strip()
+            if await exchange.ask("POST", target, headers, content) in (101, 200):
+                return exchange.early
+            reason = (await exchange.read_error()).decode(errors="replace").strip()
+        except BROKEN as error:
+            cause = root_cause(error) if error.__cause__ else "the connection broke"
+            raise self._unreachable(cause) from error
         with suppress(ValueError, KeyError, TypeError):
             reason = json.loads(reason)["message"]
         raise Refused(f"{self.title} could not attach to the sandbox: {reason}.")

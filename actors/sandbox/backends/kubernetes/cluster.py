@@ -10,12 +10,14 @@ from urllib.parse import urlencode, urlsplit
 import trio
 
 from sandreel.actors.concurrency import once
+from sandreel.actors.diagnostics import timed
 from sandreel.actors.errors import SandboxError
+from sandreel.actors.http_client import BROKEN, Exchange
 from sandreel.actors.sandbox.backends.docker.engine import Refused, root_cause
 from sandreel.actors.sandbox.backends.kubernetes.credentials import CONNECTIONS, Credentials
 from sandreel.actors.sandbox.backends.kubernetes.manifest import Json
 from sandreel.actors.sandbox.backends.kubernetes.settings import Settings
-from sandreel.actors.sandbox.backends.kubernetes.transport import BROKEN, Exchange, dial
+from sandreel.actors.sandbox.backends.kubernetes.transport import dial
 
 T = TypeVar("T")
 
@@ -77,7 +79,8 @@ class Cluster:
                     return dict(json.loads(content))
             raise _refusal(what, status, content)
 
-        return await self._as_the_user(attempt)
+        with timed("cluster", what):
+            return await self._as_the_user(attempt)
 
     async def open(self, what: str, path: str, more: Mapping[str, str]) -> Exchange:
         """Begin a response that lasts. Its stream is the caller's to close."""
@@ -88,7 +91,7 @@ class Cluster:
             headers |= {"Host": server.netloc, "User-Agent": "sandreel", **more}
             status = await exchange.ask("GET", server.path + path, headers)
             if status != (101 if "Upgrade" in more else 200):
-                raise _refusal(what, status, await exchange.read())
+                raise _refusal(what, status, await exchange.read_error())
             return exchange
 
         async def attempt(credentials: Credentials, headers: dict[str, str]) -> Exchange:
@@ -104,7 +107,8 @@ class Cluster:
                 raise self._unreachable(root_cause(error)) from error
             raise self._unreachable(f"no answer within {CALL_SECONDS:g} s")
 
-        return await self._as_the_user(attempt)
+        with timed("cluster", what):
+            return await self._as_the_user(attempt)
 
     async def list_pods(self, **selectors: str) -> Json:
         return await self.call("list pods", "GET", f"{self.pods}?{urlencode(selectors)}")

@@ -9,11 +9,11 @@ from urllib.parse import urlencode
 import trio
 
 from sandreel.actors.errors import SandboxError
+from sandreel.actors.http_client import BROKEN
 from sandreel.actors.sandbox.backends.docker.engine import Refused
 from sandreel.actors.sandbox.backends.kubernetes import status
 from sandreel.actors.sandbox.backends.kubernetes.cluster import Cluster, Passing, patiently
 from sandreel.actors.sandbox.backends.kubernetes.manifest import Json
-from sandreel.actors.sandbox.backends.kubernetes.transport import BROKEN
 
 WATCH_SECONDS = 240
 REMOVE_SECONDS = 20.0

@@ -14,10 +14,10 @@ import trio
 from wsproto.connection import Connection, ConnectionType
 from wsproto.events import BytesMessage, CloseConnection, Event, Ping, Pong
 
+from sandreel.actors.http_client import Exchange
 from sandreel.actors.sandbox.backends.docker.engine import CHUNK, STDERR, STDOUT
 from sandreel.actors.sandbox.backends.kubernetes.cluster import Cluster, Passing
 from sandreel.actors.sandbox.backends.kubernetes.manifest import CONTAINER
-from sandreel.actors.sandbox.backends.kubernetes.transport import Exchange
 
 STDIN, STATUS, SIZE = 0, 3, 4
 PING_SECONDS = 15.0
