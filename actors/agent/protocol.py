@@ -53,8 +53,9 @@ class Heartbeat(Value, frozen=True):
 class Retrying(Value, frozen=True):
     """A request failed, and the CLI will try it again. It ends a line's items, and is no progress.
 
-    `seconds` is the wait, if the CLI tells. A CLI that tells only when the wait is over gives
-    `longest`, which its own backoff never exceeds: the provider asked for any longer wait.
+    `seconds` is the wait, if the CLI tells, and infinite if its retries can never succeed.
+    A CLI that tells only when the wait is over gives `longest`, which its own backoff never
+    exceeds: the provider asked for any longer wait.
     """
 
     failure: Failure

@@ -1,5 +1,6 @@
 """OpenCode: `opencode run --format json`."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -113,6 +114,7 @@ def opencode(
 _TOKENS = ("input", "cache.read", "cache.write", "output")
 _LOG_FIELD = re.compile(r'(?:^| )([\w.]+)=(?:"((?:[^"\\]|\\.)*)"|(\S*))')
 _LONGEST_BACKOFF = 90
+_MOST_OVERFLOWS = 3
 _KINDS = {"ProviderAuthError": "auth", "ContextOverflowError": "context"}
 
 
@@ -128,6 +130,7 @@ class OpenCodeStream(Stream):
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
         self._began_at: int | None = None
+        self._overflows = 0
         self._in_step = self._had_subagents = False
 
     def parse_stderr(self, line: str) -> Sequence[Item]:
@@ -176,6 +179,7 @@ class OpenCodeStream(Stream):
             case "text" if not at(part, "synthetic"):
                 return self.words(text(part, "text"))
             case "tool_use":
+                self._overflows = 0
                 # A tool is reported once, when it has finished.
                 id, state = text(part, "callID"), at(part, "state")
                 failed = text(state, "status") == "error" or bool(count(state, "metadata", "exit"))
@@ -191,5 +195,10 @@ class OpenCodeStream(Stream):
                 name, data = text(event, "error", "name"), at(event, "error", "data")
                 reason, status = text(data, "message") or name, count(data, "statusCode")
                 cause = _KINDS.get(name) or kind_in(reason, status)
-                return [Finished(failure(cause, reason, status))]
+                failed = failure(cause, reason, status)
+                self._overflows += cause == "context"
+                if self._overflows >= _MOST_OVERFLOWS:
+                    # Where compacting makes no room, OpenCode compacts and pays for ever.
+                    return [Finished(failed), Retrying(failed, math.inf)]
+                return [Finished(failed)]
         return ()
