@@ -195,10 +195,10 @@ class OpenCodeStream(Stream):
                 name, data = text(event, "error", "name"), at(event, "error", "data")
                 reason, status = text(data, "message") or name, count(data, "statusCode")
                 cause = _KINDS.get(name) or kind_in(reason, status)
-                failed = failure(cause, reason, status)
+                error = failure(cause, reason, status)
                 self._overflows += cause == "context"
                 if self._overflows >= _MOST_OVERFLOWS:
                     # Where compacting makes no room, OpenCode compacts and pays for ever.
-                    return [Finished(failed), Retrying(failed, math.inf)]
-                return [Finished(failed)]
+                    return [Finished(error), Retrying(error, math.inf)]
+                return [Finished(error)]
         return ()
