@@ -16,6 +16,7 @@ import httpcore2
 import trio
 
 from sandreel.actors.gateway import hosts
+from sandreel.actors.http_client import Exchange
 
 PATIENCE = 30.0
 """Seconds for a lookup, or for a connection to open."""
@@ -24,6 +25,7 @@ FAULTS = (
     OSError,
     trio.BrokenResourceError,
     trio.TooSlowError,
+    h11.RemoteProtocolError,
     httpcore2.NetworkError,
     httpcore2.ProtocolError,
     httpcore2.ProxyError,
@@ -125,7 +127,7 @@ async def tunnel(host: str, port: int, addresses: Sequence[str]) -> tuple[trio.a
     proxy = proxy_for("https", host, port)
     if proxy is None:
         return await dial(addresses, port), b""
-    name, target = proxy.url.host.decode(), f"{host}:{port}".encode()
+    name, target = proxy.url.host.decode(), f"{host}:{port}"
     with trio.fail_after(PATIENCE):
         stream: trio.abc.Stream = await trio.open_tcp_stream(name, proxy.url.origin.port)
         try:
@@ -133,27 +135,13 @@ async def tunnel(host: str, port: int, addresses: Sequence[str]) -> tuple[trio.a
                 stream = trio.SSLStream(
                     stream, proxy.ssl_context, server_hostname=name, https_compatible=True
                 )
-            return stream, await _connect(stream, target, proxy.headers)
+            exchange, login = Exchange(stream), {k.decode(): v.decode() for k, v in proxy.headers}
+            if (status := await exchange.ask("CONNECT", target, {"Host": target, **login})) != 200:
+                raise OSError(f"this machine's proxy answered {status}")
+            return stream, exchange.early
         except BaseException:
             await trio.aclose_forcefully(stream)
             raise
-
-
-async def _connect(
-    stream: trio.abc.Stream, target: bytes, headers: list[tuple[bytes, bytes]]
-) -> bytes:
-    http = h11.Connection(h11.CLIENT)
-    request = h11.Request(method="CONNECT", target=target, headers=[(b"Host", target), *headers])
-    await stream.send_all(http.send(request) + (http.send(h11.EndOfMessage()) or b""))
-    try:
-        while not isinstance(answer := http.next_event(), h11.Response):
-            if answer is h11.NEED_DATA:
-                http.receive_data(bytes(await stream.receive_some()))
-    except h11.RemoteProtocolError as error:
-        raise OSError("this machine's proxy gave no answer") from error
-    if answer.status_code >= 300:
-        raise OSError(f"this machine's proxy answered {answer.status_code}")
-    return http.trailing_data[0]
 
 
 class _Checked(httpcore2.TrioBackend):

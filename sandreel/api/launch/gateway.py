@@ -19,7 +19,7 @@ from sandreel.events.spec import RunSpec
 
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE")
-_OF_THE_NETWORK = (*_PROXIES, *map(str.lower, _PROXIES), *_CERTIFICATES, "CURL_CA_BUNDLE")
+OF_THE_NETWORK = (*_PROXIES, *map(str.lower, _PROXIES), *_CERTIFICATES, "CURL_CA_BUNDLE")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def network_of(sandbox: Sandbox) -> Network:
 
 def host_network(sandbox: Sandbox) -> dict[str, str]:
     """The proxy and certificates of this machine, for commands that run on it unconfined."""
-    names = () if sandbox.isolated else _OF_THE_NETWORK
+    names = () if sandbox.isolated else OF_THE_NETWORK
     return {name: os.environ[name] for name in names if os.environ.get(name)}
 
 
