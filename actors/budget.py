@@ -5,6 +5,8 @@ import msgspec
 from sandreel.events.spec import Budget, Prices
 from sandreel.events.values import Failure, Usage
 
+_UNITS = ("usd", "tokens")
+
 
 def priced(usage: Usage, prices: Prices | None) -> Usage:
     """The user's prices replace the CLI's figure, which is wrong behind many gateways."""
@@ -33,11 +35,18 @@ def overspent(budget: Budget, usage: Usage, whose: str) -> Failure | None:
     at_least = "at least " if usage.partial else ""
     if budget.usd is not None and (usage.cost_usd or 0) >= budget.usd:
         spent = f"{at_least or 'about ' * usage.estimated}${usage.cost_usd:g}"
-        return Failure("budget", f"The {whose} has spent {spent} of its budget of ${budget.usd:g}.")
+        message = f"The {whose} has spent {spent} of its budget of ${budget.usd:g}."
+        return Failure("budget", message, data={"whose": whose, "unit": "usd"})
     if budget.tokens is not None and usage.tokens >= budget.tokens:
         used = f"{at_least}{usage.tokens}"
-        return Failure("budget", f"The {whose} has used {used} tokens of its {budget.tokens}.")
+        message = f"The {whose} has used {used} tokens of its {budget.tokens}."
+        return Failure("budget", message, data={"whose": whose, "unit": "tokens"})
     return None
+
+
+def is_spent(failure: Failure | None) -> bool:
+    """Whether dollars or tokens ran out, so that a resume with more can go on with the work."""
+    return failure is not None and failure.kind == "budget" and failure.data.get("unit") in _UNITS
 
 
 def unkept(whose: str) -> Failure:

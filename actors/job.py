@@ -10,8 +10,9 @@ from sandreel.actors.folders import runs_folder
 from sandreel.actors.gateway.keys import HeldRoute
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.sandbox.protocol import Sandbox
+from sandreel.events.life import FleetBudgetNoticed
 from sandreel.events.secrets import Secrets
-from sandreel.events.spec import Budget, RunSpec
+from sandreel.events.spec import RunSpec
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Job:
     """For each agent's own commands, on top of `env`."""
     validate: Callable[[str], Any]
     """Turns tagged text into JSON values, or raises why it cannot."""
-    fleet_budget_left: Callable[[], Budget] = Budget
+    fleet_allowance: Callable[[], FleetBudgetNoticed] = FleetBudgetNoticed
     routes: tuple[HeldRoute, ...] = ()
     host_env: Mapping[str, str] = field(default_factory=dict, repr=False)
     """For hooks on the host: `env`, with the keys that the Gateway holds."""

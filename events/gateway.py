@@ -3,6 +3,7 @@
 from typing import Literal, TypeAlias
 
 from sandreel.events.base import Decision, Fact, Prose
+from sandreel.events.values import Failure, Usage, Value
 
 Dialect: TypeAlias = Literal["anthropic", "responses", "chat", "gemini"]
 Ground: TypeAlias = Literal["allow_hosts", "model", "set_up", "expression"]
@@ -84,6 +85,7 @@ class ExchangeRequested(Fact, frozen=True):
 
     `hosted_tools` are those of its tools that the provider would run on the web, and `own_tools`
     counts the rest. It is not `readable` if its body is no plain JSON object.
+    `longest_answer` is its own limit on output tokens.
     """
 
     exchange: int
@@ -95,6 +97,7 @@ class ExchangeRequested(Fact, frozen=True):
     hosted_tools: tuple[str, ...] = ()
     own_tools: int = 0
     readable: bool = True
+    longest_answer: int | None = None
 
 
 class ExchangeAllowed(Decision, frozen=True):
@@ -106,18 +109,51 @@ class ExchangeAllowed(Decision, frozen=True):
 
 
 class ExchangeRefused(Decision, frozen=True):
-    """The provider gets nothing, and the CLI gets an error with this status and message."""
+    """The provider gets nothing, and the CLI gets an error with this status and message.
+
+    With a `failure`, such as a spent budget, no later request will pass either.
+    """
 
     exchange: int
     reason: str
     status: int
     message: Prose
+    failure: Failure | None = None
+
+
+class AnswerArriving(Fact, frozen=True):
+    """A long answer still brings new content, so its agent is not idle."""
+
+    exchange: int
+    received: int
+
+
+class ExchangeCut(Decision, frozen=True):
+    """Its agent has exited, so nobody is to pay for the rest of the answer."""
+
+    exchange: int
+
+
+class TokenCount(Value, frozen=True):
+    """An exchange's tokens. Of its cache writes, so many are kept for an hour, and cost more."""
+
+    usage: Usage
+    cache_write_1h_tokens: int = 0
 
 
 class ExchangeEnded(Fact, frozen=True):
-    """An allowed exchange is over. `status` is null if no answer began, and `error` says why."""
+    """An allowed exchange is over. `status` is null if no answer began, and `error` says why.
+
+    `retry_after` is the provider's, in seconds. `request` and `answer` are hashes in the run's
+    record of exchanges, and `unrecorded` says why that could not be written.
+    """
 
     exchange: int
     status: int | None
     received: int = 0
     error: str | None = None
+    metered: TokenCount | None = None
+    retry_after: float | None = None
+    request: str | None = None
+    answer: str | None = None
+    unrecorded: str | None = None

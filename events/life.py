@@ -4,7 +4,7 @@ from typing import Any
 
 from sandreel.events.base import Decision, Fact, Prose
 from sandreel.events.outcome import Accepted, Handover, Iteration, Outcome, Unsaved
-from sandreel.events.spec import RunSpec
+from sandreel.events.spec import Budget, RunSpec
 from sandreel.events.values import Checkpoint, Failure, Status
 
 
@@ -122,9 +122,13 @@ class QuotaNoticed(Fact, frozen=True):
 
 
 class FleetBudgetNoticed(Fact, frozen=True):
-    """The run's fleet caps tokens or dollars. `usd_left` is null if it caps only tokens."""
+    """What the fleet's budget leaves for this run in all, after what its other runs have spent.
 
-    usd_left: float | None
+    `runs` is how many of them may have requests in flight, this one included.
+    """
+
+    allowance: Budget = Budget()
+    runs: int = 1
 
 
 class QuotaParked(Decision, frozen=True):

@@ -16,7 +16,7 @@ from typing import NamedTuple, TypeAlias, assert_never, get_args
 from sandreel.actors.agent import retries
 from sandreel.actors.agent.accounts import Accounts
 from sandreel.actors.agent.adapters.settings import Cli
-from sandreel.actors.agent.protocol import Agent, Turn
+from sandreel.actors.agent.protocol import Agent, Retrying, Turn
 from sandreel.actors.agent.stream import Stream
 from sandreel.actors.machine import Machine
 from sandreel.actors.watch import Watch, describe_exit
@@ -38,11 +38,18 @@ from sandreel.events.commands import (
     Invocation,
     KillRequested,
 )
+from sandreel.events.gateway import (
+    AnswerArriving,
+    ExchangeEnded,
+    ExchangeRefused,
+    ExchangeRequested,
+)
 from sandreel.events.life import AbortRequested, WarningRaised
 from sandreel.events.outcome import ConversationState
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure, Usage
 
+ExchangeEvent: TypeAlias = ExchangeRequested | ExchangeRefused | AnswerArriving | ExchangeEnded
 AgentInput: TypeAlias = (
     AgentRequested
     | CommandStarted
@@ -53,6 +60,7 @@ AgentInput: TypeAlias = (
     | TimerFired
     | PriceFound
     | UsageRead
+    | ExchangeEvent
 )
 GRACE_CAP = 5
 LAST_REPORT = 5.0
@@ -79,6 +87,7 @@ class _Process:
         self.out_of_budget = False
         self.killed = False
         self.killed_for: Failure | None = None
+        self.refused_for: Failure | None = None
         self.stopping: _Stopping | None = None
         self.exited: CommandExited | None = None
         self.told_all = False
@@ -108,6 +117,8 @@ class AgentMachine(Machine[AgentInput]):
         if isinstance(event, UsageRead):
             assert process
             return self._accounts.take_files(event, process.stream) + self._conclude()
+        if isinstance(event, ExchangeEvent):
+            return self._follow_exchange(process, event, now, record.time) if process else []
         if process is None or process.exited:
             return []
         if getattr(event, "command", process.command) != process.command:
@@ -125,6 +136,8 @@ class AgentMachine(Machine[AgentInput]):
                 found = self._kill(process, "budget", process.stopping.failure)
             case TimerFired():
                 found = self._time_out(process, now, record.time)
+            case AbortRequested() if event.gentle and self._accounts.is_gated:
+                pass  # It may use the answers that are paid for. Its next request is refused.
             case AbortRequested() if event.gentle:
                 last_call = process.stream.meter.calls + (not process.stream.at_result)
                 process.stopping = _Stopping(event.failure, now + LAST_REPORT, last_call)
@@ -162,6 +175,32 @@ class AgentMachine(Machine[AgentInput]):
         if stream.retry and stream.retry is not retry and process.grace_since is None:
             failure = retries.too_long(stream.retry, self._rules.idle_timeout, time.timestamp())
             found += self._kill(process, failure.kind, failure) if failure else []
+        return found + self._arm(process, now)
+
+    def _follow_exchange(
+        self, process: _Process, event: ExchangeEvent, now: float, time: datetime
+    ) -> list[Event]:
+        accounts, failure, found = self._accounts, None, list[Event]()
+        if isinstance(event, ExchangeRequested):
+            return [] if process.exited else accounts.expect(event)
+        if event.exchange not in accounts.seen.open:
+            return []
+        if isinstance(event, ExchangeRefused):
+            del accounts.seen.open[event.exchange]
+            # After its last words, a CLI may still ask for a title, and does without.
+            if not (process.stream.at_result or process.stream.signals.current):
+                failure = process.refused_for = event.failure or process.refused_for
+        elif isinstance(event, ExchangeEnded):
+            accounts.seen.end(event, time.timestamp())
+            found = accounts.report()
+            if accounts.seen.quota and process.grace_since is None:
+                retry = Retrying(accounts.seen.quota, event.retry_after)
+                failure = retries.too_long(retry, self._rules.idle_timeout, time.timestamp())
+        if process.exited:
+            return found + self._conclude()
+        if isinstance(event, AnswerArriving):
+            process.heard = process.progress_at = now
+        found += self._kill(process, failure.kind, failure) if failure else []
         return found + self._arm(process, now)
 
     def _start(self, request: AgentRequested) -> CommandRequested:
@@ -294,8 +333,8 @@ class AgentMachine(Machine[AgentInput]):
 
     def _verdict(self, process: _Process, exited: CommandExited) -> Failure | None:
         stream = process.stream
-        if process.killed_for:
-            return process.killed_for
+        if failure := process.killed_for or process.refused_for:
+            return failure
         if exited.lost:
             return Failure("sandbox", exited.lost)
         if stream.finished and stream.finished.failure:

@@ -9,6 +9,9 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from sandreel.actors.agent.protocol import Metered, ModelCall, Spent
+from sandreel.actors.budget import priced
+from sandreel.events.gateway import ExchangeRequested, TokenCount
+from sandreel.events.spec import Prices
 from sandreel.events.values import PriceTier, Usage
 
 PriceList = Mapping[str, tuple[PriceTier, ...]]
@@ -17,6 +20,10 @@ MOST_CALLS = 10_000
 MOST_MODELS = 20
 _TOTAL = ""
 """The id under which the last `Spent` is kept among the calls."""
+
+
+def call_of(asked: ExchangeRequested, metered: TokenCount) -> ModelCall:
+    return ModelCall(str(asked.exchange), asked.model, metered.usage, metered.cache_write_1h_tokens)
 
 
 def list_cost(call: ModelCall, tiers: tuple[PriceTier, ...]) -> float:
@@ -101,3 +108,7 @@ class Meter:
             cost = round((usage.cost_usd or 0) + self._estimate, 9)
             usage = replace(usage, cost_usd=cost, estimated=True)
         return usage.marked(partial=self._unpriced > 0 and usage.cost_usd is not None)
+
+    def by(self, own: Prices | None) -> Usage:
+        """At the user's own prices, if there are any."""
+        return priced(self.reported, own) if own else self.usage

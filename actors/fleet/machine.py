@@ -28,8 +28,7 @@ from sandreel.events.fleet import (
     ResultReleased,
     ScriptEnded,
 )
-from sandreel.events.life import StopRequested, WarningRaised
-from sandreel.events.spec import Budget
+from sandreel.events.life import FleetBudgetNoticed, StopRequested, WarningRaised
 from sandreel.events.values import Failure, Status, Usage
 
 FleetInput: TypeAlias = (
@@ -126,8 +125,9 @@ class FleetMachine(Machine[FleetInput]):
         spent = unkept("fleet") if unpriced else overspent(budget, self._usage, "fleet")
         return [*([stopped] if stopped else []), *self._stop(spent, gentle=True)]
 
-    def budget_left(self) -> Budget:
-        return left_of(self._spec.budget, self._usage)
+    def allowance(self, key: str) -> FleetBudgetNoticed:
+        others = self._usage - self._calls[key].usage
+        return FleetBudgetNoticed(left_of(self._spec.budget, others), max(len(self._in_slots), 1))
 
     def _update(self, call: Call) -> None:
         self._usage += call.usage - self._calls[call.key].usage

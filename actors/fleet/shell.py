@@ -10,8 +10,7 @@ import trio
 from sandreel.actors.runtime import Bus
 from sandreel.events.base import Event, Record
 from sandreel.events.fleet import CallAdmitted, CallRefused, FleetHalted, ResultReleased
-from sandreel.events.life import StopRequested
-from sandreel.events.spec import Budget
+from sandreel.events.life import FleetBudgetNoticed, StopRequested
 
 Answer = CallAdmitted | CallRefused | ResultReleased
 
@@ -27,8 +26,8 @@ class Ticket:
 
 
 class FleetShell:
-    def __init__(self, bus: Bus, budget_left: Callable[[], Budget]) -> None:
-        self.bus, self.budget_left = bus, budget_left
+    def __init__(self, bus: Bus, allowance: Callable[[str], FleetBudgetNoticed]) -> None:
+        self.bus, self.allowance = bus, allowance
         self.halt: FleetHalted | None = None
         self.body = trio.CancelScope()
         """The script's block, cancelled when the fleet is stopped."""

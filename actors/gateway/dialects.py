@@ -27,6 +27,28 @@ def dialect_of(method: str, path: str) -> Dialect | None:
     return next(found, None) if method == "POST" else None
 
 
+def is_free(path: str) -> bool:
+    """Whether the request only has its tokens counted."""
+    return path.endswith(("/count_tokens", "/input_tokens", ":countTokens"))
+
+
+def longest_answer(body: dict[str, Any]) -> int | None:
+    gemini = body.get("generationConfig")
+    limits = [body.get(key) for key in ("max_tokens", "max_output_tokens", "max_completion_tokens")]
+    limits.append(gemini.get("maxOutputTokens") if isinstance(gemini, dict) else None)
+    return max((one for one in limits if type(one) is int and 0 < one < 1 << 30), default=None)
+
+
+def as_sent(body: dict[str, Any], dialect: Dialect | None, withhold: bool) -> dict[str, Any]:
+    """The same object if it may go as it is. A chat stream gives its usage only when asked to."""
+    body = without_hosted_tools(body) if withhold else body
+    options = body.get("stream_options")
+    options = options if isinstance(options, dict) else {}
+    if dialect == "chat" and body.get("stream") and not options.get("include_usage"):
+        return body | {"stream_options": options | {"include_usage": True}}
+    return body
+
+
 def model_of(path: str, body: dict[str, Any]) -> str | None:
     in_path = re.search(r"/models/(.+):\w+$", path)
     model = in_path[1] if in_path else body.get("model")

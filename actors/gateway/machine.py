@@ -12,6 +12,7 @@ from typing import TypeAlias, assert_never, get_args
 from sandreel.actors.gateway.connections import Connections
 from sandreel.actors.gateway.exchanges import Exchanges
 from sandreel.actors.machine import Machine
+from sandreel.events.agent import AgentFinished, PriceFound
 from sandreel.events.base import Decision, Record
 from sandreel.events.commands import CommandExited, CommandStarted, Invocation
 from sandreel.events.gateway import (
@@ -21,6 +22,7 @@ from sandreel.events.gateway import (
     HostResolved,
     LearningEnded,
 )
+from sandreel.events.life import AbortRequested, FleetBudgetNoticed
 from sandreel.events.spec import RunSpec
 
 GatewayInput: TypeAlias = (
@@ -31,6 +33,10 @@ GatewayInput: TypeAlias = (
     | LearningEnded
     | ExchangeRequested
     | ExchangeEnded
+    | FleetBudgetNoticed
+    | PriceFound
+    | AgentFinished
+    | AbortRequested
 )
 
 
@@ -52,7 +58,9 @@ class GatewayMachine(Machine[GatewayInput]):
                 if event.invocation.agent is not None:
                     connections.agent_has_started = connections.agent_is_starting = True
             case CommandExited():
-                self._running.pop(event.command, None)
+                invocation = self._running.pop(event.command, None)
+                if invocation and invocation.agent is not None:
+                    return self._exchanges.agent_exited()
             case ConnectionRequested():
                 return connections.request(event)
             case HostResolved():
@@ -64,6 +72,16 @@ class GatewayMachine(Machine[GatewayInput]):
             case ExchangeEnded():
                 connections.agent_is_starting = False
                 return self._exchanges.ended(event)
+            case FleetBudgetNoticed():
+                self._exchanges.spending.fleets = event
+            case PriceFound():
+                self._exchanges.spending.learn(event.model, event.tiers)
+                return self._exchanges.admit()
+            case AgentFinished():
+                self._exchanges.spending.agent_finished(event.usage)
+            case AbortRequested():
+                self._exchanges.halt = event.failure
+                return self._exchanges.admit()
             case _:
                 assert_never(event)
         return []

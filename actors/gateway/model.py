@@ -11,6 +11,7 @@ import trio
 
 from sandreel.actors.gateway import dialects, hosts, upstream
 from sandreel.actors.gateway.client import Client, Headers, passed_on
+from sandreel.actors.gateway.exchange_log import Answer, ExchangeLog
 from sandreel.actors.gateway.keys import HeldRoute
 from sandreel.actors.gateway.questions import Questions
 from sandreel.events import gateway
@@ -28,7 +29,7 @@ def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _parse(body: bytes) -> dict[str, Any] | None:
+def _parse(body: bytearray) -> dict[str, Any] | None:
     try:
         found = json.loads(body, object_pairs_hook=_each_key_once)
     except (ValueError, RecursionError):
@@ -36,8 +37,24 @@ def _parse(body: bytes) -> dict[str, Any] | None:
     return found if isinstance(found, dict) else None
 
 
+async def _pass_on(response: httpcore2.Response, client: Client, answer: Answer) -> None:
+    try:
+        answer.status, reason = response.status, response.extensions.get("reason_phrase", b"")
+        answer.headers = {name.lower(): value for name, value in response.headers}
+        await client.begin(response.status, passed_on(response.headers), reason)
+        async for piece in response.aiter_stream():
+            answer.take(piece)
+            await client.send(piece)
+    finally:
+        with trio.CancelScope(shield=True):
+            await response.aclose()
+
+
 class ModelRoute:
-    def __init__(self, questions: Questions, number: int, held: HeldRoute) -> None:
+    def __init__(
+        self, questions: Questions, log: ExchangeLog, number: int, held: HeldRoute
+    ) -> None:
+        self._log = log
         self._questions, self._number, self._held = questions, number, held
         self._pool: httpcore2.AsyncConnectionPool | None = None
 
@@ -55,52 +72,51 @@ class ModelRoute:
         # Codex takes its base URL as an argument, which every user of this machine can read.
         if self._held.route.provider == "codex" and self._held.keys and not self._own(request):
             return await client.refuse(401, "This is not the key that the agent was given.")
-        asked = self._describe(request, target.partition("?")[0], bytes(body))
-        status, error = None, "the CLI hung up"
-        allowed, received = True, 0
+        parsed = _parse(body)
+        asked = self._describe(request, target.partition("?")[0], len(body), parsed)
+        answer, error, refused = self._log.begin(asked), "the CLI hung up", False
         try:
-            async with client.while_it_listens():
-                decision = await self._questions.ask(asked)
-                if isinstance(decision, gateway.ExchangeRefused):
-                    allowed = False
-                    return await client.refuse(decision.status, decision.message)
-                assert isinstance(decision, gateway.ExchangeAllowed)
-                answer = await self._send(request, target, bytes(body), decision)
-                try:
-                    status, reason = answer.status, answer.extensions.get("reason_phrase", b"")
-                    await client.begin(status, passed_on(answer.headers), reason)
-                    async for piece in answer.aiter_stream():
-                        received += len(piece)
-                        await client.send(piece)
+            with trio.CancelScope() as self._questions.cuts[asked.exchange]:
+                async with client.while_it_listens():
+                    decision = await self._questions.ask(asked)
+                    if isinstance(decision, gateway.ExchangeRefused):
+                        refused = True
+                        return await client.refuse(decision.status, decision.message)
+                    assert isinstance(decision, gateway.ExchangeAllowed) and parsed is not None
+                    sent = dialects.as_sent(parsed, decision.dialect, bool(decision.withheld))
+                    content = bytes(body) if sent is parsed else json.dumps(sent).encode()
+                    answer.was_asked_for = True
+                    response = await self._send(request, target, content, decision.dialect)
+                    await _pass_on(response, client, answer)
                     error = ""
                     await client.end()
-                finally:
-                    with trio.CancelScope(shield=True):
-                        await answer.aclose()
         except trio.BrokenResourceError:
             pass
         except upstream.FAULTS as fault:
             # An answer that has begun is cut off, as it was for us.
+            answer.was_asked_for = answer.status is not None
             error, host = upstream.describe(fault), self._held.route.host
             await client.refuse(502, f"The Gateway could not reach {host}: {error}")
         finally:
-            if allowed:
-                ended = gateway.ExchangeEnded(asked.exchange, status, received, error or None)
-                self._questions.tell(ended)
+            del self._questions.cuts[asked.exchange]
+            if not refused:
+                await self._log.end(asked, parsed, answer, error or None)
         return None
 
-    def _describe(self, request: h11.Request, path: str, body: bytes) -> gateway.ExchangeRequested:
-        parsed = _parse(body)
+    def _describe(
+        self, request: h11.Request, path: str, size: int, parsed: dict[str, Any] | None
+    ) -> gateway.ExchangeRequested:
         return gateway.ExchangeRequested(
             next(self._questions.exchanges),
             self._number,
             request.method.decode()[:20],
             path[:500],
-            len(body),
+            size,
             dialects.model_of(path, parsed or {}),
             dialects.hosted_tools(parsed or {}),
             len(dialects.own_tools(parsed or {})),
             readable=parsed is not None and len(path) <= 500,
+            longest_answer=dialects.longest_answer(parsed or {}),
         )
 
     def _own(self, request: h11.Request) -> Headers:
@@ -124,10 +140,8 @@ class ModelRoute:
         ]
 
     async def _send(
-        self, request: h11.Request, target: str, body: bytes, allowed: gateway.ExchangeAllowed
+        self, request: h11.Request, target: str, body: bytes, dialect: gateway.Dialect | None
     ) -> httpcore2.Response:
-        if allowed.withheld:
-            body = json.dumps(dialects.without_hosted_tools(_parse(body) or {})).encode()
         base, place = urlsplit(self._held.route.upstream), hosts.of_url(self._held.route.upstream)
         assert place
         self._pool = self._pool or upstream.pool(base.scheme, *place)
@@ -141,7 +155,7 @@ class ModelRoute:
         headers = [
             (b"Host", base.netloc.encode()),
             *passed_on(request.headers.raw_items(), *replaced),
-            *self._credentials(request, allowed.dialect),
+            *self._credentials(request, dialect),
             (b"Accept-Encoding", b"identity"),
             (b"Content-Length", b"%d" % len(body)),
         ]

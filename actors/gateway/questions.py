@@ -18,6 +18,8 @@ class Questions:
     def __init__(self, tell: Callable[[Fact], object], secrets: Secrets) -> None:
         self.tell, self.secrets = tell, secrets
         self.connections, self.exchanges = itertools.count(1), itertools.count(1)
+        self.cuts: dict[int, trio.CancelScope] = {}
+        """What ends each exchange that is under way."""
         self._open: dict[Hashable, trio.MemorySendChannel[Event]] = {}
 
     async def ask(
@@ -38,6 +40,8 @@ class Questions:
         elif isinstance(event, _ON_EXCHANGES):
             waiting = self._open.get((True, event.exchange))
         else:
+            if isinstance(event, gateway.ExchangeCut) and event.exchange in self.cuts:
+                self.cuts[event.exchange].cancel()
             return
         if waiting:
             waiting.send_nowait(event)

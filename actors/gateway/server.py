@@ -10,6 +10,7 @@ import h11
 import trio
 
 from sandreel.actors.gateway.client import Client
+from sandreel.actors.gateway.exchange_log import ExchangeLog
 from sandreel.actors.gateway.keys import HeldRoute
 from sandreel.actors.gateway.model import ModelRoute
 from sandreel.actors.gateway.proxy import Proxy
@@ -35,16 +36,20 @@ async def each_request(
 
 
 class Server:
-    def __init__(self, questions: Questions, routes: Sequence[HeldRoute], proxies: bool) -> None:
+    def __init__(
+        self, questions: Questions, log: ExchangeLog, routes: Sequence[HeldRoute], proxies: bool
+    ) -> None:
         self._questions, self._proxies = questions, proxies
+        self._log = log
         self._routes = {
-            held.token.encode(): ModelRoute(questions, number, held)
+            held.token.encode(): ModelRoute(questions, log, number, held)
             for number, held in enumerate(routes)
         }
 
     async def close(self) -> None:
         for route in self._routes.values():
             await route.close()
+        await self._log.close()
 
     async def serve(self, stream: trio.abc.Stream, in_check_sandbox: bool) -> None:
         client = Client(stream)

@@ -62,12 +62,16 @@ class GatewayShell:
         self, stream: trio.abc.Stream, in_check: bool, scope: trio.CancelScope, done: trio.Event
     ) -> None:
         # Here, so that a run which makes no connection does not load an HTTP client.
+        from sandreel.actors.gateway.exchange_log import ExchangeLog
         from sandreel.actors.gateway.server import Server
 
         try:
             job = self._job
             self._server = self._server or Server(
-                self._questions, job.routes, proxies=job.spec.gateway.confined
+                self._questions,
+                ExchangeLog(self._bus, job, self._questions.tell),
+                job.routes,
+                proxies=job.spec.gateway.confined,
             )
             with scope:
                 await self._server.serve(stream, in_check)

@@ -55,9 +55,9 @@ class Context:
 
     @property
     def usd_left(self) -> float | None:
-        """Of the run's budget, or of its fleet's when the attempt began, whichever is less."""
-        fleets = self.fleet_budget.usd_left if self.fleet_budget else None
-        left = (left_of(self.rules.budget, self.usage).usd, fleets)
+        """Of the run's budget, or of its fleet's when last noticed, whichever is less."""
+        budgets = [self.rules.budget, *([self.fleet_budget.allowance] if self.fleet_budget else [])]
+        left = (left_of(budget, self.usage).usd for budget in budgets)
         return min((usd for usd in left if usd is not None), default=None)
 
     def raise_if_halted(self) -> None:

@@ -5,6 +5,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
+from sandreel.actors.budget import is_spent
 from sandreel.actors.machine import Script
 from sandreel.actors.supervisor import near_miss
 from sandreel.actors.supervisor.artifacts import Artifacts
@@ -139,7 +140,7 @@ class Loop:
                     yield from self._end_for_context(failure, number, saved)
                     return
                 failure = Failure("sandbox", f"The sandbox was lost after: {failure.message}")
-            carries = saved is not None and failure.kind in OF_THE_PROVIDER
+            carries = saved is not None and (failure.kind in OF_THE_PROVIDER or is_spent(failure))
             if saved and carries and (own or work.interrupted):
                 work.interrupted = Checkpoint(saved.head, saved.snapshot)
                 yield WorkInterrupted(work.interrupted)

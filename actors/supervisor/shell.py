@@ -35,9 +35,10 @@ class SupervisorShell:
             case life.QuotaParked():
                 quotas.publish(root, event.account, event.until)
             case life.IterationStarted():
-                left = self._job.fleet_budget_left()
+                noticed = self._job.fleet_allowance()
+                left = noticed.allowance
                 if left.usd is not None or left.tokens is not None:
-                    bus.post(ACTOR, life.FleetBudgetNoticed(left.usd))
+                    bus.post(ACTOR, noticed)
                 for agent in self._job.spec.agents:
                     if (until := quotas.spent_until(root, agent.account)) > time.time():
                         bus.post(ACTOR, life.QuotaNoticed(agent.account, until))

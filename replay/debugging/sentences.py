@@ -154,7 +154,9 @@ def _life(event: Event) -> str | None:
         case life.QuotaNoticed():
             return "another run had found the quota spent"
         case life.FleetBudgetNoticed(left):
-            return "the fleet had " + ("a budget" if left is None else f"${left:.2f} left")
+            return "the fleet had " + (
+                "a budget" if left.usd is None else f"${left.usd:.2f} for it"
+            )
         case life.QuotaParked(delay=delay):
             return f"the run is to wait {delay:g} s for the quota"
         case life.ExecRequested(script=script):

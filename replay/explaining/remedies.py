@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from sandreel.actors.budget import is_spent
 from sandreel.events import agent, commands, fleet, landing, life
 from sandreel.events.base import Event
 from sandreel.events.fleet import FleetSpec
@@ -146,6 +147,8 @@ def next_for_run(ending: Ending, iteration: int | None, prompt_file: str | None)
         return commands
     if kind in STORAGE_FAULTS:
         return [f"sandreel resume {run}"]
+    if error and is_spent(error) and (budget := f"budget-{error.data['unit']}") in settings:
+        return [f"sandreel resume {run}{ending.raised(budget)}"]
     if kind == "internal":
         return [f"sandreel replay {run} --step"]
     if kind in ("auth", "sandbox"):

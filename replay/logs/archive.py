@@ -20,6 +20,7 @@ import msgspec
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import LOG
+from sandreel.events.recording import RECORDING
 from sandreel.events.spec import RUN_ID
 from sandreel.replay.logs.origins import ORIGINS, archive_of
 
@@ -29,7 +30,7 @@ BUNDLE = "commits.bundle"
 MOST_BYTES = 1 << 30
 MOST_MEMBERS = 100_000
 
-_LOG_NAME = re.compile(rf"{RUN_ID}/{re.escape(LOG)}")
+_LOG_NAME = re.compile(rf"{RUN_ID}/({re.escape(LOG)}|{re.escape(RECORDING)})")
 # It wakes when its pipe closes, so it also tidies up after a kill -9.
 _JANITOR = 'read -r _; command -p rm -rf -- "$1"'
 
@@ -53,6 +54,10 @@ def write_archive(out: IO[bytes], run: str, logs: dict[str, Path], bundle: IO[by
         for run_id, log in logs.items():
             with log.open("rb") as source:
                 add(f"{run_id}/{LOG}", source)
+            # After the log, so that it holds all that the copy of a running log names.
+            if (recording := log.with_name(RECORDING)).is_file():
+                with recording.open("rb") as source:
+                    add(f"{run_id}/{RECORDING}", source)
         if bundle:
             add(BUNDLE, bundle)
         return sum(member.file_size for member in archive.infolist())
@@ -74,7 +79,7 @@ def unpack(path: Path) -> tuple[Path, str]:
             raise UsageError(f"The archive {path} needs a newer Sandreel; upgrade it.")
         folder = _private_folder()
         for name in filter(_LOG_NAME.fullmatch, archive.namelist()):
-            (folder / name).parent.mkdir()
+            (folder / name).parent.mkdir(exist_ok=True)
             with archive.open(name) as member, (folder / name).open("xb") as copy:
                 shutil.copyfileobj(member, copy)
     ORIGINS[folder] = path

@@ -15,8 +15,10 @@ from sandreel.events import keys as keyring
 from sandreel.events import seal
 from sandreel.events.base import Event, Record
 from sandreel.events.fleet import CallEnded, FleetEnded, FleetStarted
+from sandreel.events.gateway import ExchangeEnded
 from sandreel.events.life import RunEnded, RunLeft, RunStarted
 from sandreel.events.reader import LogError, LogReader
+from sandreel.events.recording import RECORDING, Recording
 from sandreel.events.spec import chain_of
 from sandreel.events.writer import has_writer
 from sandreel.replay.logs.finding import chain, is_among_runs, log_beside, opening_of
@@ -88,7 +90,7 @@ def verify(
         found.state, found.problem = "altered", altered.problem
     elif found.missing:
         found.state = "incomplete"
-        found.problem = f"{log} names logs that are not beside it: {', '.join(found.missing)}."
+        found.problem = f"{log} names files that are not beside it: {', '.join(found.missing)}."
     elif found.ok and (weak := next((other for other in found.named if not other.ok), None)):
         found.state, found.problem = weak.state, weak.problem
     return found
@@ -151,9 +153,14 @@ def verify_alone(
     """One file, without the logs that it names. `see` gets each record, to spare a second read."""
     found, reader = Verification(log=str(log)), CheckedLog(log, run_id)
     running = has_writer(log)  # Asked first: a run that ends meanwhile is then no crash.
+    recorded: dict[str, int] = {}
     try:
         for record in reader:
             see(record)
+            if type(event := record.event) is ExchangeEnded and event.request and event.answer:
+                recorded |= {event.request: record.seq, event.answer: record.seq}
+        if recorded:
+            _check_recording(found, recorded)
     except LogError as error:
         _mark_altered(found, error)
     found.events, found.hash, found.torn = reader.count, reader.hash, reader.torn
@@ -163,6 +170,19 @@ def verify_alone(
         found.state, why = _judge(found, running)
         found.problem = why and f"{log} {why}."
     return found
+
+
+def _check_recording(found: Verification, lines: dict[str, int]) -> None:
+    """`lines` has the hash of each request and answer, with the line of the log that names it."""
+    log = Path(found.log)
+    if log.with_name(RECORDING).is_file():
+        recording = Recording(log)
+        if lost := [line for name, line in lines.items() if name not in recording]:
+            raise LogError(log, min(lost), f"{RECORDING} no longer holds this exchange as it was")
+    elif is_among_runs(log):
+        raise LogError(log, min(lines.values()), f"{RECORDING}, which held this exchange, is gone")
+    else:  # A log may be handed on by itself.
+        found.missing.append(RECORDING)
 
 
 def named_by(event: Event) -> tuple[str, str] | None:

@@ -145,6 +145,8 @@ def resume(
     retry_failed: bool = False,
     check: Text = None,
     check_timeout: float | None = None,
+    budget_usd: float | None = None,
+    budget_tokens: int | None = None,
     env: Texts = None,
     max_parallel: int | None = None,
     fleet_budget_usd: float | None = None,
@@ -164,6 +166,10 @@ def resume(
         A mended check, in place of the recorded one.
     check_timeout
         Seconds for the check.
+    budget_usd
+        A larger budget for each run, what it has spent included. It implies --retry-failed.
+    budget_tokens
+        The same in tokens.
     env
         KEY=VALUE for a secret that was first given with --env.
     max_parallel
@@ -196,8 +202,10 @@ def resume(
             "Those flags are for a task file's fleet; for a script, edit it or config.toml."
         )
     changes = replace(changes, check=check, check_timeout=check_timeout)
+    changes = replace(changes, budget_usd=budget_usd, budget_tokens=budget_tokens)
+    retry_failed = retry_failed or budget_usd is not None or budget_tokens is not None
     if changes.given and isinstance(spec, FleetSpec) and not spec.origin.table:
-        raise UsageError("A script gives its own check; edit it or config.toml.")
+        raise UsageError("A script gives its own check and budget; edit it or config.toml.")
     changes = replace(changes, env=variables(env))
     if isinstance(spec, FleetSpec):
         return _resume_fleet(repository, spec, changes, retry_failed, json)

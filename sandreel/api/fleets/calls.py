@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from sandreel.api.fleets.exceptions import record_of
 from sandreel.api.fleets.matching import ScriptChanged, fingerprint_of, name_for
 from sandreel.api.launch.execute import Ended
 from sandreel.api.launch.prepare import Place
-from sandreel.api.launch.resume import go_on, take_up
+from sandreel.api.launch.resume import awaits_a_resume, go_on, take_up
 from sandreel.api.launch.watchers import remember_secrets
 from sandreel.api.settings.copied_secrets import copied_secrets
 from sandreel.api.settings.environment import gather
@@ -36,11 +37,12 @@ from sandreel.events.fleet import (
     CallSpent,
     FleetSpec,
 )
+from sandreel.events.life import FleetBudgetNoticed
 from sandreel.events.outcome import Outcome
 from sandreel.events.reader import LogError
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Budget
-from sandreel.events.values import STORAGE_FAULTS, Failure
+from sandreel.events.values import Failure
 from sandreel.replay.logs.finding import chain
 
 ACTOR = "script"
@@ -116,7 +118,7 @@ class OpenCall:
         if outcome.error and outcome.error.kind == "log":  # Its log has no end, so it is resumed.
             self.call = replace(self.call, error=outcome.error)
         else:
-            resumable = outcome.error is not None and outcome.error.kind in STORAGE_FAULTS
+            resumable = outcome.error is not None and awaits_a_resume(outcome.error)
             failure = outcome.error if outcome.status == "failed" else None
             self.call = replace(
                 self.call, status=outcome.status, resumable=resumable, failed_with=failure
@@ -209,12 +211,13 @@ class Calls:
         """A run that ended just before a crash is found here, though the fleet never heard."""
         spec, run_id = self._spec, opened.call.run_id
         assert run_id
+        allowance = partial(self.shell.allowance, opened.call.key)
         place = Place(
             run_id=run_id,
             owner=spec.fleet_id,
             target=spec.branch,
             fleet_budget=spec.budget if opened.ticket.spends else Budget(),
-            fleet_budget_left=self.shell.budget_left if opened.ticket.spends else Budget,
+            fleet_allowance=allowance if opened.ticket.spends else FleetBudgetNoticed,
             observers=(opened.spend,),
             host_commands=self.host_commands,
         )

@@ -123,7 +123,7 @@ async def open_fleet(
     )
     bus = open_bus(root, fleet_id, FleetStarted(FORMAT, VERSION, spec, REVISION), secrets)
     machine = FleetMachine(secrets.mask_value(spec))
-    shell = FleetShell(bus, machine.budget_left)
+    shell = FleetShell(bus, machine.allowance)
     bus.observers += [watcher(bus.path) for watcher in current_watchers()]
     bus.observers += filter(None, [on_event])
     bus.begin([machine])

@@ -28,6 +28,7 @@ from sandreel.api.settings.environment import gather, require_credentials
 from sandreel.api.settings.request import Request
 from sandreel.api.settings.specs import agent_spec, check_measurable, check_sandbox, sandbox_spec
 from sandreel.events.credentials import secret_variables
+from sandreel.events.life import FleetBudgetNoticed
 from sandreel.events.outcome import Handover
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import (
@@ -53,7 +54,7 @@ class Place:
     target: str | None = None
     """The branch that was checked out when its fleet began."""
     fleet_budget: Budget = field(default_factory=Budget)
-    fleet_budget_left: Callable[[], Budget] = Budget
+    fleet_allowance: Callable[[], FleetBudgetNoticed] = FleetBudgetNoticed
     lender: Job | None = None
     """The warm sandbox that it borrows."""
     landed: tuple[str, ...] = ()
@@ -207,7 +208,7 @@ async def make_job(request: Request, place: Place) -> Job:
         host_env=environment.common,
         routes=gateway.routes,
         validate=request.output.validate if request.output else str,
-        fleet_budget_left=place.fleet_budget_left,
+        fleet_allowance=place.fleet_allowance,
     )
 
 

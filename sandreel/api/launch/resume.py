@@ -9,6 +9,7 @@ import msgspec
 import trio
 
 from sandreel.actors.agent.protocol import Agent
+from sandreel.actors.budget import is_spent
 from sandreel.actors.cast import builtin_agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import runs_folder
@@ -24,6 +25,7 @@ from sandreel.api.settings.config import Config, read_config
 from sandreel.api.settings.copied_secrets import copied_secrets
 from sandreel.api.settings.environment import read_secrets_again
 from sandreel.api.settings.request import Request, make_request
+from sandreel.api.settings.validation import check_budget
 from sandreel.events.life import IterationStarted
 from sandreel.events.outcome import Outcome, Progress
 from sandreel.events.reader import LogReader
@@ -50,6 +52,9 @@ def progress_to_resume(tally: Tally, retry: bool) -> tuple[Progress, bool] | Non
     outcome = tally.outcome
     if tally.spec.mode == "hold":
         return Progress(), True
+    error, done = outcome.error if outcome else None, tally.progress.iterations
+    if error and is_spent(error) and (retry or awaits_a_resume(error)):
+        return tally.before_last_end if done and is_spent(done[-1].error) else tally.progress, False
     if outcome and outcome.status == "failed" and outcome.error and retry:
         cut_short = tally.before_last_end if outcome.error.kind in OF_THE_PROVIDER else None
         # A warm sandbox's later runs have gone on without its work.
@@ -60,13 +65,16 @@ def progress_to_resume(tally: Tally, retry: bool) -> tuple[Progress, bool] | Non
         if paid_for and (paid_for.pending or outcome.error.kind != "unsaved"):
             return msgspec.structs.replace(paid_for, seconds=0), False
         return _afresh_after(outcome), True
-    error = outcome.error if outcome else None
     if outcome and outcome.status != "cancelled" and not _is_storage_fault(error):
         return None
-    done = tally.progress.iterations
     return tally.before_last_end if done and _is_storage_fault(
         done[-1].error
     ) else tally.progress, False
+
+
+def awaits_a_resume(failure: Failure) -> bool:
+    """Whether a run that failed so goes on in a plain resume: the cause was outside it."""
+    return _is_storage_fault(failure) or (is_spent(failure) and failure.data["whose"] == "fleet")
 
 
 def _is_storage_fault(failure: Failure | None) -> bool:
@@ -139,7 +147,7 @@ def _needs_new_work(place: Place, ended: Ended) -> bool:
 async def resume_run(
     repository: Repository, logs: list[Path], changes: Config, retry: bool
 ) -> Ended:
-    """`changes` are the secrets and the check that the command was given."""
+    """`changes` are the secrets, check and budget that the command was given."""
     env = changes.env or {}
     place = await take_up(repository.root, logs, Place(), retry)
     if isinstance(place, Ended):
@@ -168,6 +176,13 @@ async def resume_run(
         config = read_config(repository.root)
         changes = edits_since(spec.configured, config).under(changes)
         request = replace(request, configured=mendable(config))
+    given = changes.given
+    larger = {
+        unit: given[name] for unit in ("usd", "tokens") if (name := f"budget_{unit}") in given
+    }
+    budget = msgspec.structs.replace(request.rules.budget, **larger)
+    check_budget(budget)
+    request = replace(request, rules=msgspec.structs.replace(request.rules, budget=budget))
     return await go_on(repository.root, place, partial(execute, _mended(request, changes)))
 
 
