@@ -39,7 +39,7 @@ def run(repo, tmp_path):
 async def test_the_credential_is_always_the_real_one_and_no_command_has_it(run, server, tmp_path):
     script = """env >> "$OUT"; ask /v1/messages -H "x-api-key: $ANTHROPIC_API_KEY"
         ask '/v1/messages?key=stranger&beta=true' -H 'Authorization: Bearer stranger'"""
-    hooks = [f"env >> {tmp_path}/out", sandreel.Hook(f"env > {tmp_path}/host", where="host")]
+    hooks = [sandreel.Hook(f"env > {tmp_path}/host", where="host"), f"env >> {tmp_path}/out"]
     _, out = await run(script, f"{server.url}/base", hooks=hooks)
     assert out.count("SANDREEL_SCRATCH=") == 2 and KEY not in out
     assert KEY in (tmp_path / "host").read_text()
