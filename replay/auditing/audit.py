@@ -28,6 +28,7 @@ from sandreel.replay.auditing.examine import (
     examine,
     needs_events,
 )
+from sandreel.replay.auditing.hosts import HostUse, hosts_of, ungated
 from sandreel.replay.auditing.integrity import DOUBTS, Integrity
 from sandreel.replay.auditing.policy import Policy, check_policy, load_policy, read_policy
 from sandreel.replay.auditing.selection import Filters, Names, When, named_runs
@@ -84,7 +85,7 @@ class LandedCommit(msgspec.Struct, gc=False):
 
 
 class Audit(msgspec.Struct, kw_only=True):
-    """`prompts`, `actions` and `files` are null unless details were asked for.
+    """`prompts`, `actions`, `files` and `hosts` are null unless details were asked for.
 
     `accepted` would be findings, but for the policy's `accept`. `notes` say what was not seen.
     """
@@ -93,6 +94,7 @@ class Audit(msgspec.Struct, kw_only=True):
     prompts: list[Prompt] | None
     actions: list[Action] | None
     files: list[FileChange] | None
+    hosts: list[HostUse] | None
     commits: list[LandedCommit]
     totals: list[Total]
     findings: list[Finding]
@@ -158,6 +160,7 @@ def audit(
         and (run.id in counted or finding.rule not in DOUBTS)
     ]
     found += _unsandboxed(chosen) if rules.require_sandbox else ()
+    found += ungated(chosen) if rules.require_gateway else ()
     found += (finding for one in seen for finding in one.findings)
     # Not only what was counted: an agent that began earlier may have told its cost only now.
     active = {link.run_id for run in chosen for link in run.links if filters.overlaps(link)}
@@ -172,6 +175,7 @@ def audit(
         prompts=[prompt for one in seen for prompt in one.prompts] if details else None,
         actions=[action for one in seen for action in one.actions] if details else None,
         files=[file for group in examined.values() for file in _files(group)] if details else None,
+        hosts=hosts_of(chosen) if details else None,
         commits=[commit for group in commits.values() for commit in group],
         totals=totals(spent),
         findings=[finding for finding in found if finding.rule not in rules.accept],

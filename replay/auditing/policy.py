@@ -26,6 +26,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     forbidden_patterns: tuple[str, ...] = ()
     protected_paths: tuple[str, ...] = ()
     require_sandbox: bool = False
+    require_gateway: bool = False
     require_check: bool | str = False
     forbid_secrets_in_output: bool = False
     max_run_usd: float | None = None

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from sandreel.actors.folders import LOG
 from sandreel.events.reader import LogError, LogReader
+from sandreel.events.recording import RECORDING
 from sandreel.events.spec import chain_of
 from sandreel.events.values import Failure, Usage
 from sandreel.events.writer import has_writer
@@ -107,12 +108,22 @@ class Index:
         """Newest first."""
         logs = scan(self._folder)
         found = [
-            (log, self._cache.get(name, stamp) or self._read(name, Path(log), stamp))
+            (log, self._cached(name, log, stamp) or self._read(name, Path(log), stamp))
             for name, log, stamp in logs
         ]
         self._cache.keep_only({name for name, _, _ in logs})
         self._cache.save()
         return gather(cross_check(found))
+
+    def _cached(self, name: str, log: str, stamp: Stamp) -> Summary | None:
+        summary = self._cache.get(name, stamp)
+        if (
+            summary
+            and summary.recording
+            and summary.recording != (_recording_stamp(Path(log)) or NO_STAMP)
+        ):
+            return None
+        return summary
 
     def _read(self, name: str, log: Path, stamp: Stamp) -> Summary:
         kept = self._live.pop((name, stamp[1]), None)
@@ -125,10 +136,20 @@ class Index:
                     self._live[name, stamp[1]] = reader, summariser
                     return replace(summary, status="running", events=reader.count, hash=reader.hash)
         # What has ended is read from its start, as earlier lines may have changed meanwhile.
-        lasting, summary = settled(stamp), summarise(log)
+        recording = _recording_stamp(log)
+        lasting = settled(stamp) and (recording is None or settled(recording))
+        summary = summarise(log)
+        # With no record, damage may be for want of one, and so may be mended.
+        summary.recording = recording or (NO_STAMP if summary.flaw else None)
         if lasting and summary.is_final:
             self._cache.put(name, stamp, summary)
         return summary
+
+
+def _recording_stamp(log: Path) -> Stamp | None:
+    with suppress(OSError):
+        return stamp_of(log.with_name(RECORDING))
+    return None
 
 
 def scan(runs: Path) -> list[tuple[str, str, Stamp]]:

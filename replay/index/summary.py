@@ -77,6 +77,8 @@ class Summary(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     hash: str = ""
     key: str | None = None
     named: tuple[tuple[str, str | None], ...] = ()
+    recording: tuple[int, int, int, int, int] | None = None
+    """How the file of its model exchanges stood when it was checked."""
     flaw: str | None = None
     problem: str | None = None
     line: int | None = None

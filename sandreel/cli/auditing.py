@@ -15,15 +15,20 @@ from sandreel.replay.auditing import audit as auditing
 from sandreel.replay.auditing.audit import Audit, AuditedRun, LandedCommit
 from sandreel.replay.auditing.costs import Total
 from sandreel.replay.auditing.examine import FileChange, Finding, Prompt
+from sandreel.replay.auditing.hosts import HostUse
 from sandreel.replay.logs.actions import Action
 from sandreel.replay.wording import count, dollars, local_time, quoted, tokens
 
 Part: TypeAlias = Literal[
-    "runs", "prompts", "actions", "files", "commits", "totals", "findings", "all"
+    "runs", "prompts", "actions", "files", "hosts", "commits", "totals", "findings", "all"
 ]
 _PARTS: tuple[str, ...] = get_args(Part)[:-1]
 _ROWS = dict(
-    zip(_PARTS, (AuditedRun, Prompt, Action, FileChange, LandedCommit, Total, Finding), strict=True)
+    zip(
+        _PARTS,
+        (AuditedRun, Prompt, Action, FileChange, HostUse, LandedCommit, Total, Finding),
+        strict=True,
+    )
 )
 
 
@@ -90,7 +95,7 @@ def audit(
         policy=policy,
         accept=accept or (),
         keys=key or (),
-        details=not {"prompts", "actions", "files"}.isdisjoint(parts),
+        details=not {"prompts", "actions", "files", "hosts"}.isdisjoint(parts),
         fresh=fresh,
     )
     if json:
@@ -210,6 +215,15 @@ def _files(files: list[FileChange]) -> str:
     return columns([["RUN", "EVENT", "LANDED", "FILE"], *rows])
 
 
+def _hosts(hosts: list[HostUse]) -> str:
+    rows = [["RUN", "EVENT", "HOST", "", "REASON", "TIMES", "SENT", "RECEIVED"]]
+    for one in hosts:
+        verdict = "reached" if one.allowed else "refused"
+        numbers = (f"{number:,}" for number in (one.count, one.sent, one.received))
+        rows.append([one.run_id, str(one.seq), one.host, verdict, one.reason, *numbers])
+    return columns(rows)
+
+
 def _commits(commits: list[LandedCommit]) -> str:
     rows = (
         [one.run_id, str(one.seq), local_time(one.time), one.branch, one.commit] for one in commits
@@ -232,6 +246,7 @@ _TEXT: dict[str, Callable[[Any], str]] = {
     "prompts": _prompts,
     "actions": _actions,
     "files": _files,
+    "hosts": _hosts,
     "commits": _commits,
     "totals": _totals,
 }
