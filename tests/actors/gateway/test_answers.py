@@ -2,26 +2,22 @@
 
 import json
 from datetime import UTC, datetime
+from typing import get_args
 
 import pytest
 
 from sandreel.actors.gateway import answers, dialects
 from sandreel.actors.gateway.exchange_log import retry_after
+from sandreel.events.gateway import Dialect
 from tests.support import mock_model
 from tests.support.mock_model import Reply, Tokens
 
-DIALECTS = {
-    "anthropic": "/messages",
-    "responses": "/responses",
-    "chat": "/chat/completions",
-    "gemini": ":streamGenerateContent",
-}
 WORDS = "The key is sk-0123456789-abcdefghij-0123456789, and that is all. " * 5
-every_dialect = pytest.mark.parametrize("dialect", DIALECTS)
+every_dialect = pytest.mark.parametrize("dialect", get_args(Dialect))
 
 
 def stream(dialect, end="\n"):
-    [write] = [one for path, one in mock_model.DIALECTS.items() if path.endswith(DIALECTS[dialect])]
+    write = getattr(mock_model, dialect)
     reply = Reply(WORDS, ("call_1", "bash", {"command": WORDS}), tokens=Tokens(1000, 200, 300))
     lines = (data if isinstance(data, str) else json.dumps(data) for _, data in write("m", reply))
     return "".join(f"event: any{end}data: {line}{end}{end}" for line in lines).encode()
