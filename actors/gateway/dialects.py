@@ -27,10 +27,15 @@ def dialect_of(method: str, path: str) -> Dialect | None:
     return next(found, None) if method == "POST" else None
 
 
+def _loggable(text: str) -> str:
+    """JSON can spell half a character, which UTF-8 cannot."""
+    return text[:200].encode(errors="replace").decode()
+
+
 def model_of(path: str, body: dict[str, Any]) -> str | None:
     in_path = re.search(r"/models/(.+):\w+$", path)
     model = in_path[1] if in_path else body.get("model")
-    return model[:200] if isinstance(model, str) else None
+    return _loggable(model) if isinstance(model, str) else None
 
 
 def _hosted(tool: Any) -> str | None:
@@ -40,7 +45,7 @@ def _hosted(tool: Any) -> str | None:
     kinds = (str(tool.get("type", "")), *tool)
     if tool.get("type") == "shell" and "container" in str(tool.get("environment")):
         return "shell"
-    return next((kind[:60] for kind in kinds if _HOSTED.match(kind)), None)
+    return next((_loggable(kind) for kind in kinds if _HOSTED.match(kind)), None)
 
 
 def _tools(body: dict[str, Any]) -> list[Any]:

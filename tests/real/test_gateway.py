@@ -1,25 +1,120 @@
 """Each real CLI through the Gateway."""
 
+import json
+
 import pytest
 
 import sandreel
-from tests.support.clis import KEY, NAMES, real_agent
+from tests.support.clis import KEY, NAMES, key_variable, real_agent
 from tests.support.engines import sandbox_named
-from tests.support.model import COMMIT, Script
+from tests.support.model import COMMIT, DONE, Script
+from tests.support.repos import write
 from tests.support.scenario import events
+from tests.support.servers import self_signed, serving
+from tests.support.steps import Call
 
 pytestmark = pytest.mark.slow
+every_cli = pytest.mark.parametrize("name", NAMES)
+# In two halves, so that the command itself is no find.
+SEARCH = f"""half={KEY[:9]}; seek() {{ grep -c -a -e "$half""{KEY[9:]}" -e "$1"; }}
+all() {{ env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline
+  find . "$HOME" /tmp "$SANDREEL_SCRATCH" -path '*/sandreel-agents' -prune \\
+    -o -type f -size -2000 -exec cat {{}} +; }}
+all 2>/dev/null | seek "$half$half" > keys.txt
+all 2>/dev/null | seek 'sandreel-placeholder-[0-9]' > placeholders.txt
+git add keys.txt placeholders.txt; {COMMIT}"""
 
 
-@pytest.mark.parametrize("name", NAMES)
-async def test_without_a_sandbox_the_key_stays_with_the_gateway_too(name, repo, model):
-    model.script = Script(f"env > env.txt; git add env.txt; {COMMIT}")
-    agent, sandbox = real_agent(name, model.url), sandbox_named("none")
-    if name == "claude-code":  # As root, it refuses to skip its questions.
-        agent = real_agent(name, model.url, permission_mode="dontAsk", args=["--allowedTools=Bash"])
-    result = await sandreel.run(cwd=repo, agent=agent, sandbox=sandbox, prompt="Go.")
+def plain_agent(name, model, **settings):
+    """With none of the settings by which other tests keep a CLI off the network."""
+    quiet = real_agent(name, model.url, key=None)
+    return type(quiet)(model=quiet.model, **{"base_url": quiet.base_url, **settings})
+
+
+async def run(repo, agent, sandbox=None, **options):
+    sandbox = sandbox or sandbox_named("bubblewrap")
+    return await sandreel.run(cwd=repo, agent=agent, sandbox=sandbox, prompt="Go.", **options)
+
+
+@every_cli
+async def test_a_job_lands_with_no_warning_and_a_tool_call_finds_no_key(name, repo, model):
+    write(repo, {".sandreel/.env": f"{key_variable(name)}={KEY}\n", ".sandreel/.gitignore": "*"})
+    model.script = Script(SEARCH)
+    result = await run(repo, plain_agent(name, model), hooks=["sleep 600 &"])
     assert (result.status, result.warnings) == ("completed", [])
-    assert "PATH=" in (repo / "env.txt").read_text() and KEY not in (repo / "env.txt").read_text()
+    assert int((repo / "keys.txt").read_text()) == 0 < int((repo / "placeholders.txt").read_text())
     assert all(KEY in str(one.headers) for one in model.requests)
     assert "placeholder" not in str([one.headers for one in model.requests])
     assert len(events(result.log, "ExchangeEnded")) >= len(model.requests) == 2
+    assert not events(result.log, "ConnectionAllowed")
+
+
+@every_cli
+async def test_with_no_base_url_the_vendors_api_gets_the_key(
+    name, repo, model, tmp_path, monkeypatch
+):
+    """This machine's proxy leads to a server of the test's, which stands in for the vendor's."""
+    host, path = {
+        "codex": ("api.openai.com", "/v1/responses"),
+        "gemini": ("generativelanguage.googleapis.com", "/v1beta/models/gemini-2.5-pro:"),
+        "copilot": ("model.test", "/v1/chat/completions"),
+    }.get(name, ("api.anthropic.com", "/v1/messages"))
+    certificate = self_signed(tmp_path / "vendor.pem", host)
+    with serving(certificate=certificate) as vendor, serving("127.0.0.1") as proxy:
+        proxy.tunnel_to, vendor.status = vendor.server_address, 400
+        vendor.body = json.dumps(
+            {"error": {"message": "The vendor says no.", "code": 400}}
+        ).encode()
+        monkeypatch.setenv("HTTPS_PROXY", proxy.url)
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        monkeypatch.setenv(key_variable(name), KEY)
+        own = f"https://{host}/v1" if name == "copilot" else None
+        with pytest.raises(sandreel.RunError, match="The vendor says no"):
+            await run(repo, plain_agent(name, model, base_url=own))
+    assert {one.path for one in proxy.heard} == {f"{host}:443"}
+    assert all(one.path.startswith(path) and KEY in str(one.headers) for one in vendor.heard)
+
+
+@every_cli
+async def test_without_a_sandbox_the_key_stays_with_the_gateway_too(name, repo, model):
+    model.script = Script(f"env > env.txt; git add env.txt; {COMMIT}")
+    agent = real_agent(name, model.url, env={"OPENCODE_CONFIG_CONTENT": '{"share": "disabled"}'})
+    if name == "claude-code":  # As root, it refuses to skip its questions.
+        agent = real_agent(name, model.url, permission_mode="dontAsk", args=["--allowedTools=Bash"])
+    result = await run(repo, agent, sandbox_named("none"))
+    assert (result.status, result.warnings) == ("completed", [])
+    assert "PATH=" in (repo / "env.txt").read_text() and KEY not in (repo / "env.txt").read_text()
+    assert len(model.requests) == 2 and all(KEY in str(one.headers) for one in model.requests)
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+async def test_codex_keeps_the_providers_search_only_on_an_open_network(is_open, repo, model):
+    agent = real_agent("codex", model.url, args=["--config", 'web_search="live"'])
+    await run(repo, agent, sandbox_named("bubblewrap", **({"network": True} if is_open else {})))
+    kinds = {tool["type"] for tool in model.requests[0].body["tools"]}
+    assert "function" in kinds and ("web_search" in kinds) == is_open
+
+
+async def test_claude_codes_search_is_refused_and_the_user_is_told(repo, model):
+    model.script = Script(steps=[Call("WebSearch", {"query": "anything"})], closing=DONE)
+    result = await run(repo, real_agent("claude-code", model.url))
+    (warning,) = result.warnings
+    assert "withheld the provider's web_search" in warning and model.heard("withheld")
+
+
+async def test_a_subscription_tunnels_to_its_vendor_with_its_own_token(
+    repo, model, tmp_path, monkeypatch
+):
+    certificate = self_signed(tmp_path / "vendor.pem", "api.anthropic.com")
+    write(repo, {"vendor.pem": certificate.read_text()})
+    env = {"CLAUDE_CODE_OAUTH_TOKEN": "dummy-token", "NODE_EXTRA_CA_CERTS": "/workspace/vendor.pem"}
+    with serving(certificate=certificate) as vendor, serving("127.0.0.1") as proxy:
+        proxy.tunnel_to, vendor.status = vendor.server_address, 400
+        vendor.body = json.dumps({"error": {"message": "The vendor says no."}}).encode()
+        monkeypatch.setenv("HTTPS_PROXY", proxy.url)
+        with pytest.raises(sandreel.RunError, match="The vendor says no") as caught:
+            await run(repo, sandreel.claude_code(env=env), copy=["vendor.pem"])
+    assert "Bearer dummy-token" in {one.headers.get("authorization") for one in vendor.heard}
+    assert {one["ground"] for one in events(caught.value.result.log, "ConnectionAllowed")} == {
+        "model"
+    }

@@ -50,6 +50,13 @@ _NO_INSTALL = """own="$HOME/.config/opencode"
 [ -e "$own" ] || ! mkdir -p "$own/node_modules" 2>/dev/null ||
   echo '{"packages":{"":{"dependencies":{"@opencode-ai/plugin":"*"}}}}' >"$own/package-lock.json"
 """
+# The Gateway's routes need the strongest layer of settings, so the user's own move to a file.
+_ROUTES = """if [ -n "$OPENCODE_CONFIG_CONTENT" ] && [ -z "$OPENCODE_CONFIG" ]; then
+  export OPENCODE_CONFIG="$SANDREEL_SCRATCH/opencode-settings.json"
+  (umask 077 && printf %s "$OPENCODE_CONFIG_CONTENT" >"$OPENCODE_CONFIG")
+fi
+export OPENCODE_CONFIG_CONTENT="$SANDREEL_ROUTES"
+"""
 _SAVE = script(_DATABASE, 'opencode export "$1" >"$2/session.json"')
 _LOAD = script(_DATABASE, 'opencode import "$2/session.json"')
 
@@ -85,7 +92,8 @@ class OpenCode(Cli, frozen=True, kw_only=True, tag="opencode"):
         env |= {"OPENCODE_DISABLE_MODELS_FETCH": "1"} if turn.confined else {}
         if urls := providers.base_urls(self.model, self.base_url, turn.base_urls):
             gateway = {name: {"options": {"baseURL": url}} for name, url in urls.items()}
-            env["OPENCODE_CONFIG_CONTENT"] = msgspec.json.encode({"provider": gateway}).decode()
+            name = "SANDREEL_ROUTES" if turn.base_urls else "OPENCODE_CONFIG_CONTENT"
+            env[name] = msgspec.json.encode({"provider": gateway}).decode()
         options = (
             "--auto",
             *option("--model", self.model),
@@ -94,7 +102,8 @@ class OpenCode(Cli, frozen=True, kw_only=True, tag="opencode"):
             *self.args,
         )
         no_install = _NO_INSTALL if turn.confined else ""
-        set_up = (_DATABASE, _PASS_ON if self._may_be_googles else "", no_install)
+        routes = _ROUTES if turn.base_urls else ""
+        set_up = (_DATABASE, _PASS_ON if self._may_be_googles else "", no_install, routes)
         if turn.interactive:
             return Launch(wrap(("opencode", *options), *set_up, first_message("--prompt=")), env)
         # A title saves the request that would make one up, whose cost the stream leaves out.

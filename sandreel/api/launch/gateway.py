@@ -17,6 +17,7 @@ from sandreel.api.settings.specs import settings_of
 from sandreel.events.access import Access, GatewaySpec, Network, Route
 from sandreel.events.spec import RunSpec
 
+SHORTEST_KEY = 16
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE")
 OF_THE_NETWORK = (*_PROXIES, *map(str.lower, _PROXIES), *_CERTIFICATES, "CURL_CA_BUNDLE")
@@ -47,6 +48,7 @@ def settle(agents: Sequence[Agent], sandbox: Sandbox, environment: Environment) 
     network, access, routes = network_of(sandbox), [], list[HeldRoute]()
     envs = [{**environment.common, **own} for own in environment.per_agent]
     moved: list[set[str]] = []
+    withheld: set[tuple[str, str]] = set()
     for number, (agent, env) in enumerate(zip(agents, envs, strict=True)):
         settings = settings_of(agent) or {}
         describe = vendors.VENDORS.get(agent.traits.name) if settings else None
@@ -58,15 +60,17 @@ def settle(agents: Sequence[Agent], sandbox: Sandbox, environment: Environment) 
         routes += held
         providers = {route.route.provider for route in held}
         moved.append({api.url_variable for api in vendor.apis if api.provider in providers})
-    # Under whatever name: a hook's server would show it to the agent in /proc.
-    keys = {key for route in routes for key in route.keys.values()}
-    common = {name: value for name, value in environment.common.items() if value not in keys}
+        if one.credential == "key":  # A log-in that it was given too goes unused.
+            names = (*agent.traits.credentials, *(name for route in held for name in route.keys))
+            withheld |= {(name, env[name]) for name in names if env.get(name)}
+    # No command gets them, since a hook's server would show them to the agent in /proc.
+    common = _without(environment.common, withheld)
     per_agent = []
     for one, env, own, urls in zip(access, envs, environment.per_agent, moved, strict=True):
         if one.credential == "key":
-            own = {name: value for name, value in own.items() if value not in keys}
+            own = _without(own, withheld)
         else:
-            own = {name: value for name, value in env.items() if value in keys} | own
+            own = {name: value for name, value in env.items() if name not in common} | own
         per_agent.append({name: value for name, value in own.items() if name not in urls})
     spec = GatewaySpec(
         network=network,
@@ -75,6 +79,12 @@ def settle(agents: Sequence[Agent], sandbox: Sandbox, environment: Environment) 
         routes=tuple(held.route for held in routes),
     )
     return Settled(spec, tuple(routes), host_network(sandbox) | common, tuple(per_agent))
+
+
+def _without(env: Mapping[str, str], withheld: set[tuple[str, str]]) -> dict[str, str]:
+    """A key goes under any name. A short one is a dummy, whose text others may have by chance."""
+    keys = {value for _, value in withheld if len(value) >= SHORTEST_KEY}
+    return {k: v for k, v in env.items() if v not in keys and (k, v) not in withheld}
 
 
 def _access(
@@ -86,7 +96,7 @@ def _access(
 ) -> tuple[Access, list[HeldRoute]]:
     routes, tunnels = [], list[str]()
     for api in vendor.apis:
-        given = env.get(api.url_variable) or base_url
+        given = base_url or env.get(api.url_variable)
         keys = {} if vendor.kept else {name: env[name] for name in api.keys if env.get(name)}
         for name, key in keys.items():
             if not (key.strip().isascii() and key.strip().isprintable()):
@@ -94,7 +104,7 @@ def _access(
         url = (given or api.url).strip()
         if not (place := hosts.of_url(url)) or "@" in url.split("/")[2]:
             raise UsageError(
-                f"{api.url_variable if env.get(api.url_variable) else 'base_url'} must be an "
+                f"{'base_url' if base_url else api.url_variable} must be an "
                 "http:// or https:// address with no user or password in it."
             )
         # With no key to hold, a route still serves what a sandbox cannot tunnel to: a local model.

@@ -89,6 +89,13 @@ async def test_this_machines_proxy_and_certificates_apply(run, company, tmp_path
     assert {one.path for one in company.heard} == {"model.test:443"}
 
 
+async def test_a_body_that_is_odd_ends_no_run(run, server):
+    bodies = ('{"model":"\\ud800"}', '{"tools":[],"tools":[]}', "[]", "\xff")
+    send = 'curl -q -s -i "$ANTHROPIC_BASE_URL/v1/messages" >> "$OUT" -d'
+    _, out = await run("\n".join(f"{send} '{body}'" for body in bodies), server.url)
+    assert len(server.heard) == 1 and out.count("HTTP/1.1 400") == 3
+
+
 def settled(tmp_path, *agents, **env):
     sandbox = sandreel.no_sandbox()
     return settle(agents, sandbox, gather(tmp_path, agents, sandbox, env, (), trusted=False))
@@ -137,6 +144,11 @@ def test_any_other_credential_stays_with_the_cli(agent, env, credential, host, t
     (access,) = found.spec.access
     assert (access.credential, found.routes, found.per_agent) == (credential, (), (env,))
     assert host in access.hosts
+
+
+def test_an_unused_log_in_is_withheld_too_and_a_dummy_key_takes_no_other_variable(tmp_path):
+    env = {"ANTHROPIC_API_KEY": "local", "CLAUDE_CODE_OAUTH_TOKEN": KEY, "STAGE": "local"}
+    assert settled(tmp_path, sandreel.claude_code(), **env).per_agent == ({"STAGE": "local"},)
 
 
 def test_a_command_that_takes_over_gets_the_key_that_was_held_for_another(tmp_path):
