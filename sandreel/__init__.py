@@ -78,7 +78,7 @@ _HOMES = {
     "Finding": "replay.auditing.examine",
     "Policy": "replay.auditing.policy",
     "load_policy": "replay.auditing.policy",
-    "prompts_of": "replay.logs.prompts",
+    "prompts_of": "replay.prompts",
     "replay_log": "replay.debugging.recompute:replay",
     "states_at": "replay.debugging.states",
     "Verification": "replay.logs.verify",
@@ -231,9 +231,9 @@ if TYPE_CHECKING:
     from sandreel.replay.debugging.recompute import replay as replay_log
     from sandreel.replay.debugging.states import states_at
     from sandreel.replay.explaining.why import explain
-    from sandreel.replay.logs.prompts import prompts_of
     from sandreel.replay.logs.verify import Verification
     from sandreel.replay.logs.verify import verify as verify_log
+    from sandreel.replay.prompts import prompts_of
 else:
 
     def __getattr__(name: str) -> object:

@@ -14,7 +14,8 @@ from sandreel.replay.index.cross_check import cross_check
 from sandreel.replay.index.runs import Run, gather
 from sandreel.replay.index.summariser import summarise
 from sandreel.replay.index.summary import Spend, Summary
-from sandreel.replay.logs.finding import chain, log_beside, resolve
+from sandreel.replay.logs.finding import chain, log_beside
+from sandreel.replay.lookup import resolve
 
 When: TypeAlias = datetime | date | str
 Names: TypeAlias = str | Iterable[str]

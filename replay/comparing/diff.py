@@ -18,9 +18,10 @@ from sandreel.events.fleet import Call
 from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.values import Failure, Usage
 from sandreel.replay.comparing.iterations import Lap, Profile
-from sandreel.replay.logs.finding import Logs, logs_of, with_earlier
+from sandreel.replay.logs.finding import with_earlier
 from sandreel.replay.logs.status import fleet_standing, standing
 from sandreel.replay.logs.verdict import Verdict
+from sandreel.replay.lookup import Logs, logs_of
 from sandreel.replay.wording import count, first_unlike, some_of, with_cause
 
 MOST_LINES = 20

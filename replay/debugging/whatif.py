@@ -26,8 +26,8 @@ from sandreel.events.fleet import FleetStarted
 from sandreel.events.life import RunStarted
 from sandreel.events.reader import LogReader
 from sandreel.replay.debugging.recompute import Divergence, Replayer, machines_for, shown
-from sandreel.replay.debugging.sentences import sentence
 from sandreel.replay.debugging.settings import with_settings
+from sandreel.replay.sentences import sentence
 from sandreel.replay.wording import duration, first_unlike
 
 LAG = 0.025

@@ -14,12 +14,11 @@ from sandreel.events.reader import LogError
 from sandreel.events.spec import RunSpec
 from sandreel.events.tally import Tally
 from sandreel.events.values import Failure
-from sandreel.replay.debugging.sentences import sentence
 from sandreel.replay.debugging.states import Inspector, no_such_event
 from sandreel.replay.explaining.causes import Causes
 from sandreel.replay.logs.fleet_tally import FleetTally
 from sandreel.replay.logs.verdict import Verdict
-from sandreel.replay.wording import call_of, gist
+from sandreel.replay.sentences import output_sentence, sentence
 
 MOST_MEANINGS = 200
 MOST_FAILURES = 20
@@ -123,14 +122,8 @@ class Evidence:
 
     def tell(self, record: Record[Event]) -> str:
         """A sentence in which the agent's recent output is what it meant, and not raw JSON."""
-        match dict(self._meanings).get(record.seq):
-            case agent.AgentSpoke(text):
-                return f"the agent said: {gist(text.strip().rpartition(chr(10))[2])}"
-            case agent.ToolCalled(_, name, summary):
-                return f"the agent printed a call of {gist(call_of(name, summary))}"
-            case agent.ToolFinished():
-                return "the agent printed a tool's result"
-        return sentence(record.event)
+        meaning = dict(self._meanings).get(record.seq)
+        return output_sentence(meaning) if meaning else sentence(record.event)
 
     @property
     def quota_wait(self) -> life.QuotaParked | None:

@@ -22,8 +22,9 @@ from sandreel.replay.explaining.remedies import (
     next_for_run,
     settings_behind,
 )
-from sandreel.replay.logs.finding import Logs, logs_of, name_of
+from sandreel.replay.logs.finding import name_of
 from sandreel.replay.logs.ids import id_of
+from sandreel.replay.lookup import Logs, logs_of
 from sandreel.replay.wording import (
     count,
     duration,

@@ -3,12 +3,11 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import TypeAlias
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import LOG, RUNS, is_runs_folder, runs_folder
@@ -17,13 +16,9 @@ from sandreel.events.fleet import FleetSpec, FleetStarted
 from sandreel.events.life import RunStarted
 from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import RUN_ID, RunSpec, chain_of
-from sandreel.replay.logs.archive import is_archive, unpack
 from sandreel.replay.logs.ids import id_of, member_in
 from sandreel.replay.logs.origins import archive_of
 from sandreel.replay.wording import count
-
-Logs: TypeAlias = Path | str | Sequence[Path]
-"""Whatever the command takes for RUN, or a chain of logs, oldest first."""
 
 
 @dataclass(frozen=True)
@@ -109,55 +104,11 @@ def checkout_of(log: Path) -> Path | None:
     return entry.parent.resolve() if entry.name == ".git" else None
 
 
-def resolve(name: str, cwd: Path) -> list[Path]:
-    """The logs that an id, a unique prefix, `last` or a path stands for, oldest first.
-
-    The path is that of a log, its folder or an archive. ARCHIVE/ID is one run in an archive,
-    and ARCHIVE/ID/events.jsonl one log.
-    """
-    runs = runs_folder(find_root(cwd))
-    if name == "last":
-        return _last(runs)
-    if name and "/" not in name and (logs := _by_prefix(runs, name)):
-        return logs
-    path = cwd / name
-    for archive, member in ((path, None), (path.parent, path.name)):
-        if is_archive(archive):
-            folder, own = unpack(archive)
-            if logs := _by_prefix(folder, member) if member else chain(folder, own):
-                return logs
-            raise UsageError(f"The archive {archive} has no run {member or own!r}.")
-    places = [path, path / LOG]
-    if (
-        path.name == LOG
-        and re.fullmatch(RUN_ID, path.parent.name)
-        and is_archive(path.parent.parent)
-    ):
-        places = [unpack(path.parent.parent)[0] / path.relative_to(path.parent.parent)]
-    for log in places:
-        if name and log.is_file():
-            return [log]
-    raise UsageError(f"There is no run or log {name!r}; `sandreel ls` lists the runs.")
-
-
-def logs_of(run: Logs) -> list[Path]:
-    return resolve(str(run), Path.cwd()) if isinstance(run, Path | str) else list(run)
-
-
 def up_to_log(logs: list[Path], number: int | None) -> list[Path]:
     """The chain as far as its log `number`. Each log counts its events from 1."""
     if number is not None and not 1 <= number <= len(logs):
         raise UsageError(f"There is no log {number}; this run has {count(len(logs), 'log')}.")
     return logs[:number]
-
-
-def _by_prefix(runs: Path, prefix: str) -> list[Path]:
-    chains = all_chains(runs, prefix)
-    if len(chains) > 1 and prefix not in chains:
-        some = ", ".join(sorted(chains)[:5])
-        raise UsageError(f"{prefix!r} begins several ids ({some}); type more of it.")
-    found = prefix if prefix in chains else min(chains, default=None)
-    return (chain(runs, found) or chains[found]) if found else []
 
 
 def name_of(log: Path) -> str:
@@ -173,16 +124,6 @@ def is_own(log: Path, root: Path) -> bool:
     """Whether the log was written in this checkout, and not just put there."""
     at_home = log.resolve().parent.parent == runs_folder(root).resolve()
     return at_home and opening_of(log).spec.repository == str(root)
-
-
-def _last(runs: Path) -> list[Path]:
-    """The newest that was started by itself, so a fleet and not one of its runs."""
-    from sandreel.replay.index.runs import last_started  # It builds on this module.
-
-    name = last_started(runs)
-    if name is None:
-        raise UsageError(f"There are no runs in {runs} yet; start one with `sandreel run`.")
-    return chain(runs, name) or all_chains(runs, name)[name]
 
 
 def with_members(logs: list[Path]) -> list[Path]:

@@ -16,8 +16,9 @@ from sandreel.events.spec import RunSpec, chain_of
 from sandreel.replay.debugging.recompute import Divergence
 from sandreel.replay.debugging.settings import FLEET_SETTINGS, RUN_SETTINGS, as_typed, with_settings
 from sandreel.replay.debugging.whatif import Difference, Trial
-from sandreel.replay.logs.finding import Logs, logs_of, name_of, opening_of, with_members
+from sandreel.replay.logs.finding import name_of, opening_of, with_members
 from sandreel.replay.logs.ids import id_of
+from sandreel.replay.lookup import Logs, logs_of
 
 _KNOWN = RUN_SETTINGS | FLEET_SETTINGS
 _FOR_THE_WORLD = (

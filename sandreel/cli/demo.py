@@ -15,7 +15,7 @@ from sandreel.actors.sandbox.backends.catalog import choose_sandbox
 from sandreel.api.fleets.result import run_result
 from sandreel.cli import invoke
 from sandreel.cli.terminal import FAILED, INTERRUPTED, out
-from sandreel.replay.logs.finding import resolve
+from sandreel.replay.lookup import resolve
 
 PROJECT = Path(__file__).parent.parent / "demo_project"
 

@@ -9,7 +9,8 @@ from sandreel.replay.comparing.diff import Change, Diff
 from sandreel.replay.comparing.diff import diff as compare
 from sandreel.replay.debugging.settings import as_typed
 from sandreel.replay.explaining.why import explain
-from sandreel.replay.logs.finding import resolve, up_to_log
+from sandreel.replay.logs.finding import up_to_log
+from sandreel.replay.lookup import resolve
 from sandreel.replay.wording import dollars, duration, gist, tokens
 
 

@@ -34,7 +34,8 @@ from sandreel.cli.terminal import say
 from sandreel.events.fleet import FleetSpec, Origin
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Limits, chain_of
-from sandreel.replay.logs.finding import chain, find_root, opening_of, resolve
+from sandreel.replay.logs.finding import chain, find_root, opening_of
+from sandreel.replay.lookup import resolve
 
 DEFAULT_SCRIPT = Path(".sandreel/main.py")
 

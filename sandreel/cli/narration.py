@@ -1,87 +1,51 @@
 """A line for each event that a person wants to hear of, live or in a replay."""
 
 from collections.abc import Callable
-from datetime import datetime
 
-from sandreel.cli.terminal import one_line
 from sandreel.events import agent, commands, fleet, landing, life, workspace
 from sandreel.events.base import Event
-from sandreel.replay.wording import count, duration, gist
+from sandreel.replay.sentences import sentence
+from sandreel.replay.wording import call_of, duration, gist
 
-
-def _time_of_day(unix_time: float) -> str:
-    try:
-        return datetime.fromtimestamp(unix_time).strftime("%H:%M:%S")
-    except (OverflowError, ValueError, OSError):
-        return "a time past the calendar"
+_ALWAYS = frozenset(
+    {
+        life.IterationStarted,
+        life.RestartScheduled,
+        life.QuotaParked,
+        life.AbortRequested,
+        life.WarningRaised,
+        commands.CommandTimedOut,
+        agent.ExpressionEvaluated,
+        agent.SignalSeen,
+        agent.SignalWithdrawn,
+        agent.SignalIgnored,
+        agent.IdleKilled,
+        landing.CheckFinished,
+        landing.BranchMoved,
+        workspace.SandboxWaiting,
+        fleet.FleetStarted,
+        fleet.FleetHalted,
+        fleet.FleetEnded,
+    }
+)
 
 
 def narrate(event: Event) -> str | None:
+    """What a live run prints for an event, if anything."""
+    if type(event) in _ALWAYS:
+        return sentence(event, whole=True)
     match event:
-        case life.RunStarted(spec=spec):
-            what = "sandbox" if spec.mode == "hold" else "run"
-            who = f"{spec.agents[0].name} " if spec.agents else ""
-            who = "no agent, " if spec.only_lands else who
-            where = "with no sandbox" if spec.sandbox.name == "none" else f"in {spec.sandbox.name}"
-            to = f"landing on {spec.git.branch}" if spec.git.branch else "in place"
-            verb = "resuming " if spec.parent else ""
-            warnings = "".join(f"\nwarning: {warning}" for warning in spec.warnings)
-            return f"{verb}{what} {spec.run_id}: {who}{where}, {to}{warnings}"
-        case life.IterationStarted(number, attempt):
-            return f"iteration {number}" + (f", attempt {attempt}" if attempt > 1 else "")
-        case commands.CommandStarted(name, invocation) if not name.startswith(("agent", "expr")):
-            return f"{name.partition('-')[0]}: {gist(one_line(''.join(invocation.argv[-1:])))}"
-        case commands.CommandTimedOut(name, timeout):
-            return f"{name} timed out after {timeout:g} s"
-        case agent.ExpressionEvaluated(_, line, tokens):
-            return f"the expression on line {line} gave {count(tokens, 'token')}"
         case agent.ToolCalled(_, name, summary):
-            return f"{name}: {one_line(summary)}" if summary else name
-        case agent.SignalSeen(signal):
-            return f"signal {signal}"
-        case agent.SignalWithdrawn(_, reason):
-            return f"signal withdrawn: {reason}"
-        case agent.SignalIgnored(_, reason):
-            return f"signal ignored: {reason}"
-        case agent.IdleKilled(seconds, tool):
-            during = f" during a {tool} call" if tool else ""
-            return f"killed for idleness: no output for {seconds:g} s{during}"
-        case landing.CheckFinished(commit, failure, recalled=True):
-            return f"the check has already {'failed' if failure else 'passed'} on {commit[:10]}"
-        case landing.CheckFinished(commit, failure) if failure:
-            # Test runners and compilers end with their verdict.
-            verdict = failure.message.strip().rpartition("\n")[2]
-            return f"the check failed on {commit[:10]}: {gist(one_line(verdict).strip('= '))}"
-        case landing.CheckFinished(commit):
-            return f"the check passed on {commit[:10]}"
-        case landing.BranchMoved(branch, commit):
-            return f"{branch} is at {commit[:10]}"
-        case workspace.SandboxWaiting(reason):
-            return f"waiting: {one_line(reason)}"
-        case life.RestartScheduled(failure, delay, name):
-            why = one_line(failure.message)[:200]
-            return f"restarting {name} in {delay:.0f} s after {failure.kind}: {why}"
-        case life.QuotaParked(_, until, delay):
-            return f"the quota is spent; waiting {duration(delay)}, until {_time_of_day(until)}"
-        case life.AbortRequested(failure) | fleet.FleetHalted(failure):
-            return f"stopping: {failure.message}"
-        case life.WarningRaised(message):
-            return f"warning: {message}"
-        case life.RunEnded(outcome) if outcome.signal_missing:
-            return "finished (no signal)"
-        case life.RunEnded(outcome):
-            return outcome.status + (f" ({outcome.error.kind})" if outcome.error else "")
-        case fleet.FleetStarted(spec=spec):
-            verb = "resuming " if spec.parent else ""
-            return f"{verb}fleet {spec.fleet_id}: {spec.name}, {spec.max_parallel} at a time"
-        case fleet.ResultReleased(key, True):
-            return f"{key}: taken from the record"
-        case fleet.CallRefused(key, failure):
-            return f"{key}: not started ({failure.kind})"
+            return call_of(name, gist(summary, 200))
+        case life.RunStarted(spec=spec):
+            warnings = (sentence(life.WarningRaised(one), whole=True) for one in spec.warnings)
+            return "\n".join([sentence(event), *warnings])
+        case commands.CommandStarted(name) if not name.startswith(("agent", "expr")):
+            return sentence(event)
         case fleet.CallEnded(call) if call.error:
-            return f"{call.key}: not started: {call.error.message}"
-        case fleet.FleetEnded(status=status):
-            return f"fleet {status}"
+            return sentence(event, whole=True)
+        case life.RunEnded() | fleet.CallRefused() | fleet.ResultReleased(recalled=True):
+            return sentence(event)  # The closing report gives the cause.
     return None
 
 

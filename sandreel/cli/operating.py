@@ -12,7 +12,7 @@ from sandreel.api.settings.request import find_repository
 from sandreel.cli.terminal import FAILED, out, print_json, say
 from sandreel.events.spec import chain_of
 from sandreel.events.writer import has_writer
-from sandreel.replay.logs.finding import resolve
+from sandreel.replay.lookup import resolve
 from sandreel.replay.wording import count
 
 

@@ -16,8 +16,9 @@ from sandreel.events.catalog import EVENT_TYPES
 from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import RunSpec
 from sandreel.events.writer import has_writer
-from sandreel.replay.logs.finding import opening_of, resolve
-from sandreel.replay.logs.prompts import prompts_of
+from sandreel.replay.logs.finding import opening_of
+from sandreel.replay.lookup import resolve
+from sandreel.replay.prompts import prompts_of
 from sandreel.replay.wording import count, quoted, type_of
 
 

@@ -18,7 +18,8 @@ from sandreel.cli.timeline import Timeline, event_line, state_lines
 from sandreel.replay.debugging import recompute
 from sandreel.replay.debugging.settings import as_typed
 from sandreel.replay.debugging.states import position
-from sandreel.replay.logs.finding import name_of, resolve, up_to_log, with_members
+from sandreel.replay.logs.finding import name_of, up_to_log, with_members
+from sandreel.replay.lookup import resolve
 from sandreel.replay.wording import count, duration, first_unlike, labelled
 
 

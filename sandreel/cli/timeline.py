@@ -8,10 +8,10 @@ from sandreel.cli.terminal import out
 from sandreel.events import agent, fleet, landing, life
 from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandExited, CommandOutput
-from sandreel.replay.debugging.sentences import sentence
 from sandreel.replay.debugging.settings import as_typed
 from sandreel.replay.debugging.states import State, States
-from sandreel.replay.wording import call_of, duration, gist, labelled
+from sandreel.replay.sentences import sentence
+from sandreel.replay.wording import duration, gist, labelled
 
 LONGEST_PAUSE = 3.0
 _BATCH = 1 << 16
@@ -32,12 +32,12 @@ _ALSO = (
 
 
 def _tell(event: Event) -> str | None:
-    if isinstance(event, agent.ToolCalled):  # Asked first, as most lines are these.
-        return call_of(event.name, gist(event.summary, 200))
-    if isinstance(event, life.RunEnded) and event.outcome.error:
-        return f"{narrate(event)}\n{event.outcome.error.message}"
+    if isinstance(event, life.RunEnded):
+        return sentence(event, whole=True)
+    if told := narrate(event):
+        return told
     failed = isinstance(event, CommandExited) and event.exit_code != 0
-    return narrate(event) or (sentence(event) if failed or isinstance(event, _ALSO) else None)
+    return sentence(event) if failed or isinstance(event, _ALSO) else None
 
 
 class Timeline:

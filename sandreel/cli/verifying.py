@@ -10,9 +10,10 @@ from sandreel.actors.errors import UsageError
 from sandreel.cli.terminal import FAILED, out, print_json
 from sandreel.events.keys import BadKey, own_key, trusted_folder
 from sandreel.events.spec import chain_of
-from sandreel.replay.logs.finding import all_chains, is_among_runs, resolve
+from sandreel.replay.logs.finding import all_chains, is_among_runs
 from sandreel.replay.logs.verify import Verification
 from sandreel.replay.logs.verify import verify as verify_log
+from sandreel.replay.lookup import resolve
 from sandreel.replay.wording import as_text, count
 
 _HEADINGS = {

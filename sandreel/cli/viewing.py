@@ -7,7 +7,7 @@ from pathlib import Path
 import trio
 
 from sandreel.cli.terminal import INTERRUPTED, out, say
-from sandreel.replay.logs.finding import resolve
+from sandreel.replay.lookup import resolve
 from sandreel.viewer.browser import opened
 from sandreel.viewer.library import Library
 from sandreel.viewer.server import Server

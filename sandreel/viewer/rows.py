@@ -7,8 +7,8 @@ import msgspec
 
 from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandOutput
-from sandreel.replay.debugging.sentences import sentence
 from sandreel.replay.debugging.states import Inspector, State, States
+from sandreel.replay.sentences import sentence
 from sandreel.replay.wording import type_of
 from sandreel.viewer.clipping import SHORTEST, Allowance, clip
 

@@ -15,16 +15,33 @@ from sandreel.actors.cast import builtin_agent
 from sandreel.events import agent, commands, fleet, landing, life
 from sandreel.events.base import Event
 from sandreel.events.spec import RunSpec
-from sandreel.events.values import Failure
 from sandreel.replay.logs.agents import stream_format
 from sandreel.replay.logs.streams import tool_output, whole_call
-from sandreel.replay.wording import NO_SIGNAL
+from sandreel.replay.sentences import sentence
 from sandreel.viewer.clipping import LONGEST, SHORTEST, Allowance, clip
 
 Tone = Literal["", "good", "warn", "bad"]
 LONGEST_PROMPT = 200_000
 PARAGRAPH = 4_000
 """Pieces of text are joined up to this size."""
+_TONES: dict[type[Event], Tone] = {
+    agent.SignalSeen: "good",
+    agent.SignalWithdrawn: "warn",
+    agent.SignalIgnored: "",
+    agent.ExpansionFailed: "bad",
+    commands.CommandTimedOut: "bad",
+    landing.BranchMoved: "good",
+    landing.WorkKept: "warn",
+    life.WarningRaised: "warn",
+    life.RestartScheduled: "warn",
+    life.QuotaParked: "warn",
+    life.AbortRequested: "bad",
+    life.StepFailed: "bad",
+    life.RunJoined: "",
+    fleet.FleetHalted: "bad",
+    fleet.CallAdmitted: "",
+    fleet.CallRefused: "bad",
+}
 
 
 class Entry(msgspec.Struct, omit_defaults=True, gc=False):
@@ -94,8 +111,6 @@ class Transcript:
                 self._open["tool", id] = self._add(index, "tool", summary, name)
             case agent.ToolFinished(id, failed) if process and not process.known:
                 self._close(("tool", id), None, failed)
-            case agent.AgentFinished() if event.failure:
-                self._note(index, _failed("The agent failed", event.failure))
             case agent.PromptExpanded(prompt):
                 kept = self._allowance.clip(prompt, LONGEST_PROMPT)
                 self.entries.append(Entry(index, "prompt", kept))
@@ -107,11 +122,11 @@ class Transcript:
                 if spec.parent:
                     self._add(index, "heading", f"Resumed as {spec.run_id}")
                 for warning in spec.warnings:
-                    self._note(index, ("warn", warning))
+                    self._note(index, life.WarningRaised(warning))
             case fleet.FleetStarted(spec=group) if group.parent:
                 self._add(index, "heading", f"Resumed as {group.fleet_id}")
             case _:
-                self._note(index, _remark(event))
+                self._note(index, event)
 
     def _start(self, command: str, number: int, terminal: bool) -> None:
         if not self._spec:
@@ -164,67 +179,27 @@ class Transcript:
             if result is not None:
                 entry.result = self._allowance.clip(result)
 
-    def _note(self, index: int, remark: tuple[Tone, str] | None) -> None:
-        if remark:
-            self._add(index, "note", remark[1], tone=remark[0])
+    def _note(self, index: int, event: Event) -> None:
+        if (tone := _tone_of(event)) is not None:
+            self._add(index, "note", sentence(event, whole=True), tone=tone)
 
 
-def _tone(status: str | None) -> Tone:
+def _tone_of(event: Event) -> Tone | None:
+    """None for an event that the transcript leaves out."""
+    if type(event) in _TONES:
+        return _TONES[type(event)]
+    match event:
+        case agent.AgentFinished() if event.failure:
+            return "bad"
+        case landing.CheckFinished():
+            return "bad" if event.failure else "good"
+        case life.RunLeft() | fleet.FleetEnded():
+            return _tone_of_status(event.status)
+        case life.RunEnded(ended) | fleet.CallEnded(ended):
+            return "bad" if ended.error or ended.signal_missing else _tone_of_status(ended.status)
+    return None
+
+
+def _tone_of_status(status: str | None) -> Tone:
     """`finished` says only that the iterations were used up, which is neither good nor bad."""
     return "good" if status == "completed" else "" if status == "finished" else "bad"
-
-
-def _failed(what: str, failure: Failure) -> tuple[Tone, str]:
-    return "bad", f"{what} ({failure.kind}): {failure.message}"
-
-
-def _remark(event: Event) -> tuple[Tone, str] | None:
-    match event:
-        case agent.SignalSeen(signal):
-            return "good", f"The agent gave the signal {signal}"
-        case agent.SignalWithdrawn(_, reason):
-            return "warn", f"The signal was withdrawn: {reason}"
-        case agent.SignalIgnored(_, reason):
-            return "", f"A mention of the signal was ignored: {reason}"
-        case agent.ExpansionFailed(failure):
-            return _failed("There is no prompt", failure)
-        case commands.CommandTimedOut(name, timeout):
-            return "bad", f"{name} timed out after {timeout:g} s"
-        case landing.CheckFinished(commit, failure):
-            verdict = f"The check {'failed' if failure else 'passed'} on {commit[:10]}"
-            return "bad" if failure else "good", verdict
-        case landing.BranchMoved(branch, commit):
-            return "good", f"Landed: {branch} is at {commit[:10]}"
-        case landing.WorkKept(branch):
-            return "warn", f"The work could not land, and is kept on {branch}"
-        case life.WarningRaised(message):
-            return "warn", message
-        case life.RestartScheduled(_, delay, name):
-            return "warn", f"Restarting {name} in {delay:.1f} s"
-        case life.QuotaParked(_, _, delay):
-            return "warn", f"The quota is spent; waiting {delay:.0f} s"
-        case life.AbortRequested(failure) | fleet.FleetHalted(failure) | life.StepFailed(failure):
-            return _failed("Stopping", failure)
-        case life.RunJoined(run_id):
-            return "", f"Run {run_id} borrows the sandbox"
-        case life.RunLeft(run_id, status):
-            return _tone(status), f"Run {run_id} left: {status}"
-        case life.RunEnded(outcome) if outcome.error:
-            return _failed(f"The run ended, {outcome.status}", outcome.error)
-        case life.RunEnded(outcome) if outcome.signal_missing:
-            return _failed("The run finished", NO_SIGNAL)
-        case life.RunEnded(outcome):
-            return _tone(outcome.status), f"The run {outcome.status}"
-        case fleet.CallAdmitted(key):
-            return "", f"{key}: started"
-        case fleet.CallRefused(key, failure):
-            return _failed(f"{key}: not started", failure)
-        case fleet.CallEnded(call) if call.error:
-            return _failed(f"{call.key}: failed", call.error)
-        case fleet.CallEnded(call) if call.signal_missing:
-            return _failed(f"{call.key}: finished", NO_SIGNAL)
-        case fleet.CallEnded(call):
-            return _tone(call.status), f"{call.key}: {call.status or 'no result'}"
-        case fleet.FleetEnded(status=status):
-            return _tone(status), f"The fleet {status}"
-    return None

@@ -18,7 +18,7 @@ import sandreel
 from sandreel.api.maintenance import export as exporting
 from sandreel.cli import invoke
 from sandreel.replay.logs import archive
-from sandreel.replay.logs.finding import resolve
+from sandreel.replay.lookup import resolve
 from tests.support.repos import make_repo
 from tests.support.scenario import logs, rechain, run, wait_until
 

@@ -207,7 +207,7 @@ def test_a_long_run_keeps_few_rows_and_reaches_all_of_them(browser, repo):
     log = run_in(repo, f"awk -v rounds=3000 {shlex.quote(AGENT)}")
     with serving(repo, [log]) as url, visiting(browser, url) as page:
         current = page.locator(".long:visible [aria-current]")
-        expect(current).to_contain_text("The run finished")
+        expect(current).to_contain_text("the run ended: finished")
         expect(current).to_be_in_viewport()
         page.get_by_role("searchbox").fill("module 1500 ")
         page.locator(".hits button").first.click()

@@ -14,7 +14,8 @@ from sandreel.actors.git.repository import printable
 from sandreel.events.fleet import FleetSpec, Origin
 from sandreel.events.reader import LogError
 from sandreel.events.spec import chain_of
-from sandreel.replay.logs.finding import all_chains, opening_of, resolve
+from sandreel.replay.logs.finding import all_chains, opening_of
+from sandreel.replay.lookup import resolve
 
 REPLAY = "SANDREEL_REPLAY"
 """The variable that names a fleet to replay, for a script that runs without `sandreel start`."""

@@ -39,7 +39,8 @@ from sandreel.events.secrets import Secrets
 from sandreel.events.spec import PromptSpec, RunSpec
 from sandreel.events.values import Checkpoint
 from sandreel.replay.logs.archive import bundle_beside
-from sandreel.replay.logs.finding import is_own, resolve, with_earlier
+from sandreel.replay.logs.finding import is_own, with_earlier
+from sandreel.replay.lookup import resolve
 
 T = TypeVar("T")
 Run = str | PathLike[str]

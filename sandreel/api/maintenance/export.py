@@ -15,14 +15,9 @@ from sandreel.api.settings.request import find_repository
 from sandreel.events.spec import RUN_ID, chain_of
 from sandreel.events.writer import has_writer
 from sandreel.replay.logs.archive import MOST_BYTES, write_archive
-from sandreel.replay.logs.finding import (
-    is_among_runs,
-    opening_of,
-    resolve,
-    with_earlier,
-    with_members,
-)
+from sandreel.replay.logs.finding import is_among_runs, opening_of, with_earlier, with_members
 from sandreel.replay.logs.verdict import Verdict
+from sandreel.replay.lookup import resolve
 
 PathName = str | os.PathLike[str]
 

@@ -7,7 +7,7 @@ import msgspec
 from sandreel.events.agent import PromptExpanded
 from sandreel.events.life import IterationStarted
 from sandreel.events.reader import LogReader
-from sandreel.replay.logs.finding import Logs, logs_of
+from sandreel.replay.lookup import Logs, logs_of
 
 
 class Prompt(msgspec.Struct, frozen=True):

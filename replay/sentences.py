@@ -1,22 +1,45 @@
-"""A plain line for any event."""
+"""The words for an event: in live progress, a replay, `why`, a what-if and the viewer."""
+
+from datetime import datetime
 
 from sandreel.actors.watch import describe_exit
 from sandreel.events import agent, checks, commands, fleet, landing, life, workspace
 from sandreel.events.base import Event, PauseNoticed, TimerFired, UnknownEvent
 from sandreel.events.paths import naming
+from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
-from sandreel.replay.wording import call_of, count, dollars, gist, tokens, with_cause
+from sandreel.replay.wording import (
+    NO_SIGNAL,
+    call_of,
+    count,
+    dollars,
+    duration,
+    gist,
+    tokens,
+    with_cause,
+)
 
 
-def sentence(event: Event) -> str:
+def sentence(event: Event, *, whole: bool = False) -> str:
+    """One line. With `whole`, a failure's or a warning's message is in it, however long it is."""
     for topic in (_commands, _agent, _life, _work, _check, _fleet):
-        if told := topic(event):
+        if told := topic(event, whole):
             return told
     if isinstance(event, UnknownEvent):
         return f"an event that this version does not know: {gist(event.name)}"
     # What is left says little more than its type's own description.
     described = gist((type(event).__doc__ or "").partition(". ")[0].partition("\n")[0], 200)
     return described[:1].lower() + described[1:].rstrip(".")
+
+
+def output_sentence(meaning: Event) -> str:
+    """For a read of the agent's output, from what it meant, in place of its raw JSON."""
+    match meaning:
+        case agent.ToolCalled(_, name, summary):
+            return f"the agent printed a call of {gist(call_of(name, summary))}"
+        case agent.ToolFinished():
+            return "the agent printed a tool's result"
+    return sentence(meaning)
 
 
 def subject(command: str) -> str:
@@ -26,17 +49,43 @@ def subject(command: str) -> str:
     return gist(f"{kind} {number.rpartition('-')[2]}")
 
 
-def _why(failure: Failure) -> str:
-    return f"({failure.kind}): {gist(failure.message)}"
+def _quote(text: str, whole: bool) -> str:
+    return text if whole else gist(text)
 
 
-def _commands(event: Event) -> str | None:
+def _why(failure: Failure, whole: bool) -> str:
+    """For the event that brings a failure."""
+    return f"({failure.kind}): {_quote(failure.message, whole)}"
+
+
+def _message(failure: Failure | None, whole: bool) -> str:
+    """For an event that only passes a failure on, where a line has no need to repeat it."""
+    return f": {failure.message}" if failure and whole else ""
+
+
+def _time_of_day(unix_time: float) -> str:
+    try:
+        return datetime.fromtimestamp(unix_time).strftime("%H:%M:%S")
+    except (OverflowError, ValueError, OSError):
+        return "a time past the calendar"
+
+
+def _opening(spec: RunSpec) -> str:
+    what = "sandbox" if spec.mode == "hold" else "run"
+    who = "no agent, " if spec.only_lands else f"{spec.agents[0].name} " if spec.agents else ""
+    where = "with no sandbox" if spec.sandbox.name == "none" else f"in {spec.sandbox.name}"
+    to = f"landing on {spec.git.branch}" if spec.git.branch else "in place"
+    return f"{'resuming ' if spec.parent else ''}{what} {spec.run_id}: {who}{where}, {to}"
+
+
+def _commands(event: Event, whole: bool) -> str | None:
     match event:
         case commands.CommandRequested(name):
             return f"{subject(name)} is to run"
-        case commands.CommandStarted(name, invocation):
-            script = "" if invocation.agent is not None else "".join(invocation.argv[-1:])
-            return f"{subject(name)} started" + (f": {gist(script)}" if script else "")
+        case commands.CommandStarted(name, invocation) if invocation.agent is None:
+            return f"started {subject(name)}: {gist(''.join(invocation.argv[-1:]))}"
+        case commands.CommandStarted():
+            return "the agent started"
         case commands.CommandOutput(name, stream):
             last = event.readable[-65536:].rstrip().rpartition("\n")[2]
             where = " on stderr" if stream == "stderr" else ""
@@ -60,7 +109,7 @@ def _commands(event: Event) -> str | None:
     return None
 
 
-def _agent(event: Event) -> str | None:
+def _agent(event: Event, whole: bool) -> str | None:
     match event:
         case agent.ExpansionRequested(feedback):
             return "the prompt is to be made" + (f", with: {gist(feedback)}" if feedback else "")
@@ -69,9 +118,11 @@ def _agent(event: Event) -> str | None:
         case agent.PromptExpanded(text):
             return f"the prompt was ready, {count(len(text), 'character')}"
         case agent.ExpansionFailed(failure):
-            return f"the prompt could not be made ({failure.kind})"
+            return f"the prompt could not be made ({failure.kind}){_message(failure, whole)}"
         case agent.AgentRequested():
             return "the agent is to start"
+        case agent.AgentSpoke(text):
+            return f"the agent said: {gist(text.strip().rpartition(chr(10))[2])}"
         case agent.ToolCalled(_, name, summary):
             return f"the agent called {gist(call_of(name, summary))}"
         case agent.ToolFinished(_, is_error):
@@ -104,24 +155,25 @@ def _agent(event: Event) -> str | None:
             return f"the agent was killed after {seconds:g} s of silence{during}"
         case agent.AgentFinished(failure=Failure() as failure):
             own = failure.kind in ("auth", "rate_limit", "overloaded")
-            return f"the attempt failed ({failure.kind})" + (", by the agent's own report" * own)
+            source = ", by the agent's own report" * own
+            return f"the attempt failed ({failure.kind}){source}{_message(failure, whole)}"
         case agent.AgentFinished(signal=signal):
             return f"the agent ended well, with {'the signal ' + signal if signal else 'no signal'}"
     return None
 
 
-def _life(event: Event) -> str | None:
+def _life(event: Event, whole: bool) -> str | None:
     match event:
         case life.RunStarted(spec=spec):
-            return f"the run {'was resumed' if spec.parent else 'began'}"
+            return _opening(spec)
         case life.StopRequested(failure):
-            return f"a stop was asked for {_why(failure)}"
+            return f"a stop was asked for {_why(failure, whole)}"
         case life.AbortRequested(failure):
-            return f"the run began to stop ({failure.kind})"
+            return f"stopping ({failure.kind}){_message(failure, whole)}"
         case life.StepFailed(failure):
-            return f"that failed {_why(failure)}"
+            return f"a step failed {_why(failure, whole)}"
         case life.WarningRaised(message):
-            return f"warning: {gist(message)}"
+            return f"warning: {_quote(message, whole)}"
         case life.IterationStarted(number, attempt):
             return f"iteration {number} began" + (f", attempt {attempt}" if attempt > 1 else "")
         case life.ValidationRequested(text):
@@ -133,15 +185,16 @@ def _life(event: Event) -> str | None:
             how = f"badly ({iteration.error.kind})" if iteration.error else how
             return f"iteration {iteration.number} ended {how}"
         case life.RestartScheduled(failure, delay, name):
-            return f"a restart of {name} is to come in {delay:g} s, after {failure.kind}"
+            why = f"{failure.kind}: {gist(failure.message, 200)}"
+            return f"restarting {name} in {round(delay, 1):g} s after {why}"
         case life.WorkInterrupted(checkpoint):
             return f"the next attempt is to go on from {checkpoint.head[:10]}"
         case life.QuotaNoticed():
             return "another run had found the quota spent"
         case life.FleetBudgetNoticed(left):
             return "the fleet had " + ("a budget" if left is None else f"${left:.2f} left")
-        case life.QuotaParked(delay=delay):
-            return f"the run is to wait {delay:g} s for the quota"
+        case life.QuotaParked(_, until, delay):
+            return f"the quota is spent; waiting {duration(delay)}, until {_time_of_day(until)}"
         case life.ExecRequested(script=script):
             return f"the caller asked for a command: {gist(script)}"
         case life.RunJoined(run_id):
@@ -150,18 +203,19 @@ def _life(event: Event) -> str | None:
             return f"run {run_id} left the sandbox: {status}"
         case life.RunEnded(outcome):
             how = with_cause(outcome.status, outcome.error, outcome.signal_missing)
-            return f"the run ended: {how}"
+            cause = outcome.error or (NO_SIGNAL if outcome.signal_missing else None)
+            return f"the run ended: {how}{_message(cause, whole)}"
     return None
 
 
-def _work(event: Event) -> str | None:
+def _work(event: Event, whole: bool) -> str | None:
     match event:
         case workspace.SetupRequested(again):
             return f"{'another' if again else 'a'} sandbox is to be set up"
         case workspace.WorkspaceRequested():
             return "the workspace is to be made"
         case workspace.SandboxWaiting(reason):
-            return f"the sandbox was waiting: {gist(reason)}"
+            return f"the sandbox was waiting: {_quote(reason, whole)}"
         case workspace.SetupFinished(failure):
             return f"set-up failed ({failure.kind})" if failure else "set-up was done"
         case workspace.WorkspaceRefreshed():
@@ -182,7 +236,9 @@ def _work(event: Event) -> str | None:
         case landing.LandingRequested(branch, work, hold=hold):
             return f"{work.head[:10]} is to {'be kept off' if hold else 'land on'} {branch}"
         case landing.LandingFinished(failure):
-            return f"the landing ended {_why(failure)}" if failure else "the landing ended well"
+            return (
+                f"the landing ended {_why(failure, whole) if failure else 'well'}"
+            )
         case landing.CandidateRequested(branch, head):
             return (
                 f"{head[:10]} is to be merged with {branch}"
@@ -218,18 +274,24 @@ def _work(event: Event) -> str | None:
             return f"the work is to be held on {branch}"
         case landing.CandidateBuilt(commit=commit):
             return f"the commit to land was {commit[:10]}"
-        case landing.CheckFinished(commit, failure):
-            return f"the check {'failed' if failure else 'passed'} on {commit[:10]}"
+        case landing.CheckFinished(commit, failure, recalled=True):
+            return f"the check has already {'failed' if failure else 'passed'} on {commit[:10]}"
+        case landing.CheckFinished(commit, Failure() as failure):
+            # Test runners and compilers end with their verdict.
+            verdict = failure.message.strip().rpartition("\n")[2]
+            return f"the check failed on {commit[:10]}: {gist(verdict.strip().strip('= '))}"
+        case landing.CheckFinished(commit):
+            return f"the check passed on {commit[:10]}"
         case landing.MoveRequested(branch, _, commit):
             return f"{branch} is to move to {commit[:10]}"
         case landing.BranchMoved(branch, commit):
-            return f"{branch} moved to {commit[:10]}"
+            return f"landed: {branch} is at {commit[:10]}"
         case landing.WorkKept(branch):
-            return f"the work was kept on the branch {branch}"
+            return f"the work did not land, and was kept on the branch {branch}"
     return None
 
 
-def _check(event: Event) -> str | None:
+def _check(event: Event, whole: bool) -> str | None:
     match event:
         case checks.ProgramsSought(missing):
             return f"of the check's programs, {gist(', '.join(missing)) or 'none'} was missing"
@@ -238,7 +300,7 @@ def _check(event: Event) -> str | None:
         case checks.CheckWorkspaceCreated():
             return "the check's workspace was made"
         case checks.CheckSetupFinished(failure):
-            return f"the check's set-up ended {_why(failure) if failure else 'well'}"
+            return f"the check's set-up ended {_why(failure, whole) if failure else 'well'}"
         case checks.CheckSandboxClosed():
             return "the check's sandbox was closed"
         case checks.DefinitionCompared(changed):
@@ -248,28 +310,35 @@ def _check(event: Event) -> str | None:
     return None
 
 
-def _fleet(event: Event) -> str | None:
+def _fleet(event: Event, whole: bool) -> str | None:
     match event:
         case fleet.FleetStarted(spec=spec):
-            return f"the fleet {'was resumed' if spec.parent else 'began'}"
+            verb = "resuming " if spec.parent else ""
+            return f"{verb}fleet {spec.fleet_id}: {spec.name}, {spec.max_parallel} at a time"
         case fleet.CallMade(call):
             return f"the script asked for the {call.kind} {call.key}"
         case fleet.CallAdmitted(key):
             return f"{key} is to start"
         case fleet.CallRefused(key, failure):
-            return f"{key} was not started ({failure.kind})"
+            return f"{key}: not started ({failure.kind}){_message(failure, whole)}"
         case fleet.CallSpent(key, usage):
             return f"{key} had used {tokens(usage)} tokens, {dollars(usage)}"
+        case fleet.CallEnded(call) if call.error:
+            return f"{call.key}: not started {_why(call.error, whole)}"
         case fleet.CallEnded(call):
-            return f"{call.key} ended: {call.status or 'no result'}"
-        case fleet.ResultReleased(key, recalled):
-            return f"the script got the {'recorded ' if recalled else ''}result of {key}"
+            how = with_cause(call.status or "no result", None, call.signal_missing)
+            cause = NO_SIGNAL if call.signal_missing else None
+            return f"{call.key} ended: {how}{_message(cause, whole)}"
+        case fleet.ResultReleased(key, recalled=True):
+            return f"{key}: taken from the record"
+        case fleet.ResultReleased(key):
+            return f"the script got the result of {key}"
         case fleet.AdmissionStopped(failure):
             return f"the fleet stopped admitting runs, after {failure.data.get('cause')}"
         case fleet.FleetHalted(failure):
-            return f"the fleet began to stop ({failure.kind})"
+            return f"stopping the fleet ({failure.kind}){_message(failure, whole)}"
         case fleet.ScriptEnded(failure):
-            return f"the script ended {_why(failure)}" if failure else "the script ended"
+            return f"the script ended {_why(failure, whole)}" if failure else "the script ended"
         case fleet.FleetEnded(status=status):
             return f"the fleet ended: {status}"
     return None

@@ -1,4 +1,4 @@
-from sandreel.replay.logs.prompts import prompts_of
+from sandreel.replay.prompts import prompts_of
 from tests.replay.recorded import STORED, command, report
 from tests.support.scenario import run
 
