@@ -107,7 +107,7 @@ def test_only_what_comes_from_outside_has_nothing_before_it(log):
         ("failure_signal", "SignalSeen", "failure-signal", "--prompt 1"),
         ("no_progress", "AgentFinished", "max-stalled", "--max-stalled 6"),
         ("prompt", "ExpansionFailed", "", "expression 2 exited with code 4"),
-        ("expansion_timeout", "CommandTimedOut", "expansion-timeout", "started expression 1: sleep 600"),
+        ("expansion_timeout", "CommandTimedOut", "expansion-timeout", "expression 1: sleep 600"),
         ("hook", "SetupFinished", "", "hook 2 printed: no such package"),
         ("check", "CheckFinished", "check max-iterations", "--max-iterations 3"),
         ("check_timeout", "CommandTimedOut", "check-timeout check max-iterations", "timeout 0.3"),
