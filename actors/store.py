@@ -25,7 +25,6 @@ from sandreel.actors.folders import (
     new_id,
     runs_folder,
 )
-from sandreel.actors.git.host import host_environment
 from sandreel.actors.work_folders import DELETE, WORK, move_out, point
 from sandreel.events.writer import has_writer
 
@@ -113,6 +112,8 @@ def _exclude(common_dir: Path, path: Path) -> None:
 def _must_stay(root: Path) -> bool:
     if any(has_writer(log) for log in (root / RUNS).glob(f"*/{LOG}") if log.is_file()):
         return True
+    from sandreel.actors.git.host import host_environment  # It loads trio, which `ls` does without.
+
     argv = ["git", "ls-files", "--", str(RUNS)]
     listed = subprocess.run(argv, cwd=root, env=host_environment(), capture_output=True)
     return bool(listed.stdout)

@@ -236,9 +236,7 @@ def _work(event: Event, whole: bool) -> str | None:
         case landing.LandingRequested(branch, work, hold=hold):
             return f"{work.head[:10]} is to {'be kept off' if hold else 'land on'} {branch}"
         case landing.LandingFinished(failure):
-            return (
-                f"the landing ended {_why(failure, whole) if failure else 'well'}"
-            )
+            return f"the landing ended {_why(failure, whole) if failure else 'well'}"
         case landing.CandidateRequested(branch, head):
             return (
                 f"{head[:10]} is to be merged with {branch}"
