@@ -41,7 +41,7 @@ printf '%s\\n' "$ignored" "$HOME/.local/lib" "$HOME/.local/bin" | while IFS= rea
     [ ! -d "$folder" ] || (cd -- "$folder" && pwd && find . -maxdepth 4 ! -path '*__pycache__*')
 done | sort | cksum
 printf '%s\\n' "$ignored" | head -n 10
-for name do [ ! -f "$name" ] || echo "$name"; done
+for name in "$@"; do [ ! -f "$name" ] || echo "$name"; done
 """
 
 

@@ -13,10 +13,12 @@ import trio
 
 import sandreel
 from sandreel import Budget, Limits, Output, Supervision
+from sandreel.actors.folders import runs_folder
 from sandreel.cli import invoke
 from sandreel.events.reader import LogReader
 from sandreel.replay.debugging.states import Inspector
-from sandreel.replay.logs.finding import chain
+from sandreel.replay.logs.finding import all_chains, chain, opening_of
+from tests.replay.sample_fleet import record_sample_fleet
 from tests.support.repos import commit, make_repo
 from tests.support.scenario import events, rechain, run
 
@@ -86,6 +88,15 @@ class Recorded:
 @pytest.fixture(scope="session")
 def recorded(tmp_path_factory):
     return Recorded(tmp_path_factory.mktemp("recorded"))
+
+
+@pytest.fixture(scope="session")
+def sample(tmp_path_factory):
+    """The chains of logs of the sample fleet and its runs, by their names."""
+    repo = make_repo(tmp_path_factory.mktemp("sample"))
+    trio.run(record_sample_fleet, repo)
+    chains = all_chains(runs_folder(repo)).values()
+    return {opening_of(logs[0]).spec.name: logs for logs in chains}
 
 
 def command(*args, status=0, stdin="", cwd="."):

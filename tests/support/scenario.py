@@ -13,9 +13,13 @@ import pytest
 import sandreel
 from sandreel.actors.folders import runs_folder
 from sandreel.events.seal import sealed
+from tests.support.fork_server import run_forked
 from tests.support.processes import command_lines
 
 DONE = "<promise>COMPLETE</promise>"
+PATIENCE = 150
+READ_AT_START_UP = ("PYTHON", "LANG", "LC_", "TZ")
+"""Variables that only a new Python obeys."""
 
 # `say` prints a message, `tool` a tool call, `out` its result, `fin` the final result, `fail` an
 # API error, `spend` tokens and `work F` commits file F, all as Claude Code would. A script that
@@ -91,15 +95,23 @@ def spawn(cwd, *args, env=None, **options):
     return subprocess.Popen(argv, cwd=cwd, env={**os.environ, **(env or {})}, text=True, **options)
 
 
-def finish(process, status=0, seconds=150):
-    stdout, stderr = process.communicate(timeout=seconds)
-    assert "Traceback" not in stderr and process.returncode == status, f"{stdout}\n{stderr}"
-    return subprocess.CompletedProcess(process.args, status, stdout, stderr)
+def _checked(done, status):
+    shown = f"{done.stdout}\n{done.stderr}"
+    assert "Traceback" not in done.stderr and done.returncode == status, shown
+    return done
 
 
-def cli(cwd, *args, status=0, **options):
+def finish(process, status=0, seconds=PATIENCE):
+    printed = process.communicate(timeout=seconds)
+    return _checked(subprocess.CompletedProcess(process.args, process.returncode, *printed), status)
+
+
+def cli(cwd, *args, status=0, env=None, **options):
     """Run the `sandreel` command, which must exit with `status` and show no traceback."""
-    return finish(spawn(cwd, *args, **options), status)
+    if options or any(name.startswith(READ_AT_START_UP) for name in env or ()):
+        return finish(spawn(cwd, *args, env=env, **options), status)
+    env = {**os.environ, **(env or {})}
+    return _checked(run_forked(cwd, list(map(str, args)), env, PATIENCE), status)
 
 
 def cli_json(cwd, *args, **options):

@@ -155,7 +155,8 @@ async def test_lines_that_mean_nothing_are_logged_and_passed_over(repo):
 
 async def test_a_large_prompt_arrives_whole_while_stderr_fills(repo):
     prompt = "é line of the prompt\n" * 15_000
-    await run(repo, "head -c 400000 /dev/zero | tr '\\0' x >&2; cat > got", prompt=prompt)
+    script = "head -c 400000 /dev/zero | tr '\\0' x >&2; cat > got; say $DONE"
+    await run(repo, script, prompt=prompt)
     assert (repo / "got").read_text() == prompt
 
 

@@ -16,7 +16,7 @@ def template(tmp_path):
 
 
 async def received(repo, **options):
-    await run(repo, "cat > got", **options)
+    await run(repo, "cat > got; say $DONE", **options)
     return (repo / "got").read_text()
 
 

@@ -10,6 +10,7 @@ import pytest
 from sandreel.actors.git.leftovers import Leftovers
 from sandreel.actors.git.locks import merge_queue
 from sandreel.actors.git.repository import Repository
+from sandreel.actors.git.rewriting import merge_base
 from sandreel.actors.git.workspace import Workspace
 from sandreel.actors.landing.git import Git, OtherJob, QueueJob
 from sandreel.actors.landing.machine import LandingMachine
@@ -123,7 +124,8 @@ def spec_for(base, branch="main", **rules):
 async def land(root, head, branch="main", *, base=None, **rules):
     """The Landing machine with real git, and no run around them. Returns "moved" or a failure."""
     repo = root if isinstance(root, Repository) else await Repository.discover(root)
-    settings = spec_for(base or f"{head}~", branch, **rules)
+    base = base or await merge_base(repo, "main", head) or f"{head}~"
+    settings = spec_for(base, branch, **rules)
     machine, host = LandingMachine(settings), Git(repo, settings, Secrets({}, "0000"))
     event = LandingRequested(branch, SavedWork("saved", head, head, ""), None)
     async with merge_queue(repo, branch) as queue:

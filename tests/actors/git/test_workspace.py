@@ -53,7 +53,9 @@ async def test_a_prune_does_not_break_the_clone(root):
         git(root, "reflog", "expire", "--expire=now", "--all")
         git(root, "gc", "--prune=now")
         await run.sh("work one")
-        assert len((await run.save()).commits) == 2
+        saved = await run.save()
+        assert saved.commits == (saved.head,), "what the user took out is not the run's"
+        assert git(root, "show", f"{saved.head}~:c.txt") == "c"
         await run.refresh()
         assert await run.sh("git fsck --no-dangling; git branch --list gone") == ""
 
@@ -200,7 +202,7 @@ async def test_nothing_that_the_agent_plants_runs_or_is_followed_on_the_host(
         saved = await run.finish()
         await run.sh(f"rm -r .git/objects/info; ln -s {outside} .git/objects/info")
     await run.workspace.plan()
-    assert await land(root, saved.head) == "moved"
+    assert await land(root, saved.head, allow_protected=True) == "moved"
     await run.workspace.remove()
     assert (root / ".husky/post-merge").exists()
     assert not ran.exists()

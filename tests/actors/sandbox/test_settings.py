@@ -89,7 +89,7 @@ def test_every_repository_has_a_valid_image_name_of_its_own(tmp_path):
 
 
 def test_the_docker_sdk_is_loaded_only_when_used():
-    code = "import sys, sandreel.actors.sandbox.backends as b; b.docker(); print(*sys.modules)"
+    code = "import sys, sandreel; sandreel.docker(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"docker", "h11", "requests"} & set(loaded)
 

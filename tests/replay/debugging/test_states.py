@@ -15,8 +15,6 @@ from sandreel.replay.debugging import debugger
 from sandreel.replay.debugging.debugger import Debugger
 from sandreel.replay.debugging.states import PHASES, states_at
 from tests.replay.recorded import (
-    STORED,
-    STORED_LOGS,
     command,
     forged,
     report,
@@ -49,9 +47,9 @@ def test_until_prints_the_timeline_so_far_and_no_further(recorded):
     assert "this log has 1 to" in command("replay", log, "--until", 999, status=2)[1]
 
 
-def test_every_phase_has_its_name(recorded):
+def test_every_phase_has_its_name(recorded, sample):
     phases = {}
-    for log in (*STORED_LOGS, recorded["check"]):
+    for log in (*(log for logs in sample.values() for log in logs), recorded["check"]):
         for _, states in states_over(log):
             for actor, state in states.items():
                 phases.setdefault(actor, set()).add(state["phase"])
@@ -69,9 +67,9 @@ def test_every_phase_has_its_name(recorded):
     assert "running expressions" in phases["expander"] and "halted" in phases["fleet"]
 
 
-def test_going_back_gives_what_a_fresh_replay_does(monkeypatch):
+def test_going_back_gives_what_a_fresh_replay_does(sample, monkeypatch):
     monkeypatch.setattr(debugger, "BLOCK", 16)
-    log = STORED / "cb46bd5f68/events.jsonl"
+    [log] = sample["checked"]
     position = Debugger(log)
     for seq in range(position.end().record.seq, 0, -1):
         frame = position.seek(seq)

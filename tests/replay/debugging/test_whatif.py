@@ -5,7 +5,7 @@ from sandreel.api.whatif import what_if
 from sandreel.replay.debugging.settings import as_typed, settings_for, value_of
 from sandreel.replay.logs.finding import opening_of
 from tests.api.test_run import Own
-from tests.replay.recorded import RUNS, STORED_LOGS, command, forged, report, seq_of, stored
+from tests.replay.recorded import RUNS, command, forged, report, seq_of, stored
 from tests.support.scenario import events, run
 
 SIGNAL = "<promise>COMPLETE</promise>"
@@ -29,9 +29,10 @@ def assert_its_own_settings_never_differ(log):
     assert found["ok"] and found["decisions"] >= sum("cause" in line for line in events(log))
 
 
-@pytest.mark.parametrize("log", STORED_LOGS, ids=lambda log: log.parent.name)
-def test_the_recorded_values_never_differ(log):
-    assert_its_own_settings_never_differ(log)
+@pytest.mark.parametrize("name", ["sample", "checked", "idle", "warm", "resumed"])
+def test_the_recorded_values_never_differ(sample, name):
+    for log in sample[name]:
+        assert_its_own_settings_never_differ(log)
 
 
 @pytest.mark.slow
@@ -105,7 +106,7 @@ def test_a_new_timer_goes_off_on_the_logs_clock(recorded):
 
 def test_a_stall_of_the_recording_is_not_taken_for_silence(recorded, tmp_path):
     """Output that was read late, after its deadline, killed nothing then and must not now."""
-    stalled = seq_of(recorded["completed"], "PromptExpanded") + 4
+    stalled = seq_of(recorded["completed"], "CommandStarted") + 1
 
     def stall(lines):
         for line in lines[stalled - 1 :]:
@@ -117,19 +118,20 @@ def test_a_stall_of_the_recording_is_not_taken_for_silence(recorded, tmp_path):
     assert sides(log, idle_timeout=500) == (None, "IdleKilled")
 
 
-def test_a_fleet_has_settings_of_its_own_and_passes_others_to_its_runs():
-    fleet = stored("fleet")
+def test_a_fleet_has_settings_of_its_own_and_passes_others_to_its_runs(sample):
+    fleet = sample["sample"]
     assert sides(fleet, fleet_budget_usd=0.1) == (None, "FleetHalted")
     assert sides(fleet, fleet_budget_usd=100) is None
     [one] = what_if(fleet, idle_timeout=600).differences
-    assert "efcee6b9bf" in one.log and one.recorded["type"] == "IdleKilled"
+    assert one.log == str(sample["idle"][0]) and one.recorded["type"] == "IdleKilled"
     with pytest.raises(UsageError, match="no setting 'max-parallel'"):
         what_if(stored("run"), max_parallel=1)
 
 
-def test_a_resumed_run_differs_once_at_its_earliest_point():
-    [one] = what_if(stored("run"), budget_seconds=0.001).differences
-    assert one.log == str(stored("run")[0])
+def test_a_resumed_run_differs_once_at_its_earliest_point(sample):
+    first, _ = sample["resumed"]
+    [one] = what_if(sample["resumed"], budget_seconds=0.001).differences
+    assert one.log == str(first)
 
 
 @pytest.mark.parametrize(
