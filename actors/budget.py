@@ -33,10 +33,10 @@ def overspent(budget: Budget, usage: Usage, whose: str) -> Failure | None:
     at_least = "at least " if usage.partial else ""
     if budget.usd is not None and (usage.cost_usd or 0) >= budget.usd:
         spent = f"{at_least or 'about ' * usage.estimated}${usage.cost_usd:g}"
-        return Failure("budget", f"The {whose} has spent {spent} of its budget of ${budget.usd:g}.")
+        return _used_up(whose, "usd", f"has spent {spent} of its budget of ${budget.usd:g}")
     if budget.tokens is not None and usage.tokens >= budget.tokens:
         used = f"{at_least}{usage.tokens}"
-        return Failure("budget", f"The {whose} has used {used} tokens of its {budget.tokens}.")
+        return _used_up(whose, "tokens", f"has used {used} tokens of its {budget.tokens}")
     return None
 
 
@@ -49,4 +49,8 @@ def unkept(whose: str) -> Failure:
 
 
 def out_of_time(budget: Budget, whose: str) -> Failure:
-    return Failure("budget", f"The {whose} has used up its budget of {budget.seconds:g} s.")
+    return _used_up(whose, "seconds", f"has used up its budget of {budget.seconds:g} s")
+
+
+def _used_up(whose: str, limit: str, words: str) -> Failure:
+    return Failure("budget", f"The {whose} {words}.", data={"owner": whose, "limit": limit})

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from sandreel.actors.errors import SandboxError, SandreelError, describe_os_error, first_cause
 from sandreel.actors.runtime import Bus
-from sandreel.events.base import Fact
+from sandreel.events.base import Event, Fact, Record
 from sandreel.events.life import StepFailed
 from sandreel.events.values import Failure
 
@@ -21,10 +21,12 @@ def failure_of(error: Exception) -> Failure:
     raise error
 
 
-async def answer(bus: Bus, actor: str, work: Callable[[], Awaitable[Fact]]) -> None:
+async def answer(
+    bus: Bus, actor: str, request: Record[Event], work: Callable[[], Awaitable[Fact]]
+) -> None:
     await bus.durable()
     try:
         fact = await work()
     except Exception as error:
         fact = StepFailed(failure_of(error))
-    bus.post(actor, fact)
+    bus.reply(actor, request, fact)

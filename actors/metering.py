@@ -55,15 +55,17 @@ class MeteringShell:
 
     def carry_out(self, record: Record[Event]) -> None:
         if isinstance(record.event, PriceRequested):
-            self._nursery.start_soon(self._find_price, record.event.model)
+            self._nursery.start_soon(self._find_price, record, record.event.model)
         elif isinstance(record.event, UsageReadRequested):
-            self._nursery.start_soon(self._read_usage, record.event)
+            self._nursery.start_soon(self._read_usage, record, record.event)
 
-    async def _find_price(self, model: str) -> None:
+    async def _find_price(self, asked: Record[Event], model: str) -> None:
         found = await price_of(self._bus.secrets.unmask(model))
-        self._bus.post_masked(ACTOR, msgspec.structs.replace(found, model=model))
+        self._bus.post_masked(
+            ACTOR, msgspec.structs.replace(found, model=model), reply_to=asked.seq
+        )
 
-    async def _read_usage(self, request: UsageReadRequested) -> None:
+    async def _read_usage(self, asked: Record[Event], request: UsageReadRequested) -> None:
         job, agent, lines = self._job, self._job.agents[request.agent], None
         assert agent.traits.read_usage
         env = {**self._site.env, **job.env, **agent.launch(Turn()).env}
@@ -74,4 +76,4 @@ class MeteringShell:
             lines = done.stdout.decode(errors="replace") if done.code == 0 else None
         except Exception as error:
             failure_of(error)  # If the sandbox is lost, the next step finds that out.
-        self._bus.post(ACTOR, UsageRead(lines))
+        self._bus.reply(ACTOR, asked, UsageRead(lines))

@@ -24,7 +24,8 @@ from sandreel.actors.errors import UsageError, describe_os_error
 from sandreel.actors.folders import LOG, log_path
 from sandreel.actors.machine import Input, Machine
 from sandreel.actors.store import make_run_folder
-from sandreel.events.base import Decision, Event, PauseNoticed, Record, TimerFired
+from sandreel.events.base import Decision, Event, Fact, PauseNoticed, Record, TimerFired
+from sandreel.events.catalog import as_reply
 from sandreel.events.fleet import FleetEnded
 from sandreel.events.keys import SigningKey, own_key
 from sandreel.events.life import RunEnded, RunStarted, StopRequested
@@ -68,9 +69,15 @@ class Bus:
     def post(self, actor: str, event: Event, cause: int | None = None) -> Record[Event]:
         return self.post_masked(actor, self.secrets.mask_value(event), cause)
 
-    def post_masked(self, actor: str, event: Event, cause: int | None = None) -> Record[Event]:
+    def reply(self, actor: str, request: Record[Event], fact: Fact) -> None:
+        reply = self.secrets.mask_value(as_reply(request.event, fact))
+        self.post_masked(actor, reply, reply_to=request.seq)
+
+    def post_masked(
+        self, actor: str, event: Event, cause: int | None = None, reply_to: int | None = None
+    ) -> Record[Event]:
         clock = round(trio.current_time() - self.epoch, 6)
-        record = Record(self.last.seq + 1, datetime.now(UTC), clock, actor, event, cause)
+        record = Record(self.last.seq + 1, datetime.now(UTC), clock, actor, event, cause, reply_to)
         if self.ended.is_set():
             return record
         error, ends = None, isinstance(event, RunEnded | FleetEnded)

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from sandreel.events.base import FORMAT, Decision, Prose
-from sandreel.events.catalog import TOPICS, logged_types
+from sandreel.events.catalog import REPLIES, TOPICS, logged_types
 
 PAGE = Path(__file__).with_name("events.md")
 OPENING = f"""# Events
@@ -34,6 +34,12 @@ def _row(kind: type, *middle: str) -> str:
     return "| " + " | ".join([f"`{kind.__name__}`", *middle, meaning, "<br>".join(fields)]) + " |"
 
 
+def _sort_of(kind: type) -> str:
+    if kind in REPLIES:
+        return "decision, answered by " + " or ".join(f"`{one.__name__}`" for one in REPLIES[kind])
+    return "decision" if issubclass(kind, Decision) else "fact"
+
+
 def _values_in(annotation: object, found: dict[type, None]) -> None:
     if isinstance(annotation, type) and issubclass(annotation, msgspec.Struct):
         if annotation not in found:
@@ -55,7 +61,7 @@ def page() -> str:
             "|---" * 4 + "|",
         )
         for kind in logged_types(topic):
-            lines.append(_row(kind, "decision" if issubclass(kind, Decision) else "fact"))
+            lines.append(_row(kind, _sort_of(kind)))
             for field in msgspec.structs.fields(kind):
                 _values_in(field.type, values)
         lines.append("")

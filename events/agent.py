@@ -1,11 +1,11 @@
 """The prompt, and what the agent's stream means."""
 
-from sandreel.events.base import Decision, Event, Fact, Prose
+from sandreel.events.base import Decision, Event, Fact, Prose, Request
 from sandreel.events.outcome import ConversationState, NearMiss
 from sandreel.events.values import Failure, PriceTier, Usage
 
 
-class ExpansionRequested(Decision, frozen=True):
+class ExpansionRequested(Request["PromptExpanded | ExpansionFailed"], frozen=True):
     """The prompt is wanted, with `feedback` after it, or (`alone`) the feedback by itself."""
 
     feedback: Prose | None = None
@@ -32,7 +32,7 @@ class ExpansionFailed(Decision, frozen=True):
     failure: Failure
 
 
-class AgentRequested(Decision, frozen=True):
+class AgentRequested(Request["AgentFinished"], frozen=True):
     """One of the run's agents is to be started on the prompt.
 
     `budget_usd` is what the CLI is told is left. `budgeted`: dollars or tokens are capped.
@@ -66,7 +66,7 @@ class UsageReported(Decision, frozen=True):
     total: Usage
 
 
-class PriceRequested(Decision, frozen=True):
+class PriceRequested(Request["PriceFound"], frozen=True):
     """A model was used, and neither the CLI nor the user has said what it costs."""
 
     model: str
@@ -80,7 +80,7 @@ class PriceFound(Fact, frozen=True):
     source: str
 
 
-class UsageReadRequested(Decision, frozen=True):
+class UsageReadRequested(Request["UsageRead"], frozen=True):
     """The agent has exited, and its own files know more of its usage than its stream did."""
 
     agent: int

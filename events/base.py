@@ -28,20 +28,27 @@ class Decision(Event, frozen=True):
     """Something that a machine concluded. Replay computes it again."""
 
 
+E_co = TypeVar("E_co", bound=Event, covariant=True)
+
+
+class Request(Decision, Generic[E_co], frozen=True):
+    """A decision that gets exactly one reply, of the type in brackets.
+
+    A reply that is a fact comes from the world, so `StepFailed` may come in its place.
+    """
+
+
 class UnknownEvent(Event, frozen=True):
     """Stands for a line of a type that this version does not know."""
 
     name: str
 
 
-E_co = TypeVar("E_co", bound=Event, covariant=True)
-
-
 class Record(msgspec.Struct, Generic[E_co], frozen=True):
     """An event with its place in the log.
 
     `clock` is monotonic, in seconds since the log began. `cause` is the `seq` of the event that
-    led to a decision.
+    led to a decision, and `reply_to` that of the request which a fact answers.
     """
 
     seq: int
@@ -50,14 +57,22 @@ class Record(msgspec.Struct, Generic[E_co], frozen=True):
     actor: str
     event: E_co
     cause: int | None = None
+    reply_to: int | None = None
 
-    def as_dict(self) -> dict[str, Any]:
-        """The record as flat JSON values, as in the log but for the chain."""
+    def envelope(self) -> dict[str, Any]:
+        """All but the event, less what is null."""
         head = {"seq": self.seq, "time": self.time, "clock": self.clock, "actor": self.actor}
         if self.cause is not None:
             head["cause"] = self.cause
-        flat: dict[str, Any] = msgspec.to_builtins(head) | msgspec.to_builtins(self.event)
-        return flat
+        if self.reply_to is not None:
+            head["reply_to"] = self.reply_to
+        return head
+
+    def as_dict(self) -> dict[str, Any]:
+        """The record as flat JSON values, as in the log but for the chain."""
+        head: dict[str, Any] = msgspec.to_builtins(self.envelope())
+        head.update(msgspec.to_builtins(self.event))
+        return head
 
 
 class TimerFired(Fact, frozen=True):

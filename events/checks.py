@@ -1,10 +1,10 @@
 """The check: a sandbox of its own, in which no agent has been, and what defines it."""
 
-from sandreel.events.base import Decision, Fact
+from sandreel.events.base import Decision, Fact, Request
 from sandreel.events.values import ChangedTests, Failure
 
 
-class ProgramsRequested(Decision, frozen=True):
+class ProgramsRequested(Request["ProgramsSought"], frozen=True):
     """The programs that the check calls are to be looked for, before an agent is paid."""
 
     names: tuple[str, ...]
@@ -16,14 +16,14 @@ class ProgramsSought(Fact, frozen=True):
     missing: tuple[str, ...]
 
 
-class CheckSetupRequested(Decision, frozen=True):
+class CheckSetupRequested(Request["CheckSetupFinished"], frozen=True):
     """A new workspace and sandbox are wanted, at `commit`. Host hooks run on `base`."""
 
     base: str
     commit: str
 
 
-class CheckWorkspaceRequested(Decision, frozen=True):
+class CheckWorkspaceRequested(Request["CheckWorkspaceCreated"], frozen=True):
     """A second clone is to be made at `base`, and the `copy` files put in."""
 
     base: str
@@ -39,7 +39,7 @@ class CheckWorkspaceCreated(Fact, frozen=True):
     host_hooks_done: bool = False
 
 
-class CheckSandboxRequested(Decision, frozen=True):
+class CheckSandboxRequested(Request["CheckSandboxStarted"], frozen=True):
     """A sandbox is to be started around that clone, and `commit` checked out in it."""
 
     commit: str
@@ -59,7 +59,7 @@ class CheckSetupFinished(Decision, frozen=True):
     failure: Failure | None
 
 
-class CheckTeardownRequested(Decision, frozen=True):
+class CheckTeardownRequested(Request["CheckSandboxClosed"], frozen=True):
     """The check's sandbox and workspace are to go. With `collect`, those files are taken first."""
 
     collect: bool = False
@@ -69,7 +69,7 @@ class CheckSandboxClosed(Fact, frozen=True):
     """They are gone."""
 
 
-class DefinitionRequested(Decision, frozen=True):
+class DefinitionRequested(Request["DefinitionCompared"], frozen=True):
     """What defines the check in `commit` is to be compared with what did before the work.
 
     `tip` is where the branch stands, and `own` are the commits that have landed from this
@@ -92,7 +92,7 @@ class DefinitionCompared(Fact, frozen=True):
     tests: ChangedTests = ChangedTests()
 
 
-class OverlayRequested(Decision, frozen=True):
+class OverlayRequested(Request["OverlayBuilt"], frozen=True):
     """A commit is wanted that has the files of `commit`, and over them those of `files`."""
 
     commit: str
@@ -105,7 +105,7 @@ class OverlayBuilt(Fact, frozen=True):
     commit: str
 
 
-class SurveyRequested(Decision, frozen=True):
+class SurveyRequested(Request["SetupSurveyed"], frozen=True):
     """The check has failed, and the agent's sandbox is to be searched for what it has installed."""
 
     manifests: tuple[str, ...]

@@ -1,11 +1,17 @@
-"""Commands in the sandbox: hooks, shell expressions, the agent, checks."""
+"""Commands in the sandbox: hooks, shell expressions, the agent, checks.
 
-from typing import Literal
+Each event says what its command is for, in `role`, so that it can be understood by itself.
+"""
+
+from typing import Literal, TypeAlias
 
 import msgspec
 
 from sandreel.events.base import Decision, Fact
 from sandreel.events.values import Failure, Value
+
+Role: TypeAlias = Literal["agent", "hook", "expression", "check", "commit", "exec"]
+Stream: TypeAlias = Literal["stdout", "stderr"]
 
 
 class Invocation(Value, frozen=True, kw_only=True, omit_defaults=True):
@@ -16,6 +22,7 @@ class Invocation(Value, frozen=True, kw_only=True, omit_defaults=True):
     """
 
     argv: tuple[str, ...]
+    role: Role = "agent"
     env: dict[str, str] = msgspec.field(default_factory=dict)
     timeout: float | None = None
     agent: int | None = None
@@ -45,16 +52,17 @@ class CommandOutput(Fact, frozen=True, omit_defaults=True):
     """One read: `text` if it is UTF-8, else `base64`. With neither, the read was held back."""
 
     command: str
-    stream: Literal["stdout", "stderr"]
+    stream: Stream
     text: str = ""
     base64: bytes = b""
+    role: Role = "agent"
 
     @classmethod
-    def of(cls, command: str, stream: Literal["stdout", "stderr"], data: bytes) -> "CommandOutput":
+    def of(cls, command: str, stream: Stream, data: bytes, role: Role = "agent") -> "CommandOutput":
         try:
-            return cls(command, stream, text=data.decode())
+            return cls(command, stream, text=data.decode(), role=role)
         except UnicodeDecodeError:
-            return cls(command, stream, base64=data)
+            return cls(command, stream, base64=data, role=role)
 
     @property
     def data(self) -> bytes:
@@ -74,6 +82,7 @@ class KillRequested(Decision, frozen=True):
 
     command: str
     reason: str
+    role: Role = "agent"
 
 
 class CommandKilled(Decision, frozen=True):
@@ -81,6 +90,7 @@ class CommandKilled(Decision, frozen=True):
 
     command: str
     reason: str
+    role: Role = "agent"
 
 
 class CommandTimedOut(Decision, frozen=True):
@@ -88,6 +98,7 @@ class CommandTimedOut(Decision, frozen=True):
 
     command: str
     timeout: float
+    role: Role = "agent"
 
 
 class CommandExited(Fact, frozen=True):
@@ -97,6 +108,7 @@ class CommandExited(Fact, frozen=True):
     exit_code: int | None
     out_of_memory: bool = False
     lost: str | None = None
+    role: Role = "agent"
 
 
 class LimitReached(Decision, frozen=True):

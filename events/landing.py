@@ -1,10 +1,10 @@
 """Landing commits on a branch."""
 
-from sandreel.events.base import Decision, Fact, Prose
+from sandreel.events.base import Decision, Fact, Prose, Request
 from sandreel.events.values import Carried, Failure, Past, Reset, SavedWork, Value
 
 
-class LandingRequested(Decision, frozen=True):
+class LandingRequested(Request["LandingFinished"], frozen=True):
     """The saved work is to land on `branch`. With `hold`, it only gets a branch of its own.
 
     `final`: the branch is checked even if it has the work. `check_only`: it is known to have it.
@@ -30,7 +30,7 @@ class LandingFinished(Decision, frozen=True):
     commits: tuple[str, ...] | None = None
 
 
-class ReversalSearchRequested(Decision, frozen=True):
+class ReversalSearchRequested(Request["ReversalsFound"], frozen=True):
     """`head` is to be searched for changes of others that it lacks because of these resets."""
 
     head: str
@@ -45,7 +45,7 @@ class ReversalsFound(Fact, frozen=True):
     repaired: str | None
 
 
-class CandidateRequested(Decision, frozen=True):
+class CandidateRequested(Request["AncestryFound"], frozen=True):
     """The run joins the branch's merge queue, and then asks how `head` stands to the branch.
 
     With no `head`, there is nothing to land, and the branch is only to be checked. `former` are
@@ -75,7 +75,7 @@ class AncestryFound(Fact, frozen=True):
     has_copy: bool = False
 
 
-class MergeRequested(Decision, frozen=True):
+class MergeRequested(Request["CandidateBuilt | WorkConflicted"], frozen=True):
     """`head` is to be merged with `tip`, away from the checkout. It supersedes `replaced`."""
 
     branch: str
@@ -95,7 +95,7 @@ class CandidateBuilt(Fact, frozen=True):
     warning: str | None = None
 
 
-class CarryRequested(Decision, frozen=True):
+class CarryRequested(Request["WorkCarried | WorkConflicted"], frozen=True):
     """The commits that `head` adds to `taken_out` are to be copied onto `tip`."""
 
     head: str
@@ -115,7 +115,7 @@ class WorkConflicted(Fact, frozen=True):
     paths: tuple[str, ...]
 
 
-class InspectionRequested(Decision, frozen=True):
+class InspectionRequested(Request["ChangesInspected"], frozen=True):
     """What the branch would gain from `old` to `new` is to be looked through."""
 
     branch: str
@@ -156,7 +156,7 @@ class CheckFinished(Decision, frozen=True):
     recalled: bool = False
 
 
-class MoveRequested(Decision, frozen=True):
+class MoveRequested(Request["BranchMoved | BranchRaced | MoveBlocked"], frozen=True):
     """The branch is to move to `commit`, if it still stands at `tip`."""
 
     branch: str
@@ -189,7 +189,7 @@ class QueueLeft(Decision, frozen=True):
     """The run gives up its place in the merge queue."""
 
 
-class KeepRequested(Decision, frozen=True):
+class KeepRequested(Request["WorkKept"], frozen=True):
     """Work that cannot land is to get a branch."""
 
     branch: str

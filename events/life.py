@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sandreel.events.base import Decision, Fact, Prose
+from sandreel.events.base import Decision, Fact, Prose, Request
 from sandreel.events.outcome import Accepted, Handover, Iteration, Outcome, Unsaved
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Checkpoint, Failure, Status
@@ -38,9 +38,10 @@ class AbortRequested(Decision, frozen=True):
 
 
 class StepFailed(Fact, frozen=True):
-    """The back end could not carry out the request that was open."""
+    """The back end could not carry out a request, whose type `request` names."""
 
     failure: Failure
+    request: str | None = None
 
 
 class WarningRaised(Decision, frozen=True):
@@ -56,7 +57,7 @@ class IterationStarted(Decision, frozen=True):
     attempt: int
 
 
-class ValidationRequested(Decision, frozen=True):
+class ValidationRequested(Request["OutputValidated"], frozen=True):
     """The agent's tagged text is to be checked against the caller's type."""
 
     text: str
@@ -75,7 +76,7 @@ class AttemptSucceeded(Decision, frozen=True):
     unsaved: Unsaved
 
 
-class RecoveryRequested(Decision, frozen=True):
+class RecoveryRequested(Request["WorkRecovered"], frozen=True):
     """What was rescued from the workspace of that run is wanted."""
 
     run_id: str

@@ -14,6 +14,7 @@ from sandreel.events.agent import ToolCalled, ToolFinished, UsageReported
 from sandreel.events.base import FORMAT, Event, Record, UnknownEvent
 from sandreel.events.catalog import EVENT_TYPES
 from sandreel.events.commands import CommandOutput
+from sandreel.events.upgrade import upgraded
 from sandreel.events.writer import GENESIS
 
 LONGEST_LINE = 256 << 20
@@ -35,7 +36,9 @@ class _Envelope(msgspec.Struct):
     type: str
     prev: str
     cause: int | None = None
+    reply_to: int | None = None
     format: int | None = None
+    revision: Any = 1
 
 
 _envelope = msgspec.json.Decoder(_Envelope)
@@ -46,7 +49,8 @@ def _decode_twice(line: bytes) -> tuple[Record[Event], _Envelope]:
     head = _envelope.decode(line)
     kind = EVENT_TYPES.get(head.type)
     event = msgspec.json.decode(line, type=kind) if kind else UnknownEvent(head.type)
-    return Record(head.seq, head.time, head.clock, head.actor, event, head.cause), head
+    record = Record(head.seq, head.time, head.clock, head.actor, event, head.cause, head.reply_to)
+    return record, head
 
 
 @cache
@@ -77,6 +81,11 @@ def _one_pass() -> Callable[[bytes], tuple[Record[Event], Any]]:
     return decode
 
 
+def _upgraded(record: Record[Event]) -> Record[Event]:
+    event = upgraded(record.event)
+    return record if event is record.event else msgspec.structs.replace(record, event=event)
+
+
 class LogReader:
     """Iterating gives the records not yet read, so a growing log can be iterated again.
 
@@ -91,6 +100,7 @@ class LogReader:
         self.line = b""
         self.torn = False
         self.offset = 0
+        self._of_first_release: bool | None = None
 
     def __iter__(self) -> Iterator[Record[Event]]:
         decode = _one_pass()
@@ -114,15 +124,18 @@ class LogReader:
                 self.count += 1
                 self.line, self.hash = line, sha256(line).hexdigest()
                 self.offset += len(line)
-                yield record
+                yield _upgraded(record) if self._of_first_release else record
         if not self.count:
             raise self._error("this is not a Sandreel log, as it has no whole line")
 
     def record_at(self, offset: int) -> Record[Event]:
         """Read again the line that starts there."""
         with self.path.open("rb") as file:
+            if self._of_first_release is None:
+                self._open(file.readline())
             file.seek(offset)
-            return _decode_twice(file.readline())[0]
+            record = _decode_twice(file.readline())[0]
+        return _upgraded(record) if self._of_first_release else record
 
     def _open(self, line: bytes) -> tuple[Record[Event], _Envelope]:
         head = _envelope.decode(line)
@@ -130,6 +143,7 @@ class LogReader:
             raise self._error("a log opens with RunStarted or FleetStarted")
         if head.format > FORMAT:
             raise self._error(f"format {head.format} needs a newer Sandreel; upgrade it")
+        self._of_first_release = head.revision == 1
         return _decode_twice(line)
 
     def _error(self, problem: str) -> LogError:

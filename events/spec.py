@@ -8,8 +8,6 @@ from sandreel.events.outcome import ConversationState, Handover, Progress
 from sandreel.events.values import Checkpoint, Failure, Value
 
 DEFAULT_SIGNAL = "<promise>COMPLETE</promise>"
-NO_AGENT = f"echo '{DEFAULT_SIGNAL}'"
-"""The command that stands in for the agent of a run which only lands a branch."""
 RUN_ID = r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}(?:\.[0-9]{1,9})?"
 """Matches what may be taken for a folder's name when a log gives it as an id."""
 TRANSIENT = ("rate_limit", "overloaded", "sandbox")
@@ -212,6 +210,7 @@ class RunSpec(Value, frozen=True, kw_only=True):
     `host_commands` are those that its fleet runs on the host.
     `configured` is what config.toml said of the check and its set-up, by which a retry tells what
     the user has mended since.
+    A run that `only_lands` has no agent, and so spends nothing and calls no tool.
     """
 
     run_id: str
@@ -219,6 +218,7 @@ class RunSpec(Value, frozen=True, kw_only=True):
     owner: str | None = None
     mode: Literal["run", "interactive", "hold"] = "run"
     borrowed: bool = False
+    only_lands: bool = False
     repository: str
     agents: tuple[AgentSpec, ...]
     sandbox: SandboxSpec
@@ -258,14 +258,6 @@ class RunSpec(Value, frozen=True, kw_only=True):
     @property
     def progress(self) -> Progress:
         return self.parent.progress if self.parent else Progress()
-
-    @property
-    def only_lands(self) -> bool:
-        """Whether it has no agent, and so spends nothing and calls no tool."""
-        commands = {
-            (agent.settings or {}).get("shell_command") == NO_AGENT for agent in self.agents
-        }
-        return commands == {True}
 
     @property
     def only_checks(self) -> bool:

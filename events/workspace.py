@@ -2,12 +2,12 @@
 
 from typing import TypeAlias
 
-from sandreel.events.base import Decision, Fact, Prose
+from sandreel.events.base import Decision, Fact, Prose, Request
 from sandreel.events.outcome import ConversationState
 from sandreel.events.values import Checkpoint, Failure, SavedWork
 
 
-class SetupRequested(Decision, frozen=True):
+class SetupRequested(Request["SetupFinished"], frozen=True):
     """The run needs a sandbox: its first, or (`again`) one in place of a lost one.
 
     A `bare` one gets no hooks, and is only for saving the work.
@@ -17,7 +17,7 @@ class SetupRequested(Decision, frozen=True):
     bare: bool = False
 
 
-class RescueRequested(Decision, frozen=True):
+class RescueRequested(Request["WorkRescued"], frozen=True):
     """A crashed run's workspace is to be saved, from a sandbox with no network or secrets."""
 
     run_id: str
@@ -31,7 +31,7 @@ class WorkRescued(Fact, frozen=True):
     problem: str | None
 
 
-class WorkspaceRequested(Decision, frozen=True):
+class WorkspaceRequested(Request["WorkspaceCreated"], frozen=True):
     """The private clone is to be made, and the `copy` files put in."""
 
 
@@ -41,7 +41,7 @@ class WorkspaceCreated(Fact, frozen=True):
     path: str
 
 
-class SandboxRequested(Decision, frozen=True):
+class SandboxRequested(Request["SandboxStarted"], frozen=True):
     """A sandbox is to be started around the workspace."""
 
 
@@ -63,7 +63,7 @@ class SetupFinished(Decision, frozen=True):
     failure: Failure | None
 
 
-class RefreshRequested(Decision, frozen=True):
+class RefreshRequested(Request["WorkspaceRefreshed"], frozen=True):
     """The user's branches are to be brought up to date in the clone."""
 
 
@@ -73,7 +73,7 @@ class WorkspaceRefreshed(Fact, frozen=True):
     tip: str | None = None
 
 
-class SaveRequested(Decision, frozen=True):
+class SaveRequested(Request["WorkSaved"], frozen=True):
     """The work is to be pinned under a ref. `leftovers` is the message for uncommitted changes.
 
     Their commit becomes HEAD, unless it is to `hold` or the workspace has git hooks. With `take_up`
@@ -95,7 +95,7 @@ class WorkSaved(Fact, frozen=True):
     work: SavedWork
 
 
-class RestoreRequested(Decision, frozen=True):
+class RestoreRequested(Request["WorkspaceRestored"], frozen=True):
     """The workspace is to be put in this state. With `onto`, its changes move onto that commit."""
 
     checkpoint: Checkpoint
@@ -108,11 +108,11 @@ class WorkspaceRestored(Fact, frozen=True):
     checkpoint: Checkpoint
 
 
-class ConversationLoadRequested(Decision, frozen=True):
+class ConversationLoadRequested(Request["ConversationCopied"], frozen=True):
     """An earlier run's conversation files are to be put in the sandbox."""
 
 
-class ConversationKeepRequested(Decision, frozen=True):
+class ConversationKeepRequested(Request["ConversationCopied"], frozen=True):
     """The agent's conversation files are to be kept with the run."""
 
     conversation: ConversationState
@@ -122,7 +122,7 @@ class ConversationCopied(Fact, frozen=True):
     """The conversation files went in, or came out."""
 
 
-class CollectRequested(Decision, frozen=True):
+class CollectRequested(Request["FilesCollected"], frozen=True):
     """The `collect` files are to be copied out."""
 
 
@@ -133,7 +133,7 @@ class FilesCollected(Fact, frozen=True):
     skipped: tuple[str, ...]
 
 
-class TeardownRequested(Decision, frozen=True):
+class TeardownRequested(Request["SandboxClosed"], frozen=True):
     """The sandbox is to be closed, and the workspace removed unless it holds unsaved work."""
 
     keep_workspace: bool

@@ -24,10 +24,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def encode_line(record: Record[Event], prev: str) -> bytearray:
-    head = {"seq": record.seq, "time": record.time, "clock": record.clock, "actor": record.actor}
-    if record.cause is not None:
-        head["cause"] = record.cause
-    line = bytearray(_encode(head))
+    line = bytearray(_encode(record.envelope()))
     line[-1:] = b","
     line += memoryview(_encode(record.event))[1:-1]
     line += b',"prev":"%b"}\n' % prev.encode()

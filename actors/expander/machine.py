@@ -89,6 +89,7 @@ class ExpanderMachine(Machine[ExpanderInput]):
             running[command] = _Evaluation(command, expression)
             invocation = Invocation(
                 argv=("sh", "-c", expression.script),
+                role="expression",
                 env=expression.env,
                 timeout=self._spec.rules.expansion_timeout,
             )
@@ -109,7 +110,7 @@ class ExpanderMachine(Machine[ExpanderInput]):
             if found and not failure:
                 failure = found
                 for command in running:
-                    yield KillRequested(command, failure.kind)
+                    yield KillRequested(command, failure.kind, "expression")
         return failure or [evaluation.text for evaluation in evaluations]
 
     def _follow(
@@ -125,7 +126,8 @@ class ExpanderMachine(Machine[ExpanderInput]):
             if len(evaluation.stdout) <= limit:
                 return None
             remedy = "print less, or raise `limits.expression_output`"
-            return Failure("prompt", f"{subject} printed more than {limit} bytes; {remedy}.")
+            message = f"{subject} printed more than {limit} bytes; {remedy}."
+            return Failure("prompt", message, data={"limit": "expression_output"})
         if isinstance(event, CommandExited) and event.lost:
             return Failure("sandbox", event.lost)
         if watch.problem:

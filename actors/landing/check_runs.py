@@ -106,6 +106,7 @@ class CheckRuns:
         watch = Watch(f"check-{self._count}", keep=CHECK_OUTPUT)
         invocation = Invocation(
             argv=("sh", "-c", check),
+            role="check",
             timeout=context.rules.check_timeout,
             in_check_sandbox=in_check_sandbox,
             keyless=True,

@@ -56,5 +56,5 @@ class Context:
             watch.see((yield Await(CommandOutput, CommandTimedOut, CommandExited, AbortRequested)))
             if self.stop and not (killed or watch.exited):
                 killed = True
-                yield KillRequested(watch.command, "cancelled")
+                yield KillRequested(watch.command, "cancelled", invocation.role)
         return watch.exited

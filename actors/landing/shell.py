@@ -24,24 +24,24 @@ class LandingShell:
     def __init__(self, nursery: trio.Nursery, bus: Bus, job: Job) -> None:
         self._nursery, self._bus, self._job = nursery, bus, job
         self._git = Git(job.repository, job.spec, bus.secrets)
-        self._queue_jobs: trio.MemorySendChannel[QueueJob] | None = None
+        self._queue_jobs: trio.MemorySendChannel[Record[QueueJob]] | None = None
         self._waiting = trio.CancelScope()
         self._abort = Failure("cancelled", "Stopped.")
 
     def carry_out(self, record: Record[Event]) -> None:
         event, unmask = record.event, self._bus.secrets.unmask_value
         if isinstance(event, QueueJob):
-            job = unmask(event)
+            job = Record(record.seq, record.time, record.clock, record.actor, unmask(event))
             if self._queue_jobs is None:
-                self._queue_jobs, jobs = trio.open_memory_channel[QueueJob](math.inf)
+                self._queue_jobs, jobs = trio.open_memory_channel[Record[QueueJob]](math.inf)
                 self._waiting = trio.CancelScope()
-                self._nursery.start_soon(self._take_turn, job.branch, jobs, self._waiting)
+                self._nursery.start_soon(self._take_turn, job, jobs, self._waiting)
             self._queue_jobs.send_nowait(job)
         elif isinstance(event, OtherJob):
-            self._nursery.start_soon(self._answer, event, partial(self._git.do, unmask(event)))
+            self._nursery.start_soon(self._answer, record, partial(self._git.do, unmask(event)))
         elif isinstance(event, checks.DefinitionRequested | checks.OverlayRequested):
             self._nursery.start_soon(
-                self._answer, event, partial(find_out, self._job, unmask(event))
+                self._answer, record, partial(find_out, self._job, unmask(event))
             )
         elif isinstance(event, landing.QueueLeft) and self._queue_jobs:
             self._queue_jobs.close()
@@ -51,34 +51,37 @@ class LandingShell:
             self._waiting.cancel()
 
     async def _take_turn(
-        self, branch: str, jobs: trio.MemoryReceiveChannel[QueueJob], waiting: trio.CancelScope
+        self,
+        first: Record[QueueJob],
+        jobs: trio.MemoryReceiveChannel[Record[QueueJob]],
+        waiting: trio.CancelScope,
     ) -> None:
         # Only the wait can be cut short: once git is at work on the branch, it finishes.
         queue = None
         try:
             with waiting:
-                async with merge_queue(self._git.repo, branch) as queue:
+                async with merge_queue(self._git.repo, first.event.branch) as queue:
                     with trio.CancelScope(shield=True):
                         async for job in jobs:
-                            step = partial(self._in_queue, queue, job)
+                            step = partial(self._in_queue, queue, job.event)
                             await self._answer(job, partial(despite_gc, self._git.repo, step))
             failure = self._abort
         except Exception as error:
             failure = failure_of(error)
         if queue is None:
-            self._bus.post(ACTOR, life.StepFailed(failure))
+            self._bus.reply(ACTOR, first, life.StepFailed(failure))
 
     async def _in_queue(self, queue: Queue, job: QueueJob) -> Fact:
         if self._bus.broken:
             return life.StepFailed(self._bus.broken)
         return await self._git.in_queue(queue, job)
 
-    async def _answer(self, job: Event, work: Callable[[], Awaitable[Fact]]) -> None:
+    async def _answer(self, job: Record[Event], work: Callable[[], Awaitable[Fact]]) -> None:
         # The other steps change no branch, and a sync for each would hold up the whole queue.
-        if isinstance(job, landing.MoveRequested | landing.KeepRequested):
+        if isinstance(job.event, landing.MoveRequested | landing.KeepRequested):
             await self._bus.durable()
         try:
             fact = await work()
         except Exception as error:
             fact = life.StepFailed(failure_of(error))
-        self._bus.post(ACTOR, fact)
+        self._bus.reply(ACTOR, job, fact)

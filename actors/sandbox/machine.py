@@ -77,8 +77,9 @@ class SandboxMachine(Machine[SandboxInput]):
         self._spec = spec
         self._player = Player()
         self._now = 0.0
-        # Commands that run and have not been killed, each with its timeout and deadline.
-        self._running: dict[str, tuple[float, float] | None] = {}
+        self._running: dict[str, Invocation] = {}
+        """Commands that run and have not been killed."""
+        self._deadlines: dict[str, float] = {}
         self._printed = 0
         self._hook: Watch | None = None
         self._hooks_run = 0
@@ -99,7 +100,7 @@ class SandboxMachine(Machine[SandboxInput]):
         if isinstance(record.event, CommandOutput):  # Nearly all of a log, and it moves no timer.
             return self._count(record.event)
         decisions = self._decide(record.event)
-        self.deadline = min((timer[1] for timer in self._running.values() if timer), default=None)
+        self.deadline = min(self._deadlines.values(), default=None)
         return decisions
 
     def _decide(self, event: SandboxInput) -> list[Decision]:
@@ -126,31 +127,33 @@ class SandboxMachine(Machine[SandboxInput]):
                 return self._time_out(event.deadline)
             case CommandExited():
                 self._running.pop(event.command, None)
+                self._deadlines.pop(event.command, None)
         return self._player.offer(event)
 
     def _start(self, command: str, invocation: Invocation) -> CommandStarted:
-        timeout = invocation.timeout
-        self._running[command] = None if timeout is None else (timeout, self._now + timeout)
+        self._running[command] = invocation
+        if invocation.timeout is not None:
+            self._deadlines[command] = self._now + invocation.timeout
         return CommandStarted(command, invocation)
 
     def _kill(self, command: str, reason: str) -> list[Decision]:
         if command not in self._running:
             return []
-        del self._running[command]
-        return [CommandKilled(command, reason)]
+        self._deadlines.pop(command, None)
+        return [CommandKilled(command, reason, self._running.pop(command).role)]
 
     def _put_off_timeouts(self, seconds: float) -> None:
-        for command, timer in self._running.items():
-            if timer:
-                timeout, deadline = timer
-                self._running[command] = timeout, min(deadline + seconds, self._now + timeout)
+        for command, deadline in self._deadlines.items():
+            latest = self._now + (self._running[command].timeout or 0)
+            self._deadlines[command] = min(deadline + seconds, latest)
 
     def _time_out(self, now: float) -> list[Decision]:
         decisions: list[Decision] = []
-        for command, timer in list(self._running.items()):
-            if timer and timer[1] <= now:
-                del self._running[command]
-                decisions.append(CommandTimedOut(command, timer[0]))
+        for command, deadline in list(self._deadlines.items()):
+            if deadline <= now:
+                del self._deadlines[command]
+                invocation = self._running.pop(command)
+                decisions.append(CommandTimedOut(command, invocation.timeout or 0, invocation.role))
                 if self._hook:
                     self._hook.see(decisions[-1])
         return decisions
@@ -209,6 +212,7 @@ class SandboxMachine(Machine[SandboxInput]):
             watch = self._hook = Watch(f"hook-{self._hooks_run}")
             invocation = Invocation(
                 argv=("sh", "-c", hook.command),
+                role="hook",
                 timeout=hook.timeout,
                 on_host=where == "host",
                 root=hook.root,

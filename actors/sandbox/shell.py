@@ -3,7 +3,7 @@
 import os
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Literal, assert_never
+from typing import assert_never
 
 import trio
 
@@ -33,6 +33,8 @@ from sandreel.events.commands import (
     CommandStarted,
     CommandTimedOut,
     Invocation,
+    Role,
+    Stream,
 )
 from sandreel.events.life import AbortRequested, ExecRequested, StepFailed
 from sandreel.events.reader import LogReader
@@ -52,13 +54,14 @@ class _Reader:
         self,
         bus: Bus,
         command: str,
-        stream: Literal["stdout", "stderr"],
+        role: Role,
+        stream: Stream,
         deltas: tuple[tuple[str, ...], ...] = (),
         echo: bool = False,
     ) -> None:
         self._bus, self._echo = bus, echo
         self._masked = bus.secrets.stream(deltas)
-        self._output = partial(CommandOutput.of, command, stream)
+        self._output = partial(CommandOutput.of, command, stream, role=role)
 
     async def __call__(self, data: bytes) -> None:
         if self._echo:
@@ -103,15 +106,15 @@ class SandboxShell:
                 self._check.abort(event.failure)
         elif isinstance(event, CheckJob):
             self._nursery.start_soon(
-                answer, self._bus, ACTOR, partial(self._check.do, unmask(event))
+                answer, self._bus, ACTOR, record, partial(self._check.do, unmask(event))
             )
         elif isinstance(event, SetupJob):
-            self._nursery.start_soon(answer, self._bus, ACTOR, partial(self._set_up, event))
+            self._nursery.start_soon(answer, self._bus, ACTOR, record, partial(self._set_up, event))
         elif isinstance(event, events.WorkspaceJob):
             do = partial(self._do, unmask(event))
             if isinstance(event, events.SaveRequested | events.RestoreRequested):
                 do = partial(despite_gc, self._job.repository, do)
-            self._nursery.start_soon(answer, self._bus, ACTOR, do)
+            self._nursery.start_soon(answer, self._bus, ACTOR, record, do)
 
     async def _run(self, name: str, invocation: Invocation) -> None:
         bus, job, agent = self._bus, self._job, invocation.agent
@@ -131,8 +134,8 @@ class SandboxShell:
                 stdin, deltas = self._prompt.encode(), job.agents[agent].traits.deltas
         else:
             env |= invocation.env
-        stdout = _Reader(bus, name, "stdout", deltas, echo=invocation.terminal)
-        stderr = _Reader(bus, name, "stderr")
+        stdout = _Reader(bus, name, invocation.role, "stdout", deltas, echo=invocation.terminal)
+        stderr = _Reader(bus, name, invocation.role, "stderr")
         site.undisturbed = False
         await bus.durable()
         try:
@@ -153,9 +156,9 @@ class SandboxShell:
                 site.host_holds_ports = True
             elif ended.left_running:
                 site.sandbox_holds_ports = True
-            exited = CommandExited(name, ended.code, ended.out_of_memory)
+            exited = CommandExited(name, ended.code, ended.out_of_memory, role=invocation.role)
         except Exception as error:
-            exited = CommandExited(name, None, lost=failure_of(error).message)
+            exited = CommandExited(name, None, lost=failure_of(error).message, role=invocation.role)
         del self._stops[name]
         stdout.flush()
         stderr.flush()

@@ -97,5 +97,5 @@ class Context:
             watch.see(event)
             if not killed and (self.hard_halt or event == ExecCancelled(watch.command)):
                 killed = True
-                yield KillRequested(watch.command, "cancelled")
+                yield KillRequested(watch.command, "cancelled", invocation.role)
         return watch.exited

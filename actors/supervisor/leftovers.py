@@ -88,7 +88,7 @@ class Leftovers:
         self._commands += 1
         watch = Watch(f"commit-{self._commands}")
         argv = ("sh", "-c", COMMIT_AGAIN, "sh", SUBJECT, f"chore: {SUBJECT.lower()}", self._body)
-        invocation = Invocation(argv=argv, timeout=context.rules.check_timeout)
+        invocation = Invocation(argv=argv, role="commit", timeout=context.rules.check_timeout)
         exited = yield from context.run_command(watch, invocation)
         if exited.lost:
             raise Failed(Failure("sandbox", exited.lost))

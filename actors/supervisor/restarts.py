@@ -65,7 +65,8 @@ class Restarts:
                 f"{failure.message}\nThe quota comes back in {delay:.0f} s, which is past "
                 f"`max_quota_wait` ({self._policy.max_quota_wait:g} s in all)."
             )
-            yield from self._fall_back(Failure(failure.kind, message, until))
+            data = {"limit": "max_quota_wait"}
+            yield from self._fall_back(Failure(failure.kind, message, until, data=data))
             return
         self._parked += delay
         yield QuotaParked(self.agent_spec.account, until, delay)

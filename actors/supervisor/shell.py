@@ -29,9 +29,9 @@ class SupervisorShell:
         event, bus, root = record.event, self._bus, self._job.repository.root
         match event:
             case life.RecoveryRequested():
-                self._nursery.start_soon(answer, bus, ACTOR, partial(self._recover, event))
+                self._nursery.start_soon(answer, bus, ACTOR, record, partial(self._recover, event))
             case life.ValidationRequested():
-                bus.post(ACTOR, self._validate(event.text))
+                bus.reply(ACTOR, record, self._validate(event.text))
             case life.QuotaParked():
                 quotas.publish(root, event.account, event.until)
             case life.IterationStarted():

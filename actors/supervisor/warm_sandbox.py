@@ -29,7 +29,7 @@ def hold(context: Context, work: Work, landing: Landing) -> Script[tuple[str, ..
             handover = event.handover
         else:
             argv = ("sh", "-c", event.script)
-            invocation = Invocation(argv=argv, timeout=event.timeout, root=event.root)
+            invocation = Invocation(argv=argv, role="exec", timeout=event.timeout, root=event.root)
             yield from context.run_command(Watch(event.command), invocation)
 
     work.take_over(handover)

@@ -1,7 +1,7 @@
 """What led to each event of a log.
 
-A decision names its cause. A fact has none, so its place in the chain is worked out here: a reply
-leads back to its request, output to its command's start, an exit to the kill or else to the last
+A decision names its cause. A reply names its request. For other facts the place in the chain is
+worked out here: output leads back to its command's start, an exit to the kill or else to the last
 output, and a timer to what set its deadline.
 """
 
@@ -13,49 +13,26 @@ from pathlib import Path
 from sandreel.actors.agent.machine import GRACE_CAP
 from sandreel.events import agent, checks, commands, fleet, landing, life, workspace
 from sandreel.events.base import Decision, Event, Record, TimerFired
+from sandreel.events.catalog import REPLIES
 from sandreel.events.reader import LogReader
 from sandreel.events.spec import RunSpec
 
-_REQUESTS: dict[type[Event], tuple[type[Event], ...]] = {
-    workspace.WorkRescued: (workspace.RescueRequested,),
-    workspace.WorkspaceCreated: (workspace.WorkspaceRequested,),
-    workspace.SandboxWaiting: (workspace.SandboxRequested, checks.CheckSandboxRequested),
-    workspace.SandboxStarted: (workspace.SandboxRequested,),
-    workspace.WorkspaceRefreshed: (workspace.RefreshRequested,),
-    workspace.WorkSaved: (workspace.SaveRequested,),
-    workspace.WorkspaceRestored: (workspace.RestoreRequested,),
-    workspace.ConversationCopied: (
-        workspace.ConversationLoadRequested,
-        workspace.ConversationKeepRequested,
-    ),
-    workspace.FilesCollected: (workspace.CollectRequested,),
-    workspace.SandboxClosed: (workspace.TeardownRequested,),
-    landing.ReversalsFound: (landing.ReversalSearchRequested,),
-    landing.AncestryFound: (landing.CandidateRequested,),
-    landing.CandidateBuilt: (landing.CandidateRequested, landing.MergeRequested),
-    landing.WorkCarried: (landing.CarryRequested,),
-    landing.WorkConflicted: (landing.MergeRequested, landing.CarryRequested),
-    landing.ChangesInspected: (landing.InspectionRequested,),
-    landing.MoveBlocked: (landing.MoveRequested,),
-    landing.BranchMoved: (landing.MoveRequested,),
-    landing.BranchRaced: (landing.MoveRequested,),
-    landing.WorkKept: (landing.KeepRequested,),
-    checks.ProgramsSought: (checks.ProgramsRequested,),
-    checks.CheckWorkspaceCreated: (checks.CheckWorkspaceRequested,),
-    checks.SandboxGivenUp: (checks.CheckSandboxRequested,),
-    checks.CheckSandboxStarted: (checks.CheckSandboxRequested,),
-    checks.CheckSandboxClosed: (checks.CheckTeardownRequested,),
-    checks.DefinitionCompared: (checks.DefinitionRequested,),
-    checks.OverlayBuilt: (checks.OverlayRequested,),
-    checks.SetupSurveyed: (checks.SurveyRequested,),
-    life.OutputValidated: (life.ValidationRequested,),
-    life.WorkRecovered: (life.RecoveryRequested,),
-}
+_NOT_TOLD = (agent.PriceRequested, agent.UsageReadRequested)
 REQUESTS: tuple[type[Event], ...] = tuple(
-    {request for requests in _REQUESTS.values() for request in requests}
+    kind
+    for kind, replies in REPLIES.items()
+    if life.StepFailed in replies and kind not in _NOT_TOLD
 )
-_FOLLOWS: dict[type[Event], tuple[type[Event], ...]] = _REQUESTS | {
-    life.StepFailed: (*REQUESTS, workspace.SandboxWaiting),  # Only one is open at a time.
+"""Those that the world answers."""
+# A reply names its request, except in logs of 0.1.0. There, only one is open at a time.
+_FOLLOWS: dict[type[Event], tuple[type[Event], ...]] = {
+    reply: tuple(kind for kind in REQUESTS if reply in REPLIES[kind])
+    for request in REQUESTS
+    for reply in REPLIES[request]
+} | {
+    landing.CandidateBuilt: (landing.CandidateRequested,),
+    workspace.SandboxWaiting: (workspace.SandboxRequested, checks.CheckSandboxRequested),
+    checks.SandboxGivenUp: (checks.CheckSandboxRequested,),
     life.QuotaNoticed: (life.IterationStarted,),
     life.ExecCancelled: (life.ExecRequested,),
     life.RunLeft: (life.RunJoined,),
@@ -143,7 +120,10 @@ class Causes:
                 return self._calls.get(key, 0)
             case Decision():  # Only a run that a bug has ended has one without a cause.
                 return record.seq - 1
-        return self.latest(*_FOLLOWS.get(type(event), ()))
+        before = record.reply_to or self.latest(*_FOLLOWS.get(type(event), ()))
+        if isinstance(event, life.StepFailed):  # What a sandbox waited for says why it failed.
+            return max(before, self.latest(workspace.SandboxWaiting))
+        return before
 
     def _set_deadline(self, actor: str, deadline: float) -> int:
         first = self.last.get(life.RunStarted) or self.last[fleet.FleetStarted]
@@ -154,7 +134,7 @@ class Causes:
             due = [(one.deadline, one.started.seq) for one in running.values() if one.deadline]
             return min(due, default=(0, 0))[1]
         if actor == "agent" and isinstance(spec, RunSpec):
-            heard = [one.heard.seq for name, one in running.items() if name.startswith("agent")]
+            heard = [one.heard.seq for one in running.values() if one.is_agent]
             grace = self.latest(agent.GraceStarted)
             if grace and (signalled := self._before[grace - 1]):
                 cap = self.record(signalled).clock + GRACE_CAP * spec.rules.grace

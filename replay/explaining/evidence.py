@@ -86,14 +86,13 @@ class Evidence:
         if meant and isinstance(record.event, commands.CommandOutput):
             self._meanings.append((record.seq, meant))
         match event := record.event:
-            case commands.CommandOutput(name, stream):
-                if stream == "stderr" and name.startswith("agent"):
-                    self.stderr = (self.stderr + event.readable[-TAIL:])[-TAIL:]
+            case commands.CommandOutput(stream="stderr", role="agent"):
+                self.stderr = (self.stderr + event.readable[-TAIL:])[-TAIL:]
             case agent.ToolCalled(id):
                 self.open_tools[id] = record
                 if len(self.open_tools) > MOST_OPEN_TOOLS:
                     del self.open_tools[next(iter(self.open_tools))]
-            case commands.KillRequested(name) if name.startswith("agent"):
+            case commands.KillRequested(role="agent"):
                 self._killed = True
             case agent.ToolFinished(id) if not self._killed:  # A dying CLI may close its calls.
                 self.open_tools.pop(id, None)

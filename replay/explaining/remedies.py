@@ -40,7 +40,7 @@ def settings_behind(
 ) -> dict[str, Any]:
     """The settings by which these events, and then the outcome if there is one, were decided."""
     if isinstance(spec, FleetSpec):
-        names = [name for event in events for name in _of_fleet_event(spec, event)]
+        names = [name for event in events for name in _of_fleet_event(event)]
         if not status and isinstance(events[-1], fleet.CallAdmitted):
             names.append("max-parallel")
         return {name: value_of(spec, name) for name in names}
@@ -55,18 +55,15 @@ def settings_behind(
     return {name: value_of(spec, name) if name in RUN_SETTINGS else others[name] for name in names}
 
 
-def _budgets(budget: Budget, failure: Failure) -> Iterator[str]:
-    if failure.kind == "budget":
-        unit = (
-            "usd" if "$" in failure.message else "tokens" if "tokens" in failure.message else None
-        )
-        if getattr(budget, unit or "seconds") is not None:
-            yield f"budget-{unit or 'seconds'}"
+def _budgets(failure: Failure, owner: str) -> Iterator[str]:
+    limit = failure.data.get("limit")
+    if failure.data.get("owner") == owner and limit in Budget.__struct_fields__:
+        yield f"budget-{limit}"
 
 
-def _of_fleet_event(spec: FleetSpec, event: Event) -> Iterator[str]:
+def _of_fleet_event(event: Event) -> Iterator[str]:
     if isinstance(event, fleet.FleetHalted):
-        yield from (f"fleet-{name}" for name in _budgets(spec.budget, event.failure))
+        yield from (f"fleet-{name}" for name in _budgets(event.failure, "fleet"))
 
 
 def _of_event(spec: RunSpec, event: Event) -> Iterator[str]:
@@ -79,11 +76,11 @@ def _of_event(spec: RunSpec, event: Event) -> Iterator[str]:
             yield "failure-signal" if signal in spec.rules.failure_signals else "signal"
         case agent.SignalIgnored() | agent.SignalWithdrawn():
             yield "signal-match"
-        case commands.CommandTimedOut(name) if name.partition("-")[0] in _TIMEOUTS:
-            yield _TIMEOUTS[name.partition("-")[0]]
+        case commands.CommandTimedOut(role=role) if role in _TIMEOUTS:
+            yield _TIMEOUTS[role]
         case commands.LimitReached():
             yield "limits.run-output"
-        case agent.ExpansionFailed(failure) if "`limits.expression_output`" in failure.message:
+        case agent.ExpansionFailed(failure) if failure.data.get("limit") == "expression_output":
             yield "limits.expression-output"
         case landing.CheckFinished():
             yield "check"
@@ -91,14 +88,14 @@ def _of_event(spec: RunSpec, event: Event) -> Iterator[str]:
             yield from ("restart-on", "max-restarts", "backoff")
         case life.QuotaParked():
             yield "max-quota-wait"
-        case life.AbortRequested(failure) if not failure.message.startswith("The fleet"):
-            yield from _budgets(spec.rules.budget, failure)
+        case life.AbortRequested(failure):
+            yield from _budgets(failure, "run")
 
 
 def _of_outcome(spec: RunSpec, status: str, error: Failure | None) -> list[str]:
     if error is None:
         return ["max-iterations", "signal"] if status == "finished" and spec.mode == "run" else []
-    if "`max_quota_wait`" in error.message:
+    if error.data.get("limit") == "max_quota_wait":
         return ["max-quota-wait"]
     if error.kind in spec.rules.restarts.restart_on and not error.final:
         return ["max-restarts"]
@@ -126,7 +123,7 @@ class Ending(NamedTuple):
     def raised(self, name: str) -> str:
         """The flag with a higher value. What was spent may be far past a budget."""
         spent = {"usd": self.usage.cost_usd, "tokens": self.usage.tokens}
-        value = max(self.settings[name], spent.get(name.rpartition("-")[2]) or 0)
+        value = max(self.settings[name] or 0, spent.get(name.rpartition("-")[2]) or 0)
         return f" --{name} {as_typed(3 * value or 3)}"
 
 

@@ -103,5 +103,5 @@ def test_any_output_survives_exactly(data):
 
 
 def test_no_event_has_a_field_that_the_line_itself_uses():
-    taken = {"seq", "time", "clock", "actor", "cause", "type", "prev", "seal"}
+    taken = {"seq", "time", "clock", "actor", "cause", "reply_to", "type", "prev", "seal"}
     assert [n for n, kind in EVENT_TYPES.items() if taken & set(kind.__struct_fields__)] == []

@@ -1,5 +1,7 @@
 """Commands in a fake sandbox: hooks, expressions, checks, a caller's own, and the agent."""
 
+from msgspec.structs import replace
+
 from sandreel.events.commands import CommandExited
 from tests.simulation import checks
 from tests.simulation.agents import FakeAgent
@@ -15,9 +17,9 @@ class Commands:
 
     def start(self, name, invocation):
         site = self._site.check if invocation.in_check_sandbox else self._site
-        process = Process(self._run.log, site, name, invocation.on_host)
+        process = Process(self._run.log, site, name, invocation.on_host, invocation.role)
         self._processes[name] = process
-        self._run.begin(self._live(process, invocation))
+        self._run.begin(None, self._live(process, invocation))
 
     def kill(self, name):
         if name in self._processes:
@@ -39,14 +41,14 @@ class Commands:
         site.processes.remove(process)
         del self._processes[process.name]
         process.flush()
-        return exited
+        return replace(exited, role=invocation.role)
 
     def _program(self, process, invocation):
         run, world, script = self._run, self._world, invocation.argv[-1]
         if invocation.agent is not None:
             checks.agent_starts(run)
             return FakeAgent(process, run).run()
-        kind = process.name.partition("-")[0]
+        kind = invocation.role
         self._run.check.command_starts(process, invocation)
         causes = {"hook": ("hook",), "expression": ("expansion_timeout",), "check": ("check",)}
         causes["commit"] = ("commit_hook",)

@@ -21,15 +21,15 @@ class Landings:
         event = record.event
         kind = type(event)
         if kind is landing.CandidateRequested or kind is landing.MoveRequested:
-            self._run.begin(self.in_queue(event), "landing")
+            self._run.begin(record, self.in_queue(event), "landing")
         elif isinstance(event, CheckQuestion):
-            self._run.begin(self._run.check.do(event), "landing")
+            self._run.begin(record, self._run.check.do(event), "landing")
         elif kind is landing.QueueLeft:
             self.leave()
         elif kind is AbortRequested and not event.gentle:
             self.abort(event.failure)
         elif isinstance(event, OtherJob):
-            self._run.begin(self._do(event), "landing")
+            self._run.begin(record, self._do(event), "landing")
 
     def abort(self, failure):
         """Only the wait for the queue can be cut short."""

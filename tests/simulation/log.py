@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from functools import partial
 
 from sandreel.events.base import Decision, Record, TimerFired
+from sandreel.events.catalog import as_reply
 from sandreel.events.fleet import FleetEnded
 from sandreel.events.life import RunEnded, StopRequested
 from sandreel.events.values import Failure
@@ -41,7 +42,7 @@ class Log:
         self._actors = [_Actor(*pair) for pair in shells]
         self.post(actor, first)
 
-    def post(self, actor, event, cause=None):
+    def post(self, actor, event, cause=None, reply_to=None):
         world = self.world
         if self.ended.is_set:
             if isinstance(event, Decision):
@@ -49,7 +50,7 @@ class Log:
             return None
         self._seq += 1
         clock = round(world.clock.now - self._epoch, 6)
-        record = Record(self._seq, world.time, clock, actor, event, cause)
+        record = Record(self._seq, world.time, clock, actor, event, cause, reply_to)
         if not self.disk_full:
             self.lines.append(record)
         kind = type(event)
@@ -72,6 +73,9 @@ class Log:
             world.causes.add("log")
             self.post("log", StopRequested(FULL))
         return record
+
+    def reply(self, actor, request, fact):
+        self.post(actor, as_reply(request.event, fact), reply_to=request.seq)
 
     def stop(self):
         self.world.causes.add("cancelled")

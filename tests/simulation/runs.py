@@ -72,16 +72,20 @@ class Run:
         shells += [(agent_machine, self._for_agent)]
         self.log.begin("supervisor", life.RunStarted(FORMAT, VERSION, spec, REVISION), shells)
 
-    def begin(self, effect, actor="sandbox"):
+    def begin(self, request, effect, actor="sandbox"):
+        """A command's life has no `request`, since its exit names the command."""
         self.under_way += 1
-        self.world.clock.spawn(self._answer(effect, actor))
+        self.world.clock.spawn(self._answer(request, effect, actor))
 
-    def _answer(self, effect, actor):
+    def _answer(self, request, effect, actor):
         self.log.sync()
         fact = yield from effect
         self.world.step(self.log, f"done, with no {type(fact).__name__} yet")
         self.under_way -= 1
-        self.log.post(actor, fact)
+        if request:
+            self.log.reply(actor, request, fact)
+        else:
+            self.log.post(actor, fact)
 
     def _watch(self, record):
         event = record.event
@@ -119,9 +123,9 @@ class Run:
         event = record.event
         kind = type(event)
         if kind in WORKSPACE_JOBS:
-            self.begin(workspaces.do(self, event))
+            self.begin(record, workspaces.do(self, event))
         elif isinstance(event, CheckJob):
-            self.begin(self.check.do(event))
+            self.begin(record, self.check.do(event))
         elif kind is life.AbortRequested and not (event.gentle and self.has_started):
             self.abort = event.failure
         elif kind is commands.CommandStarted:
@@ -132,14 +136,15 @@ class Run:
     def _for_agent(self, record):
         event = record.event
         if type(event) is agent.PriceRequested:
-            self.world.clock.spawn(self._find_price(event.model))
+            self.world.clock.spawn(self._find_price(record))
         elif type(event) is agent.UsageReadRequested:
-            self.begin(self._read_usage(), "agent")
+            self.begin(record, self._read_usage(), "agent")
 
-    def _find_price(self, model):
+    def _find_price(self, request):
         """Not a step under way: a run that no longer needs the price ends without it."""
         yield self.world.moment()
-        self.log.post("agent", agent.PriceFound(model, (PRICE,), "the simulation"))
+        found = agent.PriceFound(request.event.model, (PRICE,), "the simulation")
+        self.log.reply("agent", request, found)
 
     def _read_usage(self):
         yield self.world.moment()
@@ -149,10 +154,10 @@ class Run:
         world, event = self.world, record.event
         kind = type(event)
         if kind is life.RecoveryRequested:
-            self.begin(self._recover(event.run_id), "supervisor")
+            self.begin(record, self._recover(event.run_id), "supervisor")
         elif kind is life.ValidationRequested:
             valid = (int(event.text), None) if event.text.isdigit() else (None, "Expected `int`")
-            self.log.post("supervisor", life.OutputValidated(*valid))
+            self.log.reply("supervisor", record, life.OutputValidated(*valid))
         elif kind is life.QuotaParked:
             world.quotas[event.account] = event.until
         elif kind is life.IterationStarted:

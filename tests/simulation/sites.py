@@ -94,7 +94,8 @@ class CheckSite(Site):
 
 
 class Process:
-    def __init__(self, log, site, name, on_host):
+    def __init__(self, log, site, name, on_host, role):
+        self.role = role
         self.world, self.log, self.site, self.name = log.world, log, site, name
         self.on_host, self.killed, self.wake = on_host, False, Flag(log.world.clock)
         self._unread = b""
@@ -120,12 +121,12 @@ class Process:
         if draw() < 0.3:
             cut = 1 + int(draw() * (len(data) - 1))
             data, self._unread = data[:cut], data[cut:]
-        self.log.post("sandbox", CommandOutput.of(self.name, "stdout", data))
+        self.log.post("sandbox", CommandOutput.of(self.name, "stdout", data, self.role))
 
     def complain(self, text):
-        self.log.post("sandbox", CommandOutput(self.name, "stderr", text))
+        self.log.post("sandbox", CommandOutput(self.name, "stderr", text, role=self.role))
 
     def flush(self):
         if data := self._unread:
             self._unread = b""
-            self.log.post("sandbox", CommandOutput.of(self.name, "stdout", data))
+            self.log.post("sandbox", CommandOutput.of(self.name, "stdout", data, self.role))

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar, Unpack, overload
@@ -28,7 +28,7 @@ from sandreel.api.settings.config import Config
 from sandreel.api.settings.options import RunOptions
 from sandreel.api.settings.request import Options, Request, make_request
 from sandreel.api.warm import ExecResult, Execute, Keeper, WarmSandbox, hold
-from sandreel.events.spec import DEFAULT_SIGNAL, NO_AGENT, Budget, Hook
+from sandreel.events.spec import DEFAULT_SIGNAL, Budget, Hook
 from sandreel.events.values import Failure
 from sandreel.replay.logs.finding import chain
 from sandreel.replay.logs.status import standing
@@ -97,7 +97,7 @@ class Fleet:
         """
         options = {
             "name": name or f"land {branch}",
-            "agent": command(NO_AGENT),
+            "agent": command(f"echo '{DEFAULT_SIGNAL}'"),
             "prompt": f"Land {branch}.",
             "completion_signal": DEFAULT_SIGNAL,
             "max_iterations": 1,
@@ -110,6 +110,7 @@ class Fleet:
             "hooks": hooks if hooks is not None or self._config.check else (),
         }
         request = make_request(self._repository, options, config=self._config)
+        request = replace(request, only_lands=True)
         ended = await self._calls.run(request, _alone(request), slot=False, spends=False)
         return checked(Result.of(ended.outcome, ended.log))
 

@@ -157,6 +157,8 @@ def _request(
         output = Output(wanted.tag, Any if wanted.type_name else None, wanted.max_retries)
     given = {"name": spec.name, **changes}
     request = make_request(repository, given, output, config=config, prompt=prompt)
+    if spec.only_lands and request.agents[0] == builtin_agent(spec.agents[0]):
+        request = replace(request, only_lands=True)
     if config.fallback or "supervision" in changes:
         return request
     try:

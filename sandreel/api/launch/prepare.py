@@ -187,6 +187,7 @@ async def make_job(request: Request, place: Place) -> Job:
         continues=request.continues,
         parent=place.parent,
         forked_from=request.forked_from,
+        only_lands=request.only_lands,
         started_by=person,
         host_commands=place.host_commands,
         configured=request.configured,

@@ -218,4 +218,5 @@ def _request_of(repository: Repository, spec: RunSpec) -> Request:
         continues=spec.continues,
         start=spec.start,
         forked_from=spec.forked_from,
+        only_lands=spec.only_lands,
     )

@@ -50,6 +50,7 @@ class Request:
     nonce: str | None = None
     """That of an earlier log, whose masks this run must be able to read."""
     forked_from: ForkPoint | None = None
+    only_lands: bool = False
     warnings: tuple[str, ...] = ()
     configured: dict[str, Any] | None = field(default=None, repr=False)
 
