@@ -2,7 +2,8 @@
 
 `git reset --soft main` moves HEAD and leaves the files, so the next commit undoes all that `main`
 had gained. That commit is just like one that undoes it on purpose after a merge. Only the clone's
-reflog tells them apart, so save.sh reports each such move as a `Reset`.
+reflog tells them apart, so save.sh reports each such move as a `Reset`. It does the same for a
+commit that the reflog does not show being made.
 """
 
 from collections.abc import Iterable, Sequence
@@ -39,7 +40,7 @@ async def unresolved(
 ) -> list[Reset]:
     """Those by which `head` or `files` may lack something. `git reset --hard` is none of them.
 
-    `merges` changed no file. That is in order if git showed the agent each change as a conflict.
+    After `merges`, git may have shown the agent the others' lines, so a dispute is no reversal.
     """
     found = []
     suspects = await _onto_others(repo, resets, head, theirs)

@@ -60,11 +60,16 @@ moved() {
 }
 if [ -z "$module" ]; then
     # From the newest entry back. `after` is a move whose start the next line gives.
-    after=$head
+    after=$head how=reset newer=commit: made= added=
     for entry in $(git log -g -n 1000 --no-show-signature --format='%H:%P:%gs' 2>/dev/null || :); do
         at=${entry%%:*}
-        [ -z "$after" ] || moved "$at" "$after"
+        [ -z "$after" ] || moved "$at" "$after" "$how"
         entry=${entry#*:}
+        how=reset
+        case ${entry#*:} in
+        checkout* | reset* | *[Ff]ast-forward | *"(start)"* | *"(finish)"* | "") ;;
+        *) made=$made$at$NL ;;
+        esac
         case ${entry#*:} in
         *"by the 'ours' strategy"*) after=$at ;;
         commit:*) after=${entry%%:*} ;; # Its parent, where HEAD should have been before.
@@ -72,13 +77,23 @@ if [ -z "$module" ]; then
             after=
             ! git diff-tree --quiet "$at^" "$at" -- 2>/dev/null || moved "$at^" "$at" merge
             ;;
-        commit* | merge* | pull* | rebase* | checkout* | cherry-pick* | revert* | am* | sandreel:*)
-            after=
+        checkout*) # To squash, `git checkout OLD -- .` may then lay the old files over the new.
+            after= how=merge
+            case $newer in commit:*) after=$at ;; esac
             ;;
+        commit* | merge* | pull* | rebase* | cherry-pick* | revert* | am* | sandreel:*) after= ;;
         *) after=$at ;;
         esac
+        case ${entry#*:} in checkout*) ;; *) newer=${entry#*:} ;; esac
     done
-    [ -z "$after" ] || moved "$fallback" "$after"
+    [ -z "$after" ] || moved "$fallback" "$after" "$how"
+
+    # A commit that was not made at HEAD, as by `git commit-tree`, may have any files.
+    [ "$head" = "$fallback" ] || added=$(printf '%s\n' "$head" "^$fallback" $known |
+        git rev-list --ignore-missing --max-count=1000 --stdin)
+    for commit in $added; do
+        case $made in *"$commit"*) ;; *) moved "$fallback" "$commit" ;; esac
+    done
 fi
 
 # A copy of the index spares reading every file, and leaves what the agent staged as it is.

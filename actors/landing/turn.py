@@ -95,7 +95,8 @@ class Turn:
             message = f"{cause} It changed the same lines. {self._where_it_is()}"
             raise Failed(Failure("reversal", message, data=data))
         self._head, self._commits = found.repaired, (found.repaired,)
-        return Failure("reversal", f"{cause} Their changes have been put back in it.", data=data)
+        meant = f"If the agent meant to undo them, its own version is {request.work.head[:10]}."
+        return Failure("reversal", f"{cause} {meant} They have been put back.", data=data)
 
     def _former(self) -> tuple[str, ...]:
         """Commits that the branch is known to have had."""

@@ -13,6 +13,7 @@ from tests.support.repos import commit, git
 from tests.support.scenario import cli_json, events, failed, logs, run, scripted
 
 SQUASH = "git reset -q --soft main; git commit -qm Squash"
+REPARENTED = "$(git commit-tree -p main -m Squash @^{tree})"
 LINES = "".join(f"{number}\n" for number in range(20))
 DIES_BEFORE_THE_SAVE = """
 import functools, os, sys, trio
@@ -45,7 +46,12 @@ def reverting(repo, path="theirs"):
     [
         f"work b; {SQUASH}",
         "git reset -q main; echo b > b; say $DONE",
+        f"work b; git checkout -q -B clean {REPARENTED}",
+        "work b; git checkout -q -b clean main; git restore -SW -s @{-1} .; git commit -qm Squash",
         *slow(
+            "work b; git merge -q --ff-only $(git commit-tree -p @ -p main -m Merge @^{tree})",
+            f"work b; git merge -q --no-ff -m Merge {REPARENTED}",
+            "work b; git checkout -q --detach main; git diff main @{-1} | git apply; say $DONE",
             "work b; git merge -q -s ours -m Merge main",
             "work b; git merge -q -s ours --no-commit main; git commit -qm Merge",
             "git update-ref HEAD main; work b",
@@ -129,6 +135,9 @@ async def test_in_place_no_branch_gets_it(repo):
             for row in (
                 ("work b; git rebase -q main; git rm -q theirs; git commit -qm Drop", False),
                 ("git merge -q main; git revert --no-edit $(git log -1 --format=%H theirs)", False),
+                (f"work b; git merge -q -m Merge main; git checkout -q -B c {REPARENTED}", True),
+                ("git checkout -q -b c main; echo y > theirs; git commit -qam Edit", True),
+                ("git switch -qc c main; git revert $(git log -1 --format=%H theirs)", False),
                 (f"work theirs; git merge -q -X ours -m Merge main; {SQUASH}", True),
                 (f"work b; {SQUASH}; git checkout main -- theirs other; git commit -qm Oops", True),
             )
