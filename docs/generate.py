@@ -1,15 +1,17 @@
-"""Write docs/events.md from the event types. A test checks that it is current."""
+"""Write docs/events.md and docs/options.md from the types. A test checks that they are current."""
 
 import inspect
 import re
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
+from sandreel.api.settings.config import FLEET_OPTIONS, RUN_OPTIONS
 from sandreel.events.base import FORMAT, Decision, Prose
 from sandreel.events.catalog import REPLIES, TOPICS, logged_types
+from sandreel.events.options import Declared, Nested, Option, Topic
 
-PAGE = Path(__file__).with_name("events.md")
 OPENING = f"""# Events
 
 Every type in a log of format {FORMAT}. `make docs` writes this page from the types.
@@ -22,10 +24,16 @@ words, which the log holds only as `CommandOutput`.
 """
 
 
+def _without_option(annotation: Any) -> Any:
+    marks = getattr(annotation, "__metadata__", ())
+    return annotation.__origin__ if marks and isinstance(marks[0], Option | Nested) else annotation
+
+
 def _row(kind: type, *middle: str) -> str:
     fields = []
     for field in msgspec.structs.fields(kind):
-        shown = field.type.__name__ if isinstance(field.type, type) else str(field.type)
+        kind_of_field = _without_option(field.type)
+        shown = kind_of_field.__name__ if isinstance(kind_of_field, type) else str(kind_of_field)
         shown = shown.replace(str(Prose), "Prose")
         shown = re.sub(r"\b[a-z_.]+\.(?=[A-Z])", "", shown)
         shown = re.sub(r"Optional\[(.*)\]", r"\1 | None", shown).replace("|", r"\|")
@@ -51,7 +59,7 @@ def _values_in(annotation: object, found: dict[type, None]) -> None:
             _values_in(inner, found)
 
 
-def page() -> str:
+def events_page() -> str:
     lines, values = [OPENING], dict[type, None]()
     for topic in TOPICS:
         lines += (
@@ -70,5 +78,62 @@ def page() -> str:
     return "\n".join(lines) + "\n"
 
 
+OPTIONS_OPENING = """# Options
+
+An option has the same name in [config.toml](cli.md#configtoml), on the command line and in
+[Python](python.md#options), unless its row gives another for Python:
+
+```toml
+idle_timeout = 120
+limits.run_output = 1_000_000
+```
+
+```sh
+sandreel run --idle-timeout 120 --limits.run-output 1000000
+```
+
+```python
+await run(prompt_file="task.md", idle_timeout=120, limits=Limits(run_output=1_000_000))
+```
+
+A flag or a keyword goes before the file, and the file before the default. Python takes the agent,
+the sandbox and the strategy as objects, in `agent`, `sandbox` and `strategy`.
+
+**What if** marks the options that [`replay --set`](debugging.md) can try on a recorded run.
+`make docs` writes this page from the options' declarations.
+"""
+
+
+def _option_row(one: Declared) -> str:
+    words = [one.help]
+    if one.option.positive:
+        words.append("It must be above 0.")
+    if one.option.least is not None:
+        words.append(f"It must be {one.option.least:g} or more.")
+    if one.option.adds:
+        words.append("The flag adds to the list, and the key replaces it.")
+    name = f"`{one.key}`" + (f"<br>Python: `{one.python}`" if one.python != one.key else "")
+    cells = name, one.default_in_words or "", " ".join(words), "yes" if one.option.what_if else ""
+    return f"| {' | '.join(cells)} |"
+
+
+def options_page() -> str:
+    lines = [OPTIONS_OPENING]
+    for topic in Topic:
+        lines += f"## {topic.title}", ""
+        if topic.guide:
+            lines += f"See [the guide]({topic.guide}).", ""
+        lines += "| Option | Default | Meaning | What if |", "|---" * 4 + "|"
+        options = (*RUN_OPTIONS, *FLEET_OPTIONS)
+        lines += *(_option_row(one) for one in options if one.option.topic is topic), ""
+    return "\n".join(lines)
+
+
+PAGES = {
+    Path(__file__).with_name("events.md"): events_page,
+    Path(__file__).with_name("options.md"): options_page,
+}
+
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    for path, page in PAGES.items():
+        path.write_text(page())

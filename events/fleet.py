@@ -1,10 +1,13 @@
 """A fleet. Each thing that its script asks for is a call, known by its `key`."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from sandreel.events.base import Decision, Fact, Prose
+from sandreel.events.options import Nested, Option, Topic
 from sandreel.events.spec import Budget, Person
 from sandreel.events.values import Failure, Status, Usage, Value
+
+DEFAULT_PARALLEL = 4
 
 CallKind = Literal["run", "sandbox", "step"]
 
@@ -83,8 +86,12 @@ class FleetSpec(Value, frozen=True, kw_only=True):
     name: str
     repository: str
     branch: str | None
-    max_parallel: int
-    budget: Budget
+    max_parallel: Annotated[
+        int, Option(Topic.FLEET, "How many runs work at a time.", least=1, what_if=True)
+    ] = DEFAULT_PARALLEL
+    budget: Annotated[
+        Budget, Nested("fleet_budget_", "fleet(budget=Budget({}=...))", "the whole fleet")
+    ]
     origin: Origin
     secrets: tuple[str, ...] = ()
     nonce: str

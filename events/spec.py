@@ -1,9 +1,10 @@
 """All that the machines need to know of a run, as the first line of its log states it."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
+from sandreel.events.options import Nested, Option, Topic
 from sandreel.events.outcome import ConversationState, Handover, Progress
 from sandreel.events.values import Checkpoint, Failure, Value
 
@@ -31,41 +32,130 @@ class Hook(Value, frozen=True):
 class Budget(Value, frozen=True, kw_only=True):
     """Caps on dollars, tokens (cached ones included) and seconds of wall time."""
 
-    usd: float | None = None
-    tokens: int | None = None
-    seconds: float | None = None
+    usd: Annotated[
+        float | None,
+        Option(Topic.BUDGET, "Dollars for {scope}.", positive=True, what_if=True, harmless=True),
+    ] = None
+    tokens: Annotated[
+        int | None,
+        Option(Topic.BUDGET, "Tokens for {scope}.", positive=True, what_if=True, harmless=True),
+    ] = None
+    seconds: Annotated[
+        float | None,
+        Option(Topic.BUDGET, "Wall time for {scope}.", positive=True, what_if=True, harmless=True),
+    ] = None
 
 
 class Prices(Value, frozen=True, kw_only=True):
     """Dollars per million tokens. Cached tokens cost as much as input unless priced."""
 
-    input: float
-    output: float
-    cache_read: float | None = None
-    cache_write: float | None = None
+    input: Annotated[float, Option(Topic.BUDGET, "Dollars per million input tokens.", least=0)]
+    output: Annotated[float, Option(Topic.BUDGET, "Dollars per million output tokens.", least=0)]
+    cache_read: Annotated[
+        float | None,
+        Option(Topic.BUDGET, "The same for cache reads.", least=0, default="the price of input"),
+    ] = None
+    cache_write: Annotated[
+        float | None,
+        Option(Topic.BUDGET, "The same for cache writes.", least=0, default="the price of input"),
+    ] = None
 
 
 class Limits(Value, frozen=True, kw_only=True):
     """Sizes in bytes."""
 
-    prompt_file: int = 16 << 20
-    expression_output: int = 16 << 20
-    run_output: int = 4 << 30
-    stream_line: int = 128 << 20
-    landed_file: int = 100 << 20
+    prompt_file: Annotated[int, Option(Topic.LIMITS, "Bytes in a prompt file.", positive=True)] = (
+        16 << 20
+    )
+    expression_output: Annotated[
+        int,
+        Option(Topic.LIMITS, "Bytes that a shell expression prints.", positive=True, what_if=True),
+    ] = 16 << 20
+    run_output: Annotated[
+        int, Option(Topic.LIMITS, "Bytes that a run's commands print.", positive=True, what_if=True)
+    ] = 4 << 30
+    stream_line: Annotated[
+        int,
+        Option(
+            Topic.LIMITS,
+            "Bytes in a line of the agent's stream. A longer line is logged but not read, with a "
+            "warning.",
+            positive=True,
+            what_if="with adapter",
+        ),
+    ] = 128 << 20
+    landed_file: Annotated[
+        int, Option(Topic.LIMITS, "Bytes in a file that lands.", positive=True, what_if=True)
+    ] = 100 << 20
 
 
 class RestartPolicy(Value, frozen=True, kw_only=True):
     """Which faults restart an iteration, how often, and after what wait."""
 
-    restart_on: tuple[str, ...] = TRANSIENT
-    max_restarts: int = 3
-    within: float | None = None
+    restart_on: Annotated[
+        tuple[str, ...],
+        Option(
+            Topic.RESTARTS,
+            "The faults that restart an iteration. You can add `idle_timeout` and `agent`.",
+            adds=True,
+            what_if=True,
+            harmless=True,
+        ),
+    ] = TRANSIENT
+    max_restarts: Annotated[
+        int,
+        Option(
+            Topic.RESTARTS, "How many restarts are allowed.", least=0, what_if=True, harmless=True
+        ),
+    ] = 3
+    within: Annotated[
+        float | None,
+        Option(
+            Topic.RESTARTS,
+            "Seconds after which a restart no longer counts.",
+            default="the whole run",
+            positive=True,
+            what_if=True,
+            harmless=True,
+        ),
+    ] = None
     # 5, 15 and 45 s together outlast a limit that is counted by the minute.
-    backoff: float = 5
-    backoff_factor: float = 3
-    max_backoff: float = 300
-    max_quota_wait: float = 6 * 3600
+    backoff: Annotated[
+        float,
+        Option(
+            Topic.RESTARTS,
+            "Seconds before the first restart.",
+            least=0,
+            what_if=True,
+            harmless=True,
+        ),
+    ] = 5
+    backoff_factor: Annotated[
+        float,
+        Option(
+            Topic.RESTARTS,
+            "Each further wait is this many times as long.",
+            least=1,
+            what_if=True,
+            harmless=True,
+        ),
+    ] = 3
+    max_backoff: Annotated[
+        float,
+        Option(
+            Topic.RESTARTS, "The longest wait, in seconds.", least=0, what_if=True, harmless=True
+        ),
+    ] = 300
+    max_quota_wait: Annotated[
+        float,
+        Option(
+            Topic.RESTARTS,
+            "The longest wait for a spent quota to come back, in seconds.",
+            least=0,
+            what_if=True,
+            harmless=True,
+        ),
+    ] = 6 * 3600
 
 
 class Rules(Value, frozen=True, kw_only=True):
@@ -74,25 +164,140 @@ class Rules(Value, frozen=True, kw_only=True):
     `protected_paths` are the policy's, as they were when this log began.
     """
 
-    max_iterations: int = 1
-    completion_signals: tuple[str, ...] = (DEFAULT_SIGNAL,)
-    failure_signals: tuple[str, ...] = ()
-    signal_match: Literal["line", "anywhere"] = "line"
-    idle_timeout: float = 600
-    tool_timeout: float = 600
-    grace: float = 60
-    expansion_timeout: float = 30
-    check: str | None = None
-    check_timeout: float = 1800
-    max_stalled: int = 5
-    commit_leftovers: bool | None = None
-    allow_protected: bool | tuple[str, ...] = False
+    max_iterations: Annotated[
+        int,
+        Option(
+            Topic.ITERATIONS,
+            "How often the agent may be started. Each time it starts afresh, with the prompt "
+            "expanded again.",
+            least=1,
+            what_if=True,
+            harmless=True,
+        ),
+    ] = 1
+    completion_signals: Annotated[
+        tuple[str, ...],
+        Option(
+            Topic.ITERATIONS,
+            "Words that end the loop as completed.",
+            key="signal",
+            keyword="completion_signal",
+            what_if="with adapter",
+            harmless=True,
+        ),
+    ] = (DEFAULT_SIGNAL,)
+    failure_signals: Annotated[
+        tuple[str, ...],
+        Option(
+            Topic.ITERATIONS,
+            "Words that end the loop as failed.",
+            key="failure_signal",
+            keyword="failure_signal",
+            what_if="with adapter",
+            harmless=True,
+        ),
+    ] = ()
+    signal_match: Annotated[
+        Literal["line", "anywhere"],
+        Option(
+            Topic.ITERATIONS,
+            "With `anywhere`, a mention of a signal counts too.",
+            what_if="with adapter",
+            harmless=True,
+        ),
+    ] = "line"
+    idle_timeout: Annotated[
+        float,
+        Option(
+            Topic.TIMEOUTS,
+            "Seconds without progress after which the agent is killed.",
+            positive=True,
+            what_if="with adapter",
+            harmless=True,
+        ),
+    ] = 600
+    tool_timeout: Annotated[
+        float,
+        Option(
+            Topic.TIMEOUTS,
+            "Applies instead while a tool call or background task is open.",
+            positive=True,
+            follows="idle_timeout",
+            what_if="with adapter",
+            harmless=True,
+        ),
+    ] = 600
+    grace: Annotated[
+        float,
+        Option(
+            Topic.TIMEOUTS,
+            "Seconds that the agent gets to exit after its signal. Output restarts them, up to "
+            "five times as long in all. Then the agent is killed, and the iteration succeeds with "
+            "a warning.",
+            least=0,
+            what_if="with adapter",
+            harmless=True,
+        ),
+    ] = 60
+    expansion_timeout: Annotated[
+        float,
+        Option(
+            Topic.TIMEOUTS,
+            "Seconds for each shell expression in the prompt.",
+            positive=True,
+            what_if=True,
+            harmless=True,
+        ),
+    ] = 30
+    check: Annotated[
+        str | None,
+        Option(
+            Topic.CHECK,
+            "Commits land only if this command passes on the merged result.",
+            harmless=True,
+        ),
+    ] = None
+    check_timeout: Annotated[
+        float,
+        Option(Topic.CHECK, "Seconds for the check.", positive=True, what_if=True, harmless=True),
+    ] = 1800
+    max_stalled: Annotated[
+        int,
+        Option(
+            Topic.ITERATIONS,
+            "Stop after this many iterations that change nothing. 0 means never.",
+            least=0,
+            what_if=True,
+            harmless=True,
+        ),
+    ] = 5
+    commit_leftovers: Annotated[
+        bool | None,
+        Option(
+            Topic.LANDING,
+            "Land what the agent left uncommitted, even without the completion signal. If it is "
+            "false, that never lands.",
+            default="with the signal",
+            what_if=True,
+            harmless=True,
+        ),
+    ] = None
+    allow_protected: Annotated[
+        bool | tuple[str, ...],
+        Option(
+            Topic.LANDING,
+            "Let changes to `.sandreel/` and to files that run by themselves land: all of them, or "
+            "those to some paths, as with `--allow-protected=PATH`.",
+        ),
+    ] = False
     protected_paths: tuple[str, ...] = ()
-    allow_secrets: bool = False
-    restarts: RestartPolicy = RestartPolicy()
-    budget: Budget = Budget()
-    prices: Prices | None = None
-    limits: Limits = Limits()
+    allow_secrets: Annotated[
+        bool, Option(Topic.LANDING, "Let commits land that hold one of the run's secrets.")
+    ] = False
+    restarts: Annotated[RestartPolicy, Nested(python="Supervision({}=...)")] = RestartPolicy()
+    budget: Annotated[Budget, Nested("budget_", "Budget({}=...)", "one run")] = Budget()
+    prices: Annotated[Prices | None, Nested("prices.", "Prices({}=...)")] = None
+    limits: Annotated[Limits, Nested("limits.", "Limits({}=...)")] = Limits()
 
 
 class AgentSpec(Value, frozen=True, kw_only=True):
@@ -224,7 +429,7 @@ class RunSpec(Value, frozen=True, kw_only=True):
     sandbox: SandboxSpec
     git: GitSpec
     prompt: PromptSpec
-    rules: Rules = Rules()
+    rules: Annotated[Rules, Nested()] = Rules()
     output: OutputSpec | None = None
     hooks: tuple[Hook, ...] = ()
     copy: tuple[str, ...] = ()

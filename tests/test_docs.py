@@ -10,15 +10,20 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def test_the_event_reference_is_current():
-    generator = runpy.run_path(str(ROOT / "docs/generate.py"))
-    assert generator["PAGE"].read_text() == generator["page"](), "run `make docs`"
+def test_the_generated_references_are_current():
+    for path, page in runpy.run_path(str(ROOT / "docs/generate.py"))["PAGES"].items():
+        assert path.read_text() == page(), "run `make docs`"
 
 
 def test_every_command_setting_and_option_is_documented():
-    cli, python = (ROOT / "docs/cli.md").read_text(), (ROOT / "docs/python.md").read_text()
-    assert [name for name in (*COMMANDS, *Config.__struct_fields__) if f"`{name}" not in cli] == []
-    assert [name for name in RunOptions.__annotations__ if f"`{name}`" not in python] == []
+    cli, python, options = (
+        (ROOT / f"docs/{n}.md").read_text() for n in ("cli", "python", "options")
+    )
+    assert [name for name in COMMANDS if f"`{name}" not in cli] == []
+    assert [name for name in Config.__struct_fields__ if f"| `{name}" not in options] == []
+    assert [
+        name for name in RunOptions.__annotations__ if f"`{name}`" not in python + options
+    ] == []
 
 
 def test_links_lead_somewhere():

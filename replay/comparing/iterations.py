@@ -75,7 +75,9 @@ class Profile:
 
     @property
     def settings(self) -> dict[str, Any]:
-        names = _RENAMED | {one.path: name for name, one in settings_for(self.spec).items()}
+        names = _RENAMED | {
+            ".".join(one.path): one.name for one in settings_for(self.spec).values()
+        }
         found = {"Sandreel's version": self.version}
         for path, value in _flat("", msgspec.to_builtins(self.spec)):
             if not _PARTICULAR.match(path):

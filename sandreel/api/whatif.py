@@ -3,29 +3,37 @@
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.cast import builtin_agent
 from sandreel.actors.errors import UsageError
-from sandreel.api.settings.validation import at_least, check_budget, check_rules
+from sandreel.api.settings.config import RUN_OPTIONS
+from sandreel.api.settings.validation import check_bounds, check_rules
 from sandreel.events.fleet import FleetSpec
 from sandreel.events.spec import RunSpec, chain_of
 from sandreel.replay.debugging.recompute import Divergence
-from sandreel.replay.debugging.settings import FLEET_SETTINGS, RUN_SETTINGS, as_typed, with_settings
+from sandreel.replay.debugging.settings import (
+    FLEET_SETTINGS,
+    RUN_SETTINGS,
+    as_typed,
+    value_of,
+    with_settings,
+)
 from sandreel.replay.debugging.whatif import Difference, Trial
 from sandreel.replay.logs.finding import name_of, opening_of, with_members
 from sandreel.replay.logs.ids import id_of
 from sandreel.replay.lookup import Logs, logs_of
 
 _KNOWN = RUN_SETTINGS | FLEET_SETTINGS
-_FOR_THE_WORLD = (
-    "prompt prompt-file prompt-args arg shell-arg env plain-env agent model agent-command "
-    "agent-format agent-options fallback sandbox sandbox-options image branch in-place strategy "
-    "check hooks copy collect output allow-protected allow-secrets"
-)
+_FOR_THE_WORLD = {
+    *("prompt", "prompt-file", "prompt-args", "arg", "shell-arg", "strategy", "output"),
+    *(one.name for one in RUN_OPTIONS if not one.option.what_if and "." not in one.name),
+}
+_BY_KEYWORD = {one.python: name for name, one in RUN_SETTINGS.items()}
 _WANTED = {int: "a whole number", float: "a number", bool: "true or false", str: "one word"}
 
 
@@ -91,8 +99,9 @@ def try_settings(logs: list[Path], given: Mapping[str, Any], adapters: Sequence[
 
 
 def _value(name: str, value: Any, names: Mapping[str, Any], log: Path) -> tuple[str, Any]:
-    name = name.strip().removeprefix("--").replace("_", "-").replace("completion-signal", "signal")
-    if name in _FOR_THE_WORLD.split():
+    name = name.strip().removeprefix("--").replace("-", "_")
+    name = _BY_KEYWORD.get(name, name.replace("_", "-"))
+    if name in _FOR_THE_WORLD:
         raise UsageError(
             f"`{name}` changes what the agent or the sandbox is given, and the log cannot tell "
             f"what would come of that; try it for real with `sandreel fork {name_of(log)}`."
@@ -106,13 +115,14 @@ def _value(name: str, value: Any, names: Mapping[str, Any], log: Path) -> tuple[
         value = [value] if isinstance(value, str) else value
     elif isinstance(value, list) and value:  # Given more than once, the last stands.
         value = value[-1]
+    first = names[name].kinds[0]
+    words = get_args(first) if get_origin(first) is Literal else ()
     try:
-        text = isinstance(value, str) and kind is not str
+        text = isinstance(value, str) and first is not str and not words
         return name, msgspec.convert(_number(value) if text else value, kind, strict=not text)
     except (msgspec.ValidationError, ValueError):
-        wanted = _WANTED.get(kind) or next(
-            (f"{words}, or none" for one, words in _WANTED.items() if kind == one | None), "text"
-        )
+        wanted = " or ".join(words) or _WANTED.get(first, "text")
+        wanted += ", or none" if NoneType in get_args(kind) else ""
         raise UsageError(
             f"`{name}` cannot be {as_typed(value)!r}; give {wanted}. "
             f"The settings are {', '.join(names)}."
@@ -129,19 +139,15 @@ def _number(text: str) -> Any:
 def _changes(spec: RunSpec | FleetSpec, values: dict[str, Any]) -> dict[str, Any]:
     """The values as the options of the same names would act, if they are in range."""
     if isinstance(spec, FleetSpec):
-        fleet = with_settings(spec, values)
-        at_least("max_parallel", fleet.max_parallel, 1)
-        check_budget(fleet.budget)
+        check_bounds(FleetSpec, with_settings(spec, values))
         return values
-    rules, changes = spec.rules, dict(values)
-    if "idle-timeout" in values and rules.tool_timeout == rules.idle_timeout:
-        changes.setdefault("tool-timeout", values["idle-timeout"])
-    if "restart-on" in values:
-        changes["restart-on"] = (*rules.restarts.restart_on, *values["restart-on"])
-    if values.get("signal-match", "line") not in ("line", "anywhere"):
-        raise UsageError(
-            f"`signal-match` cannot be {values['signal-match']!r}; give line or anywhere."
-        )
+    changes = dict(values)
+    for name, one in RUN_SETTINGS.items():
+        leader = (one.option.follows or "").replace("_", "-")
+        if leader in values and value_of(spec, leader) == one.value_in(spec):
+            changes.setdefault(name, values[leader])
+        if one.option.adds and name in values:
+            changes[name] = (*one.value_in(spec), *values[name])
     check_rules(with_settings(spec, changes).rules)
     return changes
 
@@ -160,7 +166,7 @@ def _unmeasured(spec: RunSpec | FleetSpec, values: dict[str, Any]) -> Iterator[s
 
 def _refuse_without_adapter(values: dict[str, Any]) -> None:
     for name in values:
-        if _KNOWN[name].needs_agent:
+        if _KNOWN[name].option.what_if == "with adapter":
             raise UsageError(
                 f"`{name}` acts on the stream of an agent of your own, which only its adapter can "
                 "read; give that with --adapter MODULE:NAME."

@@ -1,17 +1,20 @@
-"""The flags that `run`, `interactive`, `fleet` and `fork` share."""
+"""The flags that `run`, `interactive`, `fleet` and `fork` share: one for each declared option."""
 
 import os
-from dataclasses import dataclass, fields
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass, make_dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, get_origin
 
-from cyclopts import Parameter, Token
+import msgspec
+from cyclopts import Group, Parameter, Token
 
 from sandreel.actors.errors import UsageError
 from sandreel.api.settings.choices import Shell
-from sandreel.api.settings.config import Config
-from sandreel.api.settings.validation import NAME
-from sandreel.events.spec import TRANSIENT
+from sandreel.api.settings.config import FLEET_OPTIONS, RUN_OPTIONS, TABLES, Config, as_list
+from sandreel.api.settings.validation import NAME, typed
+from sandreel.events.options import Declared, Topic
 
 
 def _verbatim(_kind: Any, tokens: list[Token]) -> str:
@@ -27,9 +30,82 @@ Text = Annotated[str | None, Parameter(converter=_verbatim, allow_leading_hyphen
 Texts = Annotated[list[str] | None, Parameter(converter=_all_verbatim, allow_leading_hyphen=True)]
 
 
+_GROUPS = {topic: Group(topic.title, sort_key=order) for order, topic in enumerate(Topic, 1)}
+_BY_HAND = ("env",)
+"""The options whose flags are written out below, since they take something else than the key."""
+
+
+def _field_name(one: Declared) -> str:
+    return one.key.replace(".", "__")
+
+
+def _flag(one: Declared) -> tuple[str, Any, None]:
+    first, words = one.kinds[0], one.help
+    kind: Any = Text if first is str else first | None
+    if get_origin(first) in (tuple, list):
+        kind, words = Texts, f"{words} May be repeated."
+    elif get_origin(first) is dict:
+        kind, words = Texts, f"{words} Give each as KEY=VALUE."
+    if one.option.adds:
+        words += " It adds to the list."
+    if default := one.default_in_words:
+        words += f" Default: {default}."
+    group = _GROUPS[one.option.topic]
+    parameter = Parameter(name=f"--{one.name}", help=words, group=group, show_default=False)
+    return _field_name(one), Annotated[kind, parameter], None
+
+
+if TYPE_CHECKING:
+
+    class _OfRun: ...
+
+    class _OfFleet: ...
+else:
+    _OfRun = make_dataclass(
+        "_OfRun", [_flag(one) for one in RUN_OPTIONS if one.key not in _BY_HAND], kw_only=True
+    )
+    _OfFleet = make_dataclass("_OfFleet", map(_flag, FLEET_OPTIONS), kw_only=True)
+
+
+def _values(flags: object, options: Iterable[Declared], base: Config) -> dict[str, Any]:
+    """By their keys in config.toml. A flag for one entry of a table leaves the others."""
+    values: dict[str, Any] = {}
+    for one in options:
+        value = None if one.key in _BY_HAND else getattr(flags, _field_name(one))
+        if value is None:
+            continue
+        key, dot, entry = one.key.partition(".")
+        if dot:
+            table = values.get(key) or msgspec.to_builtins(base.given.get(key, {}))
+            value = table | {entry: value}
+        elif get_origin(one.kinds[0]) is dict:
+            value = {name: _setting(text) for name, text in pairs(f"--{one.name}", value).items()}
+        elif one.option.adds:
+            value = [*as_list(base.given.get(key) or one.default), *value]
+        values[key] = value
+    for key in values.keys() & TABLES:
+        values[key] = typed(values[key], TABLES[key], f"`{key}`")
+    return values
+
+
+def _setting(text: str) -> Any:
+    """As in config.toml, but that a string needs no quotes."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text
+
+
 @Parameter(name="*")
 @dataclass(kw_only=True)
-class RunFlags:
+class FleetFlags(_OfFleet):
+    def config(self) -> Config:
+        return Config(**_values(self, FLEET_OPTIONS, Config()))
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class RunFlags(_OfRun):
     prompt: Text = None
     """The prompt itself, sent as it is."""
     arg: Texts = None
@@ -40,78 +116,16 @@ class RunFlags:
     """KEY=VALUE for the sandbox, or KEY alone to pass the host's on."""
     name: Text = None
     """A name for lists and merge commits."""
-    agent: Text = None
-    """claude-code (the default), codex, gemini, opencode, pi or copilot."""
-    model: Text = None
-    """The agent's model."""
-    agent_command: Text = None
-    """Any shell command as the agent. It reads the prompt on stdin."""
-    agent_format: Text = None
-    """What that command prints: text (the default), or a built-in agent's stream."""
-    sandbox: Text = None
-    """docker, podman, bubblewrap, kubernetes or none. By default Docker, or else bubblewrap."""
-    image: Text = None
-    """The container image."""
-    branch: Text = None
-    """Land on this branch, and leave the checkout alone."""
-    in_place: Annotated[bool | None, Parameter(show_default=False)] = None
-    """Let the agent edit the checkout itself."""
-    max_iterations: int | None = None
-    """How often the agent may be started (default 1)."""
-    signal: Texts = None
-    """Words that end the loop as completed. May be repeated."""
-    failure_signal: Texts = None
-    """Words that end the loop as failed."""
-    signal_match: Literal["line", "anywhere"] | None = None
-    """With anywhere, a mention of a signal counts too."""
-    idle_timeout: float | None = None
-    """Seconds of silence after which the agent is killed (default 600)."""
-    tool_timeout: float | None = None
-    """The same, while a tool call is open."""
-    grace: float | None = None
-    """Seconds that the agent gets to exit after its signal (default 60)."""
-    expansion_timeout: float | None = None
-    """Seconds for each shell expression (default 30)."""
-    check: Text = None
-    """Commits land only if this command passes on the merged result."""
-    check_timeout: float | None = None
-    """Seconds for the check (default 1800)."""
-    commit_leftovers: Annotated[bool | None, Parameter(show_default=False)] = None
-    """Land what the agent left uncommitted even without the completion signal."""
-    allow_protected: Annotated[bool | None, Parameter(show_default=False)] = None
-    """Let changes to .sandreel/ and to files that run by themselves land. With =PATH, only those
-    to that path. May be repeated."""
     allow_protected_path: Annotated[Texts, Parameter(show=False)] = None
-    allow_secrets: Annotated[bool | None, Parameter(show_default=False)] = None
-    """Let commits land that hold one of the run's secrets."""
-    max_restarts: int | None = None
-    """Restarts after a rate limit, an overload or a lost sandbox (default 3)."""
-    restart_on: Texts = None
-    """A further fault that restarts: idle_timeout or agent."""
-    backoff: float | None = None
-    """Seconds before the first restart (default 5). Each further wait is three times as long."""
-    fallback: Texts = None
-    """AGENT or AGENT:MODEL, which takes over when restarts run out."""
-    max_stalled: int | None = None
-    """Stop after this many iterations that change nothing (default 5; 0 for never)."""
-    budget_usd: float | None = None
-    """Dollars for one run."""
-    budget_tokens: int | None = None
-    """Tokens for one run."""
-    budget_seconds: float | None = None
-    """Wall time for one run."""
     json: bool = False
     """Print the result as JSON."""
 
-    def config(self, base: Config, **more: Any) -> Config:
-        known = Config.__struct_fields__
-        given = {f.name: getattr(self, f.name) for f in fields(self) if f.name in known}
+    def config(self, base: Config) -> Config:
+        given = _values(self, RUN_OPTIONS, base)
         given["env"] = variables(self.env)
-        if self.allow_protected_path and not self.allow_protected:
+        if self.allow_protected_path and not given.get("allow_protected"):
             given["allow_protected"] = self.allow_protected_path
-        if self.restart_on:
-            given["restart_on"] = [*(base.restart_on or TRANSIENT), *self.restart_on]
-        return base.under(Config(**given, **more))
+        return base.under(Config(**given))
 
     def options(self, prompt_file: Path | None) -> dict[str, Any]:
         """Those of `run` that config.toml cannot give."""

@@ -27,7 +27,7 @@ from sandreel.api.settings.config import Config, read_config, refuse_nested_sett
 from sandreel.api.settings.environment import read_secrets_again
 from sandreel.api.settings.request import find_repository, read_prompt
 from sandreel.cli.display import displaying
-from sandreel.cli.flags import RunFlags, Text, Texts, variables
+from sandreel.cli.flags import FleetFlags, RunFlags, Text, Texts, variables
 from sandreel.cli.report import report
 from sandreel.cli.supervising import supervise
 from sandreel.cli.terminal import say
@@ -45,10 +45,7 @@ def fleet(
     /,
     *,
     tasks: Path,
-    max_parallel: int | None = None,
-    fleet_budget_usd: float | None = None,
-    fleet_budget_tokens: int | None = None,
-    fleet_budget_seconds: float | None = None,
+    fleet_flags: FleetFlags | None = None,
     start_over: bool = False,
     flags: RunFlags | None = None,
 ) -> int:
@@ -62,27 +59,15 @@ def fleet(
         The prompt's template.
     tasks
         A JSON, JSON Lines or CSV file whose columns are the prompt's arguments.
-    max_parallel
-        Runs at a time (default 4).
-    fleet_budget_usd
-        Dollars for all runs together.
-    fleet_budget_tokens
-        Tokens for all runs together.
-    fleet_budget_seconds
-        Wall time for the whole fleet.
     start_over
         Do every task again, though a fleet with this prompt and these tasks is unfinished.
     """
     flags = flags or RunFlags()
     repository = trio.run(find_repository, {})
-    config = flags.config(
-        read_config(repository.root),
-        max_parallel=max_parallel,
-        fleet_budget_usd=fleet_budget_usd,
-        fleet_budget_tokens=fleet_budget_tokens,
-        fleet_budget_seconds=fleet_budget_seconds,
-    )
-    prompt = read_prompt(flags.options(prompt_file), (config.limits or Limits()).prompt_file)
+    config = flags.config(read_config(repository.root))
+    config = config.under((fleet_flags or FleetFlags()).config())
+    limits = config.given.get("limits", Limits())
+    prompt = read_prompt(flags.options(prompt_file), limits.prompt_file)
     keys = [*keys_needed(prompt.text), *PLACEHOLDER.findall(f"{flags.name} {config.branch}")]
     needed = [key for key in dict.fromkeys(keys) if key not in (*BUILT_IN, *prompt.args)]
     rows = read_tasks(tasks, needed, optional=[key for key in keys if key in prompt.args])
@@ -147,13 +132,12 @@ def resume(
     check: Text = None,
     check_timeout: float | None = None,
     env: Texts = None,
-    max_parallel: int | None = None,
-    fleet_budget_usd: float | None = None,
-    fleet_budget_tokens: int | None = None,
-    fleet_budget_seconds: float | None = None,
+    fleet_flags: FleetFlags | None = None,
     json: bool = False,
 ) -> int:
     """Go on with a run or fleet that was stopped or crashed.
+
+    A task file's fleet can be given a new cap, or a new budget that includes what it has spent.
 
     Parameters
     ----------
@@ -167,14 +151,6 @@ def resume(
         Seconds for the check.
     env
         KEY=VALUE for a secret that was first given with --env.
-    max_parallel
-        A new cap for a task file's fleet.
-    fleet_budget_usd
-        Its new budget in dollars, what it has spent included.
-    fleet_budget_tokens
-        The same in tokens.
-    fleet_budget_seconds
-        The same in wall time.
     json
         Print the result as JSON.
     """
@@ -186,12 +162,7 @@ def resume(
         raise UsageError(f"{named} is not in {runs}; resume it in its own repository.")
     refuse_if_running(logs[-1])
     spec = opening_of(logs[-1]).spec
-    changes = Config(
-        max_parallel=max_parallel,
-        fleet_budget_usd=fleet_budget_usd,
-        fleet_budget_tokens=fleet_budget_tokens,
-        fleet_budget_seconds=fleet_budget_seconds,
-    )
+    changes = (fleet_flags or FleetFlags()).config()
     if changes.given and not (isinstance(spec, FleetSpec) and spec.origin.table):
         raise UsageError(
             "Those flags are for a task file's fleet; for a script, edit it or config.toml."

@@ -37,7 +37,7 @@ def read_script(root: Path) -> ast.Module:
 def check_script(root: Path, script: ast.Module, config: Config) -> None:
     if any(_calls(script, "open_backlog")):
         require_merging(config)
-    limit = (config.limits or Limits()).prompt_file
+    limit = config.given.get("limits", Limits()).prompt_file
     for file in _given(script, "prompt_file", "conflict_prompt"):
         read_prompt({"cwd": root, "prompt_file": file}, limit)
 

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 import sandreel
-from sandreel.replay.debugging.settings import FLEET_SETTINGS, RUN_SETTINGS
 from tests.support.repos import make_repo, write
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -53,10 +52,6 @@ def walk_through(folder, set_up, sessions):
 @pytest.mark.slow
 def test_the_walk_through_gives_the_output_that_it_shows(tmp_path):
     walk_through(tmp_path, *blocks(PAGE, "sh"), "".join(blocks(PAGE, "console")))
-
-
-def test_every_setting_that_can_be_tried_is_documented():
-    assert [name for name in RUN_SETTINGS | FLEET_SETTINGS if f"`{name}`" not in PAGE] == []
 
 
 async def test_the_regression_test_passes_with_the_fixed_adapter_only(tmp_path, monkeypatch):

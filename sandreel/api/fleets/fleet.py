@@ -107,7 +107,7 @@ class Fleet:
             "collect": (),
             "allow_protected": allow_protected,
             # Only a check would need what the hooks install.
-            "hooks": hooks if hooks is not None or self._config.check else (),
+            "hooks": hooks if hooks is not None or self._config.given.get("check") else (),
         }
         request = make_request(self._repository, options, config=self._config)
         request = replace(request, only_lands=True)

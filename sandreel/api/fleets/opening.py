@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from os import PathLike
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import trio
@@ -31,15 +32,20 @@ from sandreel.api.settings.config import Config, read_config
 from sandreel.api.settings.environment import gather, read_secrets_again
 from sandreel.api.settings.request import find_repository, make_request
 from sandreel.events.base import FORMAT, REVISION, VERSION
-from sandreel.events.fleet import FleetParent, FleetSpec, FleetStarted, Origin, ScriptEnded
+from sandreel.events.fleet import (
+    DEFAULT_PARALLEL,
+    FleetParent,
+    FleetSpec,
+    FleetStarted,
+    Origin,
+    ScriptEnded,
+)
 from sandreel.events.reader import LogReader
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Budget
 from sandreel.events.values import Failure
 from sandreel.replay.logs.finding import chain, next_id
 from sandreel.replay.logs.fleet_tally import FleetTally
-
-DEFAULT_PARALLEL = 4
 
 
 @asynccontextmanager
@@ -96,10 +102,10 @@ async def open_fleet(
     scripts.refuse_if_replaying()
     root = repository.root
     if max_parallel is None:
-        max_parallel = DEFAULT_PARALLEL if config.max_parallel is None else config.max_parallel
-    validation.at_least("max_parallel", validation.typed(max_parallel, int, "`max_parallel`"), 1)
+        max_parallel = config.given.get("max_parallel", DEFAULT_PARALLEL)
+    max_parallel = validation.typed(max_parallel, int, "`max_parallel`")
     budget = validation.typed(budget or config.fleet_budget, Budget, "`budget`")
-    validation.check_budget(budget)
+    validation.check_bounds(FleetSpec, SimpleNamespace(max_parallel=max_parallel, budget=budget))
     validation.check_observer(on_event)
     fleet_id, parent, earlier = new_id(), None, None
     if resume:

@@ -98,7 +98,8 @@ async def start_fork(
     # A fork of a stranger's run is in the user's own log, but still has the stranger's words.
     own = is_own(found.log, root) and (not spec.forked_from or spec.forked_from.trusted)
     if trust or own:
-        env = {**(with_flags(Config()).env or {}), **changes.get("env", {})}
+        flagged = with_flags(msgspec.structs.replace(config_of(spec), env=None))
+        env = {**(flagged.env or {}), **changes.get("env", {})}
         values = read_secrets_again(root, _masked_in(spec, spec.nonce), env, required=False)
         values |= copied_secrets(root, spec.copy, spec.plain_env)
         spec = Secrets(values, spec.nonce).unmask_value(spec)
@@ -115,7 +116,7 @@ async def start_fork(
         _require_secrets(request, spec.nonce)
     if spec.output and spec.output.type_name and not output and request.output:
         warnings.append(f"The output is only checked to be JSON, not a {spec.output.type_name}.")
-    if found.only_set_up and "hooks" in changes:
+    if found.only_set_up and ("hooks" in changes or request.hooks != spec.hooks):
         # New hooks start from where the old ones did.
         point = msgspec.structs.replace(found.point, baselines=())
         found = replace(found, state=Checkpoint(spec.git.base), point=point)

@@ -7,11 +7,12 @@ isolated sandbox, and nothing of the user's but the repository's commits and wha
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from sandreel.actors.errors import UsageError
-from sandreel.api.settings.config import Config
-from sandreel.events.spec import AgentSpec, Limits, RunSpec
+from sandreel.api.settings.config import TABLES, Config
+from sandreel.events.options import declared
+from sandreel.events.spec import AgentSpec, Hook, Rules, RunSpec, SandboxSpec
 
 _HARMLESS = (
     *("image", "user", "cpus", "memory", "pids_limit", "selinux_label"),
@@ -24,13 +25,12 @@ _HARMLESS = (
 def config_of(spec: RunSpec) -> Config:
     """All but the prompt, the branch, the fallbacks, and an agent or sandbox of the user's own."""
     rules = spec.rules
-    values = {k: v for k, v in asdict(rules).items() if k in Config.__struct_fields__}
-    values |= asdict(rules.restarts)
-    values |= {f"budget_{unit}": cap for unit, cap in asdict(rules.budget).items()}
-    values |= {"signal": rules.completion_signals, "failure_signal": rules.failure_signals}
+    values = {one.key: one.value_in(rules) for one in declared(Rules) if "." not in one.key}
+    for one in declared(Rules):
+        if one.option.follows and values[one.key] == values[one.option.follows]:
+            del values[one.key]  # So that it follows a new value of the other.
+    values |= {table: getattr(rules, table) for table in TABLES}
     values |= {key: getattr(spec, key) for key in ("env", "plain_env", "hooks", "copy", "collect")}
-    if rules.tool_timeout == rules.idle_timeout:
-        del values["tool_timeout"]  # So that it follows a new idle timeout.
     agent = dict(spec.agents[0].settings or {}) if spec.agents else {}
     if (kind := agent.pop("kind", None)) == "command":
         values["agent_command"] = agent.pop("shell_command", None)
@@ -48,10 +48,23 @@ def config_of(spec: RunSpec) -> Config:
 
 
 def distrusted(spec: RunSpec) -> tuple[RunSpec, list[str]]:
-    """The spec without what would reach out of a sandbox, and the names of what it has lost."""
-    rules = replace(spec.rules, allow_protected=False, allow_secrets=False, limits=Limits())
+    """What a stranger's log may hand to a fork, and the names of what it has lost.
+
+    The spec is built anew from what is known to be harmless, so a new setting is left out.
+    """
+    rules, refused = Rules(), {}
+    for one in declared(Rules):
+        value = one.value_in(spec.rules)
+        if one.option.harmless:
+            rules = one.set_in(rules, value)
+        elif value != one.value_in(rules):
+            refused[f"`{one.key.partition('.')[0]}`"] = True
     agents = tuple(map(_bare, spec.agents))
-    hooks = tuple(hook for hook in spec.hooks if hook.where == "sandbox" and not hook.root)
+    hooks = tuple(
+        Hook(hook.command, timeout=hook.timeout, optional=hook.optional)
+        for hook in spec.hooks
+        if hook.where == "sandbox" and not hook.root
+    )
     left_out = {
         "sandbox": True,
         "hooks on the host or as root": hooks != spec.hooks,
@@ -62,11 +75,23 @@ def distrusted(spec: RunSpec) -> tuple[RunSpec, list[str]]:
             for agent, bare in zip(spec.agents, agents, strict=True)
             for key, value in (agent.settings or {}).items()
         ),
-        "limits and leave to land protected paths or secrets": rules != spec.rules,
+        **refused,
         "conversation": spec.continues,
     }
-    safe = replace(spec, rules=rules, agents=agents, hooks=hooks, copy=(), env={}, plain_env=())
-    safe = replace(safe, sandbox=replace(spec.sandbox, settings={}), continues=None)
+    safe = RunSpec(
+        run_id=spec.run_id,
+        name=spec.name,
+        repository=spec.repository,
+        agents=agents,
+        sandbox=SandboxSpec(name=spec.sandbox.name, settings={}),
+        git=spec.git,
+        prompt=spec.prompt,
+        rules=rules,
+        output=spec.output,
+        hooks=hooks,
+        collect=spec.collect,
+        nonce=spec.nonce,
+    )
     return safe, [name for name, lost in left_out.items() if lost]
 
 
@@ -84,11 +109,10 @@ def confinement(own: Config) -> Config:
     if given.get("network", "host") != "host":  # A named one may be what keeps agents in.
         options["network"] = given["network"]
     isolated = own.sandbox != "none"
+    budget = {one.key: own.given.get(one.key) for one in declared(Rules) if one.path[0] == "budget"}
     return Config(
         sandbox=own.sandbox if isolated else None,
         image=own.image if isolated else None,
         sandbox_options=options if isolated else None,
-        budget_usd=own.budget_usd,
-        budget_tokens=own.budget_tokens,
-        budget_seconds=own.budget_seconds,
+        **budget,
     )

@@ -1,8 +1,10 @@
 """Settings by name, as `.sandreel/config.toml` and the command line give them."""
 
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, cast
+from types import GenericAlias
+from typing import TYPE_CHECKING, Annotated, Any, cast, get_args, get_origin
 
 import msgspec
 
@@ -14,7 +16,9 @@ from sandreel.actors.sandbox.backends import catalog
 from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.api.settings.choices import Branch, InPlace, Supervision
 from sandreel.api.settings.options import RunOptions
-from sandreel.events.spec import Budget, Hook, Limits, Prices, RestartPolicy
+from sandreel.events.fleet import FleetSpec
+from sandreel.events.options import Declared, Option, Topic, declared
+from sandreel.events.spec import Budget, Hook, Limits, Prices, Rules
 
 CONFIG = Path(".sandreel/config.toml")
 DEFAULT_AGENT = "claude-code"
@@ -23,53 +27,109 @@ _SANDBOX = ("sandbox", "image", "sandbox_options")
 _STRATEGY = ("branch", "in_place")
 
 
-class Config(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    agent: str | None = None
-    model: str | None = None
-    agent_options: dict[str, Any] | None = None
-    agent_command: str | None = None
-    agent_format: str | None = None
-    sandbox: str | None = None
-    image: str | None = None
-    sandbox_options: dict[str, Any] | None = None
-    branch: str | None = None
-    in_place: bool | None = None
-    env: dict[str, str] | None = None
-    plain_env: list[str] | None = None
-    hooks: list[str | Hook] | None = None
-    copy: list[str] | None = None
-    collect: list[str] | None = None
-    max_iterations: int | None = None
-    signal: str | list[str] | None = None
-    failure_signal: str | list[str] | None = None
-    signal_match: Literal["line", "anywhere"] | None = None
-    idle_timeout: float | None = None
-    tool_timeout: float | None = None
-    grace: float | None = None
-    expansion_timeout: float | None = None
-    check: str | None = None
-    check_timeout: float | None = None
-    max_stalled: int | None = None
-    commit_leftovers: bool | None = None
-    allow_protected: bool | str | list[str] | None = None
-    allow_secrets: bool | None = None
-    restart_on: list[str] | None = None
-    max_restarts: int | None = None
-    within: float | None = None
-    backoff: float | None = None
-    backoff_factor: float | None = None
-    max_backoff: float | None = None
-    max_quota_wait: float | None = None
-    fallback: list[str] | None = None
-    budget_usd: float | None = None
-    budget_tokens: int | None = None
-    budget_seconds: float | None = None
-    prices: Prices | None = None
-    limits: Limits | None = None
-    max_parallel: int | None = None
-    fleet_budget_usd: float | None = None
-    fleet_budget_tokens: int | None = None
-    fleet_budget_seconds: float | None = None
+TABLES: dict[str, type[Prices | Limits]] = {"prices": Prices, "limits": Limits}
+"""The options that config.toml groups under one key."""
+
+
+def _key_for(one: Declared) -> tuple[str, Any, None]:
+    table, dot, _ = one.key.partition(".")
+    if dot:
+        return table, TABLES[table] | None, None
+    kind: Any = None
+    for member in one.kinds:
+        if get_origin(member) is tuple:  # One value may stand for a list of one.
+            item = get_args(member)[0]
+            member = item | GenericAlias(list, item)
+        kind = member | kind
+    return one.key, kind, None
+
+
+# The options that a log's first line declares. Their values are in `Config.given`.
+if TYPE_CHECKING:
+
+    class _LoggedOptions(msgspec.Struct, frozen=True): ...
+
+else:
+    _LoggedOptions = msgspec.defstruct(
+        "_LoggedOptions",
+        dict.fromkeys(map(_key_for, (*declared(Rules), *declared(FleetSpec)))),
+        frozen=True,
+        kw_only=True,
+    )
+
+
+def _one_of(names: Iterable[str]) -> str:
+    *others, last = (f"`{name}`" for name in names)
+    return f"{', '.join(others)} or {last}"
+
+
+class Config(_LoggedOptions, frozen=True, kw_only=True, omit_defaults=True):
+    """The keys of config.toml. Those that choose and set up the agent and sandbox stand here."""
+
+    agent: Annotated[
+        str | None,
+        Option(Topic.AGENT, f"{_one_of(adapters.FACTORIES)}.", default=f"`{DEFAULT_AGENT}`"),
+    ] = None
+    model: Annotated[str | None, Option(Topic.AGENT, "The agent's model.")] = None
+    agent_options: Annotated[
+        dict[str, Any] | None, Option(Topic.AGENT, "The agent's other settings, such as `effort`.")
+    ] = None
+    agent_command: Annotated[
+        str | None,
+        Option(Topic.AGENT, "Any shell command as the agent. It reads the prompt on stdin."),
+    ] = None
+    agent_format: Annotated[
+        str | None,
+        Option(
+            Topic.AGENT,
+            "What that command prints: `text`, or the stream of the built-in agent that you name.",
+            default="`text`",
+        ),
+    ] = None
+    sandbox: Annotated[
+        str | None,
+        Option(
+            Topic.SANDBOX,
+            f"{_one_of(catalog.FACTORIES)}.",
+            default="Docker if it is ready, else bubblewrap",
+        ),
+    ] = None
+    image: Annotated[str | None, Option(Topic.SANDBOX, "The container image.")] = None
+    sandbox_options: Annotated[
+        dict[str, Any] | None,
+        Option(Topic.SANDBOX, "The sandbox's other settings, such as `memory`."),
+    ] = None
+    branch: Annotated[
+        str | None, Option(Topic.LANDING, "Land on this branch, and leave the checkout alone.")
+    ] = None
+    in_place: Annotated[
+        bool | None, Option(Topic.LANDING, "Let the agent edit the checkout itself.")
+    ] = None
+    env: Annotated[dict[str, str] | None, Option(Topic.SETUP, "Variables for the sandbox.")] = None
+    plain_env: Annotated[
+        list[str] | None,
+        Option(Topic.SETUP, "Variables and copied files that hold no secret, and are not masked."),
+    ] = None
+    hooks: Annotated[
+        list[str | Hook] | None,
+        Option(Topic.SETUP, "Commands that set the workspace up before the agent starts."),
+    ] = None
+    copy: Annotated[
+        list[str] | None,
+        Option(Topic.SETUP, "Untracked files or folders to copy into the workspace."),
+    ] = None
+    collect: Annotated[
+        list[str] | None,
+        Option(Topic.SETUP, "Paths or patterns to copy out of the workspace when the run ends."),
+    ] = None
+    fallback: Annotated[
+        list[str] | None,
+        Option(
+            Topic.RESTARTS,
+            "`AGENT` or `AGENT:MODEL`, which takes over when restarts run out.",
+            keyword="Supervision(fallback=...)",
+        ),
+    ] = None
 
     @property
     def given(self) -> dict[str, Any]:
@@ -88,7 +148,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         ):
             if replaced:
                 mine = {key: value for key, value in mine.items() if key not in group}
-        theirs["env"] = {**(self.env or {}), **(flags.env or {})} or None
+        for key in ("env", "agent_options", "sandbox_options"):
+            theirs[key] = {**mine.get(key, {}), **theirs.get(key, {})} or None
         return Config(**mine | theirs)
 
     def make_agent(self) -> Agent:
@@ -115,11 +176,18 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def fleet_budget(self) -> Budget:
-        return Budget(
-            usd=self.fleet_budget_usd,
-            tokens=self.fleet_budget_tokens,
-            seconds=self.fleet_budget_seconds,
-        )
+        return Budget(**self._nested(FleetSpec, "budget"))
+
+    def _nested(self, struct: type[msgspec.Struct], field: str) -> dict[str, Any]:
+        """What is given of the options in that field of the struct, by their own fields' names."""
+        given = self.given
+        return {
+            one.path[1]: as_list(given[one.key])
+            if get_origin(one.kind) is tuple
+            else given[one.key]
+            for one in declared(struct)
+            if one.path[0] == field and one.key in given
+        }
 
     def to_options(self) -> RunOptions:
         given = self.given
@@ -127,22 +195,28 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             raise UsageError("`branch` and `in_place` exclude each other; give one.")
         fallback = [name.partition(":") for name in self.fallback or ()]
         options = {key: value for key, value in given.items() if key in RunOptions.__annotations__}
+        options |= {one.python: given.get(one.key) for one in declared(Rules) if not one.path[1:]}
         options |= {
             "agent": self.make_agent(),
             "sandbox": self.make_sandbox(),
             "strategy": InPlace() if self.in_place else None,
-            "completion_signal": self.signal,
-            "budget": Budget(
-                usd=self.budget_usd, tokens=self.budget_tokens, seconds=self.budget_seconds
-            ),
+            "budget": Budget(**self._nested(Rules, "budget")),
             "supervision": Supervision(
                 fallback=[_agent(name, {"model": model or None}) for name, _, model in fallback],
-                **{key: given[key] for key in RestartPolicy.__struct_fields__ if key in given},
+                **self._nested(Rules, "restarts"),
             ),
         }
         if self.branch is not None:
             options["strategy"] = Branch(self.branch)
         return cast(RunOptions, options)
+
+
+RUN_OPTIONS = (*declared(Config), *declared(Rules))
+FLEET_OPTIONS = declared(FleetSpec)
+
+
+def as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _agent(name: str, options: dict[str, Any]) -> Agent:
@@ -171,7 +245,7 @@ def read_config(root: Path) -> Config:
     with settings_file(path, "config file") as table:
         known_names(table, Config.__struct_fields__, "setting")
         config = msgspec.convert(table, Config)
-        for key, kind in (("prices", Prices), ("limits", Limits)):
+        for key, kind in TABLES.items():
             known_names(table.get(key, ()), kind.__struct_fields__, f"{key} setting")
         for hook in table.get("hooks", ()):
             known_names(hook if isinstance(hook, dict) else (), Hook.__struct_fields__, "hook key")

@@ -1,4 +1,7 @@
-"""The keyword arguments of `run` and its relatives."""
+"""The keyword arguments of `run` and its relatives, written out for users' type checkers.
+
+A test holds this list to the options that events/spec.py declares.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike

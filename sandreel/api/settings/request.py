@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import Any, Literal
+from typing import Any, Literal, get_origin
 
 import msgspec
 
@@ -21,6 +21,7 @@ from sandreel.api.settings import validation
 from sandreel.api.settings.choices import InPlace, Merge, Output, Shell, Strategy, Supervision
 from sandreel.api.settings.config import Config, read_config, refuse_nested_settings
 from sandreel.api.settings.options import RunOptions
+from sandreel.events.options import declared
 from sandreel.events.spec import Continuation, ForkPoint, Hook, PromptSpec, RestartPolicy, Rules
 from sandreel.events.values import Checkpoint
 
@@ -126,16 +127,19 @@ def _instance(options: Options, name: str, kind: Any, example: str) -> Any:
 
 
 def _rules(options: Options, supervision: Supervision) -> Rules:
-    values = {key: value for key, value in options.items() if key in Rules.__struct_fields__}
+    values: dict[str, Any] = {}
+    for one in declared(Rules):
+        field = one.path[0]
+        keyword = field if one.path[1:] else one.python
+        if keyword in options:
+            is_list = one.path == (field,) and get_origin(one.kind) is tuple
+            values[field] = _many(options, keyword) if is_list else options[keyword]
+        elif one.option.follows and one.option.follows in options:
+            values[field] = options[one.option.follows]
     values["restarts"] = {key: getattr(supervision, key) for key in RestartPolicy.__struct_fields__}
-    for name in ("completion_signal", "failure_signal"):
-        if name in options:
-            values[f"{name}s"] = _many(options, name)
     if isinstance(values.get("allow_protected"), str | PurePath | list | tuple):
         paths = _many(values, "allow_protected")
         values["allow_protected"] = [validation.allowed_path(path) for path in paths]
-    if "idle_timeout" in values:
-        values.setdefault("tool_timeout", values["idle_timeout"])
     rules = validation.typed(values, Rules, "the options")
     validation.check_rules(rules)
     return rules

@@ -13,8 +13,9 @@ import msgspec
 from sandreel.actors.agent.signals import check_signals
 from sandreel.actors.errors import UsageError
 from sandreel.actors.inputs import known_names
+from sandreel.events.options import declared
 from sandreel.events.paths import check_pattern
-from sandreel.events.spec import TRANSIENT, Budget, Hook, Rules
+from sandreel.events.spec import TRANSIENT, Hook, Rules
 
 T = TypeVar("T")
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -46,28 +47,19 @@ def shell_text(name: str, text: str) -> None:
         raise UsageError(f"`{name}` must be a shell command that is not empty.")
 
 
-def check_budget(budget: Budget) -> None:
-    for name, value in msgspec.structs.asdict(budget).items():
-        positive(f"budget.{name}", value)
+def check_bounds(kind: type[msgspec.Struct], values: object) -> None:
+    """`values` has the attributes of those fields of `kind` that are options."""
+    for one in declared(kind):
+        name = ".".join(one.path).removeprefix("restarts.")
+        if one.option.positive:
+            positive(name, one.value_in(values))
+        if one.option.least is not None:
+            at_least(name, one.value_in(values), one.option.least)
 
 
 def check_rules(rules: Rules) -> None:
-    at_least("max_iterations", rules.max_iterations, 1)
-    for name in ("idle_timeout", "tool_timeout", "expansion_timeout", "check_timeout"):
-        positive(name, getattr(rules, name))
-    for name in ("grace", "max_stalled"):
-        at_least(name, getattr(rules, name), 0)
-    policy = rules.restarts
-    for name in ("max_restarts", "backoff", "max_backoff", "max_quota_wait"):
-        at_least(name, getattr(policy, name), 0)
-    at_least("backoff_factor", policy.backoff_factor, 1)
-    positive("within", policy.within)
-    known_names(policy.restart_on, RESTARTABLE, "restartable fault")
-    check_budget(rules.budget)
-    for name, value in msgspec.structs.asdict(rules.limits).items():
-        positive(f"limits.{name}", value)
-    for name, value in msgspec.structs.asdict(rules.prices).items() if rules.prices else ():
-        at_least(f"prices.{name}", value, 0)
+    check_bounds(Rules, rules)
+    known_names(rules.restarts.restart_on, RESTARTABLE, "restartable fault")
     check_signals(rules.completion_signals + rules.failure_signals)
     if both := set(rules.completion_signals) & set(rules.failure_signals):
         raise UsageError(f"{min(both)!r} is both a completion and a failure signal; choose one.")
