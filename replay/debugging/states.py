@@ -36,6 +36,7 @@ MOST_NAMES = 20
 PHASES = {
     "set_up": "setting up",
     "_set_up": "setting up",
+    "require_programs": "looking for the check's programs",
     "_take_over": "taking over from the crashed run",
     "load_conversation": "loading the conversation",
     "attempt": "refreshing the workspace",

@@ -323,7 +323,7 @@ async def test_each_line_of_a_key_is_masked(repo):
 async def test_a_masked_number_does_not_hide_an_error(repo):
     write(repo, {".sandreel/.env": "PASSWORD=10000000\n"})
     line = '{"type":"result","is_error":true,"api_error_status":401,"duration_ms":10000000}'
-    await failed(repo, f"echo '{line}'", "auth")
+    await failed(repo, f"echo '{line}'; ended=1", "auth")
 
 
 async def test_secrets_that_equal_words_of_ours_change_nothing_and_replay(repo):
