@@ -1,8 +1,11 @@
 """The Gateway: connections out of a sandbox, and requests to the model."""
 
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from sandreel.events.base import Decision, Fact, Prose
+from sandreel.events.base import Decision, Fact, Prose, Request
+
+if TYPE_CHECKING:
+    pass
 
 Dialect: TypeAlias = Literal["anthropic", "responses", "chat", "gemini"]
 Ground: TypeAlias = Literal["allow_hosts", "model", "set_up", "expression"]
@@ -69,7 +72,7 @@ class LearningEnded(Decision, frozen=True):
     complete: bool
 
 
-class LearningTeardownRequested(Decision, frozen=True):
+class LearningTeardownRequested(Request["CheckSandboxClosed"], frozen=True):
     """The sandbox in which the user's own commit was set up is to go, with its workspace."""
 
 

@@ -39,7 +39,8 @@ from sandreel.events.secrets import Secrets
 from sandreel.events.spec import PromptSpec, RunSpec
 from sandreel.events.values import Checkpoint
 from sandreel.replay.logs.archive import bundle_beside
-from sandreel.replay.logs.finding import is_own, resolve, with_earlier
+from sandreel.replay.logs.finding import is_own, with_earlier
+from sandreel.replay.lookup import resolve
 
 T = TypeVar("T")
 Run = str | PathLike[str]
@@ -97,7 +98,8 @@ async def start_fork(
     # A fork of a stranger's run is in the user's own log, but still has the stranger's words.
     own = is_own(found.log, root) and (not spec.forked_from or spec.forked_from.trusted)
     if trust or own:
-        env = {**(with_flags(Config()).env or {}), **changes.get("env", {})}
+        flagged = with_flags(msgspec.structs.replace(config_of(spec), env=None))
+        env = {**(flagged.env or {}), **changes.get("env", {})}
         values = read_secrets_again(root, _masked_in(spec, spec.nonce), env, required=False)
         values |= copied_secrets(root, spec.copy, spec.plain_env)
         spec = Secrets(values, spec.nonce).unmask_value(spec)
@@ -114,7 +116,7 @@ async def start_fork(
         _require_secrets(request, spec.nonce)
     if spec.output and spec.output.type_name and not output and request.output:
         warnings.append(f"The output is only checked to be JSON, not a {spec.output.type_name}.")
-    if found.only_set_up and "hooks" in changes:
+    if found.only_set_up and ("hooks" in changes or request.hooks != spec.hooks):
         # New hooks start from where the old ones did.
         point = msgspec.structs.replace(found.point, baselines=())
         found = replace(found, state=Checkpoint(spec.git.base), point=point)
@@ -156,6 +158,8 @@ def _request(
         output = Output(wanted.tag, Any if wanted.type_name else None, wanted.max_retries)
     given = {"name": spec.name, **changes}
     request = make_request(repository, given, output, config=config, prompt=prompt)
+    if spec.only_lands and request.agents[0] == builtin_agent(spec.agents[0]):
+        request = replace(request, only_lands=True)
     if config.fallback or "supervision" in changes:
         return request
     try:

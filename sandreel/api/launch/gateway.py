@@ -44,7 +44,12 @@ def host_network(sandbox: Sandbox) -> dict[str, str]:
     return {name: os.environ[name] for name in names if os.environ.get(name)}
 
 
-def settle(agents: Sequence[Agent], sandbox: Sandbox, environment: Environment) -> Settled:
+def settle(
+    agents: Sequence[Agent],
+    sandbox: Sandbox,
+    environment: Environment,
+    allow_hosts: Sequence[str] = (),
+) -> Settled:
     network, access, routes = network_of(sandbox), [], list[HeldRoute]()
     envs = [{**environment.common, **own} for own in environment.per_agent]
     moved: list[set[str]] = []
@@ -72,9 +77,10 @@ def settle(agents: Sequence[Agent], sandbox: Sandbox, environment: Environment) 
         else:
             own = {name: value for name, value in env.items() if name not in common} | own
         per_agent.append({name: value for name, value in own.items() if name not in urls})
+    allowed = dict.fromkeys((*allow_hosts, *getattr(sandbox, "allow_hosts", ())))
     spec = GatewaySpec(
         network=network,
-        allow_hosts=tuple(getattr(sandbox, "allow_hosts", ())) if network == "listed" else (),
+        allow_hosts=tuple(allowed) if network == "listed" else (),
         access=tuple(access),
         routes=tuple(held.route for held in routes),
     )

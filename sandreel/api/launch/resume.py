@@ -12,6 +12,7 @@ from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.cast import builtin_agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import runs_folder
+from sandreel.actors.gateway import hosts
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.sandbox.backends.catalog import BuiltinSandbox
 from sandreel.actors.sandbox.protocol import Sandbox
@@ -164,6 +165,9 @@ async def resume_run(
     spec = Secrets(values, spec.nonce).unmask_value(spec)
     request, place = _request_of(repository, spec), replace(place, target=spec.git.target_branch)
     request = replace(request, env={**request.env, **env}, configured=spec.configured)
+    # A refused host is the usual reason to add one, so those that are allowed now count too.
+    allowed = (*spec.gateway.allow_hosts, *(read_config(repository.root).allow_hosts or ()))
+    request = replace(request, allow_hosts=hosts.checked(allowed))
     if retry:
         config = read_config(repository.root)
         changes = edits_since(spec.configured, config).under(changes)
@@ -218,4 +222,5 @@ def _request_of(repository: Repository, spec: RunSpec) -> Request:
         continues=spec.continues,
         start=spec.start,
         forked_from=spec.forked_from,
+        only_lands=spec.only_lands,
     )
