@@ -1,22 +1,29 @@
-"""Commands in the sandbox: hooks, shell expressions, the agent, checks."""
+"""Commands in the sandbox: hooks, shell expressions, the agent, checks.
 
-from typing import Literal
+Each event says what its command is for, in `role`, so that it can be understood by itself.
+"""
+
+from typing import Literal, TypeAlias
 
 import msgspec
 
 from sandreel.events.base import Decision, Fact
 from sandreel.events.values import Failure, Value
 
+Role: TypeAlias = Literal["agent", "hook", "expression", "check", "commit", "exec"]
+Stream: TypeAlias = Literal["stdout", "stderr"]
+
 
 class Invocation(Value, frozen=True, kw_only=True, omit_defaults=True):
     """What to run. With `agent`, it gets that agent's credentials and the expanded prompt.
 
     With `in_check_sandbox` it runs there, and not in the agent's. One that is `keyless` gets no
-    model's key, though `.env` has it. While a hook that `learns` runs, or an `expression` of the
-    prompt, the Gateway allows more hosts.
+    model's key, though `.env` has it. While a hook that `learns` runs, the Gateway
+    allows any host.
     """
 
     argv: tuple[str, ...]
+    role: Role = "agent"
     env: dict[str, str] = msgspec.field(default_factory=dict)
     timeout: float | None = None
     agent: int | None = None
@@ -27,7 +34,6 @@ class Invocation(Value, frozen=True, kw_only=True, omit_defaults=True):
     in_check_sandbox: bool = False
     keyless: bool = False
     learns: bool = False
-    expression: bool = False
 
 
 class CommandRequested(Decision, frozen=True):
@@ -48,16 +54,17 @@ class CommandOutput(Fact, frozen=True, omit_defaults=True):
     """One read: `text` if it is UTF-8, else `base64`. With neither, the read was held back."""
 
     command: str
-    stream: Literal["stdout", "stderr"]
+    stream: Stream
     text: str = ""
     base64: bytes = b""
+    role: Role = "agent"
 
     @classmethod
-    def of(cls, command: str, stream: Literal["stdout", "stderr"], data: bytes) -> "CommandOutput":
+    def of(cls, command: str, stream: Stream, data: bytes, role: Role = "agent") -> "CommandOutput":
         try:
-            return cls(command, stream, text=data.decode())
+            return cls(command, stream, text=data.decode(), role=role)
         except UnicodeDecodeError:
-            return cls(command, stream, base64=data)
+            return cls(command, stream, base64=data, role=role)
 
     @property
     def data(self) -> bytes:
@@ -77,6 +84,7 @@ class KillRequested(Decision, frozen=True):
 
     command: str
     reason: str
+    role: Role = "agent"
 
 
 class CommandKilled(Decision, frozen=True):
@@ -84,6 +92,7 @@ class CommandKilled(Decision, frozen=True):
 
     command: str
     reason: str
+    role: Role = "agent"
 
 
 class CommandTimedOut(Decision, frozen=True):
@@ -91,6 +100,7 @@ class CommandTimedOut(Decision, frozen=True):
 
     command: str
     timeout: float
+    role: Role = "agent"
 
 
 class CommandExited(Fact, frozen=True):
@@ -100,6 +110,7 @@ class CommandExited(Fact, frozen=True):
     exit_code: int | None
     out_of_memory: bool = False
     lost: str | None = None
+    role: Role = "agent"
 
 
 class LimitReached(Decision, frozen=True):

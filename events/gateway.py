@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from sandreel.events.base import Decision, Fact, Prose
+from sandreel.events.base import Decision, Fact, Prose, Request
 from sandreel.events.values import Failure, Usage, Value
 
 Dialect: TypeAlias = Literal["anthropic", "responses", "chat", "gemini"]
@@ -70,7 +70,7 @@ class LearningEnded(Decision, frozen=True):
     complete: bool
 
 
-class LearningTeardownRequested(Decision, frozen=True):
+class LearningTeardownRequested(Request["CheckSandboxClosed"], frozen=True):
     """The sandbox in which the user's own commit was set up is to go, with its workspace."""
 
 

@@ -94,7 +94,7 @@ class Connections:
             return "allow_hosts"
         if hosts.matches(self._learned, *where) or any(one.learns for one in beside):
             return "set_up"
-        expanding = not access and any(one.expression for one in beside)
+        expanding = not access and any(one.role == "expression" for one in beside)
         if expanding and (
             not self.agent_has_started or hosts.matches(self._of_expressions, *where)
         ):

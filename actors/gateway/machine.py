@@ -47,6 +47,8 @@ class GatewayMachine(Machine[GatewayInput]):
     def __init__(self, spec: RunSpec) -> None:
         self._running: dict[str, Invocation] = {}
         self._connections = Connections(spec.gateway, spec.progress, self._running)
+        if spec.forked_from and not spec.forked_from.trusted:  # A stranger wrote its expressions.
+            self._connections.agent_has_started = True
         self._exchanges = Exchanges(spec, self._running)
 
     def step(self, record: Record[GatewayInput]) -> Sequence[Decision]:

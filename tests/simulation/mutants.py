@@ -113,8 +113,8 @@ PLANTED = [
         "the agent may reach the hosts of the expressions",
         "no way out",
         "Connections._ground",
-        "not access and any(one.expression for one in beside)",
-        "self.agent_has_started or any(one.expression for one in beside)",
+        "not access and any(one.role == 'expression' for one in beside)",
+        "self.agent_has_started or any(one.role == 'expression' for one in beside)",
         NETWORK,
     ),
     Mutant(

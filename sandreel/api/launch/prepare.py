@@ -141,7 +141,7 @@ async def make_job(request: Request, place: Place) -> Job:
     )
     if sandbox.isolated:
         require_credentials(agents, environment, request.trusted)
-    gateway = settle(agents, sandbox, environment)
+    gateway = settle(agents, sandbox, environment, request.allow_hosts)
     nonce = place.earlier.nonce if place.earlier else request.nonce or random.token_hex(4)
     secrets = Secrets(environment.secrets, nonce)
     secrets.learn(copied_secrets(repository.root, request.copy, request.plain_env))
@@ -191,6 +191,7 @@ async def make_job(request: Request, place: Place) -> Job:
         continues=request.continues,
         parent=place.parent,
         forked_from=request.forked_from,
+        only_lands=request.only_lands,
         started_by=person,
         host_commands=place.host_commands,
         configured=request.configured,

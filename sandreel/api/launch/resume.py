@@ -13,6 +13,7 @@ from sandreel.actors.budget import is_spent
 from sandreel.actors.cast import builtin_agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import runs_folder
+from sandreel.actors.gateway import hosts
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.sandbox.backends.catalog import BuiltinSandbox
 from sandreel.actors.sandbox.protocol import Sandbox
@@ -74,7 +75,7 @@ def progress_to_resume(tally: Tally, retry: bool) -> tuple[Progress, bool] | Non
 
 def awaits_a_resume(failure: Failure) -> bool:
     """Whether a run that failed so goes on in a plain resume: the cause was outside it."""
-    return _is_storage_fault(failure) or (is_spent(failure) and failure.data["whose"] == "fleet")
+    return _is_storage_fault(failure) or (is_spent(failure) and failure.data["owner"] == "fleet")
 
 
 def _is_storage_fault(failure: Failure | None) -> bool:
@@ -172,6 +173,9 @@ async def resume_run(
     spec = Secrets(values, spec.nonce).unmask_value(spec)
     request, place = _request_of(repository, spec), replace(place, target=spec.git.target_branch)
     request = replace(request, env={**request.env, **env}, configured=spec.configured)
+    # A refused host is the usual reason to add one, so those that are allowed now count too.
+    allowed = (*spec.gateway.allow_hosts, *(read_config(repository.root).allow_hosts or ()))
+    request = replace(request, allow_hosts=hosts.checked(allowed))
     if retry:
         config = read_config(repository.root)
         changes = edits_since(spec.configured, config).under(changes)
@@ -233,4 +237,5 @@ def _request_of(repository: Repository, spec: RunSpec) -> Request:
         continues=spec.continues,
         start=spec.start,
         forked_from=spec.forked_from,
+        only_lands=spec.only_lands,
     )
