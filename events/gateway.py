@@ -1,9 +1,12 @@
 """The Gateway: connections out of a sandbox, and requests to the model."""
 
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from sandreel.events.base import Decision, Fact, Prose, Request
 from sandreel.events.values import Failure, Usage, Value
+
+if TYPE_CHECKING:
+    from sandreel.events.checks import CheckSandboxClosed  # noqa: F401
 
 Dialect: TypeAlias = Literal["anthropic", "responses", "chat", "gemini"]
 Ground: TypeAlias = Literal["allow_hosts", "model", "set_up", "expression"]

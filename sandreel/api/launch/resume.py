@@ -26,7 +26,7 @@ from sandreel.api.settings.config import Config, read_config
 from sandreel.api.settings.copied_secrets import copied_secrets
 from sandreel.api.settings.environment import read_secrets_again
 from sandreel.api.settings.request import Request, make_request
-from sandreel.api.settings.validation import check_budget
+from sandreel.api.settings.validation import check_rules
 from sandreel.events.life import IterationStarted
 from sandreel.events.outcome import Outcome, Progress
 from sandreel.events.reader import LogReader
@@ -185,8 +185,8 @@ async def resume_run(
         unit: given[name] for unit in ("usd", "tokens") if (name := f"budget_{unit}") in given
     }
     budget = msgspec.structs.replace(request.rules.budget, **larger)
-    check_budget(budget)
     request = replace(request, rules=msgspec.structs.replace(request.rules, budget=budget))
+    check_rules(request.rules)
     return await go_on(repository.root, place, partial(execute, _mended(request, changes)))
 
 
