@@ -25,7 +25,7 @@ CACHE_WRITE = "gen_ai.usage.cache_write.input_tokens"
 SCRIPT = r"""
 echo '{"type":"system","subtype":"init","model":"claude-test-1","session_id":"s1"}'
 [ $(start) = 2 ] || { tool hangs; fail 429; exit; }
-tool 'private words'; out ok; work a
+tool 'private words'; out ok; work a; ended=1
 printf '{"type":"result","subtype":"success","is_error":false,"result":"%s",' "$DONE"
 echo '"total_cost_usd":0.5,"usage":{"input_tokens":100,"output_tokens":10,
 "cache_read_input_tokens":20,"cache_creation_input_tokens":3}}' | tr -d '\n'; echo
