@@ -101,6 +101,8 @@ class Actions:
             self.blind |= (form == "text" and not self._spec.only_lands) or invocation.terminal
             # How a CLI is launched is Sandreel's doing, but a command as the agent is the user's.
             shell = bool(agents) and (agents[0].name == "command" or form is None)
+            if agents and agents[0].name == "command":
+                argv = argv[-3:]  # Without the script of ours that may be wrapped around it.
         action = self._running[name] = self._action(
             record,
             kind=name.partition("-")[0],
