@@ -62,9 +62,10 @@ class Spending:
         return not any(overspent(cap, sum([most] * n, self._spent), "run") for cap, n in shares)
 
     def _most(self, asked: ExchangeRequested) -> Usage:
-        """No token is shorter than a byte, and writing to the cache is the dearest input."""
-        usage = Usage(0, 0, asked.size, asked.longest_answer or LONGEST_ANSWER)
-        if tiers := self.prices.get(asked.model or ""):
-            cost = list_cost(call_of(asked, TokenCount(usage, asked.size)), tiers)
-            usage += Usage(cost_usd=cost)
-        return priced(usage, self._own_prices)
+        """No token is shorter than a byte. Its input may be fresh, or be written to the cache."""
+        size, output = asked.size, asked.longest_answer or LONGEST_ANSWER
+        tiers, ways = self.prices.get(asked.model or ""), []
+        for usage in (Usage(size, 0, 0, output), Usage(0, 0, size, output)):
+            cost = list_cost(call_of(asked, TokenCount(usage, size)), tiers) if tiers else None
+            ways.append(priced(usage + Usage(cost_usd=cost), self._own_prices))
+        return max(ways, key=lambda usage: usage.cost_usd or 0)

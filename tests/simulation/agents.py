@@ -18,7 +18,7 @@ class FakeAgent:
         spec, request = run.spec, run.agent_request
         self._process, self._spec, self._request = process, spec, request
         self._task, self._attempt = run.task, run.attempt
-        self._mentioned = False
+        self._mentioned, self._exchanges = False, run.exchanges
         self._world, self._site = process.world, process.site
         self._tool_tokens = 0
         self._plain = spec.mode == "interactive" or not spec.agents[request.agent].resumes
@@ -41,11 +41,15 @@ class FakeAgent:
             yield from self._freeze()
         if not self._plain and world.fault("agent hangs with heartbeats", "idle_timeout"):
             yield from self._hang()
+        if not self._plain and not (yield from self._exchanges.ask(self._process)):
+            return 1
         if not world.fault("agent does nothing", "no_progress"):
             yield from self._work()
         if self._spec.mode == "interactive":
             attempt.sound = not world.fault("agent fails", "agent")
             return 0 if attempt.sound else 1
+        if not self._plain and not (yield from self._exchanges.ask(self._process)):
+            return 1
         if world.chance(0.2):
             yield from self._pretend()
         mentioned = self._mentioned and not self._spec.output

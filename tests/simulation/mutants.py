@@ -11,6 +11,7 @@ from sandreel.actors.agent.stream import Stream
 from sandreel.actors.expander.machine import ExpanderMachine
 from sandreel.actors.fleet.machine import FleetMachine
 from sandreel.actors.gateway.connections import Connections
+from sandreel.actors.gateway.exchanges import Exchanges
 from sandreel.actors.landing.check import Check
 from sandreel.actors.landing.check_runs import CheckRuns
 from sandreel.actors.landing.machine import LandingMachine
@@ -84,6 +85,7 @@ OWNERS = {
         *(Accounts, Attempts, Landing, Leftovers, Lifecycle, Loop, Restarts, Work, Tally),
         *(LandingMachine, Turn),
         Connections,
+        Exchanges,
     )
 }
 
@@ -131,6 +133,22 @@ PLANTED = [
         "Connections._may_dial",
         "not hosts.is_local(address)",
         "True",
+        NETWORK,
+    ),
+    Mutant(
+        "requests pass side by side near the cap",
+        "no false start",
+        "Exchanges.admit",
+        "not spending.has_room_for([*paid, asked])",
+        "False",
+        NETWORK,
+    ),
+    Mutant(
+        "the Gateway does not count what it has passed",
+        "no false start",
+        "Exchanges.ended",
+        "self.spending.count(asked, ended.metered)",
+        "pass",
         NETWORK,
     ),
     Mutant(

@@ -13,6 +13,7 @@ from tests.simulation import checks, workspaces
 from tests.simulation.check_sandboxes import FakeCheck
 from tests.simulation.commands import Commands
 from tests.simulation.connections import Connections, with_agents
+from tests.simulation.exchanges import Exchanges
 from tests.simulation.landings import Landings
 from tests.simulation.log import Log
 from tests.simulation.sites import Site
@@ -63,6 +64,7 @@ class Run:
         self.under_way = self.landed = 0
         self._commands, self._landings = Commands(self), Landings(self)
         self.check, self.connections = FakeCheck(self), Connections(self)
+        self.exchanges = Exchanges(self)
         task.logs.append(self.log)
         task.names.append(spec.run_id)
         if task not in world.tasks:
@@ -137,6 +139,7 @@ class Run:
 
     def _for_gateway(self, record):
         self.connections.carry_out(record)
+        self.exchanges.carry_out(record)
 
     def _for_agent(self, record):
         event = record.event
