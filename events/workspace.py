@@ -96,10 +96,14 @@ class WorkSaved(Fact, frozen=True):
 
 
 class RestoreRequested(Request["WorkspaceRestored"], frozen=True):
-    """The workspace is to be put in this state. With `onto`, its changes move onto that commit."""
+    """The workspace is to be put in this state. With `onto`, its changes move onto that commit.
+
+    `ignored` is a commit of the ignored files that the agent wrote in an earlier workspace.
+    """
 
     checkpoint: Checkpoint
     onto: str | None = None
+    ignored: str | None = None
 
 
 class WorkspaceRestored(Fact, frozen=True):

@@ -26,6 +26,7 @@ _AGENTS = """
 .claude/settings.json .claude/settings.local.json .claude/hooks .mcp.json .codex/config.toml
 .codex/hooks.json .gemini/settings.json .gemini/hooks opencode.json opencode.jsonc .opencode/plugin
 .opencode/plugins .opencode/tool .opencode/tools .pi/settings.json .pi/extensions /.github/hooks
+.pi/mcp.json /.github/mcp.json
 .cursor/hooks .cursor/hooks.json .cursor/mcp.json .cursor/environment.json .windsurf/hooks.json
 .aider.conf.yml
 """
@@ -62,6 +63,8 @@ _RUNNERS = re.compile(
 )
 _SCRIPT = re.compile(r".+\.(sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php|ps1|awk|jq|mk)")
 _RECIPES = {"make": ("GNUmakefile", "Makefile"), "just": ("justfile", ".justfile")}
+_OPENCODE = ("opencode.json", "opencode.jsonc")
+_SCHEMA = b'{\n  "$schema": "https://opencode.ai/config.json",'
 SYMLINK = "120000"
 
 
@@ -82,6 +85,8 @@ async def running_by_themselves(
     for change in changes:
         path = lenient(change.path)
         name = posixpath.basename(path)
+        if name in _OPENCODE and await _only_gains_schema(repo, old, change):
+            continue
         if (
             _MATCHER.search(path)
             or path in scripts
@@ -174,6 +179,15 @@ def _configured_commands(root: Path) -> Iterator[str]:
                     texts = [str(arg.value) for arg in given if isinstance(arg, ast.Constant)]
                     if name == "Commands" or (name == "Hook" and "host" in texts):
                         yield from (text for text in texts if text != "host")
+
+
+async def _only_gains_schema(repo: Repository, old: str, change: Change) -> bool:
+    """OpenCode itself writes that line into its settings when it starts, if they lack it."""
+    if change.status != "M" or change.mode == SYMLINK:
+        return False
+    before = (await repo.run("cat-file", "blob", f"{old}:{change.path}", accept=(128,))).stdout
+    after = (await repo.run("cat-file", "blob", change.id, accept=(128,))).stdout
+    return before.lstrip().startswith(b"{") and after == _SCHEMA + before.lstrip()[1:]
 
 
 async def _changes_hooks(

@@ -2,7 +2,8 @@
 #   list  print their names, but for those that match one of `patterns`
 #   hash  print an index entry for each file in $@, and store nothing
 #   pack  print a report and a pack, as save.sh does, for a commit of the files in $@
-# The last two leave out files of more than `largest` bytes, and those that cannot be read.
+#   restore  write out the files of such a `commit`
+# hash and pack leave out files of more than `largest` bytes, and those that cannot be read.
 [ -d "$SANDREEL_SCRATCH" ] || mkdir -p "$SANDREEL_SCRATCH"
 tmp=$(mktemp -d "$SANDREEL_SCRATCH/ignored.XXXXXX")
 trap 'rm -rf "$tmp"' EXIT
@@ -17,6 +18,12 @@ if [ "$step" = list ]; then
     git ls-files -z --others --exclude-from="$tmp/patterns" >"$tmp/others"
     unset GIT_LITERAL_PATHSPECS
     git check-ignore -z --stdin --no-index <"$tmp/others" || [ $? = 1 ]
+    exit
+fi
+
+if [ "$step" = restore ]; then
+    git read-tree "$commit"
+    git checkout-index --all --force
     exit
 fi
 

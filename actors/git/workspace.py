@@ -226,9 +226,17 @@ class Workspace:
         await self._store(record)
         return saved
 
-    async def restore(self, box: Box, checkpoint: Checkpoint) -> None:
+    async def restore(self, box: Box, checkpoint: Checkpoint, ignored: str | None = None) -> None:
         """Put the agent's branch and, unless they are the user's own, the files at a checkpoint."""
         await self._lay_out(box, checkpoint, unused=False)
+        if ignored and await self.repo.resolve(ignored):  # The user may have let its ref go.
+            record = self._load()
+            if supplier := self._supplier(box, record):
+                await supplier.send(record.clones[0], with_files=[ignored])
+            await self._scripts(box, record).run(
+                "ignored", "put the ignored files back", step="restore", commit=ignored
+            )
+            await self._store(record)
 
     async def check_out(self, box: Box, commit: str) -> None:
         """Move a clone in which no agent has been to `commit`. What host hooks made stays."""

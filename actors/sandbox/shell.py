@@ -224,14 +224,14 @@ class SandboxShell:
                 work = await workspace.save(site.box, label, leftovers=leftovers, baseline=baseline)
                 site.undisturbed = True
                 return events.WorkSaved(work)
-            case events.RestoreRequested(checkpoint, onto):
+            case events.RestoreRequested(checkpoint, onto, ignored):
                 if onto:
                     checkpoint = await carry(job.repository, checkpoint, onto) or checkpoint
                     # A resume starts from here, perhaps long after this run's pins have gone.
                     state = checkpoint.snapshot or onto
                     ref = saved_ref(job.spec.run_id, f"checked-{state[:10]}")
                     await write_ref(job.repository, ref, state)
-                await workspace.restore(site.box, checkpoint)
+                await workspace.restore(site.box, checkpoint, ignored)
                 return events.WorkspaceRestored(checkpoint)
             case events.ConversationLoadRequested() | events.ConversationKeepRequested():
                 await self._copy_conversation(request)

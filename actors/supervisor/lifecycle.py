@@ -54,6 +54,7 @@ class Lifecycle:
     def _set_up(self) -> Script[None]:
         spec, work, progress = self._spec, self._work, self._spec.progress
         self._context.raise_if_halted()
+        ignored = progress.pending.work.ignored if progress.pending else work.ignored
         yield from work.set_up()
         if spec.hooks or spec.borrowed or spec.git.strategy == "in_place":
             save = partial(work.save, "start", baseline=not spec.borrowed)
@@ -62,14 +63,13 @@ class Lifecycle:
             work.mark_good((yield from work.insist(save) if all_saved else save()))
         if spec.borrowed and work.remote and work.replacements:
             yield self._context.warn(f"The warm sandbox was lost, and is replaced. {EXEC_LOST}")
-        if progress.last and progress.last.ignored:  # This workspace lacks them.
-            yield self._context.warn(ignored_warning(progress.last.ignored))
         work.clean = work.good
         start = progress.checkpoint or spec.start
         if progress.pending:
             start = Checkpoint(progress.pending.work.head, progress.pending.work.snapshot)
         if start:
-            work.good = yield from work.insist(partial(work.restore, start))
+            work.ignored = ignored
+            work.good = yield from work.insist(partial(work.restore, start, ignored=ignored))
         if progress.interrupted:
             work.interrupted = yield from work.insist(partial(work.restore, progress.interrupted))
         if spec.continues and not self._iterations:
@@ -111,8 +111,8 @@ class Lifecycle:
 
     def _wind_up(self, failure: Failure | None) -> Script[None]:
         context, work = self._context, self._work
-        if work.latest and work.latest.ignored:
-            yield context.warn(ignored_warning(work.latest.ignored))
+        if work.ignored:
+            yield context.warn(ignored_warning(work.ignored))
         if work.clean:
             yield from self._artifacts.keep_conversation()
             yield from self._artifacts.collect(insist=not failure)

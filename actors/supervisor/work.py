@@ -14,11 +14,10 @@ from msgspec.structs import replace
 
 from sandreel.actors.machine import Await, Script
 from sandreel.actors.supervisor.context import Context, Failed, Reply
-from sandreel.actors.supervisor.left_out import ignored_warning
 from sandreel.actors.supervisor.restarts import Restarts
 from sandreel.events.base import Decision
 from sandreel.events.outcome import Handover
-from sandreel.events.values import Checkpoint, Failure, SavedWork
+from sandreel.events.values import Checkpoint, Failure, IgnoredFiles, SavedWork
 from sandreel.events.workspace import (
     RestoreRequested,
     SaveRequested,
@@ -47,6 +46,8 @@ class Work:
         self.own = (*spec.landed, *spec.progress.commits)
         """The commits that have landed from this workspace."""
         self.latest: SavedWork | None = None
+        self.ignored = spec.progress.last.ignored if spec.progress.last else None
+        """The agent's ignored files as they were last saved. A new workspace is given them."""
         self.earlier_ref = spec.progress.saved_ref
         self.unsaved = False
         self.lost = False
@@ -114,8 +115,6 @@ class Work:
         context = self._context
         context.raise_if_halted()
         self.replacements += 1
-        if self.remote and self.latest and self.latest.ignored:
-            yield context.warn(ignored_warning(self.latest.ignored))  # The next sandbox lacks them.
         self.littered = bool(context.spec.hooks) and not self.remote
         yield from self.set_up(again=True)
         context.raise_if_halted()  # If so, the hooks were left out.
@@ -123,8 +122,9 @@ class Work:
             label = self._label(f"start-{self.replacements + 1}")
             yield from self.ask(SaveRequested(label, baseline=True), WorkSaved)
         moved_on = self.starting_point != Checkpoint(context.spec.git.base)
-        if (self.remote or context.spec.hooks) and moved_on:
-            yield from self.restore(self.starting_point)
+        ignored = self.ignored if self.remote else None
+        if ignored or ((self.remote or context.spec.hooks) and moved_on):
+            yield from self.restore(self.starting_point, ignored=ignored)
         self.lost = False
 
     def insist(self, step: Callable[[], Script[T]]) -> Script[T]:
@@ -155,6 +155,8 @@ class Work:
                     yield from self._restarts.recover(failed.failure)
                 yield from self.set_up(again=True, bare=bool(self._context.spec.hooks))
         self.latest = saved.work
+        if not baseline:
+            self.ignored = saved.work.ignored
         # What set-up made can be made again, so it is no loss if it cannot come back.
         self.unsaved = saved.work.stranded is not None and not baseline
         if self.unsaved:
@@ -170,9 +172,11 @@ class Work:
         spec = self._context.spec
         return f"{spec.run_id}/{label}" if spec.borrowed else label
 
-    def restore(self, checkpoint: Checkpoint, onto: str | None = None) -> Script[Checkpoint]:
+    def restore(
+        self, checkpoint: Checkpoint, onto: str | None = None, ignored: IgnoredFiles | None = None
+    ) -> Script[Checkpoint]:
         assert not self.unsaved
-        request = RestoreRequested(checkpoint, onto)
+        request = RestoreRequested(checkpoint, onto, ignored.commit if ignored else None)
         restored = yield from self.ask(request, WorkspaceRestored)
         self.littered = False
         return restored.checkpoint

@@ -118,11 +118,13 @@ async def test_a_lost_container_costs_the_iteration_in_progress(repo, engine):
     removed = []
     script = """
         [ -f made ] || exit 9
-        [ -f a ] || { work a; echo draft >uncommitted; exit; }
+        [ -f a ] || { work a; echo draft >uncommitted; echo mine >notes.local; exit; }
         [ "$(start)" = 1 ] && [ -z "$(git reflog | grep restore)" ] &&
             { work lost; tool wait; sleep 60; }
-        [ -f uncommitted ] && work b && fin "$DONE"
+        [ -f uncommitted ] && [ -f notes.local ] && work b && fin "$DONE"
     """
+    (repo / ".git/info").mkdir(exist_ok=True)
+    (repo / ".git/info/exclude").write_text("*.local\n")
     result = await run(
         repo,
         script,

@@ -123,6 +123,13 @@ def test_a_fleet_that_its_budget_halted_is_unfinished_but_other_tasks_may_start(
     cli(repo, *fleet(repo, "cd"), *counted(tmp_path))
 
 
+@slow
+def test_a_fleet_that_halted_at_its_last_task_is_unfinished(repo, tmp_path):
+    command = (*fleet(repo, "abcde"), *agent_flags("exit 3"), "--max-parallel", 5)
+    assert cli_json(repo, *command, status=1)["error"]["kind"] == "halted"
+    assert "sandreel resume" in cli(repo, *command, status=2).stderr
+
+
 def test_two_overlapping_starts_never_work_on_one_task(repo, tmp_path):
     gate = f"mkdir {tmp_path}/once && until [ -e {tmp_path}/go ]; do sleep 0.05; done"
     tasks = {name: f"DO: echo {name} >> {tmp_path}/paid; {gate}; work {name}" for name in "ab"}

@@ -170,10 +170,7 @@ async def test_a_spent_account_is_named_though_its_status_is_400_or_429(repo, mo
 
 SERVER = {"command": "/no/such/server", "args": []}
 MCP = json.dumps({"mcpServers": {"tracker": SERVER}})
-OPENCODE = {
-    "$schema": "https://opencode.ai/config.json",
-    "mcp": {"tracker": {"type": "local", "command": ["/no/such/server"]}},
-}
+OPENCODE = {"mcp": {"tracker": {"type": "local", "command": ["/no/such/server"]}}}
 PROJECT_SETTINGS = {
     "claude-code": {".mcp.json": MCP},
     "codex": {".codex/config.toml": '[mcp_servers.tracker]\ncommand = "/no/such/server"\n'},

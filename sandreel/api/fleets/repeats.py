@@ -73,5 +73,7 @@ def _is_unfinished(tally: FleetTally) -> bool:
     """Whether a resume has work left. A task that was refused for its settings would be again."""
     if tally.ended is None or tally.ended.status == "cancelled":
         return True
+    if tally.ended.error and tally.ended.error.kind == "halted":
+        return True
     left = (call for call in tally.runs if call.resumable or not call.settled)
     return any(not call.error or call.error.kind != "usage" for call in left)

@@ -31,11 +31,19 @@ async def test_a_hook_in_the_repositorys_hooks_path_does_not_land(repo):
     assert (await run(repo, "work tools/other")).commits
 
 
+async def test_the_line_that_opencode_adds_to_its_settings_lands_and_no_other(repo):
+    commit(repo, {"opencode.json": '{"theme": "x"}\n'})
+    line = '{\n  "$schema": "https://opencode.ai/config.json",'
+    await failed(repo, f"""echo '{line}"mcp": 1}}' > opencode.json; say $DONE""", "protected_path")
+    await run(repo, f"""echo '{line}"theme": "x"}}' > opencode.json; say $DONE""")
+    assert "$schema" in (repo / "opencode.json").read_text()
+
+
 async def test_known_names(repo):
     runs = """.githooks/pre-commit web/.husky/pre-push .pre-commit-config.yaml lefthook.yml .envrc
         api/.envrc .claude/settings.json .claude/hooks/stop.sh .mcp.json .vscode/tasks.json
         .github/workflows/ci.yml .gitlab-ci.yml Jenkinsfile .GitHub/Workflows/x .envrc. .husky
-        .env\u200crc .devcontainer/devcontainer.json""".split()  # noqa: SIM905
+        .env\u200crc .devcontainer/devcontainer.json .pi/mcp.json""".split()  # noqa: SIM905
     others = """README.md CLAUDE.md .github/CODEOWNERS .envrc.example src/hooks/use.ts Makefile
         docs/lefthook.md templates/.github/workflows/ci.yml .vscode/extensions.json .github
         .claude/skills/a/SKILL.md package.json""".split()  # noqa: SIM905

@@ -245,3 +245,19 @@ async def test_a_failed_run_keeps_its_ignored_files_too(repo):
     commit(repo, {".gitignore": "lib/\n"})
     result = await failed(repo, "mkdir lib; echo x > lib/util.py; exit 3", "agent")
     assert git(repo, "show", f"{result.saved_ref}:lib/util.py") == "x"
+
+
+@pytest.mark.crashes
+def test_a_resumed_run_has_its_ignored_files_again(repo, tmp_path):
+    commit(repo, {".gitignore": "lib/\n"})
+    script = f"""
+    if [ ! -e a ]; then mkdir lib; echo mine > lib/util.py; work a
+    elif mkdir {tmp_path}/began; then sleep 600
+    else cp lib/util.py seen; say $DONE; fi"""
+    process = spawn(repo, "run", "--prompt", "Go.", "--max-iterations", 2, *agent_flags(script))
+    wait_until((tmp_path / "began").exists)
+    process.kill()
+    finish(process, -9)
+    result = cli_json(repo, "resume")
+    assert (repo / "seen").read_text() == "mine\n"
+    assert git(repo, "show", f"{result['saved_ref']}:lib/util.py") == "mine"
