@@ -1,7 +1,7 @@
-"""A run's machines, made from its masked spec in one way for both the run and its replay."""
+"""A run's actors. Their machines are made from the masked spec, for the run and for replay."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -10,18 +10,16 @@ from sandreel.actors.agent.machine import AgentMachine
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.expander.machine import ExpanderMachine
 from sandreel.actors.landing.machine import LandingMachine
+from sandreel.actors.machine import Machine
 from sandreel.actors.sandbox.machine import SandboxMachine
 from sandreel.actors.supervisor.machine import SupervisorMachine
 from sandreel.events.spec import AgentSpec, RunSpec
 
 
-class Cast(NamedTuple):
-    supervisor: SupervisorMachine
-    sandbox: SandboxMachine
-    landing: LandingMachine
-    expander: ExpanderMachine
-    agent: AgentMachine | None
-    """None if the run has an agent of the user's own that was not supplied."""
+class Actor(NamedTuple):
+    machine: Callable[[RunSpec, Sequence[Agent]], Machine[Any] | None]
+    shell: str | None = None
+    """A `Shell` class. It is named and not imported, so that replay loads nothing that does I/O."""
 
 
 def builtin_agent(spec: AgentSpec) -> Agent | None:
@@ -29,15 +27,25 @@ def builtin_agent(spec: AgentSpec) -> Agent | None:
     return agent
 
 
-def cast_for(spec: RunSpec, own: Sequence[Agent] = ()) -> Cast:
-    """`own` are the user's own agents, in the order in which the spec has them."""
+def _agent_machine(spec: RunSpec, own: Sequence[Agent]) -> AgentMachine | None:
+    """None if the run has an agent of the user's own that was not supplied."""
     supplied = iter(own)
     found = [builtin_agent(agent) or next(supplied, None) for agent in spec.agents]
     agents = [agent for agent in found if agent is not None]
-    return Cast(
-        SupervisorMachine(spec),
-        SandboxMachine(spec),
-        LandingMachine(spec),
-        ExpanderMachine(spec),
-        AgentMachine(spec, agents) if len(agents) == len(found) else None,
-    )
+    return AgentMachine(spec, agents) if len(agents) == len(found) else None
+
+
+ACTORS = (
+    Actor(
+        lambda spec, _: SupervisorMachine(spec), "sandreel.actors.supervisor.shell:SupervisorShell"
+    ),
+    Actor(lambda spec, _: SandboxMachine(spec), "sandreel.actors.sandbox.shell:SandboxShell"),
+    Actor(lambda spec, _: LandingMachine(spec), "sandreel.actors.landing.shell:LandingShell"),
+    Actor(lambda spec, _: ExpanderMachine(spec)),
+    Actor(_agent_machine, "sandreel.actors.metering:MeteringShell"),
+)
+
+
+def cast_for(spec: RunSpec, own: Sequence[Agent] = ()) -> list[tuple[Machine[Any], str | None]]:
+    """Each machine with its shell. `own` are the user's own agents, in the order of the spec."""
+    return [(machine, actor.shell) for actor in ACTORS if (machine := actor.machine(spec, own))]

@@ -3,27 +3,39 @@
 import traceback
 from collections.abc import Iterable
 from contextlib import suppress
+from pkgutil import resolve_name
+from typing import Protocol
 
 import trio
 from msgspec.structs import replace
 
-from sandreel.actors.cast import cast_for
+from sandreel.actors.cast import ACTORS, cast_for
 from sandreel.actors.diagnostics import diagnostics
 from sandreel.actors.errors import first_cause
 from sandreel.actors.job import Job
-from sandreel.actors.landing.shell import LandingShell
-from sandreel.actors.metering import MeteringShell
-from sandreel.actors.runtime import Observer, open_bus
+from sandreel.actors.runtime import Bus, Observer, open_bus
 from sandreel.actors.sandbox.rescue import rescue
-from sandreel.actors.sandbox.shell import SandboxShell
 from sandreel.actors.sandbox.site import Site
-from sandreel.actors.supervisor.shell import SupervisorShell
-from sandreel.events.base import FORMAT, REVISION, VERSION
+from sandreel.events.base import FORMAT, REVISION, VERSION, Event, Record
 from sandreel.events.keys import own_key
 from sandreel.events.life import RunEnded, RunStarted
 from sandreel.events.outcome import Outcome
 from sandreel.events.tally import Tally
 from sandreel.events.values import Failure
+
+
+class Shell(Protocol):
+    """The half of an actor that acts on the world, and posts facts about it."""
+
+    def __init__(self, nursery: trio.Nursery, bus: Bus, job: Job, site: Site) -> None: ...
+
+    def carry_out(self, record: Record[Event]) -> None:
+        """Sees each of its machine's inputs and decisions, and must not wait."""
+
+
+_SHELLS: dict[str, type[Shell]] = {
+    one.shell: resolve_name(one.shell) for one in ACTORS if one.shell
+}
 
 
 def _key_warnings() -> list[str]:
@@ -50,7 +62,7 @@ class Conductor:
         started = RunStarted(FORMAT, VERSION, spec, REVISION)
         self.bus = open_bus(job.repository.root, job.spec.run_id, started, job.secrets)
         self.bus.observers += [self._tally.see, *observers]
-        self.bus.begin(filter(None, self._cast))
+        self.bus.begin(machine for machine, _ in self._cast)
 
     @property
     def outcome(self) -> Outcome:
@@ -77,23 +89,14 @@ class Conductor:
                 await self.bus.close()
 
     async def _run_actors(self) -> None:
-        job, bus, cast = self.job, self.bus, self._cast
-        assert cast.agent
+        job, bus = self.job, self.bus
         async with trio.open_nursery() as nursery:
             self.site = site = self.site or Site(
                 nursery, job.repository, job.spec, job.sandbox, job.programs
             )
-            supervisor, sandbox = (
-                SupervisorShell(nursery, bus, job),
-                SandboxShell(nursery, bus, job, site),
-            )
-            nursery.start_soon(bus.drive, cast.supervisor, supervisor.carry_out)
-            nursery.start_soon(bus.drive, cast.sandbox, sandbox.carry_out)
-            nursery.start_soon(bus.drive, cast.landing, LandingShell(nursery, bus, job).carry_out)
-            nursery.start_soon(bus.drive, cast.expander)
-            nursery.start_soon(
-                bus.drive, cast.agent, MeteringShell(nursery, bus, job, site).carry_out
-            )
+            for machine, shell in self._cast:
+                carry_out = _SHELLS[shell](nursery, bus, job, site).carry_out if shell else None
+                nursery.start_soon(bus.drive, machine, carry_out)
             nursery.start_soon(bus.tend)
             await bus.ended.wait()
             nursery.cancel_scope.cancel()

@@ -9,12 +9,11 @@
 """
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
 
 import trio
 from msgspec.structs import replace
@@ -35,12 +34,25 @@ from sandreel.events.values import Failure
 from sandreel.events.writer import LogWriter
 
 Observer = Callable[[Record[Event]], object]
-_Channel = tuple[trio.MemorySendChannel[Record[Any]], trio.MemoryReceiveChannel[Record[Any]]]
 STOP_FILE = "stop"
 """Made beside a log by `sandreel stop`. Unlike a process id, it cannot name a stranger."""
 TICK = 0.5
 SHORTEST_PAUSE = 1.5
 """This long without a tick, the process stood still and was not merely busy."""
+
+
+class _Inbox(Generic[Input]):
+    """A machine's channel, which carries only the types that it takes."""
+
+    def __init__(self, machine: Machine[Input]) -> None:
+        self._machine = machine
+        self._send, self.records = trio.open_memory_channel[Record[Input]](math.inf)
+        self.backlog = 0
+
+    def offer(self, record: Record[Event]) -> None:
+        if self._machine.wants(record):
+            self.backlog += 1
+            self._send.send_nowait(record)
 
 
 class Bus:
@@ -59,8 +71,7 @@ class Bus:
         self._synced = 1
         self._awake = self.epoch
         self._key: SigningKey | None = None
-        self._channels: dict[Machine[Any], _Channel] = {}
-        self._backlog: Counter[str] = Counter()
+        self._inboxes: dict[Machine[Any], _Inbox[Any]] = {}
 
     @property
     def hash(self) -> str:
@@ -103,10 +114,8 @@ class Bus:
             return None
 
     def _deliver(self, record: Record[Event]) -> None:
-        for machine, (channel, _) in self._channels.items():
-            if machine.wants(record):
-                self._backlog[machine.actor] += 1
-                channel.send_nowait(record)
+        for inbox in self._inboxes.values():
+            inbox.offer(record)
         self._notify(record)
 
     def _notify(self, record: Record[Event]) -> None:
@@ -141,7 +150,7 @@ class Bus:
 
     async def settled(self, but: str | None = None) -> None:
         """Return once the actors have dealt with all that was sent to them."""
-        while any(count for actor, count in self._backlog.items() if actor != but):
+        while any(inbox.backlog and one.actor != but for one, inbox in self._inboxes.items()):
             await trio.lowlevel.checkpoint()
 
     async def tend(self) -> None:
@@ -156,7 +165,7 @@ class Bus:
         """The clock runs on while a process is frozen, and its commands may be frozen with it."""
         now = trio.current_time()
         seconds, self._awake = now - self._awake, now
-        timing = (one for one in self._channels if PauseNoticed in one.takes)
+        timing = (one for one in self._inboxes if PauseNoticed in one.takes)
         if seconds > SHORTEST_PAUSE and any(one.deadline is not None for one in timing):
             self.post("log", PauseNoticed(round(seconds, 3)))
 
@@ -174,17 +183,18 @@ class Bus:
     def begin(self, machines: Iterable[Machine[Any]]) -> None:
         """Give each machine its channel, before anything else is posted."""
         for machine in machines:
-            self._channels[machine] = trio.open_memory_channel(math.inf)
+            self._inboxes[machine] = _Inbox(machine)
         self._deliver(self.first)
 
-    async def drive(self, machine: Machine[Input], carry_out: Observer = lambda _: None) -> None:
+    async def drive(self, machine: Machine[Input], carry_out: Observer | None = None) -> None:
         """An actor's shell. `carry_out` sees each input, then each decision, and must not wait."""
-        inbox: trio.MemoryReceiveChannel[Record[Input]] = self._channels[machine][1]
+        inbox: _Inbox[Input] = self._inboxes[machine]
+        carry_out = carry_out or (lambda _: None)
         alarm = _Alarm(self, machine)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(alarm.run)
             while True:
-                record = await inbox.receive()
+                record = await inbox.records.receive()
                 decisions = machine.take(record)
                 carry_out(record)
                 for decision in decisions:
@@ -196,7 +206,7 @@ class Bus:
                         await self.settled(but=machine.actor)
                     carry_out(self.post(machine.actor, decision, record.seq))
                 alarm.reset()
-                self._backlog[machine.actor] -= 1
+                inbox.backlog -= 1
 
     async def close(self) -> None:
         self.ended.set()

@@ -11,14 +11,14 @@ once the usage is settled: the CLI's files are read, and its models' prices are 
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple, TypeAlias, assert_never, get_args
+from typing import NamedTuple, TypeAlias, assert_never
 
 from sandreel.actors.agent import retries
 from sandreel.actors.agent.accounts import Accounts
 from sandreel.actors.agent.adapters.settings import Cli
 from sandreel.actors.agent.protocol import Agent, Turn
 from sandreel.actors.agent.stream import Stream
-from sandreel.actors.machine import Machine
+from sandreel.actors.machine import MOST_NAMES, Machine, Snapshot, UnexpectedEvent, usage_snapshot
 from sandreel.actors.watch import Watch, describe_exit
 from sandreel.events.agent import (
     AgentFinished,
@@ -55,6 +55,7 @@ AgentInput: TypeAlias = (
     | UsageRead
 )
 GRACE_CAP = 5
+LAST_WORDS = 200
 LAST_REPORT = 5.0
 """How long a spent budget waits for the usage of the request that is under way."""
 
@@ -86,7 +87,6 @@ class _Process:
 
 class AgentMachine(Machine[AgentInput]):
     actor = "agent"
-    takes = get_args(AgentInput)
 
     def __init__(self, spec: RunSpec, agents: Sequence[Agent]) -> None:
         self._spec, self._rules, self._agents = spec, spec.rules, agents
@@ -137,6 +137,29 @@ class AgentMachine(Machine[AgentInput]):
                 assert_never(event)
         return found + self._arm(process, now)
 
+    def snapshot(self) -> Snapshot:
+        process = self._process
+        if process is None:
+            return {"phase": "idle", "waits_for": ["AgentRequested"], "starts": self._starts}
+        stream = process.stream
+        phase = "working" if process.grace_since is None else "in grace"
+        waits_for = ["CommandOutput", "CommandExited"]
+        if process.exited:
+            phase, waits_for = "counting its usage", ["UsageRead", "PriceFound"]
+        elif process.killed:
+            phase, waits_for = "killed", ["CommandExited"]
+        return {
+            "phase": phase,
+            "waits_for": waits_for,
+            "starts": self._starts,
+            "last_heard": process.heard,
+            "open_tools": stream.tools.names[:MOST_NAMES],
+            "signal": stream.signals.current,
+            "gave_result": stream.finished is not None,
+            "usage": usage_snapshot(self._accounts.usage),
+            "last_words": stream.text[-LAST_WORDS:],
+        }
+
     def silent_since(self, event: Event) -> float | None:
         """When the running agent last made progress, unless this event is another command's."""
         process = self._process
@@ -166,7 +189,7 @@ class AgentMachine(Machine[AgentInput]):
 
     def _start(self, request: AgentRequested) -> CommandRequested:
         if self._process:
-            raise RuntimeError("AgentRequested came while an agent runs")
+            raise UnexpectedEvent("the agent got AgentRequested while it waits for CommandExited")
         agent, conversation = self._agents[request.agent], request.conversation
         turn = Turn(
             conversation=conversation.id if conversation else None,

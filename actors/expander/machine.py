@@ -1,10 +1,12 @@
 """The Expander machine: run the template's expressions side by side, and fill in their output."""
 
 from collections.abc import Sequence
-from typing import TypeAlias, get_args
+from itertools import islice
+from typing import TypeAlias
 
 from sandreel.actors.expander.template import Expression, Template, parse
-from sandreel.actors.machine import Await, Machine, Player, Script
+from sandreel.actors.machine import MOST_NAMES, Machine, Snapshot
+from sandreel.actors.script import Await, Player, Steps, T
 from sandreel.actors.watch import Watch, brief
 from sandreel.events.agent import (
     ExpansionFailed,
@@ -28,6 +30,7 @@ from sandreel.events.values import Failure
 ExpanderInput: TypeAlias = (
     ExpansionRequested | CommandOutput | CommandTimedOut | CommandExited | AbortRequested
 )
+Script: TypeAlias = Steps[ExpanderInput, T]
 LONGEST_ARGUMENT = 120_000
 
 
@@ -46,18 +49,27 @@ class _Evaluation:
 
 class ExpanderMachine(Machine[ExpanderInput]):
     actor = "expander"
-    takes = get_args(ExpanderInput)
 
     def __init__(self, spec: RunSpec) -> None:
         self._spec = spec
         self._template = template_of(spec.prompt, spec.git) if spec.prompt.file else None
-        self._player = Player()
+        self._player = Player(self)
         self._round = 0
+        self._running: dict[str, _Evaluation] = {}
 
     def step(self, record: Record[ExpanderInput]) -> Sequence[Decision]:
         if type(record.event) is ExpansionRequested:
-            return self._player.start(self._expand(record.event))
+            return self._player.start(record.event, self._expand(record.event))
         return self._player.offer(record.event)
+
+    def snapshot(self) -> Snapshot:
+        running = islice(self._running.values(), MOST_NAMES)
+        return {
+            "phase": "running expressions" if self._running else "idle",
+            "waits_for": self._player.waits_for,
+            "running": [one.expression.source for one in running],
+            "rounds": self._round,
+        }
 
     def _expand(self, request: ExpansionRequested) -> Script[None]:
         text = "" if request.alone else self._spec.prompt.text
@@ -83,7 +95,7 @@ class ExpanderMachine(Machine[ExpanderInput]):
 
     def _evaluate(self, expressions: Sequence[Expression]) -> Script[list[str] | Failure]:
         self._round += 1
-        running: dict[str, _Evaluation] = {}
+        running = self._running
         for number, expression in enumerate(expressions, 1):
             command = f"expression-{self._round}-{number}"
             running[command] = _Evaluation(command, expression)
@@ -102,7 +114,9 @@ class ExpanderMachine(Machine[ExpanderInput]):
             found = None
             if isinstance(event, AbortRequested):
                 found = event.failure
-            elif evaluation := running.get(event.command):
+            elif not isinstance(event, ExpansionRequested) and (
+                evaluation := running.get(event.command)
+            ):
                 if isinstance(event, CommandExited):
                     del running[event.command]
                 if not failure:

@@ -6,13 +6,13 @@ are released in their recorded order, so that it takes the same turns as before.
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import TypeAlias, assert_never, get_args
+from typing import TypeAlias, assert_never
 
 from msgspec.structs import replace
 
 from sandreel.actors.budget import left_of, out_of_time, overspent, unkept
 from sandreel.actors.fleet.faults import Faults
-from sandreel.actors.machine import Machine
+from sandreel.actors.machine import MOST_NAMES, Machine, Snapshot, usage_snapshot
 from sandreel.events.base import Decision, Record, TimerFired
 from sandreel.events.fleet import (
     Call,
@@ -47,7 +47,6 @@ def _may_pass(made: CallMade, halt: FleetHalted) -> bool:
 
 class FleetMachine(Machine[FleetInput]):
     actor = "fleet"
-    takes = get_args(FleetInput)
 
     def __init__(self, spec: FleetSpec) -> None:
         self._spec = spec
@@ -88,6 +87,20 @@ class FleetMachine(Machine[FleetInput]):
         timers = [time for time in (self._patient_until, self._out_of_time_at) if time is not None]
         self.deadline = min(timers, default=None)
         return decisions
+
+    def snapshot(self) -> Snapshot:
+        waiting = len(self._behind_recalls) + sum(map(len, self._waiting.values()))
+        phase = "recalling results" if self._to_recall else "running its script"
+        return {
+            "phase": "halted" if self._halt else phase,
+            "waits_for": ["CallMade", "CallEnded", "ScriptEnded"],
+            "calls": len(self._calls),
+            "running": sorted(self._in_slots)[:MOST_NAMES],
+            "waiting": waiting,
+            "to_recall": len(self._to_recall),
+            "usage": usage_snapshot(self._usage),
+            "stopping": self._halt and self._halt.failure.kind,
+        }
 
     def _decide(
         self, event: FleetStarted | CallMade | CallSpent | CallEnded | StopRequested | TimerFired

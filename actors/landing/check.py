@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from sandreel.actors.landing.check_runs import CheckRuns
 from sandreel.actors.landing.context import Context, Held
+from sandreel.actors.landing.inputs import Script
 from sandreel.actors.landing.missing_setup import MANIFESTS, advice
-from sandreel.actors.machine import Script
+from sandreel.actors.script import ask
 from sandreel.actors.watch import brief
 from sandreel.events.checks import (
     DefinitionCompared,
     DefinitionRequested,
-    OverlayBuilt,
     OverlayRequested,
     SetupSurveyed,
     SurveyRequested,
@@ -56,7 +56,7 @@ class Check:
         if commit != tip:
             own = request.past.own if request.past else ()
             asked = DefinitionRequested(commit, tip, own)
-            compared = yield from context.ask(asked, DefinitionCompared)
+            compared = yield from ask(asked)
         failure = self._verdicts.get(commit)
         if commit in self._verdicts and not (yield from self._has_installed_more(commit)):
             yield CheckFinished(commit, failure, recalled=True)
@@ -132,7 +132,7 @@ class Check:
         again, reason = commit, "flaky"
         note = "It passed when it was run again, so it is flaky."
         if (ignored := request.work.ignored) and ignored.count:
-            built = yield from context.ask(OverlayRequested(commit, ignored.commit), OverlayBuilt)
+            built = yield from ask(OverlayRequested(commit, ignored.commit))
             again, reason = built.commit, "ignored"
             note = f"It passes only with files that git ignores: {_named(ignored.paths)}."
         if not (yield from runs.clean(base, again)):

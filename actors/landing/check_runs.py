@@ -3,11 +3,10 @@
 from contextlib import suppress
 
 from sandreel.actors.landing.context import Context
-from sandreel.actors.machine import Await, Script
-from sandreel.actors.supervisor.context import Failed
+from sandreel.actors.landing.inputs import Script
+from sandreel.actors.script import Await, Failed, ask
 from sandreel.actors.watch import Watch, brief
 from sandreel.events.checks import (
-    CheckSandboxClosed,
     CheckSetupFinished,
     CheckSetupRequested,
     CheckTeardownRequested,
@@ -20,9 +19,7 @@ from sandreel.events.life import WarningRaised
 from sandreel.events.values import Checkpoint, Failure
 from sandreel.events.workspace import (
     RestoreRequested,
-    SetupFinished,
     SetupRequested,
-    WorkspaceRestored,
 )
 
 CHECK_OUTPUT = 16_000
@@ -66,35 +63,36 @@ class CheckRuns:
         context.raise_if_stopped()
         with suppress(Failed):
             if self._given_up:
-                yield SetupRequested(again=True)
-                if (yield Await(SetupFinished)).failure:
+                set_up = yield from ask(SetupRequested(again=True))
+                if set_up.failure:
                     return False
-            yield from context.ask(RestoreRequested(Checkpoint(commit)), WorkspaceRestored)
+            yield from ask(RestoreRequested(Checkpoint(commit)))
             return not (yield from self._command(in_check_sandbox=False))
         context.raise_if_stopped()
         return False
 
     def survey(self, request: SurveyRequested) -> Script[SetupSurveyed]:
         with suppress(Failed):  # The verdict can do without it.
-            return (yield from self._context.ask(request, SetupSurveyed))
+            return (yield from ask(request))
         return SetupSurveyed()
 
     def _set_up(self, base: str, commit: str) -> Script[Failure | None]:
         self._context.raise_if_stopped()
         yield CheckSetupRequested(base, commit)
-        reply = yield Await(CheckSetupFinished, SandboxGivenUp)
-        self._given_up = isinstance(reply, SandboxGivenUp)
-        if self._given_up:
-            reply = yield Await(CheckSetupFinished)
+        self._given_up = False
+        while not isinstance(
+            reply := (yield Await(CheckSetupFinished, SandboxGivenUp)), CheckSetupFinished
+        ):
+            self._given_up = True
         self._context.raise_if_stopped()
-        failure: Failure | None = reply.failure
+        failure = reply.failure
         if failure and failure.kind != "hook":
             raise Failed(failure)
         return failure
 
     def _tear_down(self, collect: bool) -> Script[None]:
         try:
-            yield from self._context.ask(CheckTeardownRequested(collect), CheckSandboxClosed)
+            yield from ask(CheckTeardownRequested(collect))
         except Failed as failed:  # The verdict stands, and the run's own teardown tries again.
             yield WarningRaised(f"After the check: {failed.failure.message}")
 

@@ -1,11 +1,8 @@
-"""What the Landing's scripts share: the settings, the reason to stop, and ways to ask."""
+"""What the Landing's scripts share: the settings, the reason to stop, and running a command."""
 
-from typing import TypeVar
-
-from sandreel.actors.machine import Await, Script
-from sandreel.actors.supervisor.context import Failed
+from sandreel.actors.landing.inputs import Script
+from sandreel.actors.script import Await, Failed
 from sandreel.actors.watch import Watch
-from sandreel.events.base import Decision, Event
 from sandreel.events.commands import (
     CommandExited,
     CommandOutput,
@@ -14,11 +11,9 @@ from sandreel.events.commands import (
     Invocation,
     KillRequested,
 )
-from sandreel.events.life import AbortRequested, StepFailed
+from sandreel.events.life import AbortRequested
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
-
-Reply = TypeVar("Reply", bound=Event)
 
 
 class Held(Exception):
@@ -34,20 +29,13 @@ class Context:
         self.spec, self.rules = spec, spec.rules
         self.stop: Failure | None = None
         """A gentle stop is not one, since it lets what was paid for land."""
+        self.phase = "idle"
         self.former = dict.fromkeys(spec.former)
         """Commits that the branch has had, and that may have got into the workspace."""
 
     def raise_if_stopped(self) -> None:
         if self.stop:
             raise Failed(self.stop)
-
-    def ask(self, request: Decision, *replies: type[Reply]) -> Script[Reply]:
-        """Every request gets exactly one reply, also after a stop."""
-        yield request
-        reply: Reply | StepFailed = yield Await(StepFailed, *replies)
-        if isinstance(reply, StepFailed):
-            raise Failed(reply.failure)
-        return reply
 
     def run_command(self, watch: Watch, invocation: Invocation) -> Script[CommandExited]:
         yield CommandRequested(watch.command, invocation)

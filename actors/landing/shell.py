@@ -13,6 +13,7 @@ from sandreel.actors.job import Job
 from sandreel.actors.landing.check_facts import find_out
 from sandreel.actors.landing.git import Git, OtherJob, QueueJob
 from sandreel.actors.runtime import Bus
+from sandreel.actors.sandbox.site import Site
 from sandreel.events import checks, landing, life
 from sandreel.events.base import Event, Fact, Record
 from sandreel.events.values import Failure
@@ -21,7 +22,7 @@ ACTOR = "landing"
 
 
 class LandingShell:
-    def __init__(self, nursery: trio.Nursery, bus: Bus, job: Job) -> None:
+    def __init__(self, nursery: trio.Nursery, bus: Bus, job: Job, site: Site) -> None:
         self._nursery, self._bus, self._job = nursery, bus, job
         self._git = Git(job.repository, job.spec, bus.secrets)
         self._queue_jobs: trio.MemorySendChannel[Record[QueueJob]] | None = None

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from sandreel.actors.landing import guards
 from sandreel.actors.landing.check import Check
 from sandreel.actors.landing.context import Context, Held
-from sandreel.actors.machine import Script
-from sandreel.actors.supervisor.context import Failed
+from sandreel.actors.landing.inputs import Script
+from sandreel.actors.script import Failed, ask
 from sandreel.events import landing
 from sandreel.events.life import WarningRaised
 from sandreel.events.paths import naming
@@ -20,6 +20,7 @@ from sandreel.events.spec import chain_of
 from sandreel.events.values import Carried, Failure
 
 MOST_RACES = 100
+QUEUED = "in the merge queue"
 
 
 class Turn:
@@ -36,7 +37,7 @@ class Turn:
         self._kept_branch: str | None = None
 
     def take(self) -> Script[None]:
-        held = None
+        held, self._context.phase = None, QUEUED
         try:
             failure = yield from self._land()
         except Held as reason:
@@ -68,8 +69,9 @@ class Turn:
             tip = self._tip
             only_warned = yield from self._guard(commit)
             if context.rules.check and (request.final or commit != tip):
-                self._checked = commit
+                self._checked, context.phase = commit, "running the check"
                 failure = yield from self._check.run(request, tip, commit)
+                context.phase = QUEUED
                 if failure:
                     return failure
             if request.check_only or (yield from self._move(commit, only_warned)):
@@ -83,7 +85,7 @@ class Turn:
         if request.check_only or not resets:
             return None
         search = landing.ReversalSearchRequested(self._head, resets, self._former())
-        found = yield from self._context.ask(search, landing.ReversalsFound)
+        found = yield from ask(search)
         if not found.paths:
             return None
         cause = (
@@ -106,14 +108,14 @@ class Turn:
 
     def _candidate(self, reason: Failure | None) -> Script[str]:
         """The commit that the branch would move to. With a `reason`, the work is held instead."""
-        context, request, branch = self._context, self._request, self._branch
+        request, branch = self._request, self._branch
         earlier = self._spec.progress.carried
         earlier = earlier if earlier and earlier.head == self._head else None
         head = None if request.check_only else self._head
         wanted = landing.CandidateRequested(
             branch, head, request.past, self._former(), earlier.commit if earlier else None
         )
-        found = yield from context.ask(wanted, landing.AncestryFound)
+        found = yield from ask(wanted)
         tip = self._tip = found.tip
         if request.check_only:
             return tip or self._spec.git.base
@@ -140,7 +142,7 @@ class Turn:
         """A merge would bring back what was taken out, perhaps a secret committed by mistake."""
         branch, head = self._branch, self._head
         request = landing.CarryRequested(head, tip, taken_out)
-        reply = yield from self._context.ask(request, landing.WorkCarried, landing.WorkConflicted)
+        reply = yield from ask(request)
         if isinstance(reply, landing.WorkConflicted):
             message = (
                 f"{branch} no longer has {taken_out[0][:10]}, on which the work is built, and "
@@ -149,7 +151,6 @@ class Turn:
             own = " ".join([head[:10], *(f"^{commit[:10]}" for commit in (*taken_out, tip))])
             remedy = f"a merge would bring that back, so use `git cherry-pick --no-merges {own}`"
             raise Held(_conflict(message, reply.paths), remedy)
-        assert isinstance(reply, landing.WorkCarried)
         self._adopt(reply.carried)
         yield WarningRaised(
             f"{branch} was rewritten meanwhile, so the run's own commits were copied onto it, "
@@ -171,13 +172,10 @@ class Turn:
             if found.common in (head, tip):
                 return tip if found.common == head else head
         request = landing.MergeRequested(branch, tip, head, replaced)
-        reply = yield from self._context.ask(
-            request, landing.CandidateBuilt, landing.WorkConflicted
-        )
+        reply = yield from ask(request)
         if isinstance(reply, landing.WorkConflicted):
             message = f"The work conflicts with {branch}{naming(reply.paths)}."
             raise Held(_conflict(message, reply.paths))
-        assert isinstance(reply, landing.CandidateBuilt)
         return reply.commit
 
     def _inspect(self, commit: str) -> Script[landing.ChangesInspected]:
@@ -186,7 +184,7 @@ class Turn:
         found = landing.ChangesInspected()
         if commit != old:
             request = landing.InspectionRequested(self._branch, old, commit)
-            found = yield from self._context.ask(request, landing.ChangesInspected)
+            found = yield from ask(request)
         if leak := guards.leak(self._spec, found):
             raise Failed(replace(leak, message=f"{leak.message} {self._where_it_is()}"))
         self._may_leak = False
@@ -204,21 +202,19 @@ class Turn:
     def _move(self, commit: str, unless_checked_out: bool) -> Script[bool]:
         self._context.raise_if_stopped()
         request = landing.MoveRequested(self._branch, self._tip, commit, unless_checked_out)
-        replies = (landing.BranchMoved, landing.BranchRaced, landing.MoveBlocked)
-        reply = yield from self._context.ask(request, *replies)
+        reply = yield from ask(request)
         if isinstance(reply, landing.MoveBlocked):
             raise Held(_conflict(reply.reason, reply.paths))
         return isinstance(reply, landing.BranchMoved)
 
     def _keep(self, held: Held) -> Script[Failure]:
         git, failure = self._spec.git, held.failure
+        self._context.phase = "keeping the work on a branch"
         if self._may_leak:
             yield from self._inspect(self._head)
         has_it = git.base_branch if self._head == git.base else None
         name = has_it or f"sandreel/{chain_of(self._spec.run_id)}"
-        kept = yield from self._context.ask(
-            landing.KeepRequested(name, self._head), landing.WorkKept
-        )
+        kept = yield from ask(landing.KeepRequested(name, self._head))
         branch = self._kept_branch = kept.branch
         remedy = held.remedy or f"to go on, run `git merge {branch}` on {git.branch}"
         space = "" if failure.message.endswith("\n") else " "

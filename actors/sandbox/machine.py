@@ -1,9 +1,11 @@
 """The Sandbox machine: the order of set-up, and starting, timing out and killing commands."""
 
 from collections.abc import Sequence
-from typing import TypeAlias, get_args
+from itertools import islice
+from typing import TypeAlias
 
-from sandreel.actors.machine import Await, Machine, Player, Script
+from sandreel.actors.machine import MOST_NAMES, Machine, Snapshot
+from sandreel.actors.script import Await, Failed, Player, Steps, T, ask
 from sandreel.actors.watch import Watch, brief
 from sandreel.events.agent import PromptExpanded
 from sandreel.events.base import Decision, PauseNoticed, Record, TimerFired
@@ -44,14 +46,13 @@ from sandreel.events.workspace import (
     WorkspaceRequested,
 )
 
+Replies: TypeAlias = (
+    WorkRescued | WorkspaceCreated | SandboxStarted | CheckWorkspaceCreated | CheckSandboxStarted
+)
 SandboxInput: TypeAlias = (
-    SetupRequested
-    | WorkRescued
-    | WorkspaceCreated
-    | SandboxStarted
+    Replies
+    | SetupRequested
     | CheckSetupRequested
-    | CheckWorkspaceCreated
-    | CheckSandboxStarted
     | CheckTeardownRequested
     | ProgramsRequested
     | SurveyRequested
@@ -67,15 +68,15 @@ SandboxInput: TypeAlias = (
     | PauseNoticed
     | TimerFired
 )
+Script: TypeAlias = Steps[SandboxInput, T]
 
 
 class SandboxMachine(Machine[SandboxInput]):
     actor = "sandbox"
-    takes = get_args(SandboxInput)
 
     def __init__(self, spec: RunSpec) -> None:
         self._spec = spec
-        self._player = Player()
+        self._player = Player(self, Replies)
         self._now = 0.0
         self._running: dict[str, Invocation] = {}
         """Commands that run and have not been killed."""
@@ -103,14 +104,30 @@ class SandboxMachine(Machine[SandboxInput]):
         self.deadline = min(self._deadlines.values(), default=None)
         return decisions
 
+    def snapshot(self) -> Snapshot:
+        awaited, running = self._player.awaited, list(islice(self._running, MOST_NAMES))
+        phase = "running commands" if running else "idle"
+        if self._hook:
+            phase = "running a hook"
+        elif awaited:
+            starts = isinstance(awaited.request, SandboxRequested | CheckSandboxRequested)
+            phase = "starting the sandbox" if starts else "making the workspace"
+        return {
+            "phase": phase,
+            "waits_for": self._player.waits_for or (["CommandExited"] if running else []),
+            "running": running,
+            "hooks_run": self._hooks_run,
+            "bytes_printed": self._printed,
+        }
+
     def _decide(self, event: SandboxInput) -> list[Decision]:
         match event:
             case SetupRequested():
                 self._for_check = False
-                return self._player.start(self._set_up(event.again, event.bare))
+                return self._player.start(event, self._set_up(event.again, event.bare))
             case CheckSetupRequested():
                 self._for_check = True
-                return self._player.start(self._set_up_check(event))
+                return self._player.start(event, self._set_up_check(event))
             case CommandRequested():
                 return [self._start(event.command, event.invocation)]
             case KillRequested():
@@ -167,44 +184,40 @@ class SandboxMachine(Machine[SandboxInput]):
         return [LimitReached(Failure("limit", message))]
 
     def _set_up(self, again: bool, bare: bool) -> Script[None]:
-        failure = None
-        if not again and not self._spec.borrowed:
-            failure = yield from self._make_workspace()
-        if not failure and (again or not self._spec.borrowed):
-            yield SandboxRequested()
-            reply = yield Await(SandboxStarted, StepFailed)
-            if isinstance(reply, StepFailed):
-                failure = reply.failure
-            elif not bare and not (again and self._abort):  # Else it is only for saving the work.
-                failure = yield from self._run_hooks("sandbox")
-        yield SetupFinished(failure)
-
-    def _make_workspace(self) -> Script[Failure | None]:
-        for crashed in self._spec.parent.workspaces if self._spec.parent else ():
-            yield RescueRequested(crashed)
-            yield Await(WorkRescued)
-        yield WorkspaceRequested()
-        reply = yield Await(WorkspaceCreated, StepFailed)
-        if isinstance(reply, StepFailed):
-            return reply.failure
-        return (yield from self._run_hooks("host"))
+        try:
+            if not again and not self._spec.borrowed:
+                for crashed in self._spec.parent.workspaces if self._spec.parent else ():
+                    yield from ask(RescueRequested(crashed))
+                yield from ask(WorkspaceRequested())
+                yield from self._run_hooks("host")
+            if again or not self._spec.borrowed:
+                yield from ask(SandboxRequested())
+                if not bare and not (again and self._abort):  # Else it is only for saving the work.
+                    yield from self._run_hooks("sandbox")
+        except Failed as failed:
+            yield SetupFinished(failed.failure)
+        else:
+            yield SetupFinished(None)
 
     def _set_up_check(self, request: CheckSetupRequested) -> Script[None]:
         """Host hooks run on the base. The work's files come later, inside the sandbox."""
-        yield CheckWorkspaceRequested(request.base)
-        reply = yield Await(CheckWorkspaceCreated, StepFailed)
-        failure = reply.failure if isinstance(reply, StepFailed) else self._abort
-        if not failure and not reply.host_hooks_done:
-            failure = yield from self._run_hooks("host")
-        if not failure:
-            yield CheckSandboxRequested(request.commit)
-            reply = yield Await(CheckSandboxStarted, StepFailed)
-            failure = reply.failure if isinstance(reply, StepFailed) else None
-        if not failure:
-            failure = yield from self._run_hooks("sandbox")
-        yield CheckSetupFinished(failure)
+        try:
+            created = yield from ask(CheckWorkspaceRequested(request.base))
+            self._raise_if_aborted()
+            if not created.host_hooks_done:
+                yield from self._run_hooks("host")
+            yield from ask(CheckSandboxRequested(request.commit))
+            yield from self._run_hooks("sandbox")
+        except Failed as failed:
+            yield CheckSetupFinished(failed.failure)
+        else:
+            yield CheckSetupFinished(None)
 
-    def _run_hooks(self, where: str) -> Script[Failure | None]:
+    def _raise_if_aborted(self) -> None:
+        if self._abort:
+            raise Failed(self._abort)
+
+    def _run_hooks(self, where: str) -> Script[None]:
         for hook in self._spec.hooks if self._for_check else self._spec.own_hooks:
             if hook.where != where or self._abort:
                 continue
@@ -226,10 +239,10 @@ class SandboxMachine(Machine[SandboxInput]):
             self._hook = None
             if watch.exited.lost:
                 # A restart replaces the sandbox, and would skip the host's remaining hooks.
-                return Failure("hook" if where == "host" else "sandbox", watch.exited.lost)
+                raise Failed(Failure("hook" if where == "host" else "sandbox", watch.exited.lost))
             if watch.problem and not self._abort:
                 message = f"The hook `{brief(hook.command)}` {watch.problem}"
                 if not hook.optional:
-                    return Failure("hook", message, data={"where": where})
+                    raise Failed(Failure("hook", message, data={"where": where}))
                 yield WarningRaised(message)
-        return self._abort
+        self._raise_if_aborted()

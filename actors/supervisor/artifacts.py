@@ -1,13 +1,13 @@
 """What a run keeps besides its commits: the agent's conversation, and the `collect` files."""
 
-from sandreel.actors.machine import Script
+from sandreel.actors.script import Failed
 from sandreel.actors.supervisor.attempt import Attempts
-from sandreel.actors.supervisor.context import Context, Failed
+from sandreel.actors.supervisor.context import Context
+from sandreel.actors.supervisor.inputs import Script
 from sandreel.actors.supervisor.work import Work
 from sandreel.events.outcome import ConversationState
 from sandreel.events.workspace import (
     CollectRequested,
-    ConversationCopied,
     ConversationKeepRequested,
     FilesCollected,
 )
@@ -27,7 +27,7 @@ class Artifacts:
         if conversation and context.spec.agents[conversation.agent].resumes and not self._work.gone:
             try:
                 request = ConversationKeepRequested(conversation)
-                yield from self._work.ask(request, ConversationCopied)
+                yield from self._work.ask(request)
                 self.conversation = conversation
             except Failed as failed:
                 self.conversation = None  # An earlier copy may have been overwritten.
@@ -47,4 +47,4 @@ class Artifacts:
             yield context.warn(f"Not collected: {skipped}.")
 
     def _collect(self) -> Script[FilesCollected]:
-        return (yield from self._work.ask(CollectRequested(), FilesCollected))
+        return (yield from self._work.ask(CollectRequested()))

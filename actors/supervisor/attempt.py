@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from sandreel.actors.agent.tags import unfence
-from sandreel.actors.machine import Await, Script
-from sandreel.actors.supervisor.context import Context, Failed
+from sandreel.actors.script import Failed, ask
+from sandreel.actors.supervisor.context import Context
+from sandreel.actors.supervisor.inputs import Script
 from sandreel.actors.supervisor.restarts import Restarts
 from sandreel.actors.supervisor.work import Work
 from sandreel.events.agent import (
@@ -12,17 +13,14 @@ from sandreel.events.agent import (
     AgentRequested,
     ExpansionFailed,
     ExpansionRequested,
-    PromptExpanded,
 )
-from sandreel.events.life import OutputValidated, ValidationRequested
+from sandreel.events.life import ValidationRequested
 from sandreel.events.outcome import TEXT_TAIL, ConversationState, NearMiss
 from sandreel.events.spec import OF_THE_PROVIDER, OutputSpec
 from sandreel.events.values import Failure, Usage
 from sandreel.events.workspace import (
-    ConversationCopied,
     ConversationLoadRequested,
     RefreshRequested,
-    WorkspaceRefreshed,
 )
 
 GO_ON = (
@@ -72,7 +70,7 @@ class Attempts:
         """Put the conversation that the run goes on with into the sandbox, as it was then."""
         continues = self._context.spec.continues
         assert continues
-        yield from self._work.ask(ConversationLoadRequested(), ConversationCopied)
+        yield from self._work.ask(ConversationLoadRequested())
         self._continued, self._fork = continues.conversation, continues.fork
         self._loaded_in = self._work.replacements
 
@@ -83,7 +81,7 @@ class Attempts:
         yield from work.replace_if_lost()
         if work.remote and number == 1 and self._continued and self._loaded_in < work.replacements:
             yield from self.load_conversation()
-        yield from work.ask(RefreshRequested(), WorkspaceRefreshed)
+        yield from work.ask(RefreshRequested())
         restarts.raise_if_quota_spent()
         continued = self._continued if number == 1 and restarts.agent == 0 else None
         finished = yield from self._go_on()
@@ -120,9 +118,8 @@ class Attempts:
     ) -> Script[AgentFinished]:
         context = self._context
         context.raise_if_halted()
-        self._work.unsaved = True
-        yield prompt
-        expanded = yield Await(PromptExpanded, ExpansionFailed)
+        self._work.may_change()
+        expanded = yield from ask(prompt)
         if isinstance(expanded, ExpansionFailed):
             raise Failed(expanded.failure)
         if not prompt.alone:
@@ -136,8 +133,8 @@ class Attempts:
         budgeted = bool(budget.usd or budget.tokens or context.fleet_budget)
         fork = self._fork and conversation is not None and conversation is self._continued
         self.agent_asked = True
-        yield AgentRequested(self._restarts.agent, conversation, fork, left, budgeted)
-        finished: AgentFinished = yield Await(AgentFinished)
+        request = AgentRequested(self._restarts.agent, conversation, fork, left, budgeted)
+        finished = yield from ask(request)
 
         self.text = (self.text + finished.text)[-TEXT_TAIL:]
         self.usage += finished.usage
@@ -163,7 +160,7 @@ class Attempts:
             problem = f"There was no {tags} in the answer."
             if finished.tagged is not None:
                 text = unfence(finished.tagged) if wanted.type_name else finished.tagged.strip()
-                checked = yield from self._context.ask(ValidationRequested(text), OutputValidated)
+                checked = yield from ask(ValidationRequested(text))
                 if checked.error is None:
                     self.output = checked.value
                     return

@@ -1,11 +1,10 @@
 """What all of the Supervisor's scripts share: the time, the usage, and the reason to halt."""
 
-from typing import TypeVar
-
 from sandreel.actors.budget import left_of
-from sandreel.actors.machine import Await, Script
+from sandreel.actors.script import Await, Failed
+from sandreel.actors.supervisor.inputs import Script
 from sandreel.actors.watch import Watch
-from sandreel.events.base import Decision, Event, TimerFired
+from sandreel.events.base import TimerFired
 from sandreel.events.commands import (
     CommandExited,
     CommandOutput,
@@ -18,21 +17,14 @@ from sandreel.events.commands import (
 from sandreel.events.life import (
     ExecCancelled,
     FleetBudgetNoticed,
-    StepFailed,
     StopRequested,
     WarningRaised,
 )
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
 
-Reply = TypeVar("Reply", bound=Event)
 MOST_WARNINGS = 200
 HALTING = (StopRequested, LimitReached, TimerFired)
-
-
-class Failed(Exception):
-    def __init__(self, failure: Failure) -> None:
-        self.failure = failure
 
 
 class Context:
@@ -47,6 +39,8 @@ class Context:
         self.wake_at: float | None = None
         self.halt: Failure | None = None
         self.gentle = False
+        self.phase = "setting up"
+        """What it does while no request is open, for the debugger."""
 
     @property
     def hard_halt(self) -> Failure | None:
@@ -72,16 +66,8 @@ class Context:
         self.note(message)
         return WarningRaised(message)
 
-    def ask(self, request: Decision, *replies: type[Reply]) -> Script[Reply]:
-        """Every request gets exactly one reply, also after an abort."""
-        yield request
-        reply: Reply | StepFailed = yield Await(StepFailed, *replies)
-        if isinstance(reply, StepFailed):
-            raise Failed(reply.failure)
-        return reply
-
-    def sleep(self, seconds: float) -> Script[None]:
-        self.wake_at = self.clock + seconds
+    def sleep(self, seconds: float, phase: str) -> Script[None]:
+        self.wake_at, self.phase = self.clock + seconds, phase
         while self.wake_at is not None and not self.halt:
             yield Await(*HALTING)
         self.wake_at = None

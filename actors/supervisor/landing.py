@@ -2,8 +2,9 @@
 
 from functools import partial
 
-from sandreel.actors.machine import Await, Script
-from sandreel.actors.supervisor.context import Context, Failed
+from sandreel.actors.script import Await, Failed
+from sandreel.actors.supervisor.context import Context
+from sandreel.actors.supervisor.inputs import Script
 from sandreel.actors.supervisor.work import Work
 from sandreel.events.checks import DefinitionCompared, SandboxGivenUp
 from sandreel.events.landing import LandingFinished, LandingRequested
@@ -87,7 +88,9 @@ class Landing:
     def _verdict(self, request: LandingRequested) -> Script[LandingFinished]:
         yield request
         while True:
-            match (yield Await(LandingFinished, DefinitionCompared, SandboxGivenUp)):
+            match (
+                yield Await(LandingFinished, DefinitionCompared, SandboxGivenUp, request=request)
+            ):
                 case DefinitionCompared(tests=tests):
                     self.tests = tests
                 case SandboxGivenUp():

@@ -6,8 +6,9 @@ costs no agent's work.
 
 from functools import partial
 
-from sandreel.actors.machine import Script
-from sandreel.actors.supervisor.context import Context, Failed
+from sandreel.actors.script import Failed
+from sandreel.actors.supervisor.context import Context
+from sandreel.actors.supervisor.inputs import Script
 from sandreel.actors.supervisor.left_out import left_out_warnings
 from sandreel.actors.supervisor.work import Work
 from sandreel.actors.watch import Watch
@@ -89,6 +90,7 @@ class Leftovers:
         watch = Watch(f"commit-{self._commands}")
         argv = ("sh", "-c", COMMIT_AGAIN, "sh", SUBJECT, f"chore: {SUBJECT.lower()}", self._body)
         invocation = Invocation(argv=argv, role="commit", timeout=context.rules.check_timeout)
+        context.phase = "running the git hooks"
         exited = yield from context.run_command(watch, invocation)
         if exited.lost:
             raise Failed(Failure("sandbox", exited.lost))

@@ -2,10 +2,12 @@
 
 from functools import partial
 
-from sandreel.actors.machine import Script
+from sandreel.actors.machine import Snapshot
+from sandreel.actors.script import Failed, ask
 from sandreel.actors.supervisor.artifacts import Artifacts
 from sandreel.actors.supervisor.attempt import Attempts
-from sandreel.actors.supervisor.context import Context, Failed
+from sandreel.actors.supervisor.context import Context
+from sandreel.actors.supervisor.inputs import Script
 from sandreel.actors.supervisor.landing import Landing, may_be_mended
 from sandreel.actors.supervisor.left_out import ignored_warning
 from sandreel.actors.supervisor.leftovers import says_done
@@ -14,10 +16,10 @@ from sandreel.actors.supervisor.programs import require_programs
 from sandreel.actors.supervisor.restarts import Restarts
 from sandreel.actors.supervisor.warm_sandbox import EXEC_LOST, hold
 from sandreel.actors.supervisor.work import Work
-from sandreel.events.life import RecoveryRequested, RunEnded, WorkRecovered
+from sandreel.events.life import RecoveryRequested, RunEnded
 from sandreel.events.outcome import Outcome
 from sandreel.events.values import Checkpoint, Failure, Status
-from sandreel.events.workspace import SandboxClosed, TeardownRequested
+from sandreel.events.workspace import TeardownRequested
 
 
 class Lifecycle:
@@ -31,6 +33,17 @@ class Lifecycle:
         self._loop = Loop(context, restarts, work, attempts, landing, artifacts)
         self._iterations = self._loop.done
         self._landed_at_close: tuple[str, ...] = ()
+
+    def snapshot(self) -> Snapshot:
+        work, started = self._work, self._loop.started
+        return ({"iteration": started.iteration, "attempt": started.attempt} if started else {}) | {
+            "iterations_done": len(self._iterations),
+            "restarts": self._restarts.count,
+            "agent": self._restarts.agent_spec.name if self._spec.agents else None,
+            "last_good_commit": work.good.head,
+            "commits_landed": len(work.own),
+            "may_hold_unsaved_work": work.state.unsaved,
+        }
 
     def live(self) -> Script[None]:
         failure = None
@@ -59,7 +72,7 @@ class Lifecycle:
         if spec.hooks or spec.borrowed or spec.git.strategy == "in_place":
             save = partial(work.save, "start", baseline=not spec.borrowed)
             # A local workspace may hold what `exec` did, so no hook runs again before this.
-            all_saved = work.remote or work.littered
+            all_saved = work.remote or work.state.littered
             work.mark_good((yield from work.insist(save) if all_saved else save()))
         if spec.borrowed and work.remote and work.replacements:
             yield self._context.warn(f"The warm sandbox was lost, and is replaced. {EXEC_LOST}")
@@ -83,7 +96,7 @@ class Lifecycle:
         if progress.pending:
             yield from self._loop.conclude(progress.pending)
         elif (unsaved := progress.unsaved) and as_it_was_left:
-            found = yield from self._context.ask(RecoveryRequested(unsaved.run_id), WorkRecovered)
+            found = yield from ask(RecoveryRequested(unsaved.run_id))
             if found.checkpoint:
                 yield from self._work.insist(partial(self._work.restore, found.checkpoint))
                 label = f"iteration-{unsaved.iteration.number}"
@@ -116,17 +129,18 @@ class Lifecycle:
         if work.clean:
             yield from self._artifacts.keep_conversation()
             yield from self._artifacts.collect(insist=not failure)
-        if failure and self._spec.borrowed and work.clean and not work.unsaved:
+        if failure and self._spec.borrowed and work.clean and not work.state.unsaved:
             # The next run in this sandbox must not land what this one failed with.
             work.good, work.interrupted = work.clean, None
             try:
                 if not work.gone:
                     yield from work.restore(work.good)
             except Failed:
-                work.unsaved = not work.gone
+                if not work.gone:
+                    work.may_change()
         workspace = None
         try:
-            closed = yield from context.ask(TeardownRequested(work.unsaved), SandboxClosed)
+            closed = yield from ask(TeardownRequested(work.state.unsaved))
             workspace = closed.workspace
         except Failed as failed:
             yield context.warn(failed.failure.message)

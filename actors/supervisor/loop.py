@@ -5,11 +5,12 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from sandreel.actors.machine import Script
+from sandreel.actors.script import Failed
 from sandreel.actors.supervisor import near_miss
 from sandreel.actors.supervisor.artifacts import Artifacts
 from sandreel.actors.supervisor.attempt import Attempts
-from sandreel.actors.supervisor.context import Context, Failed
+from sandreel.actors.supervisor.context import Context
+from sandreel.actors.supervisor.inputs import Script
 from sandreel.actors.supervisor.landing import Landing, may_be_mended
 from sandreel.actors.supervisor.left_out import ignored_feedback
 from sandreel.actors.supervisor.leftovers import UNFINISHED, Leftovers
@@ -44,6 +45,8 @@ class Loop:
         self._restarts, self._work, self._attempts = restarts, work, attempts
         self._landing, self._artifacts = landing, artifacts
         self._leftovers = Leftovers(context, work)
+        self.started: IterationStarted | None = None
+        """The latest attempt of the iteration that is under way."""
         self.done = list(self._spec.progress.iterations)
 
     def next_iteration(self) -> Script[None]:
@@ -55,7 +58,8 @@ class Loop:
         attempts.begin_iteration(after_context=last is not None and last.kind == "context")
         for attempt in count(1):
             context.raise_if_halted()
-            yield IterationStarted(number, attempt)
+            self.started = IterationStarted(number, attempt)
+            yield self.started
             label = f"iteration-{number}" + (f"-attempt-{attempt}" if attempt > 1 else "")
             try:
                 signal = yield from attempts.attempt(number, self._notes())
@@ -168,7 +172,7 @@ class Loop:
         """Return None if its work was lost with the sandbox."""
         context, work = self._context, self._work
         if not work.gone:
-            work.unsaved = True
+            work.may_change()
             try:
                 return (yield from work.save(label))
             except Failed as failed:
@@ -256,7 +260,7 @@ class Loop:
         fault = None
         try:
             # A sandbox that made way for the check's is not set up again only to be closed.
-            if goes_on or self._spec.borrowed or not work.lost:
+            if goes_on or self._spec.borrowed or not work.state.lost:
                 yield from self._landing.return_from_check()
         except Failed as failed:
             # What has landed stands, whatever became of the workspace since.
@@ -271,4 +275,5 @@ class Loop:
 
     def _end(self, iteration: Iteration) -> IterationEnded:
         self.done.append(iteration)
+        self.started = None
         return IterationEnded(iteration, self._work.good)

@@ -1,61 +1,43 @@
 """The Supervisor machine: it keeps watch for reasons to halt, and steps the life cycle."""
 
 from collections.abc import Sequence
-from typing import TypeAlias, get_args
 
 from sandreel.actors.budget import out_of_time, overspent, unkept
-from sandreel.actors.machine import Machine, Player
+from sandreel.actors.machine import Machine, Snapshot, usage_snapshot
+from sandreel.actors.script import Player
 from sandreel.actors.supervisor.context import Context
+from sandreel.actors.supervisor.inputs import Replies, SupervisorInput
 from sandreel.actors.supervisor.lifecycle import Lifecycle
 from sandreel.events import agent, checks, commands, landing, life, workspace
 from sandreel.events.base import Decision, Record, TimerFired
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
 
-SupervisorInput: TypeAlias = (
-    life.RunStarted
-    | life.StopRequested
-    | life.StepFailed
-    | life.WarningRaised
-    | life.OutputValidated
-    | life.QuotaNoticed
-    | life.FleetBudgetNoticed
-    | life.WorkRecovered
-    | life.ExecRequested
-    | life.ExecCancelled
-    | life.RunLeft
-    | life.CloseRequested
-    | workspace.WorkRescued
-    | workspace.SetupFinished
-    | workspace.WorkspaceRefreshed
-    | workspace.WorkSaved
-    | workspace.WorkspaceRestored
-    | workspace.ConversationCopied
-    | workspace.FilesCollected
-    | workspace.SandboxClosed
-    | agent.PromptExpanded
-    | agent.ExpansionFailed
-    | agent.UsageReported
-    | agent.AgentFinished
-    | commands.CommandOutput
-    | commands.CommandTimedOut
-    | commands.CommandExited
-    | commands.LimitReached
-    | landing.LandingFinished
-    | checks.ProgramsSought
-    | checks.DefinitionCompared
-    | checks.SandboxGivenUp
-    | TimerFired
-)
+_PHASES: dict[type, str] = {
+    workspace.SetupRequested: "setting up",
+    checks.ProgramsRequested: "looking for the check's programs",
+    life.RecoveryRequested: "taking over from the crashed run",
+    workspace.ConversationLoadRequested: "loading the conversation",
+    workspace.RefreshRequested: "refreshing the workspace",
+    agent.ExpansionRequested: "waiting for the prompt",
+    agent.AgentRequested: "waiting for the agent",
+    life.ValidationRequested: "validating the output",
+    workspace.SaveRequested: "saving the work",
+    workspace.RestoreRequested: "restoring the workspace",
+    landing.LandingRequested: "landing",
+    workspace.ConversationKeepRequested: "keeping the conversation",
+    workspace.CollectRequested: "collecting files",
+    workspace.TeardownRequested: "winding up",
+}
 
 
 class SupervisorMachine(Machine[SupervisorInput]):
     actor = "supervisor"
-    takes = get_args(SupervisorInput)
 
     def __init__(self, spec: RunSpec) -> None:
         self._context = Context(spec)
-        self._player = Player()
+        self._lifecycle = Lifecycle(self._context)
+        self._player = Player(self, Replies)
         self._budget = spec.rules.budget
         seconds = self._budget.seconds
         self._out_of_time_at = None if seconds is None else seconds - spec.progress.seconds
@@ -70,13 +52,26 @@ class SupervisorMachine(Machine[SupervisorInput]):
         context.clock, context.unix_time = record.clock, record.time.timestamp()
         decisions = self._observe(event)
         if isinstance(event, life.RunStarted):
-            decisions += self._player.start(Lifecycle(context).live())
+            decisions += self._player.start(event, self._lifecycle.live())
         else:
             decisions += self._player.offer(event)
         self._ended = any(isinstance(decision, life.RunEnded) for decision in decisions)
         timers = [time for time in (context.wake_at, self._out_of_time_at) if time is not None]
         self.deadline = None if self._ended else min(timers, default=None)
         return decisions
+
+    def snapshot(self) -> Snapshot:
+        context, awaited = self._context, self._player.awaited
+        phase = context.phase if awaited else "ended"
+        if awaited and awaited.request is not None:
+            phase = _PHASES.get(type(awaited.request), "waiting for a reply")
+        return {
+            "phase": phase,
+            "waits_for": self._player.waits_for,
+            **(self._lifecycle.snapshot() if awaited else {}),
+            "usage": usage_snapshot(context.usage),
+            "stopping": context.halt and context.halt.kind,
+        }
 
     def _observe(self, event: SupervisorInput) -> list[Decision]:
         context = self._context

@@ -1,11 +1,12 @@
 """Before an agent is paid, make sure that the programs which the check calls are there."""
 
 from sandreel.actors.landing.calls import needed_programs
-from sandreel.actors.machine import Script
-from sandreel.actors.supervisor.context import Context, Failed
+from sandreel.actors.script import Failed
+from sandreel.actors.supervisor.context import Context
+from sandreel.actors.supervisor.inputs import Script
 from sandreel.actors.supervisor.work import Work
 from sandreel.actors.watch import brief
-from sandreel.events.checks import ProgramsRequested, ProgramsSought
+from sandreel.events.checks import ProgramsRequested
 from sandreel.events.values import Failure
 
 
@@ -15,7 +16,7 @@ def require_programs(context: Context, work: Work) -> Script[None]:
     names = needed_programs(check) if check and not context.spec.only_checks else ()
     if not (check and names):
         return
-    sought = yield from work.insist(lambda: work.ask(ProgramsRequested(names), ProgramsSought))
+    sought = yield from work.insist(lambda: work.ask(ProgramsRequested(names)))
     if sought.missing:
         message = (
             f"The check `{brief(check)}` calls {', '.join(sought.missing)}, which the sandbox "

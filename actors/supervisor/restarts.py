@@ -2,8 +2,9 @@
 
 from hashlib import sha256
 
-from sandreel.actors.machine import Script
-from sandreel.actors.supervisor.context import Context, Failed
+from sandreel.actors.script import Failed
+from sandreel.actors.supervisor.context import Context
+from sandreel.actors.supervisor.inputs import Script
 from sandreel.events.life import QuotaParked, RestartScheduled
 from sandreel.events.spec import AgentSpec
 from sandreel.events.values import Failure
@@ -29,6 +30,11 @@ class Restarts:
     def agent_spec(self) -> AgentSpec:
         return self._context.spec.agents[self.agent]
 
+    @property
+    def count(self) -> int:
+        """Those that count against `max_restarts`."""
+        return len(self._times)
+
     def recover(self, failure: Failure) -> Script[None]:
         """Return once it is time for another attempt, or raise why there is none."""
         context, policy = self._context, self._policy
@@ -51,7 +57,7 @@ class Restarts:
         delay = self._backoff()
         self._times.append(context.clock)
         yield RestartScheduled(failure, delay, self.agent_name)
-        yield from context.sleep(delay)
+        yield from context.sleep(delay, "waiting to restart")
 
     def raise_if_quota_spent(self) -> None:
         until = self._context.quotas.pop(self.agent_spec.account, 0)
@@ -70,7 +76,7 @@ class Restarts:
             return
         self._parked += delay
         yield QuotaParked(self.agent_spec.account, until, delay)
-        yield from self._context.sleep(delay)
+        yield from self._context.sleep(delay, "waiting for the quota")
 
     def _fall_back(self, failure: Failure) -> Script[None]:
         # Another agent is no help against a sandbox that keeps dying.

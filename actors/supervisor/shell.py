@@ -12,6 +12,7 @@ from sandreel.actors.git.pins import saved_ref
 from sandreel.actors.job import Job
 from sandreel.actors.runtime import Bus
 from sandreel.actors.sandbox.rescue import RESCUED
+from sandreel.actors.sandbox.site import Site
 from sandreel.actors.supervisor import quotas
 from sandreel.actors.work_folders import existing_work_folder
 from sandreel.events import life
@@ -22,7 +23,7 @@ ACTOR = "supervisor"
 
 
 class SupervisorShell:
-    def __init__(self, nursery: trio.Nursery, bus: Bus, job: Job) -> None:
+    def __init__(self, nursery: trio.Nursery, bus: Bus, job: Job, site: Site) -> None:
         self._nursery, self._bus, self._job = nursery, bus, job
 
     def carry_out(self, record: Record[Event]) -> None:

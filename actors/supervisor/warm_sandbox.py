@@ -2,8 +2,9 @@
 
 from functools import partial
 
-from sandreel.actors.machine import Await, Script
-from sandreel.actors.supervisor.context import Context, Failed
+from sandreel.actors.script import Await, Failed
+from sandreel.actors.supervisor.context import Context
+from sandreel.actors.supervisor.inputs import Script
 from sandreel.actors.supervisor.landing import Landing
 from sandreel.actors.supervisor.work import Work
 from sandreel.actors.watch import Watch
@@ -18,7 +19,8 @@ def hold(context: Context, work: Work, landing: Landing) -> Script[tuple[str, ..
     """Return the commits that landed at the close."""
     yield from work.insist(work.replace_if_lost)
     start, handover, commands_since_run = work.good.head, None, False
-    work.unsaved = True
+    work.may_change()
+    context.phase = "holding the sandbox"
     yield SandboxHeld()
     while True:
         event = yield Await(ExecRequested, RunLeft, CloseRequested)
@@ -27,7 +29,7 @@ def hold(context: Context, work: Work, landing: Landing) -> Script[tuple[str, ..
         commands_since_run = isinstance(event, ExecRequested)
         if isinstance(event, RunLeft):
             handover = event.handover
-        else:
+        elif isinstance(event, ExecRequested):
             argv = ("sh", "-c", event.script)
             invocation = Invocation(argv=argv, role="exec", timeout=event.timeout, root=event.root)
             yield from context.run_command(Watch(event.command), invocation)

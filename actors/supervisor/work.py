@@ -1,6 +1,6 @@
 """The run's work: saving it, going back to a good state, and knowing what has not landed.
 
-- The workspace is reset or removed only while `unsaved` is false.
+- Only this module changes the workspace's state, and only by the table in `workspace_state`.
 - A local workspace outlives its sandbox. A remote one is lost with it, and the next sandbox has a
   fresh clone of the base, which is set up again and then put back to `good`.
 - Hooks may overwrite files. They run again only once the work is saved, and then it is put back.
@@ -8,26 +8,22 @@
 
 from collections.abc import Callable
 from itertools import count
-from typing import TypeVar
 
 from msgspec.structs import replace
 
-from sandreel.actors.machine import Await, Script
-from sandreel.actors.supervisor.context import Context, Failed, Reply
+from sandreel.actors.script import Asking, Failed, Reply, T, ask
+from sandreel.actors.supervisor.context import Context
+from sandreel.actors.supervisor.inputs import Script
 from sandreel.actors.supervisor.restarts import Restarts
-from sandreel.events.base import Decision
+from sandreel.actors.supervisor.workspace_state import State, Step
+from sandreel.events.base import Request
 from sandreel.events.outcome import Handover
 from sandreel.events.values import Checkpoint, Failure, IgnoredFiles, SavedWork
 from sandreel.events.workspace import (
     RestoreRequested,
     SaveRequested,
-    SetupFinished,
     SetupRequested,
-    WorkSaved,
-    WorkspaceRestored,
 )
-
-T = TypeVar("T")
 
 
 class Work:
@@ -49,20 +45,25 @@ class Work:
         self.ignored = spec.progress.last.ignored if spec.progress.last else None
         """The agent's ignored files as they were last saved. A new workspace is given them."""
         self.earlier_ref = spec.progress.saved_ref
-        self.unsaved = False
-        self.lost = False
-        """The sandbox is known to be lost, and no other is ready yet."""
-        self.littered = False
-        """Hooks have run again in a local workspace, and `good` has yet to be put back."""
         self.replacements = 0
         self._good_files: str | None = None
         self._set_up_failure: Failure | None = None
+        self._state = State.SAVED
+        if spec.handover and spec.handover.littered:
+            self._state = State.LITTERED
         self.take_over(spec.handover)
+
+    @property
+    def state(self) -> State:
+        return self._state
+
+    def _do(self, step: Step) -> None:
+        self._state = self._state.after(step)
 
     @property
     def gone(self) -> bool:
         """Whether the workspace went with its sandbox."""
-        return self.lost and self.remote
+        return self._state is State.GONE
 
     @property
     def starting_point(self) -> Checkpoint:
@@ -71,24 +72,27 @@ class Work:
 
     def take_over(self, handover: Handover | None) -> None:
         if handover:
-            self.good, self.littered = handover.checkpoint, handover.littered
+            self.good = handover.checkpoint
             if handover.lost:
                 self.lose()
 
     def hand_over(self) -> Handover | None:
         """A local workspace speaks for itself, as long as its sandbox has never been left lost."""
-        spec = self._context.spec
-        needed = spec.borrowed and (self.remote or self.lost or spec.handover)
-        return Handover(self.good, self.lost, self.littered) if needed else None
+        spec, state = self._context.spec, self._state
+        needed = spec.borrowed and (self.remote or state.lost or spec.handover)
+        return Handover(self.good, state.lost, state.littered) if needed else None
 
     def lose(self) -> None:
-        self.lost = True
-        self.unsaved = self.unsaved and not self.remote
+        self._do(Step.LOSE_WORKSPACE if self.remote else Step.LOSE_SANDBOX)
 
-    def ask(self, request: Decision, reply: type[Reply]) -> Script[Reply]:
+    def may_change(self) -> None:
+        """From now until it is saved, the workspace may hold work that is nowhere else."""
+        self._do(Step.CHANGE)
+
+    def ask(self, request: Request[Reply]) -> Asking[Reply]:
         """For a request that needs the sandbox."""
         try:
-            return (yield from self._context.ask(request, reply))
+            return (yield from ask(request))
         except Failed as failed:
             if failed.failure.kind == "sandbox":
                 self.lose()
@@ -99,33 +103,35 @@ class Work:
         if self._set_up_failure and self._set_up_failure.final:
             raise Failed(self._set_up_failure)
         while True:
-            yield SetupRequested(again, bare)
-            failure = self._set_up_failure = (yield Await(SetupFinished)).failure
+            finished = yield from ask(SetupRequested(again, bare))
+            failure = self._set_up_failure = finished.failure
             if not failure:
                 if again and not self.remote:
                     # A halt leaves the hooks out too, and then it is good for nothing but saving.
-                    self.lost = bare or self._context.halt is not None
+                    unfit = bare or self._context.halt is not None
+                    self._do(Step.LOSE_SANDBOX if unfit else Step.START_SANDBOX)
                 return
             yield from self._restarts.recover(failure)
             again = True
 
     def replace_if_lost(self) -> Script[None]:
-        if not self.lost:
+        if not self._state.lost:
             return
         context = self._context
         context.raise_if_halted()
         self.replacements += 1
-        self.littered = bool(context.spec.hooks) and not self.remote
+        if context.spec.hooks and not self.remote:
+            self._do(Step.RERUN_HOOKS)
         yield from self.set_up(again=True)
         context.raise_if_halted()  # If so, the hooks were left out.
         if self.remote and context.spec.hooks:
             label = self._label(f"start-{self.replacements + 1}")
-            yield from self.ask(SaveRequested(label, baseline=True), WorkSaved)
+            yield from self.ask(SaveRequested(label, baseline=True))
         moved_on = self.starting_point != Checkpoint(context.spec.git.base)
         ignored = self.ignored if self.remote else None
         if ignored or ((self.remote or context.spec.hooks) and moved_on):
             yield from self.restore(self.starting_point, ignored=ignored)
-        self.lost = False
+        self._do(Step.START_SANDBOX)
 
     def insist(self, step: Callable[[], Script[T]]) -> Script[T]:
         """Do a step that can be done again in a new sandbox, for as long as restarts last."""
@@ -146,7 +152,7 @@ class Work:
         request, baseline = replace(request, label=self._label(request.label)), request.baseline
         for losses in count():
             try:
-                saved = yield from self.ask(request, WorkSaved)
+                saved = yield from self.ask(request)
                 break
             except Failed as failed:
                 if failed.failure.kind != "sandbox" or failed.failure.final or self.remote:
@@ -158,9 +164,10 @@ class Work:
         if not baseline:
             self.ignored = saved.work.ignored
         # What set-up made can be made again, so it is no loss if it cannot come back.
-        self.unsaved = saved.work.stranded is not None and not baseline
-        if self.unsaved:
+        if saved.work.stranded is not None and not baseline:
+            self._do(Step.CHANGE)
             raise Failed(Failure("unsaved", f"Nothing has landed. {saved.work.stranded}"))
+        self._do(Step.SAVE)
         if saved.work.extra and not baseline:
             yield self._context.warn(
                 "Commits on another branch, a tag or a stash of the agent's do not land; "
@@ -175,10 +182,10 @@ class Work:
     def restore(
         self, checkpoint: Checkpoint, onto: str | None = None, ignored: IgnoredFiles | None = None
     ) -> Script[Checkpoint]:
-        assert not self.unsaved
+        reset = self._state.after(Step.RESET)  # Refused before anything is asked for.
         request = RestoreRequested(checkpoint, onto, ignored.commit if ignored else None)
-        restored = yield from self.ask(request, WorkspaceRestored)
-        self.littered = False
+        restored = yield from self.ask(request)
+        self._state = reset
         return restored.checkpoint
 
     def mark_good(self, work: SavedWork) -> None:

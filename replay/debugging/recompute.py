@@ -20,7 +20,7 @@ from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.cast import cast_for
 from sandreel.actors.errors import SandreelError
 from sandreel.actors.fleet.machine import FleetMachine
-from sandreel.actors.machine import Machine
+from sandreel.actors.machine import Machine, UnexpectedEvent
 from sandreel.events.base import (
     REVISION,
     VERSION,
@@ -89,7 +89,7 @@ def machines_for(log: Path, first: Event, own: Sequence[Agent]) -> list[Machine[
         return [FleetMachine(first.spec)]
     assert isinstance(first, RunStarted)
     try:
-        return list(filter(None, cast_for(first.spec, own)))
+        return [machine for machine, _ in cast_for(first.spec, own)]
     except (msgspec.ValidationError, SandreelError) as error:
         problem = f"the settings, written by Sandreel {first.version}, cannot be used ({error})"
         raise LogError(log, 1, problem) from None
@@ -200,6 +200,8 @@ class Replayer:
             try:
                 found = machine.take(record)
             except Exception as error:  # As it did in the run, or else the next decision shows it.
+                if isinstance(error, UnexpectedEvent) and self.report.revision != REVISION:
+                    continue  # Other rules asked for it.
                 raised = {"cause": record.seq, "raised": repr(error)}
                 self.crashed[machine.actor] = Divergence(record.seq, machine.actor, None, raised)
                 self._takers = {}

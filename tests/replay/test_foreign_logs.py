@@ -108,4 +108,6 @@ def test_a_divergence_says_so_if_another_version_wrote_the_log(tmp_path):
 @pytest.mark.parametrize("log", STORED_LOGS, ids=lambda log: log.parent.name)
 def test_reading_a_line_in_one_pass_gives_what_two_do(log):
     lines = log.read_bytes().splitlines()
-    assert list(LogReader(log)) == [reader._decode_twice(line)[0] for line in lines]
+    assert list(LogReader(log)) == [
+        reader._upgraded(reader._decode_twice(line)[0]) for line in lines
+    ]

@@ -310,8 +310,14 @@ def _success_is_true(run):
         elif spec.rules.commit_leftovers is None:
             held = repository.tree(repository.branches.get(outcome.branch))
             none(made & ~held, "no work dropped", "are on no branch that the result names")
-        good = [commit for commit in run.world.passed if repository.has(tip, commit)]
         landed = _union(latest.values()) & ~made
+        # With nothing to land the tip itself is checked, and the user may then take that out.
+        dropped = 0 if landed else repository.taken_out[spec.git.branch]
+        good = [
+            one
+            for one in run.world.passed
+            if repository.has(tip, one) or repository.tree(one) & dropped
+        ]
         if spec.rules.check and not any(not landed & ~repository.tree(one) for one in good):
             fail("no false success", "the check has not passed on what has landed")
     if outcome.saved_ref:

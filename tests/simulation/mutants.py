@@ -391,7 +391,7 @@ PLANTED = [
         "a workspace goes although it could not be saved",
         "no work dropped",
         "Lifecycle._wind_up",
-        "TeardownRequested(work.unsaved)",
+        "TeardownRequested(work.state.unsaved)",
         "TeardownRequested(False)",
     ),
     Mutant(
@@ -606,7 +606,7 @@ FOUND = [
         "what a failed hook made in a warm sandbox is taken for the next run's work",
         "nothing lands after a failure",
         "Lifecycle._set_up",
-        " or work.littered",
+        " or work.state.littered",
         "",
         {"stories": [Warm], "faults": {"lose sandbox": 0.1, "hook fails": 0.2}},
     ),

@@ -66,10 +66,15 @@ class Run:
         if task not in world.tasks:
             world.tasks.append(task)
         self.log.observers += [self._watch, self.check.watch, *observers]
-        supervisor, sandbox, lander, expander, agent_machine = cast_for(spec)
-        shells = [(supervisor, self._for_supervisor), (sandbox, self._for_sandbox)]
-        shells += [(lander, self._landings.carry_out), (expander, None)]
-        shells += [(agent_machine, self._for_agent)]
+        stand_ins = {
+            "supervisor": self._for_supervisor,
+            "sandbox": self._for_sandbox,
+            "landing": self._landings.carry_out,
+            "agent": self._for_agent,
+        }
+        shells = [
+            (machine, shell and stand_ins[machine.actor]) for machine, shell in cast_for(spec)
+        ]
         self.log.begin("supervisor", life.RunStarted(FORMAT, VERSION, spec, REVISION), shells)
 
     def begin(self, request, effect, actor="sandbox"):

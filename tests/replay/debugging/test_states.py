@@ -5,15 +5,13 @@ import pty
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
-from sandreel import actors
 from sandreel.events.reader import LogError
 from sandreel.replay.debugging import debugger
 from sandreel.replay.debugging.debugger import Debugger
-from sandreel.replay.debugging.states import PHASES, states_at
+from sandreel.replay.debugging.states import states_at
 from tests.replay.recorded import (
     command,
     forged,
@@ -61,7 +59,7 @@ def test_every_phase_has_its_name(recorded, sample):
         *("holding the sandbox", "winding up", "restoring the workspace"),
     }
     assert phases["landing"] >= {"idle", "in the merge queue", "running the check"}
-    assert "working" not in phases["supervisor"]
+    assert "waiting for a reply" not in phases["supervisor"]
     assert phases["sandbox"] >= {"making the workspace", "starting the sandbox", "running a hook"}
     assert phases["agent"] == {"idle", "working", "in grace", "killed", "ended"}
     assert "running expressions" in phases["expander"] and "halted" in phases["fleet"]
@@ -143,9 +141,3 @@ def test_speed_waits_as_the_run_did_but_never_long(recorded, tmp_path, monkeypat
     assert "cut short" in command("replay", slow, "--speed", 8)[0] and 3 < now[0] < 9
     for bad in ("0", "nan", "-1"):
         assert "above 0" in command("replay", log, f"--speed={bad}", status=2)[1]
-
-
-def test_each_phase_is_named_after_a_function_that_the_machines_have():
-    folder = Path(actors.__file__).parent
-    source = "".join(path.read_text() for path in folder.rglob("*.py"))
-    assert [name for name in (*PHASES, "_iterate", "live") if f"def {name}(" not in source] == []

@@ -1,0 +1,41 @@
+"""The events that the Landing takes."""
+
+from typing import TypeAlias
+
+from sandreel.actors.script import Steps, T
+from sandreel.events import checks, commands, landing, life, workspace
+
+Replies: TypeAlias = (
+    landing.ReversalsFound
+    | landing.AncestryFound
+    | landing.CandidateBuilt
+    | landing.WorkCarried
+    | landing.WorkConflicted
+    | landing.ChangesInspected
+    | landing.MoveBlocked
+    | landing.BranchMoved
+    | landing.BranchRaced
+    | landing.WorkKept
+    | checks.DefinitionCompared
+    | checks.OverlayBuilt
+    | checks.SetupSurveyed
+    | checks.CheckSetupFinished
+    | checks.CheckSandboxClosed
+)
+"""To requests that only it makes. One that it does not wait for is refused."""
+LandingInput: TypeAlias = (
+    Replies
+    | landing.LandingRequested
+    | life.StopRequested
+    | life.AbortRequested
+    | life.StepFailed
+    | life.RunLeft
+    | checks.SandboxGivenUp
+    | workspace.SetupFinished
+    | workspace.WorkspaceRefreshed
+    | workspace.WorkspaceRestored
+    | commands.CommandOutput
+    | commands.CommandTimedOut
+    | commands.CommandExited
+)
+Script: TypeAlias = Steps[LandingInput, T]
