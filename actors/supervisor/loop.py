@@ -246,16 +246,19 @@ class Loop:
             # Only the check needs the sandbox, so the agent's work is not done again.
             work.lose()
             yield from self._restarts.recover(error)
-        known = {commit for one in self.done for commit in one.commits}
-        commits = tuple(commit for commit in self._landing.commits if commit not in known)
+        commits, held = self._landing.commits, self._landing.held
         if error:
-            commits = commits if self._landing.held else ()
+            commits = commits if held else ()
             iteration = replace(iteration, signal=None, error=error)
-        if not error or self._landing.held:
+        if not error or held:
             iteration = replace(iteration, tests=self._landing.tests)
         if saved.leftovers:
             iteration = yield from self._hold(Accepted(iteration, accepted.start, saved), refusal)
             error = iteration.error
+            if held and self._landing.held:  # The later branch is named, and may have new copies.
+                commits = self._landing.commits[:-1]
+        known = {commit for one in self.done for commit in one.commits}
+        commits = tuple(commit for commit in commits if commit not in known)
         goes_on = not self._is_final(iteration) and (not error or may_be_mended(error))
         fault = None
         try:

@@ -483,6 +483,14 @@ PLANTED = [
 
 FOUND = [
     Mutant(
+        "held work is copied again with its leftovers, and the result lists the first copies",
+        "no false success",
+        "Loop.conclude",
+        "if held and self._landing.held:",
+        "if False:",
+        {"stories": [Alone], "faults": {**REWRITES, "agent makes a mess": 0.8}},
+    ),
+    Mutant(
         "a fleet is halted after its end",
         "ends once",
         "FleetMachine.step",

@@ -135,6 +135,7 @@ class Repository:
         ignored = None
         if workspace.files & self.kinds["needs an ignored file"]:
             ignored = IgnoredFiles(f"{ref}-ignored", self.commit(0), ("lib/util.py",), 1)
+            self.refs[ignored.ref] = snapshot
         return SavedWork(
             ignored=ignored,
             ref=ref,
