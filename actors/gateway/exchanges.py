@@ -28,6 +28,11 @@ class Exchanges:
         self._waiting: dict[int, ExchangeRequested] = {}
         self._in_flight: dict[int, ExchangeRequested] = {}
 
+    @property
+    def counts(self) -> tuple[int, int]:
+        """How many requests are in flight, and how many wait."""
+        return len(self._in_flight), len(self._waiting)
+
     def request(self, asked: ExchangeRequested) -> list[Decision]:
         if refused := self._objection(asked):
             if refused.reason != "hosted_tools" or self._warned:

@@ -7,11 +7,11 @@ ExchangeRequested ───▶ ExchangeAllowed, ExchangeEnded
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias, assert_never, get_args
+from typing import TypeAlias, assert_never
 
 from sandreel.actors.gateway.connections import Connections
 from sandreel.actors.gateway.exchanges import Exchanges
-from sandreel.actors.machine import Machine
+from sandreel.actors.machine import MOST_NAMES, Machine, Snapshot
 from sandreel.events.agent import AgentFinished, PriceFound
 from sandreel.events.base import Decision, Record
 from sandreel.events.commands import CommandExited, CommandStarted, Invocation
@@ -42,7 +42,6 @@ GatewayInput: TypeAlias = (
 
 class GatewayMachine(Machine[GatewayInput]):
     actor = "gateway"
-    takes = get_args(GatewayInput)
 
     def __init__(self, spec: RunSpec) -> None:
         self._running: dict[str, Invocation] = {}
@@ -50,6 +49,16 @@ class GatewayMachine(Machine[GatewayInput]):
         if spec.forked_from and not spec.forked_from.trusted:  # A stranger wrote its expressions.
             self._connections.agent_has_started = True
         self._exchanges = Exchanges(spec, self._running)
+
+    def snapshot(self) -> Snapshot:
+        in_flight, waiting = self._exchanges.counts
+        return {
+            "phase": "serving" if self._running else "idle",
+            "waits_for": ["ExchangeEnded"] if in_flight else [],
+            "running": list(self._running)[:MOST_NAMES],
+            "requests_in_flight": in_flight,
+            "requests_waiting": waiting,
+        }
 
     def step(self, record: Record[GatewayInput]) -> Sequence[Decision]:
         event, connections = record.event, self._connections

@@ -1,9 +1,12 @@
 """The Sandbox machine: the order of set-up, and starting, timing out and killing commands."""
 
 from collections.abc import Sequence
-from typing import TypeAlias, get_args
+from contextlib import suppress
+from itertools import islice
+from typing import TypeAlias
 
-from sandreel.actors.machine import Await, Machine, Player, Script
+from sandreel.actors.machine import MOST_NAMES, Machine, Snapshot
+from sandreel.actors.script import Await, Failed, Player, Steps, T, ask
 from sandreel.actors.watch import Watch, brief
 from sandreel.events.agent import PromptExpanded
 from sandreel.events.base import Decision, PauseNoticed, Record, TimerFired
@@ -46,16 +49,19 @@ from sandreel.events.workspace import (
     WorkspaceRequested,
 )
 
-SandboxInput: TypeAlias = (
-    SetupRequested
-    | WorkRescued
+Replies: TypeAlias = (
+    WorkRescued
     | WorkspaceCreated
     | SandboxStarted
-    | CheckSetupRequested
     | CheckWorkspaceCreated
     | CheckSandboxStarted
-    | CheckTeardownRequested
     | CheckSandboxClosed
+)
+SandboxInput: TypeAlias = (
+    Replies
+    | SetupRequested
+    | CheckSetupRequested
+    | CheckTeardownRequested
     | ProgramsRequested
     | SurveyRequested
     | ExecRequested
@@ -70,15 +76,15 @@ SandboxInput: TypeAlias = (
     | PauseNoticed
     | TimerFired
 )
+Script: TypeAlias = Steps[SandboxInput, T]
 
 
 class SandboxMachine(Machine[SandboxInput]):
     actor = "sandbox"
-    takes = get_args(SandboxInput)
 
     def __init__(self, spec: RunSpec) -> None:
         self._spec = spec
-        self._player = Player()
+        self._player = Player(self, Replies)
         self._now = 0.0
         self._running: dict[str, Invocation] = {}
         """Commands that run and have not been killed."""
@@ -108,14 +114,30 @@ class SandboxMachine(Machine[SandboxInput]):
         self.deadline = min(self._deadlines.values(), default=None)
         return decisions
 
+    def snapshot(self) -> Snapshot:
+        awaited, running = self._player.awaited, list(islice(self._running, MOST_NAMES))
+        phase = "running commands" if running else "idle"
+        if self._hook:
+            phase = "running a hook"
+        elif awaited:
+            starts = isinstance(awaited.request, SandboxRequested | CheckSandboxRequested)
+            phase = "starting the sandbox" if starts else "making the workspace"
+        return {
+            "phase": phase,
+            "waits_for": self._player.waits_for or (["CommandExited"] if running else []),
+            "running": running,
+            "hooks_run": self._hooks_run,
+            "bytes_printed": self._printed,
+        }
+
     def _decide(self, event: SandboxInput) -> list[Decision]:
         match event:
             case SetupRequested():
                 self._for_check = False
-                return self._player.start(self._set_up(event.again, event.bare))
+                return self._player.start(event, self._set_up(event.again, event.bare))
             case CheckSetupRequested():
                 self._for_check = True
-                return self._player.start(self._set_up_check(event))
+                return self._player.start(event, self._set_up_check(event))
             case CommandRequested():
                 return [self._start(event.command, event.invocation)]
             case KillRequested():
@@ -173,32 +195,25 @@ class SandboxMachine(Machine[SandboxInput]):
 
     def _set_up(self, again: bool, bare: bool) -> Script[None]:
         failure = None
-        if not again and not self._spec.borrowed:
-            failure = yield from self._make_workspace()
-        if not failure and (again or not self._spec.borrowed):
-            yield SandboxRequested()
-            reply = yield Await(SandboxStarted, StepFailed)
-            if isinstance(reply, StepFailed):
-                failure = reply.failure
-            elif not bare and not (again and self._abort):  # Else it is only for saving the work.
-                # No agent has been in the workspace before its first set-up has succeeded.
-                self._learns = self._spec.gateway.learn and not self._was_set_up
-                failure = yield from self._run_hooks("sandbox")
-                yield from self._end_learning(failure)
+        try:
+            if not again and not self._spec.borrowed:
+                for crashed in self._spec.parent.workspaces if self._spec.parent else ():
+                    yield from ask(RescueRequested(crashed))
+                yield from ask(WorkspaceRequested())
+                if base := self._spec.gateway.learn_from:
+                    yield from self._learn_from(base)
+                yield from self._run_hooks("host")
+            if again or not self._spec.borrowed:
+                yield from ask(SandboxRequested())
+                if not bare and not (again and self._abort):  # Else it is only for saving the work.
+                    # No agent has been in the workspace before its first set-up has succeeded.
+                    self._learns = self._spec.gateway.learn and not self._was_set_up
+                    yield from self._run_hooks("sandbox")
+        except Failed as failed:
+            failure = failed.failure
+        yield from self._end_learning(failure)
         self._was_set_up = self._was_set_up or not failure
         yield SetupFinished(failure)
-
-    def _make_workspace(self) -> Script[Failure | None]:
-        for crashed in self._spec.parent.workspaces if self._spec.parent else ():
-            yield RescueRequested(crashed)
-            yield Await(WorkRescued)
-        yield WorkspaceRequested()
-        reply = yield Await(WorkspaceCreated, StepFailed)
-        if isinstance(reply, StepFailed):
-            return reply.failure
-        if base := self._spec.gateway.learn_from:
-            yield from self._learn_from(base)
-        return (yield from self._run_hooks("host"))
 
     def _learn_from(self, base: str) -> Script[None]:
         """Set up the user's own commit as a check would, only to see which hosts that needs."""
@@ -209,8 +224,8 @@ class SandboxMachine(Machine[SandboxInput]):
         if failure and not self._abort:
             message = "Set-up's hosts could not be learned from your own commit."
             yield WarningRaised(f"{message} {failure.message}")
-        yield LearningTeardownRequested()
-        yield Await(CheckSandboxClosed, StepFailed)
+        with suppress(Failed):  # The run's own teardown tries again.
+            yield from ask(LearningTeardownRequested())
 
     def _end_learning(self, failure: Failure | None) -> Script[None]:
         if self._learns:
@@ -222,20 +237,22 @@ class SandboxMachine(Machine[SandboxInput]):
 
     def _make_check_sandbox(self, request: CheckSetupRequested) -> Script[Failure | None]:
         """Host hooks run on the base. The work's files come later, inside the sandbox."""
-        yield CheckWorkspaceRequested(request.base)
-        reply = yield Await(CheckWorkspaceCreated, StepFailed)
-        failure = reply.failure if isinstance(reply, StepFailed) else self._abort
-        if not failure and not reply.host_hooks_done:
-            failure = yield from self._run_hooks("host")
-        if not failure:
-            yield CheckSandboxRequested(request.commit)
-            reply = yield Await(CheckSandboxStarted, StepFailed)
-            failure = reply.failure if isinstance(reply, StepFailed) else None
-        if not failure:
-            failure = yield from self._run_hooks("sandbox")
-        return failure
+        try:
+            created = yield from ask(CheckWorkspaceRequested(request.base))
+            self._raise_if_aborted()
+            if not created.host_hooks_done:
+                yield from self._run_hooks("host")
+            yield from ask(CheckSandboxRequested(request.commit))
+            yield from self._run_hooks("sandbox")
+        except Failed as failed:
+            return failed.failure
+        return None
 
-    def _run_hooks(self, where: str) -> Script[Failure | None]:
+    def _raise_if_aborted(self) -> None:
+        if self._abort:
+            raise Failed(self._abort)
+
+    def _run_hooks(self, where: str) -> Script[None]:
         for hook in self._spec.hooks if self._for_check else self._spec.own_hooks:
             if hook.where != where or self._abort:
                 continue
@@ -258,10 +275,10 @@ class SandboxMachine(Machine[SandboxInput]):
             self._hook = None
             if watch.exited.lost:
                 # A restart replaces the sandbox, and would skip the host's remaining hooks.
-                return Failure("hook" if where == "host" else "sandbox", watch.exited.lost)
+                raise Failed(Failure("hook" if where == "host" else "sandbox", watch.exited.lost))
             if watch.problem and not self._abort:
                 message = f"The hook `{brief(hook.command)}` {watch.problem}"
                 if not hook.optional:
-                    return Failure("hook", message, data={"where": where})
+                    raise Failed(Failure("hook", message, data={"where": where}))
                 yield WarningRaised(message)
-        return self._abort
+        self._raise_if_aborted()

@@ -468,7 +468,7 @@ PLANTED = [
         "a workspace goes although it could not be saved",
         "no work dropped",
         "Lifecycle._wind_up",
-        "TeardownRequested(work.unsaved)",
+        "TeardownRequested(work.state.unsaved)",
         "TeardownRequested(False)",
     ),
     Mutant(
@@ -559,6 +559,14 @@ PLANTED = [
 ]
 
 FOUND = [
+    Mutant(
+        "held work is copied again with its leftovers, and the result lists the first copies",
+        "no false success",
+        "Loop.conclude",
+        "if held and self._landing.held:",
+        "if False:",
+        {"stories": [Alone], "faults": {**REWRITES, "agent makes a mess": 0.8}},
+    ),
     Mutant(
         "a fleet is halted after its end",
         "ends once",
@@ -683,7 +691,7 @@ FOUND = [
         "what a failed hook made in a warm sandbox is taken for the next run's work",
         "nothing lands after a failure",
         "Lifecycle._set_up",
-        " or work.littered",
+        " or work.state.littered",
         "",
         {"stories": [Warm], "faults": {"lose sandbox": 0.1, "hook fails": 0.2}},
     ),
