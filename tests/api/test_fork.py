@@ -327,7 +327,7 @@ def test_every_built_in_sandbox_and_agent_comes_back_from_its_record(_parent, na
 
 
 @pytest.mark.parametrize(
-    ("network", "kept"), [(False, False), ("fenced", "fenced"), ("host", True)]
+    ("network", "kept"), [(False, False), ("fenced", "fenced"), ("host", None), (True, None)]
 )
 def test_confinement_keeps_a_sandboxs_limits_and_none_of_its_openings(network, kept):
     openings = {"mounts": ["/a:/a"], "env": {"A": "b"}, "devices": ["/dev/fuse"], "ports": [80]}

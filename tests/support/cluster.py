@@ -38,9 +38,12 @@ def name_of(pod) -> str:
     return pod["metadata"]["name"]
 
 
-def new_namespace(**quota) -> str:
-    """One in which the tester, and its default service account, have the manual's Role."""
-    name, api = f"test-{os.urandom(4).hex()}", "rbac.authorization.k8s.io"
+def new_namespace(prefix="test", **quota) -> str:
+    """One in which the tester, and its default service account, have the manual's Role.
+
+    It has the manual's NetworkPolicy too, which nothing enforces if the prefix is `unenforced`.
+    """
+    name, api = f"{prefix}-{os.urandom(4).hex()}", "rbac.authorization.k8s.io"
     role = json.loads(kubectl("get", "role", "sandreel", "-o", "json"))
     enforced = {"pod-security.kubernetes.io/enforce": "restricted"}
     inside = {"metadata": {"name": "sandreel", "namespace": name}}
@@ -55,6 +58,7 @@ def new_namespace(**quota) -> str:
     items = [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": enforced}},
         role | inside,
+        json.loads(kubectl("get", "networkpolicy", "sandreel", "-o", "json")) | inside,
         {"apiVersion": f"{api}/v1", **binding, **inside},
         {"apiVersion": "v1", "kind": "ResourceQuota", "spec": {"hard": quota}, **inside},
     ]

@@ -81,7 +81,7 @@ def confinement(own: Config) -> Config:
     """Of the user's settings, those that apply to a log that is not trusted."""
     given = own.sandbox_options or {}
     options: dict[str, Any] = {key: value for key, value in given.items() if key in _HARMLESS}
-    if given.get("network", "host") != "host":  # A named one may be what keeps agents in.
+    if given.get("network") not in (None, True, "host"):  # A named one may be what keeps agents in.
         options["network"] = given["network"]
     isolated = own.sandbox != "none"
     return Config(

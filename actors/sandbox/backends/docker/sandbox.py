@@ -13,7 +13,9 @@ import msgspec
 
 from sandreel.actors.concurrency import once
 from sandreel.actors.errors import SandboxError, UsageError
-from sandreel.actors.sandbox.backends import options, owners, probe
+from sandreel.actors.gateway import hosts
+from sandreel.actors.sandbox.backends import loopback, options, owners, probe
+from sandreel.actors.sandbox.backends.control_shell import Control
 from sandreel.actors.sandbox.backends.docker import images, probe_owner, settings
 from sandreel.actors.sandbox.backends.docker.box import ContainerBox, TidyBox
 from sandreel.actors.sandbox.backends.docker.endpoints import is_remote
@@ -22,7 +24,10 @@ from sandreel.actors.sandbox.backends.docker.lifecycle import remove, running
 from sandreel.actors.sandbox.backends.docker.remote_box import RemoteBox
 from sandreel.actors.sandbox.backends.docker.settings import Settings, config, identity, read_owner
 from sandreel.actors.sandbox.backends.layout import Layout
+from sandreel.actors.sandbox.backends.relay.ports import published
+from sandreel.actors.sandbox.backends.relay.process import hang_up, relaying
 from sandreel.actors.sandbox.protocol import Box, Plan
+from sandreel.events.access import Network
 
 OWNER_LABEL, REPOSITORY_LABEL = "sandreel.owner", "sandreel.repository"
 REMOTE_USER = (1000, 1000)
@@ -36,6 +41,10 @@ class ContainerSandbox(Settings, frozen=True):
     @property
     def remote(self) -> bool:
         return is_remote(self.name, self.host) if self.shared_disk is None else not self.shared_disk
+
+    @property
+    def reach(self) -> Network:
+        return loopback.reach_of(self.network)
 
     @property
     def isolated(self) -> bool:
@@ -92,6 +101,9 @@ class ContainerSandbox(Settings, frozen=True):
             body = config(self, self.name, engine.features, image, user, mounts, labels, True)
             async with running(engine, body) as container:
                 lacking = await probe.missing(ContainerBox(container, user), programs, self.env)
+                if not lacking:
+                    async with relaying(container, "{}:{}".format(*user), hang_up):
+                        pass
             if lacking:
                 raise UsageError(
                     f"The image {image} lacks {', '.join(lacking)}: install it in the Dockerfile, "
@@ -111,11 +123,29 @@ class ContainerSandbox(Settings, frozen=True):
     async def _open_remote(self, plan: Plan) -> AsyncIterator[Box]:
         engine, user = await connect(self.name, self.host), self._remote_user()
         image, labels = self.image_for(plan.repository), self._labels(plan.owner, plan.repository)
-        body = config(self, self.name, frozenset(), image, user, None, labels, plan.offline)
+        closed = plan.offline, loopback.is_cut_off(self.reach, plan)
+        body = config(self, self.name, frozenset(), image, user, None, labels, *closed)
         async with running(engine, body, remote=True) as container:
             inner = ContainerBox(container, user, bool(self.groups), self.network == "host")
-            async with RemoteBox(inner, user).opened() as box:
-                yield box
+            async with (
+                RemoteBox(inner, user).opened() as box,
+                self._with_gateway(box, container, user, plan) as connected,
+            ):
+                yield connected
+
+    @asynccontextmanager
+    async def _with_gateway(
+        self, box: Box, container: Control, user: owners.Owner, plan: Plan
+    ) -> AsyncIterator[Box]:
+        if plan.gateway is None:
+            yield box
+            return
+        cut_off = loopback.is_cut_off(self.reach, plan)
+        async with (
+            relaying(container, "{}:{}".format(*user), plan.gateway) as relay,
+            published(relay, settings.ports_of(self) if cut_off else ()),
+        ):
+            yield loopback.WithGateway(box, relay.port, cut_off, relay.java_options)
 
     @asynccontextmanager
     async def _open_local(self, plan: Plan) -> AsyncIterator[Box]:
@@ -126,15 +156,19 @@ class ContainerSandbox(Settings, frozen=True):
         lending = sys.platform == "linux" and not os.geteuid() and user[0] != 0
         folders = Layout(plan, self.mounts, user if lending else None)
         image, labels = self.image_for(plan.repository), self._labels(plan.owner, plan.repository)
+        closed = plan.offline, loopback.is_cut_off(self.reach, plan)
         async with folders.ready():
             body = config(
-                self, self.name, engine.features, image, user, folders.mounts, labels, plan.offline
+                self, self.name, engine.features, image, user, folders.mounts, labels, *closed
             )
             async with running(engine, body) as container:
                 host_uid = user[0] if lending else os.geteuid()
                 inner = ContainerBox(container, user, bool(self.groups), self.network == "host")
-                async with TidyBox(inner, folders, host_uid).opened() as box:
-                    yield box
+                async with (
+                    TidyBox(inner, folders, host_uid).opened() as box,
+                    self._with_gateway(box, container, user, plan) as connected,
+                ):
+                    yield connected
 
     async def build_image(
         self,
@@ -193,7 +227,8 @@ class Factory(Generic[S]):
         *,
         mounts: Sequence[options.MountLike] = (),
         env: Mapping[str, str] | None = None,
-        network: bool | str = True,
+        network: bool | str | None = None,
+        allow_hosts: Sequence[str] = (),
         user: int | str | None = None,
         groups: Sequence[int | str] = (),
         devices: Sequence[str] = (),
@@ -215,6 +250,7 @@ class Factory(Generic[S]):
             mounts=[options.mount(each) for each in options.listed("mounts", mounts)],
             env=options.environment(env),
             network=network,
+            allow_hosts=hosts.checked(allow_hosts),
             user=settings.read_user(user),
             groups=[str(each) for each in options.listed("groups", groups)],
             devices=[settings.read_device(d) for d in options.listed("devices", devices)],

@@ -11,11 +11,13 @@ from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.sandbox.backends import layout, options
 from sandreel.actors.sandbox.backends.docker.lifecycle import MAIN
 from sandreel.actors.sandbox.backends.owners import Owner
+from sandreel.actors.sandbox.backends.relay.ports import Port
 from sandreel.actors.sandbox.protocol import WORKDIR, Mount
 
 PORT = re.compile(r"(?:(?:\[?([0-9A-Fa-f.:]+)\]?:)?(\d{1,5}):)?(\d{1,5})(?:/(tcp|udp))?")
 DEVICE = re.compile(r"(/[^:]+)(?::(/[^:]+))?(?::([rwm]{1,3}))?")
 PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "no_proxy")
+HOSTNAME = "sandreel"
 OWN_FOLDERS = (WORKDIR, options.HOME, layout.SCRATCH)
 
 # Only root in the container has these: package managers need them, and so does the main shell.
@@ -26,7 +28,7 @@ class Settings(msgspec.Struct, frozen=True, tag_field="kind"):
     image: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][\w.:/@-]*$")] | None = None
     mounts: tuple[Mount, ...] = ()
     env: dict[str, str] = {}
-    network: bool | Annotated[str, msgspec.Meta(min_length=1)] = True
+    network: bool | Annotated[str, msgspec.Meta(min_length=1)] | None = None
     user: str | None = None
     groups: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()
@@ -37,6 +39,7 @@ class Settings(msgspec.Struct, frozen=True, tag_field="kind"):
     selinux_label: Literal["z", "Z"] | None = None
     host: str | None = None
     shared_disk: bool | None = None
+    allow_hosts: tuple[str, ...] = ()
 
 
 def read_user(user: int | str | None) -> str | None:
@@ -66,6 +69,13 @@ def read_port(port: int | str) -> str:
     if not match or not all(0 < int(number) < 65536 for number in match.group(2, 3) if number):
         raise UsageError(f"{port!r} is not a port: write it like 3000, 8080:80 or 0.0.0.0:80:80.")
     return str(port)
+
+
+def ports_of(settings: Settings) -> list[Port]:
+    return [
+        Port(port[1] or "127.0.0.1", int(port[2] or port[3]), int(port[3]), port[4] or "tcp")
+        for port in filter(None, map(PORT.fullmatch, settings.ports))
+    ]
 
 
 def read_device(device: str) -> str:
@@ -113,10 +123,11 @@ def config(
     mounts: Sequence[Mount] | None,
     labels: dict[str, str],
     offline: bool,
+    cut_off: bool = True,
 ) -> dict[str, Any]:
     """The body of the request that creates the container. It holds no secret.
 
-    `mounts` is None on a remote engine.
+    `mounts` is None on a remote engine. A container that is `cut_off` has loopback only.
     """
     host: dict[str, Any] = {
         "AutoRemove": True,
@@ -133,8 +144,8 @@ def config(
     }
     if settings.selinux_label is None:
         host["SecurityOpt"].append("label=disable")
-    if offline or settings.network is False:
-        host["NetworkMode"] = "none"
+    if cut_off:  # Programs look their own host up, and no engine lists one that has no address.
+        host |= {"NetworkMode": "none", "ExtraHosts": [f"{HOSTNAME}:127.0.0.1"]}
     elif isinstance(settings.network, str):
         host["NetworkMode"] = settings.network
     if settings.cpus:
@@ -153,14 +164,15 @@ def config(
                 "CgroupPermissions": device[3] or "rwm",
             }
         )
-    for port in filter(None, map(PORT.fullmatch, () if offline else settings.ports)):
-        binding = {"HostIp": port[1] or "127.0.0.1", "HostPort": port[2] or port[3]}
-        host["PortBindings"].setdefault(f"{port[3]}/{port[4] or 'tcp'}", []).append(binding)
+    for port in () if cut_off else ports_of(settings):
+        binding = {"HostIp": port.address, "HostPort": str(port.outside)}
+        host["PortBindings"].setdefault(f"{port.inside}/{port.protocol}", []).append(binding)
     env = dict(layout.ENV)
     if name == "podman":  # It would pass these on, with any password in them.
         env |= {variable: "" for variable in os.environ if variable.lower() in PROXIES}
     return {
         "Image": image,
+        **({"Hostname": HOSTNAME} if cut_off else {}),
         "Entrypoint": ["/bin/sh"],
         "Cmd": ["-c", MAIN, "sandreel-init", str(user[0]), str(user[1]), options.HOME],
         "User": "0:0",

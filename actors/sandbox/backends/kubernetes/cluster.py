@@ -28,6 +28,8 @@ PATIENCE = 60.0
 
 ROLE = {"pods": ("create", "list", "watch", "delete"), "pods/exec": ("create", "get")}
 """An exec over a WebSocket is a `get`, and newer servers ask for `create` as well."""
+POLICY_ROLE = {"networkpolicies": ("list",)}
+"""Needed unless the network is open."""
 
 
 class Passing(SandboxError):
@@ -121,13 +123,14 @@ class Cluster:
             if refusal.status != 404:
                 raise
 
-    async def forbidden(self) -> list[str]:
+    async def forbidden(self, policies: bool) -> list[str]:
         """What the user may not do, of all that the Role allows."""
         lacking = []
-        for whole, verbs in ROLE.items():
+        for whole, verbs in (ROLE | POLICY_ROLE if policies else ROLE).items():
             resource, _, part = whole.partition("/")
             for verb in verbs:
                 asked = {"namespace": self.namespace, "resource": resource, "subresource": part}
+                asked["group"] = "networking.k8s.io" if whole in POLICY_ROLE else ""
                 review = await self.call(
                     "say what you may do",
                     "POST",

@@ -41,6 +41,13 @@ class Pod:
         self._changed = trio.Event()
         self._selector = {"fieldSelector": f"metadata.name={self.name}"}
 
+    @property
+    def place(self) -> tuple[str, str]:
+        """Its node and its address, once it runs."""
+        self.raise_if_lost()
+        assert self._seen
+        return self._seen["spec"]["nodeName"], self._seen["status"]["podIP"]
+
     def lose(self, fault: SandboxError) -> None:
         self.fault = self.fault or fault
         self.lost.set()

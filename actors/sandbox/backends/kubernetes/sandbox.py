@@ -5,8 +5,8 @@ import os
 import re
 import secrets
 import socket
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,19 +16,34 @@ import trio
 
 from sandreel.actors.concurrency import once, together
 from sandreel.actors.errors import SandboxError, UsageError
-from sandreel.actors.sandbox.backends import options, probe
+from sandreel.actors.gateway import hosts
+from sandreel.actors.sandbox.backends import loopback, options, probe
 from sandreel.actors.sandbox.backends.docker import probe_owner, settings
 from sandreel.actors.sandbox.backends.docker.box import ContainerBox
 from sandreel.actors.sandbox.backends.kubernetes.manifest import Json, manifest
 from sandreel.actors.sandbox.backends.kubernetes.settings import Settings
+from sandreel.actors.sandbox.backends.relay.process import Relay, hang_up, relaying
 from sandreel.actors.sandbox.protocol import Box, Plan
+from sandreel.events.access import Network
 
 if TYPE_CHECKING:
     from sandreel.actors.sandbox.backends.kubernetes.cluster import Cluster
+    from sandreel.actors.sandbox.backends.kubernetes.session import Session
 
 OWNER_LABEL, RUN_LABEL = "sandreel.owner", "sandreel.run"
 """The owner is a digest of the user's id and the repository's path. The run is its id."""
+NETWORK_LABEL = "sandreel.network"
+"""The NetworkPolicy covers the pods that have it."""
 TRIAL_SECONDS = 120
+WITNESS_REQUESTS = {"cpu": "10m", "memory": "32Mi"}
+WITNESS_KEEPS = (
+    "nodeName",
+    "imagePullSecrets",
+    "serviceAccountName",
+    "priorityClassName",
+    "tolerations",
+)
+"""Of the template, for the pod that the trial of the NetworkPolicy tries to reach."""
 QUANTITY = re.compile(r"(\d+\.?\d*|\.\d+)([KMGTPE]i|[mkMGTPE]|[eE][+-]?\d+)?")
 FEW_BYTES = re.compile(r"[\d.]+m|[1-9]\d{0,5}(\.\d*)?|0?\.\d+")
 
@@ -40,7 +55,11 @@ def owner_of(repository: Path) -> str:
     return hashlib.sha256(os.fsencode(f"{os.getuid()}:{repository.resolve()}")).hexdigest()[:16]
 
 
-def _metadata(run: str, repository: Path) -> Json:
+def _while_trying_the_policy(tell: Waiting, why: str) -> None:
+    tell(f"Trying the NetworkPolicy takes a second pod. {why}")
+
+
+def _metadata(run: str, repository: Path, cut_off: bool = False) -> Json:
     words = re.findall(r"[a-z0-9]+", run.lower()[:40])
     return {
         "name": "-".join(["sandreel", *words, secrets.token_hex(4)]),
@@ -48,6 +67,7 @@ def _metadata(run: str, repository: Path) -> Json:
             "app.kubernetes.io/managed-by": "sandreel",
             OWNER_LABEL: owner_of(repository),
             RUN_LABEL: run,
+            **({NETWORK_LABEL: "gateway"} if cut_off else {}),
         },
         "annotations": {
             "sandreel.host": socket.gethostname(),
@@ -60,6 +80,10 @@ class Kubernetes(Settings, frozen=True, tag="kubernetes"):
     @property
     def name(self) -> str:
         return "kubernetes"
+
+    @property
+    def reach(self) -> Network:
+        return loopback.reach_of(self.network)
 
     @property
     def isolated(self) -> bool:
@@ -79,7 +103,8 @@ class Kubernetes(Settings, frozen=True, tag="kubernetes"):
 
     async def check_permissions(self) -> None:
         cluster = await self.connect()
-        if lacking := await once((cluster, "forbidden"), cluster.forbidden):
+        policies = self.reach != "open"
+        if lacking := await once((cluster, policies), partial(cluster.forbidden, policies)):
             raise UsageError(
                 f"In the namespace {cluster.namespace} you may not {', '.join(lacking)}: have the "
                 "Role in docs/kubernetes.md bound to you, or give the sandbox another `namespace`."
@@ -116,40 +141,100 @@ class Kubernetes(Settings, frozen=True, tag="kubernetes"):
             trial.cancel()
 
         with trial:
-            async with self._opened(probe_owner.new_owner(), repository, give_up, id) as box:
-                lacking = await probe.missing(box, programs, self.env)
-            if lacking:
-                raise UsageError(
-                    f"The image {self.image} lacks {', '.join(lacking)}: install it there, on the "
-                    "PATH and for all users, and push the image again."
-                )
+            run, cut_off = probe_owner.new_owner(), self.reach != "open"
+            async with self._running(run, repository, give_up, id, cut_off) as session:
+                if lacking := await probe.missing(self._box(session), programs, self.env):
+                    raise UsageError(
+                        f"The image {self.image} lacks {', '.join(lacking)}: install it there, on "
+                        "the PATH and for all users, and push the image again."
+                    )
+                async with relaying(session, self.user, hang_up) as relay:
+                    if cut_off:
+                        attempt = partial(
+                            self._try_policy, session, relay, run, repository, give_up
+                        )
+                        await once(await self._policy_key(), attempt)
             return None
         return reason
 
-    def open(self, plan: Plan) -> AbstractAsyncContextManager[Box]:
+    async def _policy_key(self) -> Hashable:
+        return await self.connect(), "enforces NetworkPolicy"
+
+    async def _try_policy(
+        self, closed: "Session", relay: Relay, run: str, repository: Path, no_room: Waiting
+    ) -> None:
+        from sandreel.actors.sandbox.backends.kubernetes import network_policy
+
+        # On the same node, so that no firewall between nodes can pass for the policy.
+        spec = {**self.pod_template.get("spec", {}), "nodeName": closed.place[0]}
+        spec = {key: spec[key] for key in WITNESS_KEEPS if key in spec}
+        small = msgspec.structs.replace(
+            self, pod_template={"spec": spec}, requests=WITNESS_REQUESTS, runtime_class=None
+        )
+        told = partial(_while_trying_the_policy, no_room)
+        async with small._running(run, repository, told, id, cut_off=False) as session:
+            address = session.place[1]
+            async with relaying(session, self.user, network_policy.greet, address) as witness:
+                await network_policy.try_out(relay, witness, address)
+
+    async def _wait_to_try_policy(self, plan: Plan, no_room: Waiting) -> None:
+        """For a cluster that had no room at the check. No agent runs before this has passed."""
+        run, repository = plan.owner, plan.repository
+        while True:
+            # Holding the first pod for ever could keep the room from another supervisor's second.
+            patience = trio.CancelScope()
+
+            def second_waits(why: str, patience: trio.CancelScope = patience) -> None:
+                no_room(why)
+                patience.relative_deadline = TRIAL_SECONDS
+
+            with patience:
+                async with (
+                    self._running(run, repository, no_room, plan.waiting, True) as session,
+                    relaying(session, self.user, hang_up) as relay,
+                ):
+                    return await self._try_policy(session, relay, run, repository, second_waits)
+
+    @asynccontextmanager
+    async def open(self, plan: Plan) -> AsyncIterator[Box]:
         def no_room(why: str) -> None:
             plan.waiting(why)
             plan.no_room(why)
 
-        return self._opened(plan.owner, plan.repository, no_room, plan.waiting)
-
-    @asynccontextmanager
-    async def _opened(
-        self, run: str, repository: Path, no_room: Waiting, slow: Waiting
-    ) -> AsyncIterator[Box]:
-        cluster = await self.connect()  # It says so if the extra is missing.
-        from sandreel.actors.sandbox.backends.kubernetes.pod import Pod
-        from sandreel.actors.sandbox.backends.kubernetes.session import running
-
-        pod = Pod(cluster, manifest(self, _metadata(run, repository)), no_room, slow)
-        async with running(pod, self.start_timeout) as session:
-            uid, gid = self.user.split(":")
-            box = ContainerBox(session, (int(uid), int(gid)))
+        cut_off = plan.gateway is not None and self.reach != "open"
+        if cut_off:
+            await once(await self._policy_key(), partial(self._wait_to_try_policy, plan, no_room))
+        async with self._running(
+            plan.owner, plan.repository, no_room, plan.waiting, cut_off
+        ) as pod:
+            box = self._box(pod)
             try:
-                yield box
+                if plan.gateway is None:
+                    yield box
+                else:
+                    async with relaying(pod, self.user, plan.gateway) as relay:
+                        yield loopback.WithGateway(box, relay.port, cut_off, relay.java_options)
             finally:
                 with trio.CancelScope(shield=True):
                     await box.end_kept()
+
+    def _box(self, session: "Session") -> ContainerBox:
+        return ContainerBox(session, settings.read_owner(self.user))
+
+    @asynccontextmanager
+    async def _running(
+        self, run: str, repository: Path, no_room: Waiting, slow: Waiting, cut_off: bool
+    ) -> AsyncIterator["Session"]:
+        cluster = await self.connect()  # It says so if the extra is missing.
+        from sandreel.actors.sandbox.backends.kubernetes import network_policy
+        from sandreel.actors.sandbox.backends.kubernetes.pod import Pod
+        from sandreel.actors.sandbox.backends.kubernetes.session import running
+
+        body = manifest(self, _metadata(run, repository, cut_off))
+        if cut_off:
+            await network_policy.read(cluster, body["metadata"]["labels"])
+        async with running(Pod(cluster, body, no_room, slow), self.start_timeout) as session:
+            yield session
 
     async def leftovers(self, repository: Path, is_dead: Callable[[str], bool]) -> list[Json]:
         """This user's pods for this repository whose run is dead."""
@@ -200,6 +285,8 @@ def kubernetes(
     user: int | str = 1000,
     pod_template: Mapping[str, Any] | None = None,
     start_timeout: float = 900,
+    network: bool | None = None,
+    allow_hosts: Sequence[str] = (),
 ) -> Kubernetes:
     """Run in a pod of `image`, in the cluster and namespace that kubectl would use."""
     if image is None:
@@ -231,6 +318,8 @@ def kubernetes(
         user=settings.read_user(user),
         pod_template=template or {},
         start_timeout=start_timeout,
+        network=network,
+        allow_hosts=hosts.checked(allow_hosts),
     )
     manifest(sandbox, _metadata("run", Path("/")))  # Refuses a template that will not do.
     return sandbox

@@ -59,6 +59,10 @@ class Session(Control):
         self._current: _Request | None = None
         """It is put to the next shell if this one does not answer: twice is harmless."""
 
+    @property
+    def place(self) -> tuple[str, str]:
+        return self._pod.place
+
     async def start(self, argv: Sequence[str], command: Command, user: str) -> tuple[Line, Resize]:
         if command.root:
             raise SandboxError(NO_ROOT, final=True)

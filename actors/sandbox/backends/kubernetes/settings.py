@@ -22,3 +22,5 @@ class Settings(msgspec.Struct, frozen=True, tag_field="kind"):
     user: str = "1000:1000"
     pod_template: dict[str, Any] = {}
     start_timeout: Annotated[float, msgspec.Meta(gt=0, le=1e9)] = 900.0
+    network: bool | None = None
+    allow_hosts: tuple[str, ...] = ()

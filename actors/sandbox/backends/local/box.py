@@ -144,13 +144,23 @@ class LocalBox:
                 await self._call_keeper(resources)
         return Exit(status[0], left_running=bool(status[1])) if status else Exit(None)
 
-    async def _call_keeper(self, resources: ExitStack) -> Line:
+    async def listen(self) -> trio.SocketListener:
+        """On the commands' own loopback."""
+        with ExitStack() as resources:
+            line = await self._call_keeper(resources, b"L")
+            for _, _, data in (await line.recvmsg(1, socket.CMSG_SPACE(4)))[1]:
+                listener = trio.socket.socket(fileno=array.array("i", data)[0])
+                listener.set_inheritable(False)
+                return trio.SocketListener(listener)
+        raise SandboxError("The sandbox could not be started: the limit on open files is reached.")
+
+    async def _call_keeper(self, resources: ExitStack, request: bytes = b"+") -> Line:
         line, theirs = trio.socket.socketpair()
         resources.enter_context(line)
         with theirs:
             async with self._turn:
                 with suppress(trio.TooSlowError):
-                    if await hand_over(self._control, theirs):
+                    if await hand_over(self._control, theirs, request):
                         return line
         raise SandboxError(LOST)
 

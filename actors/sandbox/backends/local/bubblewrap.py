@@ -22,7 +22,8 @@ import trio
 from sandreel.actors.concurrency import in_thread, once
 from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.folders import log_folders
-from sandreel.actors.sandbox.backends import layout, options, owners, probe
+from sandreel.actors.gateway import hosts
+from sandreel.actors.sandbox.backends import layout, loopback, options, owners, probe
 from sandreel.actors.sandbox.backends.local.box import open_local
 from sandreel.actors.sandbox.backends.local.installations import View
 from sandreel.actors.sandbox.backends.local.launcher_process import (
@@ -32,6 +33,7 @@ from sandreel.actors.sandbox.backends.local.launcher_process import (
     launcher_argv,
 )
 from sandreel.actors.sandbox.protocol import WORKDIR, Box, Command, Exit, Mount, Plan, Sink
+from sandreel.events.access import Network
 
 INIT = "/run/sandreel-init"
 APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
@@ -116,8 +118,9 @@ def _look(plan: Plan, user: owners.Owner) -> tuple[View, list[Mount]]:
 class Bubblewrap(msgspec.Struct, frozen=True, tag_field="kind", tag="bubblewrap"):
     mounts: tuple[Mount, ...] = ()
     env: dict[str, str] = {}
-    network: bool = True
+    network: bool | None = None
     pids_limit: Annotated[int, msgspec.Meta(ge=16)] = 4096
+    allow_hosts: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -126,6 +129,10 @@ class Bubblewrap(msgspec.Struct, frozen=True, tag_field="kind", tag="bubblewrap"
     @property
     def remote(self) -> bool:
         return False
+
+    @property
+    def reach(self) -> Network:
+        return loopback.reach_of(self.network)
 
     @property
     def isolated(self) -> bool:
@@ -161,7 +168,7 @@ class Bubblewrap(msgspec.Struct, frozen=True, tag_field="kind", tag="bubblewrap"
     async def open(self, plan: Plan) -> AsyncIterator[Box]:
         argv = [_find_bwrap(), "--as-pid-1", "--new-session", "--chdir", "/"]
         argv += ["--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"]
-        if plan.offline or not self.network:
+        if cut_off := loopback.is_cut_off(self.reach, plan):
             argv.append("--unshare-net")
         borrower = None if os.geteuid() else owners.stand_in(plan.workspace.resolve())
         if borrower:
@@ -200,14 +207,20 @@ class Bubblewrap(msgspec.Struct, frozen=True, tag_field="kind", tag="bubblewrap"
             argv += launcher_argv(INIT, *(borrower or (-1, -1)), self.pids_limit)
             env = {**layout.ENV, "PATH": view.path, "USER": "agent", "LANG": "C.UTF-8"}
             async with open_local(launched(argv), WORKDIR, env, NO_ROOT) as box:
-                yield _BubblewrapBox(box, folders, self.network)
+                inner = _BubblewrapBox(box, folders, host_network=not cut_off)
+                if plan.gateway is None:
+                    yield inner
+                else:
+                    async with loopback.listening(plan.gateway, await box.listen()) as port:
+                        yield loopback.WithGateway(inner, port, cut_off)
 
 
 def bubblewrap(
     *,
     mounts: Sequence[options.MountLike] = (),
     env: Mapping[str, str] | None = None,
-    network: bool = True,
+    network: bool | None = None,
+    allow_hosts: Sequence[str] = (),
     pids_limit: int = 4096,
 ) -> Bubblewrap:
     """Run this machine's own agent and tools, shut off from the user's files. Linux only."""
@@ -217,5 +230,6 @@ def bubblewrap(
         mounts=[options.mount(each) for each in options.listed("mounts", mounts)],
         env=options.environment(env),
         network=network,
+        allow_hosts=hosts.checked(allow_hosts),
         pids_limit=pids_limit,
     )

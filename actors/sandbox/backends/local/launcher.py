@@ -215,6 +215,14 @@ def keep(line: socket.socket, tag: str) -> None:
         tree.kill()
 
 
+def send_listener(descriptor: int) -> None:
+    """A socket stays in the network that it was made in, so Sandreel can accept on this one."""
+    with socket.socket(fileno=descriptor) as line, socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        listener.listen(socket.SOMAXCONN)
+        socket.send_fds(line, [b"+"], [listener.fileno()])
+
+
 def serve(control: socket.socket) -> None:
     prctl(PR_SET_CHILD_SUBREAPER, 1)
     prefix, count = os.urandom(8).hex(), 0
@@ -239,9 +247,13 @@ def serve(control: socket.socket) -> None:
                     line.close()
             if control.fileno() not in ready:
                 continue
-            descriptors = socket.recv_fds(control, 1, 1)[1]
+            request, descriptors, *_ = socket.recv_fds(control, 1, 1)
             if not descriptors:
                 return
+            if request == b"L":
+                send_listener(descriptors[0])
+                control.sendall(b"+")
+                continue
             os.set_inheritable(descriptors[0], False)
             line, tag, count = socket.socket(fileno=descriptors[0]), f"{prefix}.{count}.", count + 1
             try:

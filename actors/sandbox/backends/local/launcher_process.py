@@ -34,7 +34,7 @@ async def receive(line: Line, size: int = 1) -> bytes:
         return b""
 
 
-async def hand_over(line: Line, passed: Line) -> bool:
+async def hand_over(line: Line, passed: Line, request: bytes = b"+") -> bool:
     """Send a socket, and wait until the other end has it. False if that end has gone.
 
     Only then may `passed` be closed: macOS flushes a socket whose last reference is in flight.
@@ -42,7 +42,7 @@ async def hand_over(line: Line, passed: Line) -> bool:
     rights = passed.fileno().to_bytes(4, sys.byteorder)
     # Shielded, or the next caller would take the answer for its own.
     with trio.fail_after(START_SECONDS, shield=True), suppress(OSError):
-        await line.sendmsg([b"+"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)])
+        await line.sendmsg([request], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)])
         return bool(await line.recv(1))
     return False
 
