@@ -12,7 +12,6 @@ import trio
 from sandreel.actors.concurrency import helpers
 from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.sandbox.backends.relay import frames, process
-from sandreel.actors.sandbox.protocol import Mount
 from tests.actors.sandbox.boxes import Run, make_plan, output, until
 from tests.support.clis import installation
 from tests.support.engines import EVERY_KIND, sandbox_named
@@ -27,12 +26,15 @@ def without_perl(monkeypatch):
 
 
 @pytest.fixture
-def make(kind, monkeypatch):
+def make(kind, monkeypatch, tmp_path):
     if kind != "node":
         return lambda **settings: sandbox_named(kind, **settings)
     without_perl(monkeypatch)
-    node = Mount(str((installation() / "bin/node").resolve()), "/usr/local/bin/node")
-    return lambda **settings: sandbox_named("docker", mounts=[node], **settings)
+    prefix = (installation() / "bin/node").resolve().parents[1]
+    (node := tmp_path / "node").write_text('#!/bin/sh\nexec /opt/node/bin/node "$@"')
+    node.chmod(0o755)
+    mounts = [f"{prefix}:/opt/node", f"{node}:/usr/local/bin/node"]
+    return lambda **settings: sandbox_named("docker", mounts=mounts, **settings)
 
 
 class Service:
