@@ -1,7 +1,8 @@
 """Runs each test here again in a network namespace with no way out, and an empty environment.
 
 The real CLIs then reach only the scripted model, and see no key or setting of this machine's.
-A test marked `in_engine` joins the test engine's namespace, which its containers can share.
+A test marked `in_engine` joins the test engine's namespace, which its containers can share;
+with `remote=True`, the remote engine's.
 One marked `in_cluster` joins the cluster's, where pods reach the nodes' addresses.
 """
 
@@ -28,7 +29,11 @@ def pytest_configure(config):
 def way_in(item):
     if sys.platform != "linux" or os.getuid() != 0:
         clis.unavailable("The real CLIs run in a network namespace, which needs root on Linux.")
-    if item.get_closest_marker("in_engine"):
+    if marker := item.get_closest_marker("in_engine"):
+        if marker.kwargs.get("remote"):
+            engines.require("remote-docker")
+            pid = Path(os.environ["DOCKER_CERT_PATH"]).with_name("run") / "remote-dockerd.pid"
+            return ["nsenter", "--net", "--target", pid.read_text().strip()]
         engines.require("docker")
         return ["nsenter", "--net", "--target", os.environ["SANDREEL_TEST_NETNS_PID"]]
     if item.get_closest_marker("in_cluster"):
@@ -43,7 +48,7 @@ def pytest_pyfunc_call(pyfuncitem):
         assert not has_default_route()
         return None
     agents = clis.installation()
-    kept = ("SANDREEL_TEST_", "SANDREEL_REQUIRE_", "DOCKER_HOST")
+    kept = ("SANDREEL_TEST_", "SANDREEL_REQUIRE_", "DOCKER_HOST", "DOCKER_TLS", "DOCKER_CERT")
     env = {name: value for name, value in os.environ.items() if name.startswith(kept)}
     env |= {SEALED: "1", "SANDREEL_TEST_AGENTS": str(agents), "LANG": "C.UTF-8"}
     env["PATH"] = f"{agents}/bin:{Path(sys.executable).parent}:{SYSTEM_PATH}"

@@ -36,7 +36,7 @@ async def test_claude_code_commits_in_one_pod_and_goes_on_talking_in_another(rep
     claude = (installation() / "bin/claude").resolve()
     sandbox = sandbox_named("kubernetes", pod_template=showing(claude))
     script = Script(f"{COMMIT} && echo in $(hostname) with $ANTHROPIC_API_KEY")
-    with scripted_model(script, host=NODE) as model:
+    with scripted_model(script) as model:
         agent = real_agent("claude-code", model.url)
         first = await run(cwd=repo, agent=agent, sandbox=sandbox, prompt="Create hello.txt.")
         assert (first.status, first.warnings) == ("completed", [])
