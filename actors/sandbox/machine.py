@@ -50,18 +50,14 @@ from sandreel.events.workspace import (
 )
 
 Replies: TypeAlias = (
-    WorkRescued
-    | WorkspaceCreated
-    | SandboxStarted
-    | CheckWorkspaceCreated
-    | CheckSandboxStarted
-    | CheckSandboxClosed
+    WorkRescued | WorkspaceCreated | SandboxStarted | CheckWorkspaceCreated | CheckSandboxStarted
 )
 SandboxInput: TypeAlias = (
     Replies
     | SetupRequested
     | CheckSetupRequested
     | CheckTeardownRequested
+    | CheckSandboxClosed
     | ProgramsRequested
     | SurveyRequested
     | ExecRequested
