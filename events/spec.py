@@ -358,6 +358,17 @@ class GitSpec(Value, frozen=True, kw_only=True):
     source_branch: str
     target_branch: str | None
 
+    # Code asks these, and not for a strategy's name.
+    @property
+    def in_place(self) -> bool:
+        """The agent edits the checkout itself, so nothing lands."""
+        return self.strategy == "in_place"
+
+    @property
+    def for_review(self) -> bool:
+        """Work lands on a branch of its own, and not on the one that the user works on."""
+        return self.strategy == "branch"
+
 
 class OutputSpec(Value, frozen=True, kw_only=True):
     """The structured output wanted. `type_name` is null for a string."""

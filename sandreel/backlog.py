@@ -20,8 +20,8 @@ from sandreel.actors.git.repository import Repository, printable
 from sandreel.api.fleets import scripts
 from sandreel.api.fleets.fleet import Fleet
 from sandreel.api.result import CheckError, Result, RunError
-from sandreel.api.settings.choices import Branch
 from sandreel.api.settings.config import CONFIG, Config, read_config
+from sandreel.api.settings.strategies import Branch
 from sandreel.events.spec import DEFAULT_SIGNAL, chain_of
 from sandreel.trackers import Commands, Task, Tracker, TrackerError
 

@@ -59,7 +59,7 @@ def warning(spec: RunSpec, found: ChangesInspected) -> str | None:
 
 def _is_out_of_use(spec: RunSpec, found: ChangesInspected) -> bool:
     """Nothing runs from a branch that is only there to be reviewed."""
-    return spec.git.strategy == "branch" and not found.checked_out
+    return spec.git.for_review and not found.checked_out
 
 
 def _not_allowed(spec: RunSpec, paths: Sequence[str]) -> list[str]:

@@ -10,7 +10,7 @@ from sandreel.actors.errors import SandreelError
 from sandreel.actors.git.pins import saved_ref
 from sandreel.actors.git.pruning import despite_gc
 from sandreel.actors.git.repository import Repository
-from sandreel.actors.sandbox.backends.catalog import Docker, Kubernetes, Podman
+from sandreel.actors.sandbox.backends.builtin import Builtin
 from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.actors.sandbox.site import Site
 from sandreel.events.secrets import Secrets
@@ -23,7 +23,7 @@ RESCUED = "rescued"
 
 async def remove_leftovers(repository: Repository, sandbox: Sandbox, run_id: str) -> list[str]:
     """A container dies with its run, unless it had yet to start. A pod also stays listed."""
-    if isinstance(sandbox, Docker | Podman | Kubernetes):
+    if isinstance(sandbox, Builtin):
         with suppress(SandreelError):  # With its engine down, a container does not run either.
             return await sandbox.remove_leftovers(repository.root, lambda owner: owner == run_id)
     return []

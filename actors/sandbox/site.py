@@ -29,7 +29,7 @@ def workspace_of(repository: Repository, spec: RunSpec, isolated: bool) -> Works
         base=spec.git.base,
         branch=spec.git.source_branch,
         target=spec.git.target_branch,
-        in_place=spec.git.strategy == "in_place",
+        in_place=spec.git.in_place,
         isolated=isolated,
         copied=spec.copied,
         copy=spec.copy,

@@ -56,7 +56,7 @@ class Leftovers:
     def may_land(self, iteration: Iteration) -> bool:
         spec, wanted = self._spec, self._context.rules.commit_leftovers
         if wanted is None:
-            return spec.git.strategy != "merge" or says_done(spec, iteration)
+            return spec.git.in_place or spec.git.for_review or says_done(spec, iteration)
         return wanted
 
     def save(self, iteration: Iteration, label: str) -> Script[SavedWork]:

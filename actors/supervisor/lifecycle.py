@@ -69,7 +69,7 @@ class Lifecycle:
         self._context.raise_if_halted()
         ignored = progress.pending.work.ignored if progress.pending else work.ignored
         yield from work.set_up()
-        if spec.hooks or spec.borrowed or spec.git.strategy == "in_place":
+        if spec.hooks or spec.borrowed or spec.git.in_place:
             save = partial(work.save, "start", baseline=not spec.borrowed)
             # A local workspace may hold what `exec` did, so no hook runs again before this.
             all_saved = work.remote or work.state.littered

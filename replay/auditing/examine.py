@@ -177,7 +177,7 @@ class _Examiner:
 
     def _change(self, seq: int, paths: list[str]) -> None:
         new = [path for path in paths if path not in self._files]
-        in_place = self._spec.git.strategy == "in_place"
+        in_place = self._spec.git.in_place
         if new and in_place and self._policy.require_check and not self._files:
             self._find(seq, "unchecked_landing", "It changed the checkout in place, with no check.")
         self._files |= {path: FileChange(self._spec.run_id, seq, path) for path in new}

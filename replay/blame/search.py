@@ -241,7 +241,7 @@ class Search:
             if save.request.baseline and self._git.adds(line, [work.head], work.snapshot):
                 if self._git.adds(line, [work.snapshot], match.original):
                     break
-                in_place = match.trail.spec.git.strategy == "in_place"
+                in_place = match.trail.spec.git.in_place
                 return None if in_place else replace(match, kind="setup")
         earlier = [save for save in match.trail.saves if save.accepted and save.began < match.began]
         for save in reversed(earlier) if match.kind != "merge" else ():

@@ -8,7 +8,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NoReturn
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter
 
 from sandreel.actors.diagnostics import DEBUG
 from sandreel.actors.errors import SandreelError, describe_os_error, first_cause
@@ -16,31 +16,40 @@ from sandreel.cli.terminal import FAILED, INTERRUPTED, USAGE, print_json, say
 from sandreel.events.base import VERSION
 
 # Each is imported only when it is used, so the list of them needs its own few words for each.
-COMMANDS = {
-    "demo": ("demo:demo", "See a run, with no key and no set-up."),
-    "init": ("init:init", "Set this repository up for a fleet."),
-    "doctor": ("doctor:doctor", "Check what a run needs, and say how to mend it."),
-    "build-image": ("image:build_image", "Build the repository's sandbox image."),
-    "run": ("running:run", "Run an agent in a sandbox, and land its work."),
-    "interactive": ("running:interactive", "Use an agent's own interface in a sandbox."),
-    "fleet": ("fleets:fleet", "Start one run for each row of a file."),
-    "start": ("fleets:start", "Run a fleet's script."),
-    "resume": ("fleets:resume", "Go on with a run or fleet that was cut short."),
-    "fork": ("forking:fork", "Start a new run from an iteration of an old one."),
-    "stop": ("operating:stop", "Stop a run or fleet, and keep its work."),
-    "gc": ("operating:gc", "Save and remove what crashed runs left."),
-    "ls": ("listing:ls", "List the runs and fleets."),
-    "show": ("reading:show", "Show how a run or fleet stands."),
-    "events": ("reading:events", "Print a log's events."),
-    "why": ("explaining:why", "Say why a run ended as it did."),
-    "replay": ("replaying:replay", "Replay a log, step through it, or try another setting."),
-    "diff": ("explaining:diff", "Show where two runs part."),
-    "export": ("exporting:export", "Write a run as an archive, a web page or traces."),
-    "verify": ("verifying:verify", "Check that a log is whole, and who sealed it."),
-    "audit": ("auditing:audit", "Report what ran and what it cost, and check the policy."),
-    "blame": ("blaming:blame", "Find the run behind a commit or a line."),
-    "ui": ("viewing:ui", "Look at the runs in a browser."),
+_GROUPS = {
+    "Everyday": {
+        "run": ("running:run", "Run an agent in a sandbox, and land its work."),
+        "fleet": ("fleets:fleet", "Start one run for each row of a file."),
+        "start": ("fleets:start", "Run a fleet's script."),
+        "ls": ("listing:ls", "List the runs and fleets."),
+        "show": ("reading:show", "Show how a run or fleet stands."),
+        "why": ("explaining:why", "Say why a run ended as it did."),
+        "resume": ("fleets:resume", "Go on with a run or fleet that was cut short."),
+        "stop": ("operating:stop", "Stop a run or fleet, and keep its work."),
+        "ui": ("viewing:ui", "Look at the runs in a browser."),
+        "interactive": ("running:interactive", "Use an agent's own interface in a sandbox."),
+    },
+    "Set up and maintain": {
+        "demo": ("demo:demo", "See a run, with no key and no set-up."),
+        "init": ("init:init", "Set this repository up for a fleet."),
+        "doctor": ("doctor:doctor", "Check what a run needs, and say how to mend it."),
+        "build-image": ("image:build_image", "Build the repository's sandbox image."),
+        "gc": ("operating:gc", "Save and remove what crashed runs left."),
+    },
+    "Debug": {
+        "events": ("reading:events", "Print a log's events."),
+        "replay": ("replaying:replay", "Replay a log, step through it, or try another setting."),
+        "diff": ("explaining:diff", "Show where two runs part."),
+        "fork": ("forking:fork", "Start a new run from an iteration of an old one."),
+    },
+    "Audit and share": {
+        "audit": ("auditing:audit", "Report what ran and what it cost, and check the policy."),
+        "blame": ("blaming:blame", "Find the run behind a commit or a line."),
+        "verify": ("verifying:verify", "Check that a log is whole, and who sealed it."),
+        "export": ("exporting:export", "Write a run as an archive, a web page or traces."),
+    },
 }
+COMMANDS = {name: command for group in _GROUPS.values() for name, command in group.items()}
 # The parser has no flag whose value is optional: it would take a prompt file for that value.
 _WITH_PATH = re.compile(r"\A--allow-protected=(?!(?i:true|false|yes|no|1|0)\Z)")
 
@@ -52,11 +61,16 @@ def make_app(wanted: str | None) -> App:
         help_epilogue="With --verbose, any command shows its git, engine and lock calls.",
         help_format="markdown" if wanted in COMMANDS else "plaintext",
         version=VERSION,
+        group_commands=Group("Help", sort_key=len(_GROUPS)),
         default_parameter=Parameter(negative=(), json_list=False, json_dict=False),
     )
-    for order, (name, (where, summary)) in enumerate(COMMANDS.items()):
-        listed = None if name == wanted else summary
-        app.command(f"sandreel.cli.{where}", name=name, help=listed, sort_key=order)
+    for position, (title, commands) in enumerate(_GROUPS.items()):
+        group = Group(title, sort_key=position)
+        for order, (name, (where, summary)) in enumerate(commands.items()):
+            listed = None if name == wanted else summary
+            app.command(
+                f"sandreel.cli.{where}", name=name, help=listed, group=group, sort_key=order
+            )
     return app
 
 

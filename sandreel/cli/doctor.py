@@ -9,21 +9,20 @@ from typing import Literal
 
 import trio
 
-from sandreel.actors.agent.adapters.claude_code import ClaudeCode
+from sandreel.actors.agent.adapters.settings import Cli
 from sandreel.actors.errors import SandreelError, UsageError
 from sandreel.actors.git.host import require_git
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.job import Job, programs_of
-from sandreel.actors.sandbox.backends.catalog import Docker, Kubernetes, Podman, choose_sandbox
-from sandreel.actors.sandbox.backends.docker.engine import connect
-from sandreel.actors.sandbox.protocol import Sandbox
+from sandreel.actors.sandbox.backends.builtin import NotTried
+from sandreel.actors.sandbox.backends.catalog import BuiltinSandbox, choose_sandbox
 from sandreel.api.launch.interrupts import on_interrupt
 from sandreel.api.launch.prepare import Place, check_branch, make_job
-from sandreel.api.settings.choices import Branch, InPlace
 from sandreel.api.settings.config import CONFIG, Config, read_config, refuse_nested_settings
 from sandreel.api.settings.env_file import read_dotenv
 from sandreel.api.settings.environment import DOTENV, declared_in_dotenv, gather
 from sandreel.api.settings.request import Request, make_request
+from sandreel.api.settings.strategies import Branch
 from sandreel.cli.terminal import FAILED, out, print_json, say
 from sandreel.events.keys import BadKey, key_file, own_key
 from sandreel.replay.wording import count
@@ -78,16 +77,12 @@ def doctor(*, json: bool = False) -> int:
     return FAILED if problems else 0
 
 
-class _NotTried(Exception):
-    """A check that cannot be made now, through no fault of the user's."""
-
-
 class _Examination:
     repository: Repository
     config: Config
     request: Request
     script: ast.Module | None = None
-    sandbox: Sandbox | None = None
+    sandbox: BuiltinSandbox | None = None
     job: Job | None = None
 
     def __init__(self) -> None:
@@ -138,7 +133,7 @@ class _Examination:
             self.found[name] = Finding(name, "ok", await check)
         except SandreelError as error:
             self.found[name] = Finding(name, "problem", str(error))
-        except _NotTried as reason:
+        except NotTried as reason:
             self.found[name] = Finding(name, "skipped", str(reason))
         return self.found[name].status != "problem"
 
@@ -181,45 +176,21 @@ class _Examination:
         return {name for agent in agents for name in agent.traits.credentials}
 
     async def _engine(self) -> str:
-        root, named = self.repository.root, self.request.sandbox
-        self.sandbox = sandbox = named or await choose_sandbox(
-            root, programs_of(self.request.agents)
-        )
-        if isinstance(sandbox, Docker | Podman):
-            engine = await connect(sandbox.name, sandbox.host)
-            return f"{engine.title} answers at {engine.endpoint.url}"
-        if isinstance(sandbox, Kubernetes):
-            await sandbox.check_permissions()
-            cluster = await sandbox.connect()
-            return f"Kubernetes at {cluster.server} lets you run pods in {cluster.namespace}"
-        await sandbox.check(root, ())
-        return f"{sandbox.name} works" if sandbox.isolated else "none: nothing confines the agent"
+        root, programs = self.repository.root, programs_of(self.request.agents)
+        self.sandbox = self.config.make_sandbox() or await choose_sandbox(root, programs)
+        return await self.sandbox.examine_engine(root)
 
     async def _image(self) -> str:
-        if isinstance(self.sandbox, Kubernetes):
-            if reason := await self.sandbox.try_out(self.repository.root, ()):
-                raise _NotTried(reason)
-            return f"{self.sandbox.image}: a pod of it ran"
-        if not isinstance(self.sandbox, Docker | Podman):
-            return "none is needed"
-        await self.sandbox.check_image(self.repository.root)
-        return self.sandbox.image_for(self.repository.root)
+        assert self.sandbox
+        return await self.sandbox.examine_image(self.repository.root)
 
     async def _agent(self) -> str:
         assert self.sandbox
         agents, programs = self.request.agents, programs_of(self.request.agents)
-        await self.sandbox.check(self.repository.root, programs)
-        # The answer is the one just had: no second pod starts.
-        if isinstance(self.sandbox, Kubernetes) and await self.sandbox.try_out(
-            self.repository.root, programs
-        ):
-            raise _NotTried("No pod could start yet.")
-        unasked = any(
-            isinstance(agent, ClaudeCode) and agent.permission_mode == "bypassPermissions"
-            for agent in agents
-        )
-        if unasked and not self.sandbox.isolated and os.geteuid() == 0:
-            raise UsageError("Claude Code will not work unattended as root; use a sandbox.")
+        await self.sandbox.examine_programs(self.repository.root, programs)
+        for agent in agents if not self.sandbox.isolated and os.geteuid() == 0 else ():
+            if isinstance(agent, Cli) and agent.refusal_as_root:
+                raise UsageError(agent.refusal_as_root)
         return f"the sandbox has {', '.join(programs)}" if programs else "a command of your own"
 
     async def _keys(self) -> str:
@@ -243,11 +214,11 @@ class _Examination:
 
     async def _run(self) -> str:
         request = replace(self.request, sandbox=self.sandbox)
-        if isinstance(request.strategy, Branch):
-            await check_branch(self.repository, request.strategy.name)
+        if (branch := request.strategy.own_branch) is not None:
+            await check_branch(self.repository, branch)
         place = Place(fleet_budget=self.config.fleet_budget)
         job = await make_job(request, place)
-        if isinstance(request.strategy, InPlace):  # A trial must leave the user's own files alone.
+        if request.strategy.in_place:  # A trial must leave the user's own files alone.
             job = await make_job(replace(request, strategy=Branch(job.spec.run_id)), place)
         self.job = job
         return "nothing that a run checks at its start is amiss"

@@ -3,42 +3,59 @@
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Annotated
 
 import trio
+from cyclopts import Parameter
 
+from sandreel.actors.agent.adapters.catalog import CLIS
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.inputs import known_names
-from sandreel.api.settings.config import CONFIG, DEFAULT_AGENT, Config, read_config
+from sandreel.actors.sandbox.backends.catalog import SANDBOXES
+from sandreel.api.settings.config import CONFIG, DEFAULT_AGENT, Config, one_of, read_config
 from sandreel.api.settings.environment import DOTENV, gather
 from sandreel.api.settings.request import find_repository
 from sandreel.api.settings.validation import shell_text
 from sandreel.cli.flags import Text
 from sandreel.cli.terminal import columns, out, print_json, say
 from sandreel.scaffold import machine
-from sandreel.scaffold.catalog import AGENT_PACKAGES, SANDBOXES, TEMPLATES, TRACKERS
+from sandreel.scaffold.catalog import TEMPLATES, TRACKERS
 from sandreel.scaffold.git_hooks import detect_git_hooks
 from sandreel.scaffold.render import Answers, render, write_new
 from sandreel.scaffold.toolchains import detect
 
 _OPTIONS: dict[str, Mapping[str, str]] = {
     "template": {name: template.summary for name, template in TEMPLATES.items()},
-    "agent": AGENT_PACKAGES,
-    "sandbox": SANDBOXES,
+    "agent": {name: cli.package for name, cli in CLIS.items()},
+    "sandbox": {
+        "auto": "whichever works on this machine",
+        **{name: kind.summary for name, kind in SANDBOXES.items()},
+    },
     "tracker": {name: tracker.summary for name, tracker in TRACKERS.items()},
+}
+_DEFAULTS = {
+    "template": "simple-loop",
+    "agent": DEFAULT_AGENT,
+    "sandbox": "auto",
+    "tracker": "folder",
 }
 _IGNORE_KEYS = "Add a line .env to .sandreel/.gitignore, or git would commit your keys."
 _CHECK_STEP = f"So that only work which passes your tests lands, turn on `check` in {CONFIG}."
 _KEPT_SCRIPT = "main.py keeps its template and tracker. For others, delete it and run init again."
 
 
+def _help(name: str) -> Parameter:
+    return Parameter(help=f"{one_of(_OPTIONS[name])}. Default: `{_DEFAULTS[name]}`.")
+
+
 def init(
     *,
-    template: Text = None,
-    agent: Text = None,
+    template: Annotated[Text, _help("template")] = None,
+    agent: Annotated[Text, _help("agent")] = None,
     model: Text = None,
-    sandbox: Text = None,
-    tracker: Text = None,
+    sandbox: Annotated[Text, _help("sandbox")] = None,
+    tracker: Annotated[Text, _help("tracker")] = None,
     list_command: Text = None,
     close_command: Text = None,
     yes: bool = False,
@@ -48,17 +65,8 @@ def init(
 
     Parameters
     ----------
-    template
-        blank, simple-loop (the default), sequential-reviewer, parallel-planner or
-        parallel-planner-with-review.
-    agent
-        claude-code (the default), codex, gemini, opencode, pi or copilot.
     model
         The agent's model, if not its own default.
-    sandbox
-        auto (the default), docker, podman, kubernetes, bubblewrap or none.
-    tracker
-        folder (the default), github, gitlab, beads or custom.
     list_command
         For a custom tracker: prints the open tasks as JSON.
     close_command
@@ -145,7 +153,8 @@ def _complete(given: Mapping[str, str | None], asking: bool) -> Answers:
         if value is not None and name in _OPTIONS:
             known_names([value], list(_OPTIONS[name]), name)
 
-    def choice(name: str, default: str, matters: bool = True) -> str:
+    def choice(name: str, matters: bool = True) -> str:
+        default = _DEFAULTS[name]
         return given[name] or (_choose(name, default) if asking and matters else default)
 
     def text(name: str, question: str) -> str:
@@ -158,11 +167,11 @@ def _complete(given: Mapping[str, str | None], asking: bool) -> Answers:
         shell_text(f"--{name.replace('_', '-')}", value)
         return value
 
-    template, agent = choice("template", "simple-loop"), choice("agent", DEFAULT_AGENT)
+    template, agent = choice("template"), choice("agent")
     model = text("model", "Model [the agent's default]")
     if not model.isprintable():
         raise UsageError("The model's name has a control character in it; type it again.")
-    sandbox, tracker = choice("sandbox", "auto"), choice("tracker", "folder", template != "blank")
+    sandbox, tracker = choice("sandbox"), choice("tracker", template != "blank")
     listing, closing = TRACKERS[tracker].list_tasks, TRACKERS[tracker].close
     if tracker == "custom":
         listing = command("list_command", "A command that prints the open tasks as JSON")

@@ -1,34 +1,6 @@
-"""What there is to choose from."""
+"""The templates and trackers that `init` offers."""
 
 from dataclasses import dataclass
-
-AGENT_PACKAGES = {
-    "claude-code": "@anthropic-ai/claude-code",
-    "codex": "@openai/codex",
-    "gemini": "@google/gemini-cli",
-    "opencode": "opencode-ai",
-    "pi": "@earendil-works/pi-coding-agent",
-    "copilot": "@github/copilot",
-}
-
-AGENT_VERSIONS = {
-    "claude-code": "2.1.358",
-    "codex": "0.177.4",
-    "gemini": "0.72.0",
-    "opencode": "1.19.5",
-    "pi": "1.11.0",
-    "copilot": "1.0.102",
-}
-"""Those that the tests drive. A CLI's flags and output change from one version to the next."""
-
-SANDBOXES = {
-    "auto": "whichever works on this machine",
-    "docker": "a container",
-    "podman": "a container",
-    "kubernetes": "a pod in your cluster",
-    "bubblewrap": "this machine's own tools, shut off from your files (Linux)",
-    "none": "no protection at all",
-}
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from sandreel.scaffold.catalog import AGENT_PACKAGES, AGENT_VERSIONS, TRACKERS
+from sandreel.actors.agent.adapters.catalog import CLIS
+from sandreel.scaffold.catalog import TRACKERS
 from sandreel.scaffold.git_hooks import GitHooks
 from sandreel.scaffold.toolchains import Toolchain
 
@@ -26,7 +27,7 @@ def dockerfile(
     tools: list[Toolchain | GitHooks] = [*toolchains, *git_hooks]
     stages = dict(toolchain.image for toolchain in toolchains if toolchain.image)
     debian = sorted({*_ALWAYS, *kind.debian, *(p for each in tools for p in each.packages)})
-    pinned = (f"{AGENT_PACKAGES[a]}@{AGENT_VERSIONS[a]}" for a in agents if a in AGENT_PACKAGES)
+    pinned = (f"{CLIS[name].package}@{CLIS[name].version}" for name in agents if name in CLIS)
     npm = [*kind.npm, *dict.fromkeys(pinned)]
     blocks: list[Sequence[str]] = [
         [

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sandreel.actors.agent.protocol import Agent
+from sandreel.actors.sandbox.backends.catalog import SANDBOXES
 from sandreel.scaffold.catalog import TEMPLATES, TRACKERS
 from sandreel.scaffold.dockerfile import dockerfile
 from sandreel.scaffold.git_hooks import GitHooks
@@ -127,7 +128,7 @@ def _config(
         f"agent = {_toml_string(answers.agent)}",
         f"model = {_toml_string(answers.model)}" if answers.model else '# model = "..."',
         "",
-        "# docker, podman, kubernetes, bubblewrap or none.",
+        f"# One of {', '.join(SANDBOXES)}.",
         "# Unset: Docker if it has the image or you set sandbox_options, else bubblewrap.",
         f'sandbox = "{sandbox}"' if sandbox else '# sandbox = "docker"',
         "",

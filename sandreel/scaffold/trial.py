@@ -17,6 +17,7 @@ from sandreel.actors.concurrency import helpers
 from sandreel.actors.errors import UsageError
 from sandreel.actors.git.workspace import Workspace
 from sandreel.actors.job import Job
+from sandreel.actors.sandbox.backends.builtin import ADD_TO_IMAGE, Builtin
 from sandreel.actors.sandbox.backends.catalog import no_sandbox
 from sandreel.actors.sandbox.capture import capture
 from sandreel.actors.sandbox.protocol import Box, Command, Plan, Sink
@@ -173,15 +174,7 @@ class Trial:
         sandbox = self._job.sandbox
         if on_host or not sandbox.isolated:
             return "A program is missing: install it on this machine."
-        if sandbox.name == "bubblewrap":
-            return (
-                "The sandbox lacks a program. bubblewrap shows only the system's folders: install "
-                f"it there, or set `mounts` and a `PATH` in `sandbox_options` in {CONFIG}."
-            )
-        return (
-            "The sandbox lacks a program: add it to .sandreel/Dockerfile, "
-            "and run `sandreel build-image`."
-        )
+        return sandbox.missing_program if isinstance(sandbox, Builtin) else ADD_TO_IMAGE
 
     @property
     def _env(self) -> Mapping[str, str]:
@@ -201,7 +194,7 @@ class Trial:
 @asynccontextmanager
 async def open_trial(job: Job, tell: Callable[[str], None]) -> AsyncIterator[Trial]:
     """`tell` is given each step as it starts. The job must not be one that works in place."""
-    assert job.spec.git.strategy != "in_place"
+    assert not job.spec.git.in_place
     # Where a run's workspace would be, since an engine may be able to mount one place only.
     folder = Path(tempfile.mkdtemp(prefix="doctor-", dir=usable_place(job.repository.root)))
     workspace = replace(workspace_of(job.repository, job.spec, job.sandbox.isolated), folder=folder)

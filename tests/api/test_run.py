@@ -1,11 +1,10 @@
 """`run` itself: secrets, set-up, observers, cancelling, bad options."""
 
-import ast
 import asyncio
 import contextlib
 import dataclasses
+import runpy
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -22,15 +21,14 @@ from tests.support.scenario import DONE, alive, events, failed, logs, run, scrip
 SECRET = 'sk-very"secret/0123456789'
 
 
-def test_the_public_names_are_those_listed():
-    source = ast.parse(Path(sandreel.__file__).read_text())
-    typed = {
-        name.asname or name.name: getattr(import_module(node.module), name.name)
-        for node in ast.walk(source)
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("sandreel.")
-        for name in node.names
-    }
-    assert typed == {name: getattr(sandreel, name) for name in sandreel.__all__}
+def test_the_public_names_are_those_of_the_stub():
+    everything = {}
+    exec("from sandreel import *", everything)
+    stub = runpy.run_path(str(Path(sandreel.__file__).with_suffix(".pyi")))
+    public = {name: value for name, value in stub.items() if not name.startswith("_")}
+    del everything["__builtins__"]
+    assert everything == public | {"__version__": stub["__version__"]}
+    assert len(public) > 70 and dir(sandreel) == sorted(everything)
 
 
 def test_run_sync_works_in_a_thread_of_an_asyncio_program(repo):

@@ -11,10 +11,10 @@ from pathlib import Path
 import docker
 import pytest
 
+from sandreel.actors.agent.adapters.catalog import CLIS
 from sandreel.actors.sandbox.backends.catalog import default_image
 from sandreel.actors.sandbox.backends.docker import images
 from sandreel.actors.sandbox.backends.docker.registries import Logins
-from sandreel.scaffold.catalog import AGENT_PACKAGES
 from sandreel.scaffold.dockerfile import dockerfile
 from tests.scaffold.project import init
 from tests.support.engines import HOST_VARIABLES, require
@@ -133,8 +133,8 @@ def test_the_log_ins_that_can_be_had_are_still_sent(helpers):
 def test_the_image_gets_the_versions_that_the_tests_drive():
     pinned = re.compile(r"\S+@\d+\.\d+\.\d+")
     tested = pinned.findall((Path(__file__).parents[2] / ".ci/agents").read_text())
-    assert len(tested) == len(AGENT_PACKAGES)
-    assert set(pinned.findall(dockerfile(AGENT_PACKAGES, "folder", ()))) == set(tested)
+    assert len(tested) == len(CLIS)
+    assert set(pinned.findall(dockerfile(CLIS, "folder", ()))) == set(tested)
 
 
 @pytest.mark.parametrize("dockerfile", ["Dockerfile", ".sandreel/Dockerfile"])

@@ -9,9 +9,10 @@ import tomllib
 import pytest
 
 from sandreel.actors.agent.adapters import FACTORIES
+from sandreel.actors.agent.adapters.catalog import CLIS
 from sandreel.actors.sandbox.backends.local import bubblewrap as bwrap
 from sandreel.api.settings.config import read_config
-from sandreel.scaffold.catalog import AGENT_PACKAGES, TEMPLATES, TRACKERS
+from sandreel.scaffold.catalog import TEMPLATES, TRACKERS
 from sandreel.trackers import Commands
 from tests.scaffold.project import examine, init
 from tests.support.engines import require
@@ -133,7 +134,7 @@ def test_answers_stay_text_in_the_files(repo):
 def test_each_agent_gets_its_package_and_its_keys(repo, agent):
     init(repo, *DOCKER, "--agent", agent, "--tracker", "github")
     files = files_of(repo)
-    assert AGENT_PACKAGES[agent] in files["Dockerfile"] and " gh \\" in files["Dockerfile"]
+    assert CLIS[agent].package in files["Dockerfile"] and " gh \\" in files["Dockerfile"]
     assert all(key in files[".env.example"] for key in FACTORIES[agent]().traits.credentials)
 
 

@@ -63,6 +63,9 @@ _TRAITS = Traits(
 
 
 class ClaudeCode(Cli, frozen=True, kw_only=True, tag="claude-code"):
+    package = "@anthropic-ai/claude-code"
+    version = "2.1.358"
+
     effort: Effort | None = None
     permission_mode: PermissionMode = "bypassPermissions"
 
@@ -70,6 +73,12 @@ class ClaudeCode(Cli, frozen=True, kw_only=True, tag="claude-code"):
     def traits(self) -> Traits:
         in_a_cloud = any(name in self.env for name in _CLOUDS)
         return msgspec.structs.replace(_TRAITS, needs_credentials=not in_a_cloud)
+
+    @property
+    def refusal_as_root(self) -> str | None:
+        if self.permission_mode != "bypassPermissions":
+            return None
+        return "Claude Code will not work unattended as root; use a sandbox."
 
     def launch(self, turn: Turn) -> Launch:
         env = {"DISABLE_AUTOUPDATER": "1", **variable("ANTHROPIC_BASE_URL", self.base_url)}

@@ -107,6 +107,10 @@ def _config(key: str, value: str | bool | None) -> tuple[str, ...]:
 
 
 class Codex(Cli, frozen=True, kw_only=True, tag="codex"):
+    package = "@openai/codex"
+    version = "0.177.4"
+    before_stream = TELL_ZONE
+
     effort: str | None = None
 
     @property

@@ -1,25 +1,12 @@
 """Any shell command as an agent."""
 
 from collections.abc import Mapping
-from typing import Literal, TypeAlias
 
-from sandreel.actors.agent.adapters.claude_code import ClaudeCode
-from sandreel.actors.agent.adapters.codex import TELL_ZONE, Codex
-from sandreel.actors.agent.adapters.copilot import Copilot
-from sandreel.actors.agent.adapters.gemini import Gemini
-from sandreel.actors.agent.adapters.opencode import OpenCode
-from sandreel.actors.agent.adapters.pi import Pi
+from sandreel.actors.agent.adapters.catalog import CLIS, Format
 from sandreel.actors.agent.adapters.scripts import wrap
 from sandreel.actors.agent.adapters.settings import Settings, build
-from sandreel.actors.agent.protocol import Agent, Launch, Parser, Traits, Turn
+from sandreel.actors.agent.protocol import Launch, Parser, Traits, Turn
 from sandreel.actors.errors import UsageError
-
-Format: TypeAlias = Literal["text", "claude-code", "codex", "gemini", "opencode", "pi", "copilot"]
-
-_STREAMS: dict[str, Agent] = {
-    agent.traits.name: agent
-    for agent in (ClaudeCode(), Codex(), Gemini(), OpenCode(), Pi(), Copilot())
-}
 
 
 class ShellCommand(Settings, frozen=True, kw_only=True, tag="command"):
@@ -30,7 +17,7 @@ class ShellCommand(Settings, frozen=True, kw_only=True, tag="command"):
     def traits(self) -> Traits:
         if self.format == "text":
             return Traits("command", interactive=True)
-        like = _STREAMS[self.format].traits
+        like = CLIS[self.format]().traits
         return Traits(
             "command",
             measures=like.measures,
@@ -41,11 +28,13 @@ class ShellCommand(Settings, frozen=True, kw_only=True, tag="command"):
 
     def launch(self, turn: Turn) -> Launch:
         argv = ("sh", "-c", self.shell_command)
-        needs_zone = self.format == "codex" and not turn.interactive
-        return Launch(wrap(argv, TELL_ZONE) if needs_zone else argv)
+        before = (
+            "" if self.format == "text" or turn.interactive else CLIS[self.format].before_stream
+        )
+        return Launch(wrap(argv, before) if before else argv)
 
     def parser(self, turn: Turn) -> Parser | None:
-        return None if self.format == "text" else _STREAMS[self.format].parser(turn)
+        return None if self.format == "text" else CLIS[self.format]().parser(turn)
 
 
 def command(

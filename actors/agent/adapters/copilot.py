@@ -64,6 +64,9 @@ exit $status"""
 
 
 class Copilot(Cli, frozen=True, kw_only=True, tag="copilot"):
+    package = "@github/copilot"
+    version = "1.0.102"
+
     effort: Effort | None = None
 
     @property

@@ -70,6 +70,9 @@ fi"""
 
 
 class Gemini(Cli, frozen=True, kw_only=True, tag="gemini"):
+    package = "@google/gemini-cli"
+    version = "0.72.0"
+
     approval_mode: ApprovalMode = "yolo"
 
     @property

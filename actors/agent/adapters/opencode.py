@@ -50,6 +50,9 @@ _LOAD = script(_DATABASE, 'opencode import "$2/session.json"')
 
 
 class OpenCode(Cli, frozen=True, kw_only=True, tag="opencode"):
+    package = "opencode-ai"
+    version = "1.19.5"
+
     effort: str | None = None
 
     def __post_init__(self) -> None:

@@ -68,6 +68,9 @@ done""",
 
 
 class Pi(Cli, frozen=True, kw_only=True, tag="pi"):
+    package = "@earendil-works/pi-coding-agent"
+    version = "1.11.0"
+
     effort: Effort | None = None
 
     def __post_init__(self) -> None:
@@ -89,6 +92,11 @@ class Pi(Cli, frozen=True, kw_only=True, tag="pi"):
             reports_result=True,
             interactive=True,
         )
+
+    @property
+    def needs_any_key(self) -> bool:
+        # With no provider named it goes by the keys that it finds, and it has no free model.
+        return "/" not in (self.model or "")
 
     def launch(self, turn: Turn) -> Launch:
         argv = (

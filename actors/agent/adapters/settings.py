@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import msgspec
 
@@ -18,9 +18,28 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
 
 
 class Cli(Settings, frozen=True, kw_only=True):
+    """A built-in CLI: its settings, and what `init`, `doctor` and `build-image` need to know."""
+
+    package: ClassVar[str]
+    """The npm package that installs it."""
+    version: ClassVar[str]
+    """The one that the tests drive. Flags and output change from one version to the next."""
+    before_stream: ClassVar[str] = ""
+    """A script for `sh` that prints what the parser needs and the CLI does not tell."""
+
     model: str | None = None
     base_url: str | None = None
     args: tuple[str, ...] = ()
+
+    @property
+    def refusal_as_root(self) -> str | None:
+        """Why it would not work as root without a sandbox."""
+        return None
+
+    @property
+    def needs_any_key(self) -> bool:
+        """It cannot work without a key, though it may take one that its traits do not name."""
+        return False
 
 
 S = TypeVar("S", bound=Settings)

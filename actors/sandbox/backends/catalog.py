@@ -13,6 +13,7 @@ from sandreel.actors.sandbox.backends.local.host import NoSandbox, no_sandbox
 
 __all__ = [
     "FACTORIES",
+    "SANDBOXES",
     "Bubblewrap",
     "BuiltinSandbox",
     "Docker",
@@ -29,6 +30,14 @@ __all__ = [
 ]
 
 BuiltinSandbox = Docker | Podman | Kubernetes | Bubblewrap | NoSandbox
+_MAKERS: dict[type[BuiltinSandbox], Callable[..., BuiltinSandbox]] = {
+    Docker: docker,
+    Podman: podman,
+    Kubernetes: kubernetes,
+    Bubblewrap: bubblewrap,
+    NoSandbox: no_sandbox,
+}
+SANDBOXES = {str(kind.__struct_config__.tag): kind for kind in _MAKERS}
 
 
 def _from_config(name: str, make: Callable[..., BuiltinSandbox]) -> Callable[..., BuiltinSandbox]:
@@ -44,13 +53,7 @@ def _from_config(name: str, make: Callable[..., BuiltinSandbox]) -> Callable[...
     return factory
 
 
-FACTORIES = {
-    "docker": _from_config("docker", docker),
-    "podman": _from_config("podman", podman),
-    "bubblewrap": _from_config("bubblewrap", bubblewrap),
-    "kubernetes": _from_config("kubernetes", kubernetes),
-    "none": _from_config("none", no_sandbox),
-}
+FACTORIES = {name: _from_config(name, _MAKERS[kind]) for name, kind in SANDBOXES.items()}
 """By name, for settings read from a file: an unknown one is a `UsageError`."""
 
 

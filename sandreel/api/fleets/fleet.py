@@ -12,7 +12,7 @@ from typing import Any, TypeVar, Unpack, overload
 import msgspec
 import trio
 
-from sandreel.actors.agent.adapters import command
+from sandreel.actors.agent.adapters.command import command
 from sandreel.actors.conductor import Conductor
 from sandreel.actors.errors import UsageError
 from sandreel.actors.git.repository import Repository
@@ -23,10 +23,11 @@ from sandreel.api.fleets.result import FleetResult, fleet_result
 from sandreel.api.launch.execute import Ended, execute, start_for_result
 from sandreel.api.launch.prepare import Place
 from sandreel.api.result import Result, RunError, checked
-from sandreel.api.settings.choices import Merge, Output, Supervision
+from sandreel.api.settings.choices import Output, Supervision
 from sandreel.api.settings.config import Config
 from sandreel.api.settings.options import RunOptions
 from sandreel.api.settings.request import Options, Request, make_request
+from sandreel.api.settings.strategies import Merge
 from sandreel.api.warm import ExecResult, Execute, Keeper, WarmSandbox, hold
 from sandreel.events.spec import DEFAULT_SIGNAL, Budget, Hook
 from sandreel.events.values import Failure

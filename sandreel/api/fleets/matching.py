@@ -4,12 +4,10 @@ Fleets' logs store these hashes, so what goes into them, and its spelling, is pa
 """
 
 from hashlib import sha256
-from typing import assert_never
 
 import msgspec
 
 from sandreel.actors.errors import UsageError
-from sandreel.api.settings.choices import Branch, InPlace, Merge, Strategy
 from sandreel.api.settings.request import Request
 from sandreel.api.settings.specs import settings_of
 from sandreel.events.fleet import CallKind
@@ -31,23 +29,10 @@ def fingerprint_of(request: Request) -> str:
         (prompt.file, prompt.args) if prompt.file else prompt.text,
         (agent.traits.name, settings.get("model"), settings.get("shell_command")),
         # A fork's branch gets a new name each time.
-        None if continues and continues.fork else _destination(request.strategy),
+        None if continues and continues.fork else request.strategy.destination,
         request.output.spec.tag if request.output else None,
         (continues.run_id, continues.fork) if continues else None,
     )
-
-
-def _destination(strategy: Strategy) -> str:
-    """Only the fields that say where work starts and lands, so that a strategy can gain others."""
-    match strategy:
-        case Merge():
-            return f"Merge(base={strategy.base!r})"
-        case Branch():
-            return f"Branch(name={strategy.name!r}, base={strategy.base!r})"
-        case InPlace():
-            return "InPlace()"
-        case _:
-            assert_never(strategy)
 
 
 def name_for(kind: CallKind, request: Request, asked: str) -> str:

@@ -15,9 +15,9 @@ from sandreel.actors.git.repository import Repository
 from sandreel.api.fleets.opening import open_fleet
 from sandreel.api.fleets.repeats import only_once
 from sandreel.api.launch.prepare import Place, check_branch, make_job
-from sandreel.api.settings.choices import Branch, InPlace
 from sandreel.api.settings.config import Config
 from sandreel.api.settings.request import Request, make_request, with_arguments
+from sandreel.api.settings.strategies import Branch
 from sandreel.events.spec import PromptSpec
 
 PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
@@ -37,7 +37,7 @@ class Table(msgspec.Struct, frozen=True, kw_only=True):
 
 def _requests(repository: Repository, table: Table) -> list[Request]:
     shared = make_request(repository, {}, config=table.config, prompt=table.prompt)
-    if isinstance(shared.strategy, InPlace):
+    if shared.strategy.in_place:
         raise UsageError("A fleet's runs cannot share the checkout; leave --in-place out.")
     used = set(PLACEHOLDER.findall(table.prompt.text))
     own_names = PLACEHOLDER.search(table.name or "")
@@ -66,7 +66,7 @@ def _requests(repository: Repository, table: Table) -> list[Request]:
 
 
 async def _check(requests: list[Request], config: Config) -> None:
-    branches = Counter(r.strategy.name for r in requests if isinstance(r.strategy, Branch))
+    branches = Counter(b for r in requests if (b := r.strategy.own_branch) is not None)
     for branch, times in branches.items():
         if times > 1:
             raise UsageError(

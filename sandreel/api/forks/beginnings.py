@@ -57,7 +57,7 @@ def _beginnings(log: Path, baselines: list[str]) -> Iterator[Beginning]:
         raise UsageError(f"{log} is not the log of a run.")
     spec, is_baseline = first.spec, False
     state = spec.start or Checkpoint(spec.git.base)
-    only_set_up = not (spec.start or spec.borrowed or spec.git.strategy == "in_place")
+    only_set_up = not (spec.start or spec.borrowed or spec.git.in_place)
     done = spec.progress.iterations
     fault = done[-1].error if done else spec.forked_from and spec.forked_from.failed_check
 

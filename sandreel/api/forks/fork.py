@@ -21,7 +21,7 @@ from sandreel.api.launch.prepare import Place
 from sandreel.api.maintenance.bundles import find_commits, read_bundle
 from sandreel.api.result import Result, checked
 from sandreel.api.settings import validation
-from sandreel.api.settings.choices import Branch, Merge, Output, Shell
+from sandreel.api.settings.choices import Output, Shell
 from sandreel.api.settings.config import Config, read_config
 from sandreel.api.settings.copied_secrets import copied_secrets
 from sandreel.api.settings.environment import read_secrets_again, secrets_gone
@@ -35,6 +35,7 @@ from sandreel.api.settings.request import (
     with_arguments,
 )
 from sandreel.api.settings.specs import settings_of
+from sandreel.api.settings.strategies import Branch, Merge
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import PromptSpec, RunSpec
 from sandreel.events.values import Checkpoint

@@ -10,16 +10,10 @@ import msgspec
 from msgspec.structs import replace
 
 from sandreel.actors.errors import UsageError
+from sandreel.actors.sandbox.backends.catalog import SANDBOXES
 from sandreel.api.settings.config import TABLES, Config
 from sandreel.events.options import declared
 from sandreel.events.spec import AgentSpec, Hook, Rules, RunSpec, SandboxSpec
-
-_HARMLESS = (
-    *("image", "user", "cpus", "memory", "pids_limit", "selinux_label"),
-    *("host", "context", "namespace", "kubeconfig", "start_timeout"),
-    *("requests", "limits", "node_selector", "tolerations", "runtime_class"),
-)
-"""A sandbox's settings that open nothing of the user's to it."""
 
 
 def config_of(spec: RunSpec) -> Config:
@@ -105,7 +99,9 @@ def _bare(agent: AgentSpec) -> AgentSpec:
 def confinement(own: Config) -> Config:
     """Of the user's settings, those that apply to a log that is not trusted."""
     given = own.sandbox_options or {}
-    options: dict[str, Any] = {key: value for key, value in given.items() if key in _HARMLESS}
+    name = own.sandbox or "docker"
+    harmless = SANDBOXES[name].harmless if name in SANDBOXES else ()
+    options: dict[str, Any] = {key: value for key, value in given.items() if key in harmless}
     if given.get("network", "host") != "host":  # A named one may be what keeps agents in.
         options["network"] = given["network"]
     isolated = own.sandbox != "none"

@@ -16,8 +16,9 @@ from sandreel.api.launch.interrupts import on_interrupt
 from sandreel.api.launch.prepare import Place, prepared
 from sandreel.api.launch.watchers import current_watchers
 from sandreel.api.result import Result
-from sandreel.api.settings.choices import Branch, InPlace, Output
+from sandreel.api.settings.choices import Output
 from sandreel.api.settings.request import Options, Request, make_request
+from sandreel.api.settings.strategies import Branch
 from sandreel.events.outcome import Outcome
 from sandreel.events.spec import Continuation
 
@@ -108,7 +109,7 @@ async def start_for_result(start: Start, request: Request, options: Options) -> 
             fork=fork,
         )
         # The agent remembers its unlanded work, so it gets that back.
-        unlanded = None if isinstance(next_request.strategy, InPlace) else outcome.unlanded
+        unlanded = None if next_request.strategy.in_place else outcome.unlanded
         next_request = replace(next_request, continues=continues, start=unlanded, nonce=ended.nonce)
         return await start_for_result(
             start, next_request, merged | {"strategy": next_request.strategy}

@@ -21,11 +21,11 @@ from sandreel.actors.work_folders import usable_place
 from sandreel.api.fleets.scripts import refuse_if_replaying
 from sandreel.api.launch.identity import this_user
 from sandreel.api.launch.watchers import remember_secrets
-from sandreel.api.settings.choices import Branch, InPlace, Merge
 from sandreel.api.settings.copied_secrets import copied_secrets
 from sandreel.api.settings.environment import gather, require_credentials
 from sandreel.api.settings.request import Request
 from sandreel.api.settings.specs import agent_spec, check_measurable, check_sandbox, sandbox_spec
+from sandreel.api.settings.strategies import Start, commit_of
 from sandreel.events.credentials import secret_variables
 from sandreel.events.outcome import Handover
 from sandreel.events.secrets import Secrets
@@ -78,11 +78,10 @@ async def prepared(request: Request, place: Place) -> AsyncIterator[Job]:
     refuse_if_replaying()
     repository, strategy = request.repository, request.strategy
     with ExitStack() as claims:
-        if isinstance(strategy, Branch) and not place.lender:
-            await check_branch(repository, strategy.name)
-            what = f"the branch {strategy.name}"
-            claims.enter_context(claim(repository, f"branch:{strategy.name}", what))
-        elif isinstance(strategy, InPlace) and not place.lender:
+        if (branch := strategy.own_branch) is not None and not place.lender:
+            await check_branch(repository, branch)
+            claims.enter_context(claim(repository, f"branch:{branch}", f"the branch {branch}"))
+        elif strategy.in_place and not place.lender:
             claims.enter_context(claim(repository, f"in-place:{repository.root}", "this checkout"))
         yield await make_job(request, place)
 
@@ -224,53 +223,11 @@ async def _git_spec(request: Request, place: Place) -> GitSpec:
         return place.earlier.git
     repository, strategy = request.repository, request.strategy
     target = await repository.current_branch()
-    if not isinstance(strategy, InPlace):
+    if not strategy.in_place:
         target = place.target or target
-    here = await _commit(repository, f"refs/heads/{target}" if target else "HEAD")
-    source = f"sandreel/{chain_of(place.run_id)}"
-    match strategy:
-        case Branch(name):
-            tip = await repository.tip(name)
-            base = tip or (await _commit(repository, strategy.base) if strategy.base else here)
-            return GitSpec(
-                strategy="branch",
-                base=base,
-                branch=name,
-                ahead=tip is None,
-                source_branch=name,
-                target_branch=target,
-            )
-        case Merge() if target is None:
-            raise UsageError(
-                "HEAD is detached, so there is no branch to land on; "
-                "check one out, or name one with `--branch`."
-            )
-        case Merge():
-            base = await _commit(repository, strategy.base) if strategy.base else here
-            named = (strategy.base or "").removeprefix("refs/heads/")
-            return GitSpec(
-                strategy="merge",
-                base=base,
-                base_branch=named if named and await repository.tip(named) == base else None,
-                branch=target,
-                ahead=base != here and not await repository.is_ancestor(base, here),
-                source_branch=source,
-                target_branch=target,
-            )
-    return GitSpec(
-        strategy="in_place",
-        base=here,
-        branch=None,
-        ahead=False,
-        source_branch=source,
-        target_branch=target,
-    )
-
-
-async def _commit(repository: Repository, rev: str) -> str:
-    if commit := await repository.resolve(rev):
-        return commit
-    raise UsageError(f"There is no branch or commit {rev!r} to start from; name one that exists.")
+    here = await commit_of(repository, f"refs/heads/{target}" if target else "HEAD")
+    start = Start(repository, target, here, f"sandreel/{chain_of(place.run_id)}")
+    return await strategy.git_spec(start)
 
 
 async def _copied(repository: Repository, paths: tuple[str, ...]) -> tuple[str, ...]:

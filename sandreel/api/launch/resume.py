@@ -14,16 +14,16 @@ from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import runs_folder
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.sandbox.backends.catalog import BuiltinSandbox
-from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.actors.work_folders import existing_work_folder
 from sandreel.api.launch.execute import Ended, execute
 from sandreel.api.launch.overrides import MENDABLE, edits_since, mendable
 from sandreel.api.launch.prepare import Place
-from sandreel.api.settings.choices import Branch, InPlace, Merge, Output, Strategy
+from sandreel.api.settings.choices import Output
 from sandreel.api.settings.config import Config, read_config
 from sandreel.api.settings.copied_secrets import copied_secrets
 from sandreel.api.settings.environment import read_secrets_again
 from sandreel.api.settings.request import Request, make_request
+from sandreel.api.settings.strategies import STRATEGIES
 from sandreel.events.life import IterationStarted
 from sandreel.events.outcome import Outcome, Progress
 from sandreel.events.reader import LogReader
@@ -183,8 +183,8 @@ def _mended(request: Request, changes: Config) -> Request:
     return replace(request, rules=msgspec.structs.replace(request.rules, **rules), **others)
 
 
-def builtin_sandbox(spec: RunSpec) -> Sandbox | None:
-    sandbox: Sandbox | None = msgspec.convert(spec.sandbox.settings, BuiltinSandbox | None)
+def builtin_sandbox(spec: RunSpec) -> BuiltinSandbox | None:
+    sandbox: BuiltinSandbox | None = msgspec.convert(spec.sandbox.settings, BuiltinSandbox | None)
     return sandbox
 
 
@@ -196,17 +196,12 @@ def _request_of(repository: Repository, spec: RunSpec) -> Request:
             "This run uses an agent, sandbox or output type of your own, which a log cannot bring "
             "back. Start such runs in a fleet, whose script is run again on resume."
         )
-    strategies: dict[str, Strategy] = {
-        "merge": Merge(spec.git.base if spec.git.ahead else None),
-        "branch": Branch(spec.git.source_branch, spec.git.base),
-        "in_place": InPlace(),
-    }
     return Request(
         repository=repository,
         name=spec.name,
         agents=tuple(agents),
         sandbox=sandbox,
-        strategy=strategies[spec.git.strategy],
+        strategy=STRATEGIES[spec.git.strategy].recorded_as(spec.git),
         prompt=spec.prompt,
         rules=spec.rules,
         output=Output.string(wanted.tag, max_retries=wanted.max_retries) if wanted else None,

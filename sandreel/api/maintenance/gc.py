@@ -11,7 +11,7 @@ import trio
 from sandreel.actors.errors import SandreelError
 from sandreel.actors.folders import log_path, runs_folder
 from sandreel.actors.git.repository import Repository
-from sandreel.actors.sandbox.backends.catalog import Docker, Kubernetes, Podman
+from sandreel.actors.sandbox.backends.catalog import BuiltinSandbox
 from sandreel.actors.sandbox.rescue import remove_leftovers, rescue
 from sandreel.actors.sandbox.site import workspace_of
 from sandreel.actors.work_folders import existing_work_folder, orphans
@@ -68,7 +68,7 @@ async def clean_up(
     return done
 
 
-def _remotes(root: Path, logs: list[Path]) -> list[Docker | Podman | Kubernetes]:
+def _remotes(root: Path, logs: list[Path]) -> list[BuiltinSandbox]:
     """One sandbox for each remote engine or namespace that config.toml or these logs name."""
     sandboxes = []
     with suppress(SandreelError):
@@ -77,28 +77,21 @@ def _remotes(root: Path, logs: list[Path]) -> list[Docker | Podman | Kubernetes]
         with suppress(LogError, msgspec.ValidationError):
             if isinstance(spec := opening_of(log).spec, RunSpec) and spec.sandbox.remote:
                 sandboxes.append(builtin_sandbox(spec))
-    places: dict[tuple[str | None, ...], Docker | Podman | Kubernetes] = {}
-    for each in sandboxes:
-        if isinstance(each, Kubernetes):
-            places[each.kubeconfig, each.context, each.namespace] = each
-        elif isinstance(each, Docker | Podman):
-            places[each.name, each.host] = each
-    return [each for each in places.values() if each.remote]
+    places = {each.location: each for each in sandboxes if each}
+    return [each for each in places.values() if each.leaves and each.remote]
 
 
 async def _sweep_remotes(root: Path, dead: list[Path], done: Cleaned, dry_run: bool) -> None:
     """Even a run that ended in order leaves its sandbox, if the other side did not answer then."""
     is_dead = {log.parent.name for log in dead}.__contains__
     for sandbox in _remotes(root, dead):
-        in_cluster, names = isinstance(sandbox, Kubernetes), []
+        kind = str(sandbox.leaves)
+        sweep, names = sandbox.name_leftovers if dry_run else sandbox.remove_leftovers, []
         try:
-            if not dry_run:
-                names = await sandbox.remove_leftovers(root, is_dead)
-            elif isinstance(sandbox, Kubernetes):
-                names = [pod["metadata"]["name"] for pod in await sandbox.leftovers(root, is_dead)]
+            names = await sweep(root, is_dead)
         except SandreelError as error:
-            done.warnings.append(f"{'Pods' if in_cluster else 'Containers'} may be left. {error}")
-        removed = done.pods if in_cluster else done.containers
+            done.warnings.append(f"{kind.title()} may be left. {error}")
+        removed = getattr(done, kind)
         removed += [name for name in names if name not in removed]
 
 
@@ -116,7 +109,7 @@ async def _clear(
         return
     problem: str | None = "It used a sandbox of your own, so only a resume can save its work."
     if sandbox:
-        if not isinstance(sandbox, Kubernetes):
+        if sandbox.leaves == "containers":
             done.containers += await remove_leftovers(repository, sandbox, run_id)
         rescued = await rescue(repository, tally, sandbox, secrets)
         problem = rescued.problem

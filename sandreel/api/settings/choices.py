@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias, TypeVar, cast, overload
+from typing import Any, Generic, TypeVar, cast, overload
 
 import msgspec
 
@@ -10,32 +10,6 @@ from sandreel.actors.agent.protocol import Agent
 from sandreel.events.spec import OutputSpec, RestartPolicy
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Merge:
-    """Land on the branch that is checked out when the run begins.
-
-    With `base`, the work starts from that branch or commit, which lands with it.
-    """
-
-    base: str | None = None
-
-
-@dataclass(frozen=True)
-class Branch:
-    """Land on this branch, and leave the checkout alone. A new one starts at `base`, or HEAD."""
-
-    name: str
-    base: str | None = None
-
-
-@dataclass(frozen=True)
-class InPlace:
-    """Let the agent edit the checkout itself. Its commits go to a ref; HEAD and index stay."""
-
-
-Strategy: TypeAlias = Merge | Branch | InPlace
 
 
 @dataclass(frozen=True)

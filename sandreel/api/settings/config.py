@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any, cast, get_args, get_origin
 import msgspec
 
 from sandreel.actors.agent import adapters
+from sandreel.actors.agent.adapters.command import command
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.inputs import known_names, settings_file
 from sandreel.actors.sandbox.backends import catalog
-from sandreel.actors.sandbox.protocol import Sandbox
-from sandreel.api.settings.choices import Branch, InPlace, Supervision
+from sandreel.api.settings.choices import Supervision
 from sandreel.api.settings.options import RunOptions
+from sandreel.api.settings.strategies import StrategyKeys
 from sandreel.events.fleet import FleetSpec
 from sandreel.events.options import Declared, Option, Topic, declared
 from sandreel.events.spec import Budget, Hook, Limits, Prices, Rules
@@ -24,7 +25,7 @@ CONFIG = Path(".sandreel/config.toml")
 DEFAULT_AGENT = "claude-code"
 _AGENT = ("agent", "model", "agent_options", "agent_command", "agent_format")
 _SANDBOX = ("sandbox", "image", "sandbox_options")
-_STRATEGY = ("branch", "in_place")
+_STRATEGY = StrategyKeys.__struct_fields__
 
 
 TABLES: dict[str, type[Prices | Limits]] = {"prices": Prices, "limits": Limits}
@@ -47,18 +48,19 @@ def _key_for(one: Declared) -> tuple[str, Any, None]:
 # The options that a log's first line declares. Their values are in `Config.given`.
 if TYPE_CHECKING:
 
-    class _LoggedOptions(msgspec.Struct, frozen=True): ...
+    class _LoggedOptions(StrategyKeys, frozen=True): ...
 
 else:
     _LoggedOptions = msgspec.defstruct(
         "_LoggedOptions",
         dict.fromkeys(map(_key_for, (*declared(Rules), *declared(FleetSpec)))),
+        bases=(StrategyKeys,),
         frozen=True,
         kw_only=True,
     )
 
 
-def _one_of(names: Iterable[str]) -> str:
+def one_of(names: Iterable[str]) -> str:
     *others, last = (f"`{name}`" for name in names)
     return f"{', '.join(others)} or {last}"
 
@@ -68,7 +70,7 @@ class Config(_LoggedOptions, frozen=True, kw_only=True, omit_defaults=True):
 
     agent: Annotated[
         str | None,
-        Option(Topic.AGENT, f"{_one_of(adapters.FACTORIES)}.", default=f"`{DEFAULT_AGENT}`"),
+        Option(Topic.AGENT, f"{one_of(adapters.FACTORIES)}.", default=f"`{DEFAULT_AGENT}`"),
     ] = None
     model: Annotated[str | None, Option(Topic.AGENT, "The agent's model.")] = None
     agent_options: Annotated[
@@ -90,7 +92,7 @@ class Config(_LoggedOptions, frozen=True, kw_only=True, omit_defaults=True):
         str | None,
         Option(
             Topic.SANDBOX,
-            f"{_one_of(catalog.FACTORIES)}.",
+            f"{one_of(catalog.FACTORIES)}.",
             default="Docker if it is ready, else bubblewrap",
         ),
     ] = None
@@ -98,12 +100,6 @@ class Config(_LoggedOptions, frozen=True, kw_only=True, omit_defaults=True):
     sandbox_options: Annotated[
         dict[str, Any] | None,
         Option(Topic.SANDBOX, "The sandbox's other settings, such as `memory`."),
-    ] = None
-    branch: Annotated[
-        str | None, Option(Topic.LANDING, "Land on this branch, and leave the checkout alone.")
-    ] = None
-    in_place: Annotated[
-        bool | None, Option(Topic.LANDING, "Let the agent edit the checkout itself.")
     ] = None
     env: Annotated[dict[str, str] | None, Option(Topic.SETUP, "Variables for the sandbox.")] = None
     plain_env: Annotated[
@@ -144,7 +140,7 @@ class Config(_LoggedOptions, frozen=True, kw_only=True, omit_defaults=True):
             (_AGENT, other_agent or (flags.agent_command and not self.agent_command)),
             (("agent_command", "agent_format"), flags.agent),
             (_SANDBOX, len(engines) > 1 and engines != {"docker", "podman"}),
-            (_STRATEGY, flags.branch or flags.in_place),
+            (_STRATEGY, any(map(theirs.get, _STRATEGY))),
         ):
             if replaced:
                 mine = {key: value for key, value in mine.items() if key not in group}
@@ -161,9 +157,9 @@ class Config(_LoggedOptions, frozen=True, kw_only=True, omit_defaults=True):
         if self.agent or self.model or options.keys() - {"env"}:
             raise UsageError("`agent_command` takes the place of `agent` and `model`; give one.")
         stream = cast(Any, self.agent_format or "text")
-        return adapters.command(self.agent_command, format=stream, env=options.get("env"))
+        return command(self.agent_command, format=stream, env=options.get("env"))
 
-    def make_sandbox(self) -> Sandbox | None:
+    def make_sandbox(self) -> catalog.BuiltinSandbox | None:
         """None leaves the choice to the machine at hand."""
         options = dict(self.sandbox_options or {})
         if self.image is not None:
@@ -191,23 +187,19 @@ class Config(_LoggedOptions, frozen=True, kw_only=True, omit_defaults=True):
 
     def to_options(self) -> RunOptions:
         given = self.given
-        if self.branch is not None and self.in_place:
-            raise UsageError("`branch` and `in_place` exclude each other; give one.")
         fallback = [name.partition(":") for name in self.fallback or ()]
         options = {key: value for key, value in given.items() if key in RunOptions.__annotations__}
         options |= {one.python: given.get(one.key) for one in declared(Rules) if not one.path[1:]}
         options |= {
             "agent": self.make_agent(),
             "sandbox": self.make_sandbox(),
-            "strategy": InPlace() if self.in_place else None,
+            "strategy": self.make_strategy(),
             "budget": Budget(**self._nested(Rules, "budget")),
             "supervision": Supervision(
                 fallback=[_agent(name, {"model": model or None}) for name, _, model in fallback],
                 **self._nested(Rules, "restarts"),
             ),
         }
-        if self.branch is not None:
-            options["strategy"] = Branch(self.branch)
         return cast(RunOptions, options)
 
 

@@ -9,7 +9,8 @@ from typing import Literal, TypeAlias, TypedDict
 
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.sandbox.protocol import Sandbox
-from sandreel.api.settings.choices import Shell, Strategy, Supervision
+from sandreel.api.settings.choices import Shell, Supervision
+from sandreel.api.settings.strategies import Strategy
 from sandreel.events.base import Event, Record
 from sandreel.events.spec import Budget, Hook, Limits, Prices
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_origin
 
 import msgspec
 
-from sandreel.actors.agent.adapters import claude_code
+from sandreel.actors.agent.adapters.claude_code import claude_code
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.template import BUILT_IN
@@ -18,9 +18,10 @@ from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.actors.store import open_store
 from sandreel.api.launch.overrides import mendable
 from sandreel.api.settings import validation
-from sandreel.api.settings.choices import InPlace, Merge, Output, Shell, Strategy, Supervision
+from sandreel.api.settings.choices import Output, Shell, Supervision
 from sandreel.api.settings.config import Config, read_config, refuse_nested_settings
 from sandreel.api.settings.options import RunOptions
+from sandreel.api.settings.strategies import Merge, Strategy
 from sandreel.events.options import declared
 from sandreel.events.spec import Continuation, ForkPoint, Hook, PromptSpec, RestartPolicy, Rules
 from sandreel.events.values import Checkpoint
@@ -193,7 +194,7 @@ def _check_together(request: Request) -> None:
         raise UsageError("That is not an agent; give one like claude_code() or command('...').")
     if request.sandbox is not None and not hasattr(request.sandbox, "isolated"):
         raise UsageError("That is not a sandbox; give one like docker() or bubblewrap().")
-    if isinstance(request.strategy, InPlace):
+    if request.strategy.in_place:
         if request.rules.check:
             raise UsageError("In place nothing lands, so `check` has no say; use Merge or Branch.")
         if request.copy:

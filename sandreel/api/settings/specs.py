@@ -1,6 +1,5 @@
 """A run's agents and sandbox: whether they can do what is asked, and how the log states them."""
 
-import os
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, get_args
@@ -12,10 +11,8 @@ from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.metering import price_of
 from sandreel.actors.sandbox.backends import catalog
-from sandreel.actors.sandbox.backends.local import bubblewrap as bwrap
-from sandreel.actors.sandbox.backends.local import host as bare
+from sandreel.actors.sandbox.backends.builtin import Builtin
 from sandreel.actors.sandbox.protocol import Sandbox
-from sandreel.api.settings.choices import InPlace
 from sandreel.api.settings.request import Request
 from sandreel.events.keys import config_folder, holds_key
 from sandreel.events.spec import AgentSpec, Budget, SandboxSpec
@@ -50,7 +47,7 @@ def agent_spec(agent: Agent, env: dict[str, str]) -> AgentSpec:
 
 
 async def check_sandbox(request: Request, sandbox: Sandbox, programs: tuple[str, ...]) -> None:
-    root, in_place = request.repository.root, isinstance(request.strategy, InPlace)
+    root, in_place = request.repository.root, request.strategy.in_place
     if in_place and sandbox.remote:
         raise UsageError(
             f"This {sandbox.name} sandbox cannot see your folder, so it cannot work in place; "
@@ -62,17 +59,9 @@ async def check_sandbox(request: Request, sandbox: Sandbox, programs: tuple[str,
                 f"{path} holds the key that seals your logs, which a sandbox must not see; "
                 f"move {config_folder()} out of it and set SANDREEL_CONFIG_DIR."
             )
-    if any(hook.root for hook in request.hooks):
-        if isinstance(sandbox, bwrap.Bubblewrap):
-            raise UsageError(bwrap.NO_ROOT)
-        if isinstance(sandbox, bare.NoSandbox) and os.geteuid():
-            raise UsageError(bare.NO_ROOT)
-    in_sandbox = (hook for hook in request.hooks if hook.where == "sandbox")
-    if sandbox.name == "kubernetes" and any(hook.root for hook in in_sandbox):
-        raise UsageError(
-            "Nothing can run as root in a pod: drop root=True, and install what it needs in the "
-            "image."
-        )
+    as_root = any(hook.root for hook in request.hooks)
+    if as_root and isinstance(sandbox, Builtin) and sandbox.refusal_of_root:
+        raise UsageError(sandbox.refusal_of_root)
     await sandbox.check(root, programs)
 
 

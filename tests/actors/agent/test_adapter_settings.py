@@ -6,8 +6,9 @@ import subprocess
 import msgspec
 import pytest
 
+from sandreel import claude_code, command, pi
 from sandreel.actors.agent import adapters
-from sandreel.actors.agent.adapters import FACTORIES, BuiltinAgent, claude_code, command, pi
+from sandreel.actors.agent.adapters import FACTORIES, BuiltinAgent
 from sandreel.actors.agent.protocol import Turn
 from sandreel.actors.errors import UsageError
 

@@ -5,7 +5,8 @@ import tracemalloc
 
 import pytest
 
-from sandreel.actors.agent.adapters import FACTORIES, command
+from sandreel import command
+from sandreel.actors.agent.adapters import FACTORIES
 from sandreel.actors.agent.adapters.stream import MAX_NOTICES, at
 from sandreel.actors.agent.protocol import Finished, Notice, ToolCall, ToolResult, Turn
 from sandreel.events.values import Usage

@@ -3,7 +3,7 @@
 import os
 import socket
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ import msgspec
 from sandreel.actors.concurrency import once
 from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.sandbox.backends import options, owners, probe
+from sandreel.actors.sandbox.backends.builtin import BUILD_STEP
 from sandreel.actors.sandbox.backends.docker import images, probe_owner, settings
 from sandreel.actors.sandbox.backends.docker.box import ContainerBox, TidyBox
 from sandreel.actors.sandbox.backends.docker.endpoints import is_remote
@@ -29,9 +30,14 @@ REMOTE_USER = (1000, 1000)
 
 
 class ContainerSandbox(Settings, frozen=True):
+    summary = "a container"
+    image_step = BUILD_STEP
+    harmless = ("image", "user", "cpus", "memory", "pids_limit", "selinux_label", "host")
+    leaves = "containers"
+
     @property
-    def name(self) -> str:
-        return str(self.__struct_config__.tag)
+    def location(self) -> Hashable:
+        return self.name, self.host
 
     @property
     def remote(self) -> bool:
@@ -52,6 +58,14 @@ class ContainerSandbox(Settings, frozen=True):
 
     def image_for(self, repository: Path) -> str:
         return self.image or images.default_image(repository)
+
+    async def examine_engine(self, repository: Path) -> str:
+        engine = await connect(self.name, self.host)
+        return f"{engine.title} answers at {engine.endpoint.url}"
+
+    async def examine_image(self, repository: Path) -> str:
+        await self.check_image(repository)
+        return self.image_for(repository)
 
     async def check_image(self, repository: Path) -> None:
         """Raise `UsageError` unless the engine answers and has the image."""

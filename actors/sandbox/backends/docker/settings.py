@@ -9,6 +9,7 @@ import msgspec
 
 from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.sandbox.backends import layout, options
+from sandreel.actors.sandbox.backends.builtin import Builtin
 from sandreel.actors.sandbox.backends.docker.lifecycle import MAIN
 from sandreel.actors.sandbox.backends.owners import Owner
 from sandreel.actors.sandbox.protocol import WORKDIR, Mount
@@ -22,7 +23,7 @@ OWN_FOLDERS = (WORKDIR, options.HOME, layout.SCRATCH)
 ROOTS_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"]
 
 
-class Settings(msgspec.Struct, frozen=True, tag_field="kind"):
+class Settings(Builtin, frozen=True):
     image: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][\w.:/@-]*$")] | None = None
     mounts: tuple[Mount, ...] = ()
     env: dict[str, str] = {}

@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 import socket
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ import trio
 from sandreel.actors.concurrency import once, together
 from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.sandbox.backends import options, probe
+from sandreel.actors.sandbox.backends.builtin import BUILD_STEP, NotTried
 from sandreel.actors.sandbox.backends.docker import probe_owner, settings
 from sandreel.actors.sandbox.backends.docker.box import ContainerBox
 from sandreel.actors.sandbox.backends.kubernetes.manifest import Json, manifest
@@ -57,9 +58,24 @@ def _metadata(run: str, repository: Path) -> Json:
 
 
 class Kubernetes(Settings, frozen=True, tag="kubernetes"):
+    summary = "a pod in your cluster"
+    image_step = f"{BUILD_STEP} --image REGISTRY/NAME; push it, and set `image` in config.toml"
+    harmless = (
+        *("image", "user", "context", "namespace", "kubeconfig", "start_timeout"),
+        *("requests", "limits", "node_selector", "tolerations", "runtime_class"),
+    )
+    leaves = "pods"
+
     @property
-    def name(self) -> str:
-        return "kubernetes"
+    def location(self) -> Hashable:
+        return self.kubeconfig, self.context, self.namespace
+
+    @property
+    def refusal_of_root(self) -> str | None:
+        return (
+            "Nothing can run as root in a pod: drop root=True, and install what it needs in the "
+            "image."
+        )
 
     @property
     def isolated(self) -> bool:
@@ -76,6 +92,20 @@ class Kubernetes(Settings, frozen=True, tag="kubernetes"):
         from sandreel.actors.sandbox.backends.kubernetes.cluster import connect
 
         return await connect(self)
+
+    async def examine_engine(self, repository: Path) -> str:
+        await self.check_permissions()
+        cluster = await self.connect()
+        return f"Kubernetes at {cluster.server} lets you run pods in {cluster.namespace}"
+
+    async def examine_image(self, repository: Path) -> str:
+        if reason := await self.try_out(repository, ()):
+            raise NotTried(reason)
+        return f"{self.image}: a pod of it ran"
+
+    async def examine_programs(self, repository: Path, programs: tuple[str, ...]) -> None:
+        if await self.try_out(repository, programs):
+            raise NotTried("No pod could start yet.")
 
     async def check_permissions(self) -> None:
         cluster = await self.connect()
@@ -161,6 +191,9 @@ class Kubernetes(Settings, frozen=True, tag="kubernetes"):
             return probe_owner.is_left(metadata["labels"].get(RUN_LABEL, ""), is_dead, here)
 
         return [pod for pod in found["items"] if is_left(pod["metadata"])]
+
+    async def name_leftovers(self, repository: Path, is_dead: Callable[[str], bool]) -> list[str]:
+        return [pod["metadata"]["name"] for pod in await self.leftovers(repository, is_dead)]
 
     async def remove_leftovers(self, repository: Path, is_dead: Callable[[str], bool]) -> list[str]:
         """A pod ends by itself, but stays listed; one that never started may wait for ever."""

@@ -4,11 +4,13 @@ from typing import Annotated, Any
 
 import msgspec
 
+from sandreel.actors.sandbox.backends.builtin import Builtin
+
 Text = Annotated[str, msgspec.Meta(min_length=1)]
 Namespace = Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\Z")]
 
 
-class Settings(msgspec.Struct, frozen=True, tag_field="kind"):
+class Settings(Builtin, frozen=True):
     image: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][\w.:/@-]*\Z")]
     namespace: Namespace | None = None
     context: Text | None = None

@@ -23,6 +23,7 @@ from sandreel.actors.concurrency import in_thread, once
 from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.folders import log_folders
 from sandreel.actors.sandbox.backends import layout, options, owners, probe
+from sandreel.actors.sandbox.backends.builtin import Builtin
 from sandreel.actors.sandbox.backends.local.box import open_local
 from sandreel.actors.sandbox.backends.local.installations import View
 from sandreel.actors.sandbox.backends.local.launcher_process import (
@@ -113,15 +114,18 @@ def _look(plan: Plan, user: owners.Owner) -> tuple[View, list[Mount]]:
     return view, mounts
 
 
-class Bubblewrap(msgspec.Struct, frozen=True, tag_field="kind", tag="bubblewrap"):
+class Bubblewrap(Builtin, frozen=True, tag="bubblewrap"):
+    summary = "this machine's own tools, shut off from your files (Linux)"
+    missing_program = (
+        "The sandbox lacks a program. bubblewrap shows only the system's folders: install it "
+        "there, or set `mounts` and a `PATH` in `sandbox_options` in .sandreel/config.toml."
+    )
+    harmless = ("pids_limit",)
+
     mounts: tuple[Mount, ...] = ()
     env: dict[str, str] = {}
     network: bool = True
     pids_limit: Annotated[int, msgspec.Meta(ge=16)] = 4096
-
-    @property
-    def name(self) -> str:
-        return "bubblewrap"
 
     @property
     def remote(self) -> bool:
@@ -130,6 +134,10 @@ class Bubblewrap(msgspec.Struct, frozen=True, tag_field="kind", tag="bubblewrap"
     @property
     def isolated(self) -> bool:
         return True
+
+    @property
+    def refusal_of_root(self) -> str | None:
+        return NO_ROOT
 
     async def check(self, repository: Path, programs: tuple[str, ...]) -> None:
         options.located(self.mounts, repository)

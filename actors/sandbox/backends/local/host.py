@@ -6,10 +6,9 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-import msgspec
-
 from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.sandbox.backends import options
+from sandreel.actors.sandbox.backends.builtin import Builtin
 from sandreel.actors.sandbox.backends.local.box import open_local
 from sandreel.actors.sandbox.backends.local.launcher_process import LAUNCHER, forked, launcher_argv
 from sandreel.actors.sandbox.protocol import Box, Plan
@@ -19,12 +18,10 @@ LOCALE = ("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE")
 NO_ROOT = "Without a sandbox nothing can run as root: drop root=True, or use Docker or Podman."
 
 
-class NoSandbox(msgspec.Struct, frozen=True, tag_field="kind", tag="none"):
-    env: dict[str, str] = {}
+class NoSandbox(Builtin, frozen=True, tag="none"):
+    summary = "no protection at all"
 
-    @property
-    def name(self) -> str:
-        return "none"
+    env: dict[str, str] = {}
 
     @property
     def remote(self) -> bool:
@@ -33,6 +30,14 @@ class NoSandbox(msgspec.Struct, frozen=True, tag_field="kind", tag="none"):
     @property
     def isolated(self) -> bool:
         return False
+
+    @property
+    def refusal_of_root(self) -> str | None:
+        return NO_ROOT if os.geteuid() else None
+
+    async def examine_engine(self, repository: Path) -> str:
+        await self.check(repository, ())
+        return "none: nothing confines the agent"
 
     async def check(self, repository: Path, programs: tuple[str, ...]) -> None:
         for program in ("git", *programs):

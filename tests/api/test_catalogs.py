@@ -1,0 +1,46 @@
+"""What a new agent, sandbox or strategy must bring, beyond what the contract suites ask."""
+
+import inspect
+from typing import get_args, get_type_hints
+
+import pytest
+
+import sandreel
+from sandreel.actors.agent.adapters.catalog import CLIS, Format
+from sandreel.actors.git.repository import Repository
+from sandreel.actors.sandbox.backends.catalog import SANDBOXES, BuiltinSandbox
+from sandreel.api.settings.strategies import STRATEGIES, Start
+from sandreel.events.spec import GitSpec
+from tests.support.repos import git
+
+
+def made_by_public_names():
+    public = (getattr(sandreel, name) for name in sandreel.__all__)
+    return {get_type_hints(each).get("return") for each in public if inspect.isfunction(each)}
+
+
+@pytest.mark.parametrize("name", CLIS)
+def test_an_agent_is_public_installable_and_a_format(name):
+    cli = CLIS[name]
+    assert cli in made_by_public_names(), "add its function to sandreel/__init__.pyi"
+    assert name in get_args(Format)
+    assert cli().traits.name == name and cli.package and cli.version
+
+
+def test_a_sandbox_can_be_read_from_a_log_and_offered_by_init():
+    assert set(SANDBOXES.values()) == set(get_args(BuiltinSandbox))
+    for kind in SANDBOXES.values():
+        assert kind.summary and set(kind.harmless) <= set(kind.__struct_fields__)
+        assert not {"env", "mounts", "devices", "ports", "pod_template"} & set(kind.harmless)
+
+
+def test_a_log_can_name_every_strategy():
+    assert set(STRATEGIES) == set(get_args(get_type_hints(GitSpec)["strategy"]))
+
+
+@pytest.mark.parametrize("strategy", [sandreel.Merge(), sandreel.Branch("b"), sandreel.InPlace()])
+async def test_a_strategy_comes_back_from_its_record(repo, strategy):
+    start = Start(await Repository.discover(repo), "main", git(repo, "rev-parse", "HEAD"), "source")
+    recorded = await strategy.git_spec(start)
+    assert await STRATEGIES[recorded.strategy].recorded_as(recorded).git_spec(start) == recorded
+    assert recorded.in_place == strategy.in_place
