@@ -6,8 +6,8 @@ import subprocess
 import msgspec
 import pytest
 
+import sandreel
 from sandreel import claude_code, command, pi
-from sandreel.actors.agent import adapters
 from sandreel.actors.agent.adapters import FACTORIES, BuiltinAgent
 from sandreel.actors.agent.protocol import Turn
 from sandreel.actors.errors import UsageError
@@ -19,7 +19,7 @@ AWKWARD = "-a 'b' \"c\" $(touch x) `touch x` \\ *"
 @every_agent
 def test_an_agent_is_rebuilt_from_its_json(name):
     settings = {"base_url": "http://gateway:4000/v1", "args": ["--x"], "env": {"A": "b"}}
-    agent = getattr(adapters, name.replace("-", "_"))("p/m", **settings)
+    agent = getattr(sandreel, name.replace("-", "_"))("p/m", **settings)
     assert agent == FACTORIES[name](model="p/m", **settings)
     stored = msgspec.json.decode(msgspec.json.encode(agent))
     assert stored["kind"] == agent.traits.name == name
