@@ -114,6 +114,10 @@ _CONFINED = (
 
 
 class Codex(Cli, frozen=True, kw_only=True, tag="codex"):
+    package = "@openai/codex"
+    version = "0.177.4"
+    before_stream = TELL_ZONE
+
     effort: str | None = None
 
     @property
