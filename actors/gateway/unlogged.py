@@ -25,7 +25,7 @@ class UnloggedGateway:
 
     def tell(self, event: Event) -> None:
         record = Record(0, datetime.now(UTC), 0.0, self._machine.actor, event)
-        for decision in self._machine.take(record) if self._machine.wants(record) else ():  # type: ignore[arg-type]
+        for decision in self._machine.take(record) if self._machine.wants(record) else ():
             self._questions.hear(decision)
             if isinstance(decision, WarningRaised):
                 self.refusals.append(decision.message)

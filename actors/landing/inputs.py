@@ -20,12 +20,12 @@ Replies: TypeAlias = (
     | checks.OverlayBuilt
     | checks.SetupSurveyed
     | checks.CheckSetupFinished
-    | checks.CheckSandboxClosed
 )
 """To requests that only it makes. One that it does not wait for is refused."""
 LandingInput: TypeAlias = (
     Replies
     | landing.LandingRequested
+    | checks.CheckSandboxClosed  # The Sandbox asks for one too, when set-up learns its hosts.
     | life.StopRequested
     | life.AbortRequested
     | life.StepFailed
