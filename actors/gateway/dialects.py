@@ -27,10 +27,37 @@ def dialect_of(method: str, path: str) -> Dialect | None:
     return next(found, None) if method == "POST" else None
 
 
+def is_free(path: str) -> bool:
+    """Whether the request only has its tokens counted."""
+    return path.endswith(("/count_tokens", "/input_tokens", ":countTokens"))
+
+
+def longest_answer(body: dict[str, Any]) -> int | None:
+    gemini = body.get("generationConfig")
+    limits = [body.get(key) for key in ("max_tokens", "max_output_tokens", "max_completion_tokens")]
+    limits.append(gemini.get("maxOutputTokens") if isinstance(gemini, dict) else None)
+    return max((one for one in limits if type(one) is int and 0 < one < 1 << 30), default=None)
+
+
+def as_sent(body: dict[str, Any], dialect: Dialect | None, withhold: bool) -> dict[str, Any]:
+    """The same object if it may go as it is. A chat stream gives its usage only when asked to."""
+    body = without_hosted_tools(body) if withhold else body
+    options = body.get("stream_options")
+    options = options if isinstance(options, dict) else {}
+    if dialect == "chat" and body.get("stream") and not options.get("include_usage"):
+        return body | {"stream_options": options | {"include_usage": True}}
+    return body
+
+
+def _loggable(text: str) -> str:
+    """JSON can spell half a character, which UTF-8 cannot."""
+    return text[:200].encode(errors="replace").decode()
+
+
 def model_of(path: str, body: dict[str, Any]) -> str | None:
     in_path = re.search(r"/models/(.+):\w+$", path)
     model = in_path[1] if in_path else body.get("model")
-    return model[:200] if isinstance(model, str) else None
+    return _loggable(model) if isinstance(model, str) else None
 
 
 def _hosted(tool: Any) -> str | None:
@@ -40,7 +67,7 @@ def _hosted(tool: Any) -> str | None:
     kinds = (str(tool.get("type", "")), *tool)
     if tool.get("type") == "shell" and "container" in str(tool.get("environment")):
         return "shell"
-    return next((kind[:60] for kind in kinds if _HOSTED.match(kind)), None)
+    return next((_loggable(kind) for kind in kinds if _HOSTED.match(kind)), None)
 
 
 def _tools(body: dict[str, Any]) -> list[Any]:

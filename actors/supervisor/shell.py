@@ -29,15 +29,16 @@ class SupervisorShell:
         event, bus, root = record.event, self._bus, self._job.repository.root
         match event:
             case life.RecoveryRequested():
-                self._nursery.start_soon(answer, bus, ACTOR, partial(self._recover, event))
+                self._nursery.start_soon(answer, bus, ACTOR, record, partial(self._recover, event))
             case life.ValidationRequested():
-                bus.post(ACTOR, self._validate(event.text))
+                bus.reply(ACTOR, record, self._validate(event.text))
             case life.QuotaParked():
                 quotas.publish(root, event.account, event.until)
             case life.IterationStarted():
-                left = self._job.fleet_budget_left()
+                noticed = self._job.fleet_allowance()
+                left = noticed.allowance
                 if left.usd is not None or left.tokens is not None:
-                    bus.post(ACTOR, life.FleetBudgetNoticed(left.usd))
+                    bus.post(ACTOR, noticed)
                 for agent in self._job.spec.agents:
                     if (until := quotas.spent_until(root, agent.account)) > time.time():
                         bus.post(ACTOR, life.QuotaNoticed(agent.account, until))

@@ -9,9 +9,11 @@ import msgspec
 import trio
 
 from sandreel.actors.agent.protocol import Agent
+from sandreel.actors.budget import is_spent
 from sandreel.actors.cast import builtin_agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import runs_folder
+from sandreel.actors.gateway import hosts
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.sandbox.backends.catalog import BuiltinSandbox
 from sandreel.actors.sandbox.protocol import Sandbox
@@ -24,6 +26,7 @@ from sandreel.api.settings.config import Config, read_config
 from sandreel.api.settings.copied_secrets import copied_secrets
 from sandreel.api.settings.environment import read_secrets_again
 from sandreel.api.settings.request import Request, make_request
+from sandreel.api.settings.validation import check_rules
 from sandreel.events.life import IterationStarted
 from sandreel.events.outcome import Outcome, Progress
 from sandreel.events.reader import LogReader
@@ -50,6 +53,9 @@ def progress_to_resume(tally: Tally, retry: bool) -> tuple[Progress, bool] | Non
     outcome = tally.outcome
     if tally.spec.mode == "hold":
         return Progress(), True
+    error, done = outcome.error if outcome else None, tally.progress.iterations
+    if error and is_spent(error) and (retry or awaits_a_resume(error)):
+        return tally.before_last_end if done and is_spent(done[-1].error) else tally.progress, False
     if outcome and outcome.status == "failed" and outcome.error and retry:
         cut_short = tally.before_last_end if outcome.error.kind in OF_THE_PROVIDER else None
         # A warm sandbox's later runs have gone on without its work.
@@ -60,13 +66,16 @@ def progress_to_resume(tally: Tally, retry: bool) -> tuple[Progress, bool] | Non
         if paid_for and (paid_for.pending or outcome.error.kind != "unsaved"):
             return msgspec.structs.replace(paid_for, seconds=0), False
         return _afresh_after(outcome), True
-    error = outcome.error if outcome else None
     if outcome and outcome.status != "cancelled" and not _is_storage_fault(error):
         return None
-    done = tally.progress.iterations
     return tally.before_last_end if done and _is_storage_fault(
         done[-1].error
     ) else tally.progress, False
+
+
+def awaits_a_resume(failure: Failure) -> bool:
+    """Whether a run that failed so goes on in a plain resume: the cause was outside it."""
+    return _is_storage_fault(failure) or (is_spent(failure) and failure.data["owner"] == "fleet")
 
 
 def _is_storage_fault(failure: Failure | None) -> bool:
@@ -139,7 +148,7 @@ def _needs_new_work(place: Place, ended: Ended) -> bool:
 async def resume_run(
     repository: Repository, logs: list[Path], changes: Config, retry: bool
 ) -> Ended:
-    """`changes` are the secrets and the check that the command was given."""
+    """`changes` are the secrets, check and budget that the command was given."""
     env = changes.env or {}
     place = await take_up(repository.root, logs, Place(), retry)
     if isinstance(place, Ended):
@@ -164,10 +173,20 @@ async def resume_run(
     spec = Secrets(values, spec.nonce).unmask_value(spec)
     request, place = _request_of(repository, spec), replace(place, target=spec.git.target_branch)
     request = replace(request, env={**request.env, **env}, configured=spec.configured)
+    # A refused host is the usual reason to add one, so those that are allowed now count too.
+    allowed = (*spec.gateway.allow_hosts, *(read_config(repository.root).allow_hosts or ()))
+    request = replace(request, allow_hosts=hosts.checked(allowed))
     if retry:
         config = read_config(repository.root)
         changes = edits_since(spec.configured, config).under(changes)
         request = replace(request, configured=mendable(config))
+    given = changes.given
+    larger = {
+        unit: given[name] for unit in ("usd", "tokens") if (name := f"budget_{unit}") in given
+    }
+    budget = msgspec.structs.replace(request.rules.budget, **larger)
+    request = replace(request, rules=msgspec.structs.replace(request.rules, budget=budget))
+    check_rules(request.rules)
     return await go_on(repository.root, place, partial(execute, _mended(request, changes)))
 
 
@@ -218,4 +237,5 @@ def _request_of(repository: Repository, spec: RunSpec) -> Request:
         continues=spec.continues,
         start=spec.start,
         forked_from=spec.forked_from,
+        only_lands=spec.only_lands,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import Any, Literal
+from typing import Any, Literal, get_origin
 
 import msgspec
 
@@ -11,6 +11,7 @@ from sandreel.actors.agent.adapters import claude_code
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.template import BUILT_IN
+from sandreel.actors.gateway import hosts
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.inputs import known_names, read_text
 from sandreel.actors.runtime import Observer
@@ -21,6 +22,7 @@ from sandreel.api.settings import validation
 from sandreel.api.settings.choices import InPlace, Merge, Output, Shell, Strategy, Supervision
 from sandreel.api.settings.config import Config, read_config, refuse_nested_settings
 from sandreel.api.settings.options import RunOptions
+from sandreel.events.options import declared
 from sandreel.events.spec import Continuation, ForkPoint, Hook, PromptSpec, RestartPolicy, Rules
 from sandreel.events.values import Checkpoint
 
@@ -44,12 +46,15 @@ class Request:
     collect: tuple[str, ...]
     env: dict[str, str] = field(repr=False)
     plain_env: tuple[str, ...]
+    allow_hosts: tuple[str, ...] = ()
+    """Those of config.toml and the command line. The sandbox may have more."""
     on_event: Observer | None = None
     continues: Continuation | None = None
     start: Checkpoint | None = None
     nonce: str | None = None
     """That of an earlier log, whose masks this run must be able to read."""
     forked_from: ForkPoint | None = None
+    only_lands: bool = False
     warnings: tuple[str, ...] = ()
     configured: dict[str, Any] | None = field(default=None, repr=False)
 
@@ -106,6 +111,7 @@ def make_request(
         collect=tuple(validation.inner_path("collect", str(p)) for p in _many(options, "collect")),
         env=env,
         plain_env=_many(options, "plain_env"),
+        allow_hosts=hosts.checked(config.allow_hosts or ()),
         on_event=options.get("on_event"),
         configured=configured,
     )
@@ -125,16 +131,19 @@ def _instance(options: Options, name: str, kind: Any, example: str) -> Any:
 
 
 def _rules(options: Options, supervision: Supervision) -> Rules:
-    values = {key: value for key, value in options.items() if key in Rules.__struct_fields__}
+    values: dict[str, Any] = {}
+    for one in declared(Rules):
+        field = one.path[0]
+        keyword = field if one.path[1:] else one.python
+        if keyword in options:
+            is_list = one.path == (field,) and get_origin(one.kind) is tuple
+            values[field] = _many(options, keyword) if is_list else options[keyword]
+        elif one.option.follows and one.option.follows in options:
+            values[field] = options[one.option.follows]
     values["restarts"] = {key: getattr(supervision, key) for key in RestartPolicy.__struct_fields__}
-    for name in ("completion_signal", "failure_signal"):
-        if name in options:
-            values[f"{name}s"] = _many(options, name)
     if isinstance(values.get("allow_protected"), str | PurePath | list | tuple):
         paths = _many(values, "allow_protected")
         values["allow_protected"] = [validation.allowed_path(path) for path in paths]
-    if "idle_timeout" in values:
-        values.setdefault("tool_timeout", values["idle_timeout"])
     rules = validation.typed(values, Rules, "the options")
     validation.check_rules(rules)
     return rules

@@ -13,6 +13,7 @@ from sandreel.events.access import Access, GatewaySpec, Route
 from sandreel.events.base import Record
 from sandreel.events.commands import CommandExited, CommandStarted, Invocation
 from sandreel.events.life import WarningRaised
+from sandreel.events.spec import ForkPoint
 from tests.support.specs import run_spec
 
 PUBLIC = "192.0.2.1"
@@ -22,7 +23,8 @@ class Gate:
     def __init__(self, *allow_hosts, network="listed", **more):
         more.setdefault("access", (Access(credential="own"),))
         spec = GatewaySpec(network=network, allow_hosts=allow_hosts, **more)
-        self.machine, self.warnings = GatewayMachine(replace(run_spec(), gateway=spec)), []
+        self.spec = replace(run_spec(), gateway=spec)
+        self.machine, self.warnings = GatewayMachine(self.spec), []
 
     def tell(self, event):
         decisions = self.machine.take(Record(1, datetime.now(UTC), 0.0, "gateway", event))
@@ -120,17 +122,24 @@ def test_hooks_that_fail_teach_nothing():
 
 def test_expressions_keep_their_hosts_and_the_agent_gets_none_of_them():
     gate = Gate()
-    gate.run(expression=True)
+    gate.run(role="expression")
     assert gate.ask("one.test") == "expression"
     gate.run(agent=0)
     assert gate.ask("one.test") == "not_allowed"
-    gate.run(expression=True)
+    gate.run(role="expression")
     assert [gate.ask("one.test"), gate.ask("two.test")] == ["expression", "not_allowed"]
+
+
+def test_a_strangers_expressions_get_no_host_of_their_own():
+    gate, fork = Gate(), ForkPoint(run_id="a0", hash="", seq=1, iteration=1, trusted=False)
+    gate.machine = GatewayMachine(replace(gate.spec, forked_from=fork))
+    gate.run(role="expression")
+    assert gate.ask("one.test") == "not_allowed"
 
 
 def test_with_no_network_only_a_subscriptions_hosts_are_left_and_only_for_its_agent():
     gate = Gate(network="model", access=(Access(credential="login", hosts=("one.test",)),))
-    gate.run(expression=True)
+    gate.run(role="expression")
     assert gate.ask("one.test") == "no_network"
     gate.run(agent=0)
     assert [gate.ask("one.test"), gate.ask("two.test")] == ["model", "no_network"]
