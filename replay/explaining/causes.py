@@ -106,6 +106,10 @@ class Causes:
         if isinstance(record.event, agent.AgentFinished) and self._agent_exit:
             # It may have waited for usage or a price, but the exit decided it.
             return self._agent_exit
+        closed = self.last.get(checks.CheckSandboxClosed)
+        if closed and closed.seq == record.cause:
+            # The verdict waits for the check's sandbox to close, but what ran there decided it.
+            return self.last[checks.CheckTeardownRequested].cause or 0
         return record.cause or 0
 
     def _of_fact(self, record: Record[Event]) -> int:
