@@ -91,8 +91,12 @@ if [ -z "$module" ]; then
     # A commit that was not made at HEAD, as by `git commit-tree`, may have any files.
     [ "$head" = "$fallback" ] || added=$(printf '%s\n' "$head" "^$fallback" $known |
         git rev-list --ignore-missing --max-count=1000 --stdin)
+    unseen=
     for commit in $added; do
-        case $made in *"$commit"*) ;; *) moved "$fallback" "$commit" ;; esac
+        case $made in *"$commit"*) ;; *) unseen=$unseen$commit$NL ;; esac
+    done
+    [ -z "$unseen" ] || for commit in $(git merge-base --independent $unseen); do
+        moved "$fallback" "$commit"
     done
 fi
 

@@ -21,6 +21,8 @@ pytestmark = pytest.mark.crashes
 
 OLD_STORE = Path(__file__).parents[1] / "data/store-0.1.0.tar.gz"
 """A repository in which Sandreel 0.1.0 completed one run, and was killed during another."""
+OLD_FLEETS = OLD_STORE.with_name("fleets-0.1.0.tar.gz")
+"""One in which it was killed in the second of three tasks: of a task file, and of a script."""
 UNSAVED = "work committed; echo e > edited; tool wait; sleep 600"
 
 
@@ -81,6 +83,26 @@ def test_an_old_store_moves_whole_and_its_crashed_run_goes_on(old):
     assert result["status"] == "completed" and (old / "b").exists()
     assert_saved(old, result["warnings"][0].removesuffix(".").split()[-1])
     assert before.items() < documented(old).items()
+
+
+@pytest.mark.parametrize(
+    ("fleet", "tasks"),
+    [("a679b2e150", "abc"), pytest.param("aa831646d6", "xyz", marks=pytest.mark.slow)],
+    ids=["task file", "script"],
+)
+def test_an_old_crashed_fleet_goes_on_and_lands_each_task_once(tmp_path, fleet, tasks):
+    (repo := tmp_path / "old").mkdir()
+    subprocess.run(["tar", "-xzof", OLD_FLEETS], cwd=repo, check=True)
+    before = documented(repo)
+    again = cli(repo, "fleet", "prompt.md", "--tasks", "tasks.csv", status=2)
+    assert "1 of 3 done" in again.stderr
+    git(repo, "branch", "go")
+    result = cli_json(repo, "resume", fleet)
+    assert [one["status"] for one in result["runs"]] == ["completed"] * 3
+    assert [(repo / task).read_text() for task in tasks] == [f"{task}\n" for task in tasks]
+    [warning] = result["runs"][1]["warnings"]
+    assert git(repo, "show", f"{warning.removesuffix('.').split()[-1]}:draft") == "draft"
+    assert before.items() < documented(repo).items()
 
 
 @pytest.mark.parametrize("other_disk", [False, True])
