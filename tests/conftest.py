@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -8,7 +9,11 @@ from tests.support.repos import make_repo
 
 
 def pytest_xdist_auto_num_workers():
-    return os.cpu_count() + 1  # Many tests wait for a timer.
+    return 2 * os.cpu_count()  # Many tests wait for a timer or a container.
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection goes through all the modules and tests again.
 
 
 @pytest.hookimpl(wrapper=True)
@@ -34,8 +39,12 @@ def _keep_the_developers_settings_out(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _every_log_replays_and_verifies(tmp_path, request):
+def _every_log_replays_and_verifies(request):
     """Whatever a test ran, and however that ended."""
+    if "tmp_path" not in request.fixturenames:
+        yield
+        return
+    tmp_path = request.getfixturevalue("tmp_path")
     yield
     crashes = request.node.get_closest_marker("crashes")
     unsealed = "no_usable_key" in request.fixturenames

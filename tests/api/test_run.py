@@ -14,7 +14,7 @@ import sandreel
 from sandreel import Branch, Hook, InPlace, UsageError
 from sandreel.actors.agent.protocol import Launch, Traits
 from sandreel.actors.sandbox.backends.catalog import default_image
-from tests.support.engines import EACH_KIND, sandbox_named
+from tests.support.engines import EACH_KIND, LOCAL_KINDS, sandbox_named
 from tests.support.repos import commit, git, write
 from tests.support.scenario import DONE, alive, events, failed, logs, run, scripted
 
@@ -37,7 +37,7 @@ def test_run_sync_works_in_a_thread_of_an_asyncio_program(repo):
     assert result.commits == [git(repo, "rev-parse", "HEAD")]
 
 
-@pytest.mark.parametrize("kind", EACH_KIND)
+@pytest.mark.parametrize("kind", LOCAL_KINDS)
 async def test_declared_secrets_are_masked_and_others_never_passed(repo, monkeypatch, kind):
     monkeypatch.setenv("HOST_TOKEN", "undeclared-0123456789")
     write(repo, {".sandreel/.env": f"\ufeffMINE='{SECRET}'\r\n", "p.md": '!`printf %s "$MINE"`'})

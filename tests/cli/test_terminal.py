@@ -9,7 +9,7 @@ import termios
 
 import pytest
 
-from tests.support.engines import EACH_KIND, configure
+from tests.support.engines import LOCAL_KINDS, configure
 from tests.support.repos import write
 from tests.support.scenario import agent_flags, cli, events, logs, spawn, wait_until
 
@@ -70,7 +70,7 @@ SESSION = """echo "got $SANDREEL_PROMPT"; stty size; trap 'stty size' WINCH; tra
 echo ready; until read -r line; do :; done; echo "$line" > typed"""
 
 
-@pytest.mark.parametrize("kind", EACH_KIND)
+@pytest.mark.parametrize("kind", LOCAL_KINDS)
 def test_interactive_asks_for_keys_and_hands_over_the_terminal(repo, kind):
     configure(repo, kind)
     write(repo, {"p.md": "task {{ID}}"})

@@ -16,10 +16,13 @@ from sandreel.actors.sandbox.backends.catalog import FACTORIES
 from tests.support.repos import write
 
 KINDS = ("none", "bubblewrap", "docker", "podman")
-EACH_KIND = (*KINDS[:2], *(pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS[2:]))
-"""As parameters. Containers are slow to start, so the quick tests leave them out."""
+EACH_KIND = ("none", "bubblewrap", pytest.param("docker", marks=pytest.mark.slow))
+"""As parameters for a run's behaviour. Containers are slow to start, so Docker stands for both
+engines, which share a back end, and the quick tests leave it out."""
+LOCAL_KINDS = (*EACH_KIND, pytest.param("podman", marks=pytest.mark.slow))
+"""For what depends on the engine itself."""
 REMOTE_KINDS = ("remote-docker", "kubernetes")
-EVERY_KIND = (*EACH_KIND, *(pytest.param(kind, marks=pytest.mark.slow) for kind in REMOTE_KINDS))
+EVERY_KIND = (*LOCAL_KINDS, *(pytest.param(kind, marks=pytest.mark.slow) for kind in REMOTE_KINDS))
 HOST_VARIABLES = {
     "docker": "DOCKER_HOST",
     "podman": "SANDREEL_TEST_PODMAN_HOST",

@@ -131,6 +131,7 @@ async def start_fork(
         start=found.state if found.state.snapshot else None,
         forked_from=msgspec.structs.replace(found.point, baselines=baselines, trusted=trust or own),
         warnings=tuple(warnings),
+        configured=spec.configured,  # So that a retry takes a check that is mended in config.toml.
     )
     same_agent = request.agents[0].traits.name == spec.agents[0].name
     if spec.continues and own and same_agent and found.point.iteration == 1:

@@ -177,7 +177,7 @@ async def test_a_line_over_the_limit_is_left_unread_with_a_warning(repo):
 
 
 async def test_output_over_the_limit_ends_the_run(repo):
-    await failed(repo, "yes", "limit", limits=Limits(run_output=500_000))
+    await failed(repo, "yes $(seq 30)", "limit", limits=Limits(run_output=500_000))
 
 
 @pytest.mark.slow

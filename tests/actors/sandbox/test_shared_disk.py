@@ -15,10 +15,10 @@ from tests.actors.sandbox.boxes import (
     start_owner,
     wait_for,
 )
-from tests.support.engines import EACH_KIND, sandbox_named
+from tests.support.engines import LOCAL_KINDS, sandbox_named
 
 
-@pytest.fixture(params=EACH_KIND)
+@pytest.fixture(params=LOCAL_KINDS)
 def sandbox(request):
     return sandbox_named(request.param)
 

@@ -15,7 +15,7 @@ import sandreel
 from sandreel import Hook
 from sandreel.actors.agent.protocol import Traits
 from sandreel.actors.sandbox import check_shell
-from tests.support.engines import EVERY_KIND, configure, sandbox_named
+from tests.support.engines import EACH_KIND, EVERY_KIND, configure, sandbox_named
 from tests.support.repos import commit, git, make_repo, write
 from tests.support.scenario import (
     agent_flags,
@@ -33,7 +33,7 @@ from tests.support.scenario import (
 SAVE = 'git add -A; git commit -qm Work; fin "$DONE"'
 
 
-@pytest.fixture(params=EVERY_KIND)
+@pytest.fixture(params=[*EACH_KIND, pytest.param("remote-docker", marks=pytest.mark.slow)])
 def sandbox(request):
     return sandbox_named(request.param)
 
@@ -353,6 +353,7 @@ async def test_a_program_may_come_from_a_hook_and_a_script_from_the_task(repo, t
     assert result.status == "completed"
 
 
+@pytest.mark.parametrize("sandbox", EVERY_KIND, indirect=True)
 async def test_collect_takes_what_the_check_made(repo, sandbox):
     options = {"check": "mkdir cov; echo 90 > cov/total", "collect": ["cov", "a", "gone"]}
     result = await run(repo, "work a", sandbox=sandbox, **options)
