@@ -142,7 +142,7 @@ async def main():
                 with open("../pid", "w") as file:
                     file.write(str(os.getpid()))
                 agent = command(f"exec < {os.getcwd()}/../pid; {crash}echo x >> {name}{n}")
-                await f.run(agent=agent, sandbox=no_sandbox(), prompt="Go.")
+                await f.run(agent=agent, sandbox=no_sandbox(), prompt="Go.", commit_leftovers=True)
 
 trio.run(main)
 """
