@@ -81,6 +81,18 @@ async def test_claude_codes_heartbeats_do_not_put_off_the_kill(repo, model):
     )
 
 
+async def test_claude_codes_tool_is_killed_by_a_timeout_longer_than_its_heartbeat(repo, model):
+    hang = Call("Bash", {"command": "echo partial output; sleep 600", "timeout": 600_000})
+    model.script = Script(steps=[hang])
+    budget = sandreel.Budget(seconds=150)
+    agent = real_agent("claude-code", model.url)
+    result = await failure_of(repo, agent, tool_timeout=40, budget=budget)
+    assert result.error.kind == "idle_timeout"
+    assert [(e["tool"], e["seconds"]) for e in events(result.log, "IdleKilled")] == [("Bash", 40)]
+    printed = "".join(e.get("text", "") for e in events(result.log, "CommandOutput"))
+    assert '"heartbeat":true' in printed
+
+
 async def test_claude_codes_background_task_is_an_open_tool(repo, model):
     task = Call("Bash", {"command": "sleep 600", "run_in_background": True})
     model.script = Script(steps=[task, Shell("true")], stalls=True)
