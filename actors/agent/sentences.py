@@ -78,9 +78,27 @@ _POSTPONES = re.compile(
     r"|(?:my|the) plan(?: is)?|(?:remaining|next) \w++ (?:is|are))$"
     r"|\b(?:am|is|are|it's|i'm) not$"
 )
+_POINTER = r"(?:this|it|that|the (?:following|tag|line|signal|marker))"
+_ASIDE = r"(?:from me|to you|here|below|just|yet|now|today|this time|as)"
+# Whatever the verb, a refusal with no object of its own has the signal for its object.
+_REFUSES = re.compile(
+    r"(?:^(?:please )?(?:don't|do not|never)|\b(?:i|we|you)(?:'m not|'re not| (?:am|are) not"
+    r"| (?:can|won|shouldn|mustn|haven)'t| cannot| (?:can|will|shall|should|must|may|have) not)"
+    r"|\bno way i can|\bto be able to)(?: (?:\w+ly|yet|be|going to|able to|expect to))*+"
+    rf" \w++(?: for)?(?: {_POINTER})?(?: {_ASIDE})*+$"
+)
+_KEEPS_BACK = re.compile(
+    r"^(?:withheld|deferred|postponed|reserved|skipping|omitted|omitting)(?:$| (?:until|for)\b)"
+    rf"|\b(?:hold|leav|keep)\w*+ (?:{_POINTER} (?:back|out)|(?:back|out|off on) {_POINTER})"
+    rf"(?: for now)?$|\b(?:sav|keep|reserv)\w*+ {_POINTER} (?:for|until)\b"
+    r"|^not (?:now|today|quite|this \w++)$|\bin (?:a later|a future|the next) iteration$"
+    rf"|\b{_GIVE} {_POINTER} {_CONDITION}\b|^(?:this|that|it) would be\b"
+    r"|^nothing\b.* (?:justifies|warrants)$"
+)
 _UNFINISHED = re.compile(
     r"(?:\bnot|n't) (?:\w++ ){0,2}(?:done|finish\w*+|complete\w*+|ready|yet|there|implemented"
-    r"|pass\w*+|work\w*+)\b|\b(?:cannot|unable to) (?:finish|complete)\b|\b(?:incomplete|unfinished"
+    r"|met|satisfied|pass\w*+|work\w*+)\b|\b(?:cannot|unable to) (?:finish|complete)\b"
+    r"|\b(?:incomplete|unfinished|(?:\d++|one|two|three|more)(?: \w++)? to (?:go|do)"
     r"|in progress|still (?:fail\w*+|open|red|need\w*+|broken)|remains?|remaining|left to do)\b"
     r"|\b(?:is|are) (?:failing|broken|red)\b"
 )
@@ -99,7 +117,8 @@ _DANGLING = re.compile(r"\w \w++ (?:the|of|with|am not|such as)$|for example$")
 _PUTS_IT_OFF = re.compile(rf"\b(?:{_THE_SIGNAL}|{_GIVE} (?:this|it|that))\b")
 _GOES_ON = re.compile(r"(?:yet|because|until|unless|when|once|if|is|means|would|will|only|later)\b")
 _TAKEN_BACK = re.compile(
-    r"(?:no|not|not (?:yet|really|quite)\b.*|never|later|pending|withheld)$"
+    r"(?:no|not|not (?:yet|really|quite)\b.*|never|later|pending|false|n a|not applicable)$"
+    r"|(?:withheld|just kidding|not applicable)\b"
     rf"|(?:but )?(?:not|only) {_CONDITION}\b|(?:once|when|if|until|unless)\b"
     rf"|(?:this|that|it|which) (?:is what|means|would|comes|will (?:be|come|follow))\b"
     rf"|(?:will be|to be|not) {_GIVE}\b"
@@ -187,7 +206,9 @@ def _against_lead_in(lines: list[str], claims_success: bool) -> str | None:
     last = clauses[-1] if clauses else ""
     if _EXAMPLE.search(last):
         return AN_EXAMPLE
-    if _POSTPONES.search(last):
+    if _POSTPONES.search(last) or _KEEPS_BACK.search(last):
+        return NEGATED
+    if claims_success and (_REFUSES.search(last) or _follows_from_unfinished(whole)):
         return NEGATED
     if _GIVES_IT.search(last):
         # "All is done. I will print:" means now, and "I will print:" by itself may not.
@@ -232,6 +253,12 @@ def _against_rest(right: str, claims_success: bool) -> str | None:
 
 def _says_unfinished(clause: str) -> bool:
     return bool(_UNFINISHED.search(clause)) and not _NONE_LEFT.search(clause)
+
+
+def _follows_from_unfinished(sentence: str) -> bool:
+    """As in "Two stories remain, so ...", unless what follows is good news."""
+    reason, so, rest = sentence.partition(" so ")
+    return bool(so) and _says_unfinished(reason) and not _GOOD_NEWS.search(rest)
 
 
 def _alone_in_fence(above: list[str], below: list[str]) -> bool:
