@@ -1,5 +1,7 @@
 """Whole runs behind the Gateway, in bubblewrap. Every host is a server that the test started."""
 
+from types import SimpleNamespace
+
 import pytest
 
 import sandreel
@@ -14,28 +16,26 @@ FETCH = 'for url in $(cat sources); do curl -q -fsS "$url" || true; done >&2'
 
 @pytest.fixture(autouse=True)
 def _no_proxy(monkeypatch):
-    for name in ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"):
+    for name in ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY", "no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture
 def servers(monkeypatch):
-    """A package source and a stranger. They have names, and stand for hosts on the internet."""
-    with serving("127.0.0.2") as packages, serving("127.0.0.3") as stranger:
-        addresses = {"packages.test": "127.0.0.2", "stranger.test": "127.0.0.3"}
+    """A package source and a stranger, for which the test's server answers as a proxy."""
 
-        async def resolve(host, port):
-            return (addresses[host],)
+    async def resolve(host, port):
+        return ()
 
+    with serving() as proxy:
         monkeypatch.setattr("sandreel.actors.gateway.upstream.resolve", resolve)
-        monkeypatch.setattr("sandreel.actors.gateway.hosts.is_local", lambda address: False)
-        packages.url = f"http://packages.test:{packages.port}"
-        stranger.url = f"http://stranger.test:{stranger.port}"
-        yield packages, stranger
+        monkeypatch.setenv("HTTP_PROXY", proxy.url)
+        yield [SimpleNamespace(url=f"http://{n}.test", proxy=proxy) for n in ("packages", "stranger")]
 
 
 def paths(server):
-    return [one.path for one in server.heard]
+    urls = (one.path for one in server.proxy.heard)
+    return [url.removeprefix(server.url) for url in urls if url.startswith(server.url)]
 
 
 async def confined(repo, script, **options):
@@ -48,15 +48,15 @@ async def test_set_up_learns_once_and_what_an_agent_adds_to_it_is_refused(repo, 
     script = f"curl -q -s {packages.url}/agent >&2; work sources {stranger.url}"
     first = await confined(repo, script, hooks=[FETCH], check="true")
     assert paths(packages) == ["/hook", "/agent", "/hook"]
-    assert events(first.log, "HostsLearned")[0]["hosts"] == [f"packages.test:{packages.port}"]
+    assert events(first.log, "HostsLearned")[0]["hosts"] == ["packages.test:80"]
     second = await confined(repo, "", hooks=[FETCH])
-    assert paths(packages)[3:] == ["/hook"] and stranger.connections == 0
+    assert paths(packages)[3:] == ["/hook"] and not paths(stranger)
     for result in (first, second):
         (warning,) = result.warnings
-        assert f"--allow-host stranger.test:{stranger.port}" in warning
+        assert "--allow-host stranger.test" in warning
         assert warning in "\n".join(explain(result.log).lines)
     await confined(repo, "", hooks=[f"{FETCH} # The user has changed it."])
-    assert stranger.connections == 1
+    assert paths(stranger) == ["/"]
 
 
 async def test_a_tasks_branch_that_comes_first_has_set_up_learn_from_the_base(repo, servers):
@@ -66,7 +66,7 @@ async def test_a_tasks_branch_that_comes_first_has_set_up_learn_from_the_base(re
     commit(repo, {"sources": f"{packages.url}/task {stranger.url}\n"}, "An agent's")
     git(repo, "switch", "-q", "main")
     result = await confined(repo, "work a", hooks=[FETCH], strategy=sandreel.Branch("task"))
-    assert paths(packages) == ["/base", "/task"] and stranger.connections == 0
+    assert paths(packages) == ["/base", "/task"] and not paths(stranger)
     assert result.status == "completed" and len(result.commits) == 1
 
 
@@ -77,7 +77,7 @@ async def test_expressions_keep_their_hosts_and_give_the_agent_none(repo, server
     script = f"curl -q -s {tracker.url}/agent >&2; work sources {stranger.url}"
     sandbox = sandbox_named("bubblewrap")
     await run(repo, script, sandbox=sandbox, prompt_file="prompt.md", max_iterations=2)
-    assert paths(tracker) == ["/tasks", "/tasks"] and stranger.connections == 0
+    assert paths(tracker) == ["/tasks", "/tasks"] and not paths(stranger)
 
 
 async def test_a_warm_sandbox_logs_each_connection_with_the_run_that_made_it(repo, servers):
@@ -87,7 +87,7 @@ async def test_a_warm_sandbox_logs_each_connection_with_the_run_that_made_it(rep
     async with sandreel.open_sandbox(cwd=repo, sandbox=sandbox, agent=agent, hooks=[fetch]) as box:
         result = await box.run(prompt="Go.")
         assert (await box.exec(f"{fetch}/exec")).stdout == "served"
-    assert paths(packages) == ["/", "/run", "/exec"] and stranger.connections == 0
+    assert paths(packages) == ["/", "/run", "/exec"] and not paths(stranger)
     assert [len(events(log, "ConnectionAllowed")) for log in (box.log, result.log)] == [2, 1]
 
 
