@@ -425,6 +425,7 @@ class RunSpec(Value, frozen=True, kw_only=True):
     `copy` brings in and git must not take. `landed` are the commits that earlier runs have landed
     from the same warm sandbox, and `landed_heads` where they left its HEAD.
     `host_commands` are those that its fleet runs on the host.
+    `changed_host_scripts` are scripts of its host hooks that an agent has changed in its base.
     `configured` is what config.toml said of the check and its set-up, by which a retry tells what
     the user has mended since.
     A run that `only_lands` has no agent, and so spends nothing and calls no tool.
@@ -461,6 +462,7 @@ class RunSpec(Value, frozen=True, kw_only=True):
     forked_from: ForkPoint | None = None
     started_by: Person | None = None
     host_commands: tuple[str, ...] = ()
+    changed_host_scripts: tuple[str, ...] = ()
     configured: dict[str, Any] | None = None
     gateway: GatewaySpec = GatewaySpec()
 

@@ -99,6 +99,24 @@ async def running_by_themselves(
     return found
 
 
+async def run_by(
+    repo: Repository, old: str, changes: Sequence[Change], commands: Sequence[str]
+) -> list[str]:
+    """Those of the changed paths that these commands name."""
+    scripts = set(_inside(repo.root, (path for one in commands for path in scripts_named(one))))
+    above = {parent.as_posix() for script in scripts for parent in Path(script).parents}
+    return [
+        change.path
+        for change in changes
+        if (path := lenient(change.path)) in scripts
+        or (change.mode == SYMLINK and path in above)
+        or (
+            posixpath.basename(path) == "package.json"
+            and await _changes_hooks(repo, old, change, commands, managers=())
+        )
+    ]
+
+
 def scripts_named(command: str) -> Iterator[str]:
     """The files that a shell command may run. One that it only reads, as `cp` does, is none."""
     lexer = shlex.shlex(command.replace("\n", " ; "), posix=True, punctuation_chars="();<>|&`")
@@ -191,12 +209,19 @@ async def _only_gains_schema(repo: Repository, old: str, change: Change) -> bool
 
 
 async def _changes_hooks(
-    repo: Repository, old: str, change: Change, commands: Sequence[str]
+    repo: Repository,
+    old: str,
+    change: Change,
+    commands: Sequence[str],
+    managers: Sequence[str] = HOOK_MANAGERS,
 ) -> bool:
     """The rest of a package.json is everyday work."""
     called = re.findall(
         r"\b(?:npm|pnpm|yarn|bun)\s+(?:-\S+\s+|run\s+)*([\w:.-]+)", " ".join(commands)
     )
+    if {"ci", "i", "install"}.intersection(called):
+        called += ("install", "prepare", "prepublish")
+    called += [f"{when}{name}" for name in called for when in ("pre", "post")]
 
     async def hooks_in(blob: str) -> list[object]:
         text = (await repo.run("cat-file", "blob", blob, accept=(128,))).stdout
@@ -206,6 +231,6 @@ async def _changes_hooks(
             package = {}
         scripts = package.get("scripts")
         scripts = scripts if isinstance(scripts, dict) else {}
-        return [*map(package.get, HOOK_MANAGERS), *map(scripts.get, called)]
+        return [*map(package.get, managers), *map(scripts.get, called)]
 
     return await hooks_in(f"{old}:{change.path}") != await hooks_in(change.id)

@@ -47,6 +47,15 @@ def refusal(spec: RunSpec, found: ChangesInspected) -> Failure | None:
     return None
 
 
+def unsafe_base(spec: RunSpec) -> Failure | None:
+    """Why the run may not begin, if its host hooks would run what an agent wrote."""
+    if paths := _not_allowed(spec, spec.changed_host_scripts):
+        branch = spec.git.base_branch or spec.git.branch
+        what = f"On {branch}, an agent has changed scripts that host hooks would now run"
+        return _protected(what, paths, _how_to_allow(paths))
+    return None
+
+
 def warning(spec: RunSpec, found: ChangesInspected) -> str | None:
     """For work that has no refusal."""
     if paths := _not_allowed(spec, found.autorun):

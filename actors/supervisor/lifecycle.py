@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from sandreel.actors.landing.guards import unsafe_base
 from sandreel.actors.machine import Snapshot
 from sandreel.actors.script import Failed, ask
 from sandreel.actors.supervisor.artifacts import Artifacts
@@ -67,6 +68,8 @@ class Lifecycle:
     def _set_up(self) -> Script[None]:
         spec, work, progress = self._spec, self._work, self._spec.progress
         self._context.raise_if_halted()
+        if refusal := unsafe_base(spec):
+            raise Failed(refusal)
         ignored = progress.pending.work.ignored if progress.pending else work.ignored
         yield from work.set_up()
         if spec.hooks or spec.borrowed or spec.git.in_place:

@@ -11,6 +11,7 @@ import msgspec
 from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.machine import template_of
 from sandreel.actors.folders import RUNS, new_id, runs_folder
+from sandreel.actors.git.host_scripts import changed_by_agents
 from sandreel.actors.git.locks import claim
 from sandreel.actors.git.pins import saved_ref
 from sandreel.actors.git.repository import Repository
@@ -157,6 +158,8 @@ async def make_job(request: Request, place: Place) -> Job:
         git = secrets.unmask_value(place.earlier.git)
     elif request.forked_from and not place.parent:
         git = await _plant_fork(request, git, place.run_id)
+    on_host = [hook.command for hook in request.hooks if hook.where == "host" and not lender]
+    changed = await changed_by_agents(repository, git, on_host, is_fork=bool(request.forked_from))
 
     spec = RunSpec(
         run_id=place.run_id,
@@ -193,6 +196,7 @@ async def make_job(request: Request, place: Place) -> Job:
         only_lands=request.only_lands,
         started_by=person,
         host_commands=place.host_commands,
+        changed_host_scripts=changed,
         configured=request.configured,
         gateway=gateway.spec,
     )

@@ -169,3 +169,37 @@ async def test_a_large_file_that_the_user_has_may_move(repo):
 async def test_by_default_the_limit_is_what_github_takes(repo):
     script = "head -c 104857601 /dev/zero > dump; git add dump; git commit -qm Dump"
     assert "dump, 100.0 MiB" in (await failed(repo, script, "too_large")).error.message
+
+
+@pytest.mark.parametrize("then", ["run", "land"])
+async def test_a_host_hook_never_runs_what_an_agent_left_on_a_branch(repo, tmp_path, then):
+    commit(repo, {"setup.sh": "true\n"})
+    ran, hooks = tmp_path / "ran", [Hook("sh setup.sh", where="host")]
+    task = {"strategy": Branch("task"), "hooks": hooks}
+    await run(repo, f"work setup.sh 'touch {ran}'", **task)
+    if then == "run":
+        result = await failed(repo, "work a", "protected_path", **task)
+    else:
+        write(repo, {".sandreel/config.toml": 'sandbox = "none"\n'})
+        with pytest.raises(LandingError) as caught:
+            async with fleet("merge", cwd=repo) as f:
+                await f.land("task", hooks=hooks)
+        result = caught.value.result
+    assert result.error.data == {"paths": ["setup.sh"]} and not ran.exists()
+    await run(repo, "work a", allow_protected=["setup.sh"], **task)
+    assert ran.exists()
+
+
+async def test_a_host_hook_runs_as_the_user_changed_it_on_a_branch(repo):
+    git(repo, "switch", "-c", "task")
+    commit(repo, {"setup.sh": "true\n"})
+    git(repo, "switch", "main")
+    for name in "ab":
+        options = {"strategy": Branch("task"), "hooks": [Hook("sh setup.sh", where="host")]}
+        assert (await run(repo, f"work {name}", **options)).commits
+
+
+async def test_what_npm_runs_for_a_host_hook_that_installs(repo):
+    commit(repo, {"package.json": "{}"})
+    script = """echo '{"scripts": {"postinstall": "x"}}' > package.json; say $DONE"""
+    await failed(repo, script, "protected_path", hooks=[Hook(": npm ci", where="host")])
