@@ -112,6 +112,8 @@ def _option_row(one: Declared) -> str:
         words.append(f"It must be {one.option.least:g} or more.")
     if one.option.adds:
         words.append("The flag adds to the list, and the key replaces it.")
+    if one.option.flag:
+        words.append(f"The flag is `--{one.option.flag}`.")
     name = f"`{one.key}`" + (f"<br>Python: `{one.python}`" if one.python != one.key else "")
     cells = name, one.default_in_words or "", " ".join(words), "yes" if one.option.what_if else ""
     return f"| {' | '.join(cells)} |"

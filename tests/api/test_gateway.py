@@ -30,7 +30,9 @@ def servers(monkeypatch):
     with serving() as proxy:
         monkeypatch.setattr("sandreel.actors.gateway.upstream.resolve", resolve)
         monkeypatch.setenv("HTTP_PROXY", proxy.url)
-        yield [SimpleNamespace(url=f"http://{n}.test", proxy=proxy) for n in ("packages", "stranger")]
+        yield [
+            SimpleNamespace(url=f"http://{n}.test", proxy=proxy) for n in ("packages", "stranger")
+        ]
 
 
 def paths(server):
