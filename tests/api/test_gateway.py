@@ -36,7 +36,7 @@ def servers(monkeypatch):
 
 
 def paths(server):
-    urls = (one.path for one in server.proxy.heard)
+    urls = (one.path.replace(".test:80", ".test") for one in server.proxy.heard)
     return [url.removeprefix(server.url) for url in urls if url.startswith(server.url)]
 
 

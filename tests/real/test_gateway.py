@@ -15,13 +15,12 @@ from tests.support.steps import Call
 
 pytestmark = pytest.mark.slow
 every_cli = pytest.mark.parametrize("name", NAMES)
-# In two halves, so that the command itself is no find.
-SEARCH = f"""half={KEY[:9]}; seek() {{ grep -c -a -e "$half""{KEY[9:]}" -e "$1"; }}
-all() {{ env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline
+# The key is in two halves, and is sought only afterwards, so that the search does not find itself.
+SEARCH = f"""{{ env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline
   find . "$HOME" /tmp "$SANDREEL_SCRATCH" -path '*/sandreel-agents' -prune \\
-    -o -type f -size -2000 -exec cat {{}} +; }}
-all 2>/dev/null | seek "$half$half" > keys.txt
-all 2>/dev/null | seek 'sandreel-placeholder-[0-9]' > placeholders.txt
+    -o -type f -size -2000 -exec cat {{}} +; }} > /var/tmp/all 2>/dev/null
+grep -c -a '{KEY[:9]}''{KEY[9:]}' /var/tmp/all > keys.txt
+grep -c -a 'sandreel-placeholder-[0-9]' /var/tmp/all > placeholders.txt
 git add keys.txt placeholders.txt; {COMMIT}"""
 
 

@@ -73,11 +73,9 @@ async def test_a_killed_attempt_costs_what_it_used(name, repo, model):
             await start(name, repo, model)
         nursery.cancel_scope.cancel()
     usage, served = stopped.value.result.usage, model.served
-    if name == "opencode":  # It notes a request's usage only once the request's tools have ended.
-        served = Tokens(*(all - one for all, one in zip(served, Tokens(), strict=True)))
     assert counts(usage) == served
     assert usage.cost_usd == pytest.approx(cost(name, served))
-    assert usage.partial
+    assert not usage.partial  # The Gateway saw every request to its end.
 
 
 def test_a_fleet_of_four_keeps_near_its_budget_and_says_what_it_spent(repo, model):
