@@ -8,6 +8,7 @@ import pytest
 import sandreel
 from sandreel.actors.agent.adapters.catalog import CLIS, Format
 from sandreel.actors.git.repository import Repository
+from sandreel.actors.sandbox.backends.builtin import Builtin
 from sandreel.actors.sandbox.backends.catalog import SANDBOXES, BuiltinSandbox
 from sandreel.api.settings.strategies import STRATEGIES, Start
 from sandreel.events.spec import GitSpec
@@ -27,9 +28,17 @@ def test_an_agent_is_public_installable_and_a_format(name):
     assert cli().traits.name == name and cli.package and cli.version
 
 
+@pytest.mark.parametrize("name", CLIS)
+def test_an_agent_tells_the_gateway_which_of_its_keys_to_hold(name):
+    agent = CLIS[name](model="anthropic/m", base_url="http://127.0.0.1:1")
+    held = {key for api in agent.vendor({}).apis for key in api.keys}
+    assert held & set(agent.traits.credentials)
+
+
 def test_a_sandbox_can_be_read_from_a_log_and_offered_by_init():
     assert set(SANDBOXES.values()) == set(get_args(BuiltinSandbox))
     for kind in SANDBOXES.values():
+        assert kind.reach is not Builtin.reach, "without `reach`, the key goes into the sandbox"
         assert kind.summary and set(kind.harmless) <= set(kind.__struct_fields__)
         assert not {"env", "mounts", "devices", "ports", "pod_template"} & set(kind.harmless)
 

@@ -18,6 +18,8 @@ from sandreel.actors.agent.adapters.scripts import (
 )
 from sandreel.actors.agent.adapters.settings import Cli, build
 from sandreel.actors.agent.protocol import Launch, Traits, Turn
+from sandreel.actors.gateway import vendors
+from sandreel.actors.gateway.vendors import Api, Vendor
 
 Effort: TypeAlias = Literal["low", "medium", "high", "xhigh", "max"]
 PermissionMode: TypeAlias = Literal[
@@ -79,6 +81,23 @@ class ClaudeCode(Cli, frozen=True, kw_only=True, tag="claude-code"):
         if self.permission_mode != "bypassPermissions":
             return None
         return "Claude Code will not work unattended as root; use a sandbox."
+
+    def vendor(self, env: Mapping[str, str]) -> Vendor:
+        routine = ("api.anthropic.com", "http-intake.logs.us5.datadoghq.com", "downloads.claude.ai")
+        clouds = {
+            "BEDROCK": vendors.bedrock_hosts,
+            "VERTEX": vendors.vertex_hosts,
+            "FOUNDRY": vendors.foundry_hosts,
+        }
+        for name, needed in clouds.items():
+            if vendors.is_on(env, f"CLAUDE_CODE_USE_{name}"):
+                own = vendors.hosts_of([env.get(f"ANTHROPIC_{name}_BASE_URL")])
+                return Vendor((), "cloud", (*own, *needed(env)), routine)
+        keys = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+        api = Api("anthropic", "https://api.anthropic.com", keys, "ANTHROPIC_BASE_URL")
+        # Given both, it uses the key.
+        subscribes = env.get("CLAUDE_CODE_OAUTH_TOKEN") and not any(map(env.get, keys))
+        return Vendor((api,), "login" if subscribes else None, vendors.ANTHROPIC_HOSTS, routine)
 
     def launch(self, turn: Turn) -> Launch:
         base_url = turn.base_urls.get("anthropic", self.base_url)

@@ -42,6 +42,8 @@ from sandreel.actors.agent.protocol import (
     Traits,
     Turn,
 )
+from sandreel.actors.gateway import vendors
+from sandreel.actors.gateway.vendors import Api, Vendor
 from sandreel.events.values import Usage
 
 _HOME = log_in("CODEX_AUTH_JSON", "CODEX_HOME", "auth.json")
@@ -123,6 +125,15 @@ class Codex(Cli, frozen=True, kw_only=True, tag="codex"):
     @property
     def traits(self) -> Traits:
         return _TRAITS
+
+    def vendor(self, env: Mapping[str, str]) -> Vendor:
+        keys = ("CODEX_API_KEY", "OPENAI_API_KEY")
+        api = Api("codex", "https://api.openai.com/v1", keys, "OPENAI_BASE_URL")
+        vendor = Vendor((api,), None, vendors.OPENAI_HOSTS, ("ab.chatgpt.com",), ("chatgpt.com",))
+        if any(word.startswith(("model_provider=", "--oss")) for word in self.args):
+            return Vendor((), "own", routine=vendor.routine)
+        subscribes = env.get("CODEX_ACCESS_TOKEN") or env.get("CODEX_AUTH_JSON")
+        return vendor._replace(kept="login") if subscribes and not env.get(keys[0]) else vendor
 
     def launch(self, turn: Turn) -> Launch:
         options = (

@@ -39,6 +39,8 @@ from sandreel.actors.agent.protocol import (
     Traits,
     Turn,
 )
+from sandreel.actors.gateway import vendors
+from sandreel.actors.gateway.vendors import Api, Vendor
 from sandreel.events.values import Failure, Usage
 
 Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -85,6 +87,13 @@ class Copilot(Cli, frozen=True, kw_only=True, tag="copilot"):
             read_usage=script(_SESSIONS, usage_files.COPILOT),
             interactive=True,
         )
+
+    def vendor(self, env: Mapping[str, str]) -> Vendor:
+        variable, routine = "COPILOT_PROVIDER_BASE_URL", ("telemetry.individual.githubcopilot.com",)
+        if not (self.base_url or env.get(variable)):
+            return Vendor((), "login", vendors.COPILOT_HOSTS, routine)
+        keys = ("COPILOT_PROVIDER_API_KEY", "COPILOT_PROVIDER_BEARER_TOKEN")
+        return Vendor((Api("copilot", "", keys, variable),), None, (), routine, ("api.github.com",))
 
     def launch(self, turn: Turn) -> Launch:
         base_url = turn.base_urls.get("copilot", self.base_url)

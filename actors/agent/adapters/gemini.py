@@ -37,6 +37,8 @@ from sandreel.actors.agent.protocol import (
     Turn,
     Words,
 )
+from sandreel.actors.gateway import vendors
+from sandreel.actors.gateway.vendors import Api, Vendor
 from sandreel.events.values import Failure, Usage
 
 ApprovalMode: TypeAlias = Literal["default", "auto_edit", "yolo", "plan"]
@@ -90,6 +92,16 @@ class Gemini(Cli, frozen=True, kw_only=True, tag="gemini"):
             read_usage=script("id=$1", _HOME, _FIND, usage_files.GEMINI),
             interactive=True,
         )
+
+    def vendor(self, env: Mapping[str, str]) -> Vendor:
+        routine = ("play.googleapis.com",)
+        if env.get("GEMINI_OAUTH_JSON"):
+            return Vendor((), "login", vendors.GOOGLE_LOGIN_HOSTS, routine)
+        if vendors.is_on(env, "GOOGLE_GENAI_USE_VERTEXAI"):
+            own = vendors.hosts_of([env.get("GOOGLE_VERTEX_BASE_URL")])
+            return Vendor((), "cloud", (*own, *vendors.vertex_hosts(env)), routine)
+        api = Api("google", vendors.GEMINI_URL, ("GEMINI_API_KEY",), "GOOGLE_GEMINI_BASE_URL")
+        return Vendor((api,), routine=routine)
 
     def launch(self, turn: Turn) -> Launch:
         argv = (

@@ -38,6 +38,8 @@ from sandreel.actors.agent.protocol import (
     Traits,
     Turn,
 )
+from sandreel.actors.gateway import vendors
+from sandreel.actors.gateway.vendors import Vendor
 from sandreel.events.values import Usage
 
 # A database of the sandbox's own: without a sandbox, runs would otherwise share the user's.
@@ -89,6 +91,11 @@ class OpenCode(Cli, frozen=True, kw_only=True, tag="opencode"):
             read_usage=script(_DATABASE, usage_files.OPENCODE),
             interactive=True,
         )
+
+    def vendor(self, env: Mapping[str, str]) -> Vendor:
+        vendor = vendors.of_provider(self.model, self.base_url, env, ("OPENCODE_AUTH_CONTENT",))
+        routine = ("models.opencode.ai", "models.dev")
+        return vendor._replace(routine=routine)
 
     def launch(self, turn: Turn) -> Launch:
         env = {"OPENCODE_DISABLE_AUTOUPDATE": "1"}

@@ -35,6 +35,8 @@ from sandreel.actors.agent.protocol import (
     Traits,
     Turn,
 )
+from sandreel.actors.gateway import vendors
+from sandreel.actors.gateway.vendors import Vendor
 
 Effort: TypeAlias = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 
@@ -98,6 +100,13 @@ class Pi(Cli, frozen=True, kw_only=True, tag="pi"):
     def needs_any_key(self) -> bool:
         # With no provider named it goes by the keys that it finds, and it has no free model.
         return "/" not in (self.model or "")
+
+    def vendor(self, env: Mapping[str, str]) -> Vendor:
+        vendor = vendors.of_provider(
+            self.model, self.base_url, env, ("PI_AUTH_JSON", "ANTHROPIC_OAUTH_TOKEN")
+        )
+        apis = tuple(api._replace(url_variable="") for api in vendor.apis)
+        return vendor._replace(apis=apis, routine=("pi.dev",))
 
     def launch(self, turn: Turn) -> Launch:
         argv = (

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar
 import msgspec
 
 from sandreel.actors.errors import UsageError
+from sandreel.actors.gateway.vendors import Vendor
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -30,6 +31,10 @@ class Cli(Settings, frozen=True, kw_only=True):
     model: str | None = None
     base_url: str | None = None
     args: tuple[str, ...] = ()
+
+    def vendor(self, env: Mapping[str, str]) -> Vendor:
+        """Where its model is, and whether the Gateway can hold its credential."""
+        raise NotImplementedError
 
     @property
     def refusal_as_root(self) -> str | None:

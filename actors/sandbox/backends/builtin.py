@@ -9,6 +9,8 @@ from typing import ClassVar, Literal
 
 import msgspec
 
+from sandreel.events.access import Network
+
 BUILD_STEP = "Build the sandbox's image: sandreel build-image"
 ADD_TO_IMAGE = (
     "The sandbox lacks a program: add it to .sandreel/Dockerfile, and run `sandreel build-image`."
@@ -36,6 +38,11 @@ class Builtin(msgspec.Struct, frozen=True, tag_field="kind"):
     @property
     def name(self) -> str:
         return str(self.__struct_config__.tag)
+
+    @property
+    def reach(self) -> Network:
+        """What its commands can connect to. With `own` it has no Gateway, and holds the key."""
+        return "own"
 
     @property
     def refusal_of_root(self) -> str | None:

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from sandreel.actors.agent.adapters.settings import Cli
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.gateway import hosts, memory, vendors
 from sandreel.actors.gateway.keys import HeldRoute
 from sandreel.actors.git.repository import Repository
+from sandreel.actors.sandbox.backends.builtin import Builtin
 from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.api.settings.environment import Environment
 from sandreel.api.settings.specs import settings_of
@@ -34,8 +36,7 @@ class Settled:
 
 
 def network_of(sandbox: Sandbox) -> Network:
-    network: Network = getattr(sandbox, "reach", "own") if settings_of(sandbox) else "own"
-    return network
+    return sandbox.reach if isinstance(sandbox, Builtin) and settings_of(sandbox) else "own"
 
 
 def host_network(sandbox: Sandbox) -> dict[str, str]:
@@ -56,8 +57,9 @@ def settle(
     withheld: set[tuple[str, str]] = set()
     for number, (agent, env) in enumerate(zip(agents, envs, strict=True)):
         settings = settings_of(agent) or {}
-        describe = vendors.VENDORS.get(agent.traits.name) if settings else None
-        vendor = describe(settings, env) if describe else vendors.of_a_command(env)
+        vendor = (
+            agent.vendor(env) if isinstance(agent, Cli) and settings else vendors.of_a_command(env)
+        )
         if network == "own":
             vendor = vendors.Vendor((), "own")
         one, held = _access(number, vendor, settings.get("base_url"), env, network)
@@ -144,7 +146,7 @@ async def with_learning(spec: RunSpec, repository: Repository, trusted: bool) ->
         return replace(spec, gateway=replace(gateway, learned=learned or ()))
     target = f"refs/heads/{git.target_branch}" if git.target_branch else "HEAD"
     own = await repository.resolve(target) or await repository.resolve("HEAD")
-    if git.strategy == "in_place":
+    if git.in_place:
         gateway = replace(gateway, learn=not spec.parent)
     elif own and spec.own_hooks and await repository.is_ancestor(git.base, own):
         gateway = replace(gateway, learn=True)
