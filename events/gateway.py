@@ -24,7 +24,7 @@ class ConnectionRequested(Fact, frozen=True):
     in_check_sandbox: bool = False
 
 
-class LookupRequested(Decision, frozen=True):
+class LookupRequested(Request["HostResolved"], frozen=True):
     """The name is allowed, so its addresses are wanted. No other name is ever looked up."""
 
     connection: int

@@ -9,6 +9,7 @@ request and answer, which hold those of their parts, so the log's seal covers it
     {"fields": {...}, "parts": {}}  a request: its short fields, and the hashes of the others
 """
 
+import json
 import os
 import zlib
 from collections.abc import Iterable, Iterator
@@ -50,6 +51,15 @@ def _without_cache_marks(message: Any) -> Any:
     return plain
 
 
+def _encodable(value: Any) -> Any:
+    """JSON can spell half a character, as when a CLI cuts a long text, but UTF-8 cannot."""
+    try:
+        msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+    return value
+
+
 class Recorder:
     def __init__(self, log: Path, secrets: "Secrets") -> None:
         self._path, self._secrets = log.with_name(RECORDING), secrets
@@ -61,6 +71,7 @@ class Recorder:
 
     def add(self, request: dict[str, Any], answer: Any) -> tuple[str, str]:
         """Their hashes, once they are on disk. It blocks. After an error, call it no more."""
+        request, answer = _encodable(request), _encodable(answer)
         fields, parts = {}, {}
         for key, value in request.items():
             if isinstance(value, list) and value:

@@ -44,6 +44,7 @@ async def _script(fleet, repo, *, stop):
         prompt_file=repo / "p.md",
         max_iterations=3,
         grace=0.1,
+        hooks=["true"],
         check="test -e b",
         output=Output.object("n", int),
         supervision=Supervision(backoff=0.01),

@@ -238,5 +238,9 @@ async def test_a_stop_just_after_a_fault_leaves_the_run_resumable(repo):
 
 
 async def test_a_time_budget_kills_a_check(repo):
-    result = await failed(repo, "work a", "budget", check="sleep 600", budget=Budget(seconds=2))
+    for seconds in (1, 5, 25):  # On a busy machine, the time may be up before the check starts.
+        budget = Budget(seconds=seconds)
+        result = await failed(repo, "work a", "budget", check="sleep 600", budget=budget)
+        if events(result.log, "CommandStarted")[1:]:
+            break
     assert not (repo / "a").exists() and events(result.log, "CommandKilled")
