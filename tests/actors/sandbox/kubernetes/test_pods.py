@@ -19,7 +19,7 @@ from sandreel.actors.sandbox.backends.catalog import kubernetes
 from sandreel.actors.sandbox.backends.docker import lifecycle as container
 from sandreel.actors.sandbox.backends.docker.engine import Attachment
 from sandreel.actors.sandbox.backends.kubernetes import streams
-from sandreel.actors.sandbox.backends.kubernetes.cluster import ROLE, Cluster
+from sandreel.actors.sandbox.backends.kubernetes.cluster import POLICY_ROLE, ROLE, Cluster
 from sandreel.actors.sandbox.backends.kubernetes.manifest import LEASE_OVER, manifest
 from sandreel.actors.sandbox.backends.kubernetes.pod import Pod
 from sandreel.actors.sandbox.protocol import Command, Exit, Terminal
@@ -306,7 +306,7 @@ async def test_tokens_are_renewed_whether_they_expire_or_are_withdrawn(tmp_path,
         token.write_text(good + "\n")
         watch = await cluster.open("watch", f"{cluster.pods}?watch=1", {})
         await trio.aclose_forcefully(watch.stream)
-        assert (cluster.namespace, await cluster.forbidden()) == (namespace, [])
+        assert (cluster.namespace, await cluster.forbidden(policies=True)) == (namespace, [])
 
     users = (
         {"tokenFile": str(token)},
@@ -331,4 +331,5 @@ async def test_tokens_are_renewed_whether_they_expire_or_are_withdrawn(tmp_path,
 def test_doctor_asks_for_just_what_the_manual_gives():
     require("kubernetes")
     rules = json.loads(kubectl("get", "role", "sandreel", "-o", "json"))["rules"]
-    assert {name: tuple(rule["verbs"]) for rule in rules for name in rule["resources"]} == ROLE
+    given = {name: tuple(rule["verbs"]) for rule in rules for name in rule["resources"]}
+    assert given == ROLE | POLICY_ROLE
