@@ -58,7 +58,7 @@ async def test_a_larger_budget_goes_on_from_the_work_and_the_last_answer_lands(r
 
 
 async def test_a_model_with_no_price_is_not_called_under_a_budget_in_dollars(repo, model):
-    with pytest.raises(BudgetError, match="No price is known for house-model"):
+    with pytest.raises(BudgetError, match="No price is known for the model house-model"):
         await start("claude-code", repo, model, {"model": "house-model"}, budget=Budget(usd=5))
     assert model.replies == []
 
