@@ -43,11 +43,10 @@ def output_sentence(meaning: Event) -> str:
     return sentence(meaning)
 
 
-def subject(command: str) -> str:
-    kind, _, number = command.partition("-")
-    if kind in ("agent", "check", "commit"):
-        return f"the {kind}"
-    return gist(f"{kind} {number.rpartition('-')[2]}")
+def subject(command: str, role: commands.Role) -> str:
+    if role in ("agent", "check", "commit"):
+        return f"the {role}"
+    return gist(f"{role} {command.rpartition('-')[2]}")
 
 
 def _quote(text: str, whole: bool) -> str:
@@ -96,26 +95,30 @@ def _connections(event: Event, whole: bool) -> str | None:
 
 def _commands(event: Event, whole: bool) -> str | None:
     match event:
-        case commands.CommandRequested(name):
-            return f"{subject(name)} is to run"
+        case commands.CommandRequested(name, invocation):
+            return f"{subject(name, invocation.role)} is to run"
         case commands.CommandStarted(name, invocation) if invocation.agent is None:
-            return f"started {subject(name)}: {gist(''.join(invocation.argv[-1:]))}"
+            return (
+                f"started {subject(name, invocation.role)}: {gist(''.join(invocation.argv[-1:]))}"
+            )
         case commands.CommandStarted():
             return "the agent started"
         case commands.CommandOutput(name, stream):
             last = event.readable[-65536:].rstrip().rpartition("\n")[2]
             where = " on stderr" if stream == "stderr" else ""
-            return f"{subject(name)} printed{where}: {gist(last) or '(nothing readable)'}"
+            return (
+                f"{subject(name, event.role)} printed{where}: {gist(last) or '(nothing readable)'}"
+            )
         case commands.KillRequested(name, reason):
-            return f"{subject(name)} is to be killed ({reason})"
+            return f"{subject(name, event.role)} is to be killed ({reason})"
         case commands.CommandKilled(name, reason):
-            return f"{subject(name)} was told to stop ({reason})"
+            return f"{subject(name, event.role)} was told to stop ({reason})"
         case commands.CommandTimedOut(name, timeout):
-            return f"{subject(name)} timed out after {timeout:g} s"
+            return f"{subject(name, event.role)} timed out after {timeout:g} s"
         case commands.CommandExited(name, lost=str(lost)):
-            return f"{subject(name)} went with its sandbox: {gist(lost)}"
+            return f"{subject(name, event.role)} went with its sandbox: {gist(lost)}"
         case commands.CommandExited(name):
-            return f"{subject(name)} {describe_exit(event)}"
+            return f"{subject(name, event.role)} {describe_exit(event)}"
         case commands.LimitReached():
             return "the run's output passed its limit"
         case TimerFired():

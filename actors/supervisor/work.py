@@ -102,6 +102,8 @@ class Work:
         """An engine that is away for a moment is a fault like any other, and is waited for."""
         if self._set_up_failure and self._set_up_failure.final:
             raise Failed(self._set_up_failure)
+        if again and not (bare or self.remote) and self._context.spec.hooks:
+            self._do(Step.RERUN_HOOKS)
         while True:
             finished = yield from ask(SetupRequested(again, bare))
             failure = self._set_up_failure = finished.failure
@@ -120,8 +122,6 @@ class Work:
         context = self._context
         context.raise_if_halted()
         self.replacements += 1
-        if context.spec.hooks and not self.remote:
-            self._do(Step.RERUN_HOOKS)
         yield from self.set_up(again=True)
         context.raise_if_halted()  # If so, the hooks were left out.
         if self.remote and context.spec.hooks:

@@ -113,13 +113,22 @@ def _of_outcome(spec: RunSpec, status: str, error: Failure | None) -> list[str]:
 
 
 class Ending(NamedTuple):
-    """`run` is what stands for the run or fleet in a command."""
+    """`run` is what stands for the run or fleet in a command.
+
+    `instead_of_resume` has the commands to suggest where this log cannot itself be resumed.
+    """
 
     run: str
     status: str
     error: Failure | None
     settings: dict[str, Any]
     usage: Usage
+    instead_of_resume: list[str] | None
+
+    def resumed(self, flags: str = "") -> list[str]:
+        if self.instead_of_resume is not None:
+            return self.instead_of_resume
+        return [f"sandreel resume {self.run}{flags}"]
 
     def raised(self, name: str) -> str:
         """The flag with a higher value. What was spent may be far past a budget."""
@@ -128,28 +137,28 @@ class Ending(NamedTuple):
         return f" --{name} {as_typed(3 * value or 3)}"
 
 
-def _cut_short(run: str, status: str) -> list[str]:
+def _cut_short(ending: Ending) -> list[str] | None:
+    run = ending.run
     return {
         "running": [f"sandreel events {run} --follow"],
         "damaged": [f"sandreel verify {run}"],
-        "cancelled": [f"sandreel resume {run}"],
-        "crashed": [f"sandreel resume {run}"],
-    }.get(status, [])
+        "cancelled": ending.resumed(),
+        "crashed": ending.resumed(),
+    }.get(ending.status)
 
 
 def next_for_run(ending: Ending, iteration: int | None, prompt_file: str | None) -> list[str]:
-    run, status, error, settings, _ = ending
+    run, status, error, settings, *_ = ending
     kind = error.kind if error else None
-    if commands := _cut_short(run, status):
+    if (commands := _cut_short(ending)) is not None:
         return commands
     if kind in STORAGE_FAULTS:
-        return [f"sandreel resume {run}"]
+        return ending.resumed()
     if error and is_spent(error) and (budget := f"budget-{error.data['limit']}") in settings:
-        return [f"sandreel resume {run}{ending.raised(budget)}"]
+        return ending.resumed(ending.raised(budget))
     if kind == "internal":
         return [f"sandreel replay {run} --step"]
-    if kind in ("auth", "sandbox"):
-        commands.append("sandreel doctor")
+    commands = ["sandreel doctor"] if kind in ("auth", "sandbox") else []
     if "signal-match" in settings:
         commands.append(f"sandreel replay {run} --set signal-match=anywhere")
     if iteration is None or status == "completed" or kind in _HAVE_THEIR_REMEDY:
@@ -170,12 +179,12 @@ def next_for_run(ending: Ending, iteration: int | None, prompt_file: str | None)
 
 def next_for_fleet(ending: Ending, takes_flags: bool) -> list[str]:
     """Only a task file's fleet `takes_flags`. A script sets its own budget."""
-    fleet, status, error, settings, _ = ending
-    if commands := _cut_short(fleet, status):
+    error, settings = ending.error, ending.settings
+    if (commands := _cut_short(ending)) is not None:
         return commands
     if error is None or error.kind == "exit":
         return []
     if error.kind in ("script", "log"):
-        return [f"sandreel resume {fleet}"]
+        return ending.resumed()
     raised = "".join(ending.raised(name) for name in settings if takes_flags and "budget" in name)
-    return [f"sandreel resume {fleet} --retry-failed{raised}"]
+    return ending.resumed(f" --retry-failed{raised}")

@@ -196,20 +196,20 @@ def _sum_up(found: Explanation, evidence: Evidence, status: str) -> None:
 
 def _suggest(found: Explanation, evidence: Evidence, status: str) -> None:
     spec, tally, name = evidence.spec, evidence.tally, name_of(evidence.log)
+    instead: list[str] | None = None
+    if name != found.id:  # Only a log in its own repository can be resumed.
+        instead = []
+    elif isinstance(spec, RunSpec) and spec.owner:
+        instead = [f"sandreel why {shlex.quote(chain_of(spec.owner))}"]
     if isinstance(tally, Tally):
-        ending = Ending(name, status, found.error, found.settings, tally.progress.usage)
+        ending = Ending(name, status, found.error, found.settings, tally.progress.usage, instead)
         file = tally.spec.prompt.file if name == found.id else None
         found.next = next_for_run(ending, found.iteration, file)
     else:
-        ending = Ending(name, status, found.error, found.settings, tally.usage)
+        ending = Ending(name, status, found.error, found.settings, tally.usage, instead)
         found.next = next_for_fleet(ending, takes_flags=bool(tally.spec.origin.table))
         if found.error and found.error.kind == "budget" and not tally.spec.origin.table:
             found.notes.append("Raise the budget in the script or config.toml before you resume.")
-    if name != found.id:  # Only a log in its own repository can be resumed.
-        found.next = [line for line in found.next if not line.startswith("sandreel resume")]
-    elif isinstance(spec, RunSpec) and spec.owner:
-        owner = shlex.quote(chain_of(spec.owner))
-        found.next = [f"sandreel why {owner}" if " resume " in one else one for one in found.next]
 
 
 def _suggest_for_hang(found: Explanation, evidence: Evidence) -> None:

@@ -673,7 +673,7 @@ FOUND = [
     ),
     Mutant(
         "the hooks of a new sandbox run over work that is yet to be saved",
-        "no work dropped",
+        "ends once",  # The workspace's table refuses it.
         "Work.save_as",
         "bool(self._context.spec.hooks)",
         "False",

@@ -47,7 +47,11 @@ def test_until_prints_the_timeline_so_far_and_no_further(recorded):
 
 def test_every_phase_has_its_name(recorded, sample):
     phases = {}
-    for log in (*(log for logs in sample.values() for log in logs), recorded["check"]):
+    for log in (
+        *(log for logs in sample.values() for log in logs),
+        recorded["check"],
+        recorded["hook"],
+    ):
         for _, states in states_over(log):
             for actor, state in states.items():
                 phases.setdefault(actor, set()).add(state["phase"])
