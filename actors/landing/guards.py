@@ -80,7 +80,10 @@ def _not_allowed(spec: RunSpec, paths: Sequence[str]) -> list[str]:
 
 
 def _how_to_allow(paths: Sequence[str]) -> str:
-    return f". Read them first. A task that is to change them needs `{_flag(paths[0])}`."
+    return (
+        f". Read them first. A task that is to change them needs `{_flag(paths[0])}`, "
+        "or `allow_protected` in a script or config.toml."
+    )
 
 
 def _flag(path: str) -> str:

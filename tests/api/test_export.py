@@ -19,8 +19,8 @@ from sandreel.api.maintenance import export as exporting
 from sandreel.cli import invoke
 from sandreel.replay.logs import archive
 from sandreel.replay.lookup import resolve
-from tests.support.repos import make_repo
-from tests.support.scenario import logs, rechain, run, wait_until
+from tests.support.repos import git, make_repo
+from tests.support.scenario import logs, rechain, run, scripted, wait_until
 
 # A window title, a C1 control and a change of direction.
 HOSTILE = "\x1b]0;owned\x07\x9b2J\u202e"
@@ -241,3 +241,20 @@ def test_an_altered_log_is_packed_with_a_warning(_fleet, command, tmp_path_facto
         log.write_bytes(log.read_bytes().replace(b"exit 1", b"exit 0"))
     shown = command("export", runs / f.id, "--force")
     assert f"warning: A log was altered. {log}" in shown and "Wrote" in shown
+
+
+async def test_commits_that_hold_a_secret_are_not_packed(repo, tmp_path):
+    options = {"sandbox": sandreel.no_sandbox(), "prompt": "Go.", "env": {"MY_TOKEN": "x9Qw3LmZp0"}}
+    async with sandreel.fleet("two", cwd=repo) as f:
+        agents = [scripted("work a"), scripted('work b "$MY_TOKEN"')]
+        good, bad = await f.map(lambda agent: f.run(agent=agent, **options), agents)
+    done = await sandreel.export(f.id, tmp_path, commits=True, cwd=repo)
+    assert done.warnings == [f"The commits of {bad.run_id} hold a secret, and are left out."]
+    with zipfile.ZipFile(done.path) as packed:
+        [bundle] = (packed.extract(n, tmp_path) for n in packed.namelist() if "bundle" in n)
+    git(other := make_repo(tmp_path / "other"), "bundle", "unbundle", bundle)
+    objects = git(other, "cat-file", "--batch-all-objects", "--batch-check")
+    assert good.commits[0] in objects
+    assert git(repo, "rev-parse", f"{bad.saved_ref}:b") not in objects
+    with pytest.raises(sandreel.UsageError, match="hold a secret"):
+        await sandreel.export(bad.run_id, tmp_path, commits=True, cwd=repo)

@@ -11,9 +11,10 @@ from sandreel.actors.errors import GitError, UsageError
 from sandreel.actors.git.host import host_environment
 from sandreel.actors.git.repository import Repository, lines
 from sandreel.events.base import Event
-from sandreel.events.landing import MoveRequested
-from sandreel.events.life import IterationEnded, RunStarted
+from sandreel.events.landing import LandingFinished, MoveRequested
+from sandreel.events.life import IterationEnded, RunEnded, RunStarted
 from sandreel.events.reader import LogReader
+from sandreel.events.values import Failure
 from sandreel.events.workspace import WorkRescued, WorkSaved, WorkspaceRestored
 from sandreel.replay.logs.ids import OBJECT_ID
 
@@ -40,6 +41,17 @@ def commits_named(logs: Iterable[Path]) -> list[str]:
     """Every state that the runs began from, saved or landed: an id, or for a rescue a ref."""
     events = (record.event for log in logs for record in LogReader(log))
     return list(dict.fromkeys(name for event in events for name in _named_by(event) if name))
+
+
+def found_a_secret(log: Path) -> bool:
+    """Whether the run's work was refused for holding one."""
+    for record in LogReader(log):
+        match record.event:
+            case LandingFinished(failure=Failure(kind="secret")):
+                return True
+            case RunEnded(outcome) if outcome.error and outcome.error.kind == "secret":
+                return True
+    return False
 
 
 async def find_commits(repository: Repository, names: Iterable[str]) -> dict[str, str]:

@@ -89,7 +89,13 @@ def _id_of(log: Path) -> str:
 
 async def _pack(cwd: PathName | None, logs: list[Path], bundle: IO[bytes]) -> list[str]:
     repository = await find_repository({"cwd": cwd})
-    named = bundles.commits_named(logs)
+    leaking = {chain_of(_id_of(log)) for log in logs if bundles.found_a_secret(log)}
+    warnings = [
+        f"The commits of {name} hold a secret, and are left out." for name in sorted(leaking)
+    ]
+    named = bundles.commits_named(log for log in logs if chain_of(_id_of(log)) not in leaking)
+    if leaking and not named:
+        raise UsageError("The run's commits hold a secret; export it without --commits.")
     found = await bundles.find_commits(repository, named)
     if not found:
         raise UsageError(
@@ -98,8 +104,9 @@ async def _pack(cwd: PathName | None, logs: list[Path], bundle: IO[bytes]) -> li
         )
     await bundles.write_bundle(repository, dict.fromkeys(found.values()), bundle)
     bundle.seek(0)
-    gone = len(named) - len(found)
-    return [f"{gone} of the {len(named)} commits that the logs name are gone."] if gone else []
+    if gone := len(named) - len(found):
+        warnings.append(f"{gone} of the {len(named)} commits that the logs name are gone.")
+    return warnings
 
 
 @contextmanager
