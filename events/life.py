@@ -3,7 +3,14 @@
 from typing import Any
 
 from sandreel.events.base import Decision, Fact, Prose, Request
-from sandreel.events.outcome import Accepted, Handover, Iteration, Outcome, Unsaved
+from sandreel.events.outcome import (
+    Accepted,
+    Handover,
+    Iteration,
+    KeptConversation,
+    Outcome,
+    Unsaved,
+)
 from sandreel.events.spec import Budget, RunSpec
 from sandreel.events.values import Checkpoint, Failure, Status
 
@@ -105,6 +112,7 @@ class WorkInterrupted(Decision, frozen=True):
     """The provider cut an attempt short, so the next one, or a resume, goes on from its work."""
 
     checkpoint: Checkpoint
+    conversation: KeptConversation | None = None
 
 
 class RestartScheduled(Decision, frozen=True):

@@ -26,6 +26,13 @@ class ConversationState(Value, frozen=True):
     usage: Usage
 
 
+class KeptConversation(Value, frozen=True):
+    """A conversation whose files are beside the log of run `run_id`."""
+
+    run_id: str
+    state: ConversationState
+
+
 class NearMiss(Value, frozen=True):
     """The agent wrote this signal in a way that does not count, and gave no other."""
 
@@ -88,7 +95,8 @@ class Progress(Value, frozen=True, kw_only=True):
 
     `checkpoint` is the end of the last good iteration, and `last` what was saved of it.
     `former` are commits that the branch has had, and `carried` the last copy made for it.
-    `interrupted` is the work of an attempt at the next iteration, which the provider cut short.
+    `interrupted` is the work of an attempt at the next iteration, which the provider cut short,
+    and `conversation` is that attempt's, until another attempt's agent starts.
     `expression_hosts` are those that the prompt's expressions reached before an agent started.
     """
 
@@ -107,6 +115,7 @@ class Progress(Value, frozen=True, kw_only=True):
     carried: Carried | None = None
     warnings: tuple[str, ...] = ()
     interrupted: Checkpoint | None = None
+    conversation: KeptConversation | None = None
     expression_hosts: tuple[str, ...] = ()
     agent_has_started: bool = False
 

@@ -63,7 +63,7 @@ class Tally:
             case UsageReported():
                 so_far = replace(so_far, usage=event.total)
             case AgentRequested():
-                so_far = replace(so_far, agent_has_started=True)
+                so_far = replace(so_far, agent_has_started=True, conversation=None)
             case ConnectionAllowed(ground="expression"):
                 reached = (*so_far.expression_hosts, f"{event.host}:{event.port}")
                 so_far = replace(so_far, expression_hosts=tuple(dict.fromkeys(reached)))
@@ -84,6 +84,7 @@ class Tally:
                 so_far = replace(so_far, interrupted=None)
             case WorkInterrupted():
                 so_far = replace(so_far, interrupted=event.checkpoint)
+                so_far = replace(so_far, conversation=event.conversation)
             case AttemptSucceeded():
                 so_far = replace(so_far, unsaved=event.unsaved)
             case IterationStarted():
@@ -98,7 +99,7 @@ class Tally:
                 self._before_last_end = so_far
                 self._paid_for = self._paid_for if event.iteration.error else None
                 done = (*so_far.iterations, event.iteration)
-                so_far = replace(so_far, interrupted=None)
+                so_far = replace(so_far, interrupted=None, conversation=None)
                 so_far = replace(
                     so_far, iterations=done, checkpoint=event.checkpoint, unsaved=None, pending=None
                 )
@@ -133,8 +134,8 @@ class Tally:
     def _back_to(self, then: Progress) -> Progress:
         """What was spent since, and what was learnt of the branch, still holds."""
         undone = ("iterations", "checkpoint", "unsaved", "pending", "last", "output", "kept_branch")
-        fields = {name: getattr(then, name) for name in undone}
-        return replace(self.progress, interrupted=then.interrupted, **fields)
+        fields = {name: getattr(then, name) for name in (*undone, "interrupted", "conversation")}
+        return replace(self.progress, **fields)
 
     def outcome_so_far(self, failure: Failure | None) -> Outcome:
         """For a run whose Supervisor gave none."""

@@ -3,7 +3,7 @@
 from typing import TypeAlias
 
 from sandreel.events.base import Decision, Fact, Prose, Request
-from sandreel.events.outcome import ConversationState
+from sandreel.events.outcome import ConversationState, KeptConversation
 from sandreel.events.values import Checkpoint, Failure, SavedWork
 
 
@@ -113,7 +113,12 @@ class WorkspaceRestored(Fact, frozen=True):
 
 
 class ConversationLoadRequested(Request["ConversationCopied"], frozen=True):
-    """An earlier run's conversation files are to be put in the sandbox."""
+    """An earlier run's conversation files are to be put in the sandbox.
+
+    They are those of `kept`, or else of the conversation that the run `continues`.
+    """
+
+    kept: KeptConversation | None = None
 
 
 class ConversationKeepRequested(Request["ConversationCopied"], frozen=True):

@@ -38,6 +38,7 @@ from sandreel.events.commands import (
     Stream,
 )
 from sandreel.events.life import AbortRequested, ExecRequested, StepFailed
+from sandreel.events.outcome import KeptConversation
 from sandreel.events.reader import LogReader
 from sandreel.events.spec import chain_of
 from sandreel.events.tally import Tally
@@ -262,9 +263,12 @@ class SandboxShell:
             state, folder, copy = request.conversation, job.folder, transfer.keep_conversation
             script = job.agents[state.agent].traits.save_conversation
         else:
-            assert job.spec.continues
-            state, copy = job.spec.continues.conversation, transfer.load_conversation
-            folder = runs_folder(job.repository.root) / job.spec.continues.run_id
+            kept, continues = request.kept, job.spec.continues
+            if kept is None:
+                assert continues
+                kept = KeptConversation(continues.run_id, continues.conversation)
+            state, copy = kept.state, transfer.load_conversation
+            folder = runs_folder(job.repository.root) / kept.run_id
             script = job.agents[state.agent].traits.load_conversation
         assert script
         env = self._agent_env(state.agent, job.agents[state.agent].launch(Turn()).env)

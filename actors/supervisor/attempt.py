@@ -15,7 +15,7 @@ from sandreel.events.agent import (
     ExpansionRequested,
 )
 from sandreel.events.life import ValidationRequested
-from sandreel.events.outcome import TEXT_TAIL, ConversationState, NearMiss
+from sandreel.events.outcome import TEXT_TAIL, ConversationState, KeptConversation, NearMiss
 from sandreel.events.spec import OF_THE_PROVIDER, OutputSpec
 from sandreel.events.values import Failure, Usage
 from sandreel.events.workspace import (
@@ -61,7 +61,16 @@ class Attempts:
         self._fork = False
         self._loaded_in = 0
         self._interrupted: _Interrupted | None = None
+        self._before_resume = progress.conversation
         self._after_context = False
+
+    @property
+    def left_off(self) -> KeptConversation | None:
+        """The conversation that the provider has just cut short, as a resume would find it."""
+        interrupted = self._interrupted
+        if interrupted and interrupted.conversation == self.conversation:
+            return KeptConversation(self._context.spec.run_id, interrupted.conversation)
+        return self._before_resume
 
     def begin_iteration(self, *, after_context: bool) -> None:
         self.usage, self._after_context = Usage(), after_context
@@ -83,6 +92,7 @@ class Attempts:
             yield from self.load_conversation()
         yield from work.ask(RefreshRequested())
         restarts.raise_if_quota_spent()
+        yield from self._load_interrupted()
         continued = self._continued if number == 1 and restarts.agent == 0 else None
         finished = yield from self._go_on()
         if not finished:
@@ -94,6 +104,19 @@ class Attempts:
         if wanted and (finished.signal or number == context.rules.max_iterations):
             yield from self._get_output(wanted, finished)
         return finished.signal
+
+    def _load_interrupted(self) -> Script[None]:
+        """Bring back the conversation that was cut short before the run was resumed."""
+        kept, restarts = self._before_resume, self._restarts
+        if kept and kept.state.agent == restarts.agent and restarts.agent_spec.resumes:
+            try:
+                yield from self._work.ask(ConversationLoadRequested(kept))
+                self._interrupted = _Interrupted(kept.state, self._work.replacements)
+            except Failed as failed:
+                if failed.failure.kind != "workspace":
+                    raise
+                yield self._context.warn(failed.failure.message)
+        self._before_resume = None
 
     def _go_on(self) -> Script[AgentFinished | None]:
         """Take up the interrupted conversation, or return None if it is not to be had."""
@@ -149,8 +172,11 @@ class Attempts:
             if left_off and self._restarts.agent_spec.resumes:
                 self._interrupted = _Interrupted(left_off, self._work.replacements)
         if finished.failure:
-            if resumed and finished.failure.kind == "agent" and not finished.conversation:
+            unopened = conversation if resumed and not finished.conversation else None
+            if unopened and finished.failure.kind == "agent":
                 raise _NotFound(finished.failure.message)
+            if unopened and finished.failure.kind == "sandbox":
+                self._interrupted = _Interrupted(unopened, self._work.replacements)
             raise Failed(finished.failure)
         return finished
 

@@ -145,9 +145,12 @@ class Loop:
                     return
                 failure = Failure("sandbox", f"The sandbox was lost after: {failure.message}")
             carries = saved is not None and (failure.kind in OF_THE_PROVIDER or is_spent(failure))
-            if saved and carries and (own or work.interrupted):
+            left_off = self._attempts.left_off
+            if saved and carries and (own or work.interrupted or left_off):
                 work.interrupted = Checkpoint(saved.head, saved.snapshot)
-                yield WorkInterrupted(work.interrupted)
+                yield WorkInterrupted(work.interrupted, left_off)
+                if left_off:  # The wait may be hours long, and end in a crash.
+                    yield from self._artifacts.keep_conversation()
             yield from self._restarts.recover(failure)
             work.earlier_ref = own or work.earlier_ref
             if own and not carries:

@@ -5,15 +5,16 @@ import time
 
 import pytest
 
-from sandreel import Budget, Supervision, run
+from sandreel import Budget, RunCancelled, Supervision, run
 from sandreel.actors.supervisor.attempt import GO_ON
 from sandreel.events.agent import AgentFinished
-from tests.support.clis import NAMES, real_agent
+from sandreel.events.life import RestartScheduled
+from tests.support.clis import KEY, NAMES, real_agent
 from tests.support.engines import sandbox_named
 from tests.support.mock_model import Tokens
 from tests.support.model import Script
-from tests.support.repos import git
-from tests.support.scenario import events
+from tests.support.repos import git, write
+from tests.support.scenario import cli_json, events
 from tests.support.steps import Shell
 
 pytestmark = pytest.mark.slow
@@ -65,6 +66,34 @@ async def interrupted(name, repo, model, refusal, env=None, **options):
 @pytest.mark.parametrize("name", NAMES)
 async def test_a_cli_goes_on_from_its_commits_files_and_conversation(name, repo, model):
     await interrupted(name, repo, model, REFUSALS[name])
+
+
+async def test_a_run_that_is_stopped_while_it_waits_resumes_its_conversation(repo, model):
+    steps, refusal = [work("a"), work("b")], REFUSALS["claude-code"]
+    model.script = Script(steps=steps, errors=math.inf, errors_after=1, **refusal)
+    model.script.tokens = Tokens(10_000, 0, 2_000)
+    write(repo, {".sandreel/.env": f"ANTHROPIC_API_KEY={KEY}\n"})
+
+    def stop(record):
+        if type(record.event) is RestartScheduled:
+            [log] = repo.glob(".sandreel/runs/*/events.jsonl")
+            log.with_name("stop").touch()
+
+    with pytest.raises(RunCancelled) as stopped:
+        await run(
+            cwd=repo,
+            agent=real_agent("claude-code", model.url),
+            sandbox=sandbox_named("bubblewrap"),
+            prompt="Make two files.",
+            supervision=Supervision(backoff=300),
+            on_event=stop,
+        )
+    model.script.errors = 0
+    result = cli_json(repo, "resume", stopped.value.result.run_id)
+    assert result["status"] == "completed"
+    assert [(repo / file).read_text() for file in "ab"] == ["a\n", "b\n"]
+    assert model.heard(GO_ON) and len(model.replies) == 3
+    assert result["usage"]["cost_usd"] == pytest.approx(0.3)
 
 
 async def test_claude_code_does_after_a_quota_wait_and_within_what_its_budget_has_left(repo, model):

@@ -149,8 +149,8 @@ def _do_inside(run, request):
             if run.spec.git.branch:
                 workspace.files = repository.tree(checkpoint.snapshot or checkpoint.head)
             return events.WorkspaceRestored(checkpoint)
-        case events.ConversationLoadRequested():
-            site.conversations.add(run.spec.continues.conversation.id)
+        case events.ConversationLoadRequested(kept):
+            site.conversations.add((kept.state if kept else run.spec.continues.conversation).id)
             return events.ConversationCopied()
         case events.ConversationKeepRequested(conversation):
             if conversation.id not in site.conversations:
