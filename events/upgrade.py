@@ -49,7 +49,7 @@ def _upgraded(value: Any) -> Any:
         commands = {
             (agent.settings or {}).get("shell_command") == _NO_AGENT for agent in value.agents
         }
-        fields["only_lands"] = commands == {True}
+        fields["only_lands"] = commands == {True} and value.prompt.text.startswith("Land ")
     return replace(value, **fields)
 
 

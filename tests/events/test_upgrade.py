@@ -1,12 +1,13 @@
 """Logs of 0.1.0 get today's fields as they are read, and today's logs have them."""
 
 import pytest
+from msgspec.structs import replace
 
 from sandreel import LogReader
 from sandreel.actors.budget import out_of_time, overspent
 from sandreel.events.commands import CommandRequested, CommandStarted
 from sandreel.events.life import AbortRequested, RunStarted
-from sandreel.events.spec import Budget
+from sandreel.events.spec import Budget, PromptSpec
 from sandreel.events.upgrade import upgraded
 from sandreel.events.values import Failure, Usage
 from tests.replay.recorded import STORED_LOGS
@@ -42,9 +43,12 @@ def test_a_line_that_is_read_by_itself_is_filled_in_too():
 
 def test_only_an_old_run_that_lands_a_branch_has_no_agent():
     firsts = [next(iter(LogReader(log))).event for log in STORED_LOGS]
-    runs = [first.spec for first in firsts if isinstance(first, RunStarted)]
-    found = {(spec.prompt.text.startswith("Land "), spec.only_lands) for spec in runs}
-    assert found == {(True, True), (False, False)}
+    runs = [first for first in firsts if isinstance(first, RunStarted)]
+    assert not any(run.spec.only_lands for run in runs)
+    # The user's own command here is the one that 0.1.0 ran in place of an agent.
+    [run] = (run for run in runs if run.spec.name == "forked")
+    lands = replace(run.spec, prompt=PromptSpec(text="Land feature."))
+    assert upgraded(replace(run, spec=lands)).spec.only_lands
 
 
 @pytest.mark.parametrize(
