@@ -1,5 +1,6 @@
 """Settings as Python and TOML give them, and the example in the manual."""
 
+import os
 import re
 import subprocess
 import sys
@@ -102,4 +103,4 @@ async def test_the_manuals_own_sandbox_works(tmp_path):
     await sandbox.check(tmp_path, ("sh",))
     ask = (sys.executable, "-c", "import os; print(os.nice(0))")
     async with sandbox.open(make_plan(tmp_path)) as box:
-        assert await output(box, ask) == "19"
+        assert await output(box, ask) == str(min(os.nice(0) + 19, 19))
