@@ -43,7 +43,8 @@ def output_sentence(meaning: Event) -> str:
     return sentence(meaning)
 
 
-def subject(command: str, role: commands.Role) -> str:
+def _subject(command: str, role: commands.Role) -> str:
+    """Hooks, expressions and an `exec` go by their numbers, as a run may have several at once."""
     if role in ("agent", "check", "commit"):
         return f"the {role}"
     return gist(f"{role} {command.rpartition('-')[2]}")
@@ -96,29 +97,27 @@ def _connections(event: Event, whole: bool) -> str | None:
 def _commands(event: Event, whole: bool) -> str | None:
     match event:
         case commands.CommandRequested(name, invocation):
-            return f"{subject(name, invocation.role)} is to run"
+            return f"{_subject(name, invocation.role)} is to run"
         case commands.CommandStarted(name, invocation) if invocation.agent is None:
-            return (
-                f"started {subject(name, invocation.role)}: {gist(''.join(invocation.argv[-1:]))}"
-            )
+            script = "".join(invocation.argv[-1:])
+            return f"started {_subject(name, invocation.role)}: {gist(script)}"
         case commands.CommandStarted():
             return "the agent started"
         case commands.CommandOutput(name, stream):
             last = event.readable[-65536:].rstrip().rpartition("\n")[2]
             where = " on stderr" if stream == "stderr" else ""
-            return (
-                f"{subject(name, event.role)} printed{where}: {gist(last) or '(nothing readable)'}"
-            )
+            shown = gist(last) or "(nothing readable)"
+            return f"{_subject(name, event.role)} printed{where}: {shown}"
         case commands.KillRequested(name, reason):
-            return f"{subject(name, event.role)} is to be killed ({reason})"
+            return f"{_subject(name, event.role)} is to be killed ({reason})"
         case commands.CommandKilled(name, reason):
-            return f"{subject(name, event.role)} was told to stop ({reason})"
+            return f"{_subject(name, event.role)} was told to stop ({reason})"
         case commands.CommandTimedOut(name, timeout):
-            return f"{subject(name, event.role)} timed out after {timeout:g} s"
+            return f"{_subject(name, event.role)} timed out after {timeout:g} s"
         case commands.CommandExited(name, lost=str(lost)):
-            return f"{subject(name, event.role)} went with its sandbox: {gist(lost)}"
+            return f"{_subject(name, event.role)} went with its sandbox: {gist(lost)}"
         case commands.CommandExited(name):
-            return f"{subject(name, event.role)} {describe_exit(event)}"
+            return f"{_subject(name, event.role)} {describe_exit(event)}"
         case commands.LimitReached():
             return "the run's output passed its limit"
         case TimerFired():

@@ -4,11 +4,14 @@ Adapters run inside the Agent machine, so they are pure: no I/O, no clock, no ra
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
 
 import msgspec
 
 from sandreel.events.values import Failure, Usage, Value
+
+LONGEST_SUMMARY = 200
+"""Characters of a tool's main argument that the log has as an event."""
 
 
 class Words(Value, frozen=True, gc=False):
@@ -119,6 +122,63 @@ class Finished(Value, frozen=True):
     failure: Failure | None = None
 
 
+class View(Value, frozen=True):
+    """What only a reader of the log wants. A parser gives these if `Turn.views` asks for them.
+
+    No machine acts on one and none is logged, since the output that it comes from is.
+    """
+
+
+class Edit(Value, frozen=True):
+    """`new` replaces `old` in a file, or all of it if `old` is None.
+
+    With neither, the file was deleted or the stream does not say how it changed.
+    """
+
+    path: str
+    old: str | None = None
+    new: str | None = None
+
+
+class ToolInput(View, frozen=True):
+    """A call in full. `text` is its main argument, which is a script if it is for a `shell`.
+
+    `subagent` is the id of the subagent that made it. Such a call has no `ToolCall`.
+    """
+
+    id: str
+    name: str
+    text: str
+    arguments: Any
+    shell: bool = False
+    edits: tuple[Edit, ...] = ()
+    subagent: str | None = None
+
+
+class ToolOutput(View, frozen=True):
+    """All of a call's output so far. `failed` is None until the call has returned."""
+
+    id: str
+    text: str
+    failed: bool | None = None
+
+
+class Thinking(View, frozen=True):
+    text: str
+    subagent: str | None = None
+
+
+class SubagentWords(View, frozen=True):
+    text: str
+    subagent: str
+
+
+class ModelNamed(View, frozen=True):
+    """The top-level agent's model, whenever it is another than the stream last named."""
+
+    name: str
+
+
 Metered: TypeAlias = Spent | ModelCall
 Item: TypeAlias = (
     Words
@@ -134,6 +194,7 @@ Item: TypeAlias = (
     | Awaiting
     | Notice
     | Finished
+    | View
 )
 
 
@@ -184,6 +245,8 @@ class Turn(Value, frozen=True):
     """The Gateway's routes for a built-in agent, by provider. They go before its `base_url`."""
     confined: bool = False
     """Only allowed hosts can be reached, so the CLI should not ask for those that it can spare."""
+    views: bool = False
+    """The output comes from a log and not from a live run, so each `View` is wanted too."""
 
 
 class Launch(Value, frozen=True):
@@ -217,6 +280,8 @@ class Traits(Value, frozen=True):
     """Its stream always ends with `Finished`, so one that does not was cut short."""
     read_usage: str | None = None
     """A script for `sh` that prints the usage in the CLI's files. `$1` is the parser's key."""
+    names_model: bool = False
+    """Its stream names the model early on, which tells what the CLI's default was."""
 
 
 class Agent(Protocol):

@@ -26,6 +26,7 @@ from sandreel.actors.agent.protocol import (
     ToolCall,
     ToolResult,
     UsageParser,
+    View,
     Words,
 )
 from sandreel.actors.agent.resets import with_reset_time
@@ -222,6 +223,8 @@ class Stream:
             case Finished():
                 self.finished = Finished(item.failure and self._dated(item.failure))
                 self._calls_at_result = self.meter.calls
+            case View():
+                pass  # Only a reader of the log has a use for it.
             case _:
                 assert_never(item)
 

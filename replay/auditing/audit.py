@@ -11,6 +11,7 @@ import msgspec
 from sandreel.actors.folders import runs_folder
 from sandreel.events.spec import Person
 from sandreel.events.values import Usage
+from sandreel.replay.auditing.actions import Action
 from sandreel.replay.auditing.costs import (
     Charge,
     Total,
@@ -34,7 +35,6 @@ from sandreel.replay.auditing.policy import Policy, check_policy, load_policy, r
 from sandreel.replay.auditing.selection import Filters, Names, When, named_runs
 from sandreel.replay.index.cache import NO_STAMP, Cache, settled, stamp_of
 from sandreel.replay.index.runs import Index, Run, fleet_of
-from sandreel.replay.logs.actions import Action
 from sandreel.replay.logs.finding import find_root
 from sandreel.replay.logs.verify import trusted_keys
 from sandreel.replay.wording import NO_SIGNAL, as_text, some_of
@@ -221,15 +221,10 @@ def _unsandboxed(runs: Sequence[Run]) -> Iterator[Finding]:
 
 
 def _commits(run: Run) -> list[LandedCommit]:
-    found: dict[str, LandedCommit] = {}
-    for link in run.links:
-        for one in link.landings:
-            for commit in one.commits:
-                if commit not in found:
-                    found[commit] = LandedCommit(
-                        link.run_id, one.seq, one.time, one.branch, commit, one.tip
-                    )
-    return list(found.values())
+    return [
+        LandedCommit(run_id, one.seq, one.time, one.branch, commit, one.tip)
+        for commit, (run_id, one) in run.landed.items()
+    ]
 
 
 def _files(chain: Sequence[Examined]) -> list[FileChange]:

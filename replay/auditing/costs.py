@@ -14,8 +14,8 @@ from sandreel.events.values import Usage
 from sandreel.replay.auditing.examine import Finding
 from sandreel.replay.auditing.policy import Policy
 from sandreel.replay.index.runs import Run
-from sandreel.replay.index.summariser import difference
 from sandreel.replay.index.summary import Spend
+from sandreel.replay.model.fold import difference
 
 _NOTHING = Usage()
 

@@ -12,14 +12,19 @@ from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandOutput
 from sandreel.events.fleet import FleetStarted
 from sandreel.events.landing import BranchMoved, CheckFinished, MoveRequested
-from sandreel.events.life import IterationStarted, RunStarted
+from sandreel.events.life import IterationEnded
 from sandreel.events.paths import protected
-from sandreel.events.spec import RunSpec
 from sandreel.events.workspace import WorkSaved
+from sandreel.replay.auditing.actions import Action, Steps, action_of, result_of
 from sandreel.replay.auditing.policy import Policy
 from sandreel.replay.auditing.shell_scripts import CommandPattern, commands_in
-from sandreel.replay.index.summariser import Summariser, summarise
-from sandreel.replay.logs.actions import Action, Actions, Steps
+from sandreel.replay.index.summariser import Summariser
+from sandreel.replay.model.activities import (
+    Activity,
+    Began,
+    Ended,
+)
+from sandreel.replay.model.fold import RunModel, Updates
 from sandreel.replay.wording import some_of
 
 
@@ -74,64 +79,67 @@ def needs_events(policy: Policy) -> bool:
 
 def examine(log: Path, policy: Policy, details: bool) -> tuple[Examined, bool]:
     """As far as the log can be read, and whether the same bytes would give the same again."""
+    wants_actions = bool(details or policy.forbidden_commands or policy.forbidden_patterns)
+    summariser = Summariser(log, "output" if wants_actions else "events")
     examiner: _Examiner | None = None
     steps: Steps | None = None
 
-    def see(record: Record[Event], summariser: Summariser) -> None:
+    def see(record: Record[Event], updates: Updates) -> None:
         nonlocal examiner, steps
         if examiner:
-            examiner.see(record, summariser)
+            examiner.see(record, updates)
         elif steps:
             steps.see(record)
-        elif isinstance(record.event, RunStarted):
-            examiner = _Examiner(record.event.spec, policy, details)
+        elif summariser.model:
+            examiner = _Examiner(summariser.model, record, policy, details, wants_actions)
         elif isinstance(record.event, FleetStarted) and details:
             steps = Steps(record.event.spec.fleet_id)
 
-    summary = summarise(log, see)
+    summary = summariser.read(see)
     found = examiner.close() if examiner else Examined(actions=steps.actions if steps else [])
     return found, summary.is_final
 
 
 class _Examiner:
-    def __init__(self, spec: RunSpec, policy: Policy, details: bool) -> None:
-        self._spec, self._policy, self._details = spec, policy, details
+    def __init__(
+        self, model: RunModel, first: Record[Event], policy: Policy, details: bool, actions: bool
+    ) -> None:
+        self._model, self._spec, self._record = model, model.spec, first
+        self._policy, self._details, self._wants_actions = policy, details, actions
         self._found = Examined()
         self._commands = [CommandPattern(text) for text in policy.forbidden_commands]
-        wanted = details or policy.forbidden_commands or policy.forbidden_patterns
-        self._actions = Actions(spec) if wanted else None
-        self._mask = re.compile(rf"\[secret:([\w.%-]+):{re.escape(spec.nonce)}[:\]]")
+        self._unfinished: dict[Activity, Action] = {}
+        self._mask = re.compile(rf"\[secret:([\w.%-]+):{re.escape(model.spec.nonce)}[:\]]")
         self._shown: set[tuple[str, str]] = set()
         self._files: dict[str, FileChange] = {}
         self._passed: set[str] = set()
         self._moved_from: str | None = None
-        self._iteration = 0
 
-    def see(self, record: Record[Event], summariser: Summariser) -> None:
-        if self._actions:
-            self._take(self._actions.see(record))
+    def see(self, record: Record[Event], updates: Updates) -> None:
+        self._record, model = record, self._model
+        self._take(updates)
         match event := record.event:
             case CommandOutput():
                 if self._policy.forbid_secrets_in_output:
                     self._look_for_secrets(record.seq, event)
-            case IterationStarted():
-                self._iteration = event.iteration
             case PromptExpanded(text) if self._details:
-                prompt = Prompt(self._spec.run_id, record.seq, record.time, self._iteration, text)
+                iteration = model.attempt.iteration if model.attempt else 0
+                prompt = Prompt(self._spec.run_id, record.seq, record.time, iteration, text)
                 self._found.prompts.append(prompt)
             case WorkSaved():
-                self._change(record.seq, summariser.changed)
+                self._change(record.seq, model.work.changed)
             case CheckFinished(commit, None):
                 self._passed.add(commit)
             case MoveRequested():
                 self._moved_from = event.tip
             case BranchMoved():
-                self._land(record.seq, event, summariser.work.paths if summariser.work else ())
+                self._land(record.seq, event, model.work.paths)
+            case IterationEnded() if model.work.landed_at(record):  # It was done in place.
+                self._mark_landed(record.seq, model.work.paths)
 
     def close(self) -> Examined:
-        if self._actions:
-            self._take(self._actions.close())
-            self._found.blind = self._actions.blind
+        self._take(self._model.close())
+        self._found.blind = self._wants_actions and self._model.blind
         self._found.actions.sort(key=lambda action: action.seq)
         self._found.files = list(self._files.values()) if self._details else []
         return self._found
@@ -139,12 +147,18 @@ class _Examiner:
     def _find(self, seq: int, rule: str, message: str) -> None:
         self._found.findings.append(Finding(self._spec.run_id, seq, rule, message))
 
-    def _take(self, actions: list[Action]) -> None:
-        for action in actions:
-            if self._details:
-                self._found.actions.append(action)
-            if action.shell and (self._commands or self._policy.forbidden_patterns):
-                self._judge(action)
+    def _take(self, updates: Updates) -> None:
+        for update in updates if self._wants_actions else ():
+            if isinstance(update, Ended):
+                if ended := self._unfinished.pop(update.activity, None):
+                    ended.result = result_of(update.activity)
+            elif action := action_of(self._model, update, self._record):
+                if self._details:
+                    self._found.actions.append(action)
+                    if isinstance(update, Began):
+                        self._unfinished[update.activity] = action
+                if action.shell and (self._commands or self._policy.forbidden_patterns):
+                    self._judge(action)
 
     def _judge(self, action: Action) -> None:
         who = {"tool": "The agent", "subagent_tool": "A subagent"}.get(action.kind, action.name)
@@ -184,10 +198,13 @@ class _Examiner:
         if found := protected(new, self._policy.protected_paths):
             self._find(seq, "protected_path", f"It changed {some_of(found, 10)}.")
 
-    def _land(self, seq: int, moved: BranchMoved, paths: tuple[str, ...]) -> None:
+    def _mark_landed(self, seq: int, paths: tuple[str, ...]) -> None:
         self._change(seq, list(paths))
         for path in paths:
             self._files[path].landed = True
+
+    def _land(self, seq: int, moved: BranchMoved, paths: tuple[str, ...]) -> None:
+        self._mark_landed(seq, paths)
         required, check = self._policy.require_check, self._spec.rules.check
         # A branch that stays where it is had the work already, from before a crash.
         stayed = moved.commit == self._moved_from

@@ -7,7 +7,6 @@ from typing import Literal
 
 import msgspec
 
-from sandreel.events.agent import PromptExpanded
 from sandreel.events.base import Event, Record
 from sandreel.events.landing import CandidateBuilt, CandidateRequested, WorkCarried
 from sandreel.events.life import IterationStarted, RunStarted, WorkAccepted
@@ -15,8 +14,8 @@ from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import SavedWork
 from sandreel.events.workspace import SaveRequested, WorkSaved
-from sandreel.replay.index.summariser import Summariser
-from sandreel.replay.logs.actions import Action, Actions
+from sandreel.replay.model import activities
+from sandreel.replay.model.fold import RunModel
 
 Kind = Literal["agent", "leftovers", "snapshot", "merge", "setup", "exec"]
 
@@ -110,35 +109,30 @@ class Attempt(msgspec.Struct, kw_only=True):
 
 
 def read_attempt(trail: Trail, began: int, path: str | None) -> Attempt:
-    found, calls = Attempt(), list[Action]()
-    summariser, actions = Summariser(trail.log), Actions(trail.spec)
+    model, updates = RunModel(trail.log, trail.spec, "output"), list[activities.Update]()
     with suppress(LogError, OSError):
         for record in LogReader(trail.log):
-            event = record.event
-            if record.seq == 1:
-                summariser.see(record)
-            if record.seq < began:
-                continue
-            if isinstance(event, IterationStarted):
-                if record.seq > began:
-                    break
-                found.iteration, found.attempt = event.iteration, event.attempt
-            elif isinstance(event, PromptExpanded) and found.prompt is None:
-                found.prompt = event.text
-            summariser.see(record)
-            calls += actions.see(record)
-    for spend in summariser.summary().spends[:1]:
-        found.agent, found.model = spend.agent, spend.model
-    found.blind = actions.blind
+            if record.seq > began and isinstance(record.event, IterationStarted):
+                break
+            if record.seq >= began:
+                updates += (one for one in model.see(record) if isinstance(one, activities.Began))
+    updates += model.close()
+    begun = [one.activity for one in updates if isinstance(one, activities.Began)]
+    found = Attempt(blind=model.blind)
+    if attempt := model.attempt:
+        found.iteration, found.attempt = attempt.iteration, attempt.number
+        found.prompt = attempt.prompt
+    if turn := next((one for one in begun if isinstance(one, activities.AgentTurn)), None):
+        found.agent, found.model = turn.name, turn.model
     found.tool_calls = [
         ToolCall(
-            seq=call.seq,
+            seq=call.began.seq,
             name=call.name,
             text=call.text,
             result=call.result,
             names_file=path is not None and Path(path).name in call.text,
         )
-        for call in (*calls, *actions.close())
-        if call.kind in ("tool", "subagent_tool")
+        for call in begun
+        if isinstance(call, activities.ToolCall)
     ]
     return found

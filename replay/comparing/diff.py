@@ -17,7 +17,7 @@ from sandreel.actors.watch import brief
 from sandreel.events.fleet import Call
 from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.values import Failure, Usage
-from sandreel.replay.comparing.iterations import Lap, Profile
+from sandreel.replay.comparing.iterations import IterationProfile, Profile
 from sandreel.replay.logs.finding import with_earlier
 from sandreel.replay.logs.status import fleet_standing, standing
 from sandreel.replay.logs.verdict import Verdict
@@ -31,7 +31,10 @@ _WINDOW = 200
 
 
 class Side(msgspec.Struct, frozen=True, kw_only=True):
-    """One of the two, in all. `laps` has the seconds and usage of each iteration, by number."""
+    """One of the two, in all. `commits` are those that landed.
+
+    `laps` has the seconds and usage of each iteration, by number.
+    """
 
     id: str
     status: str
@@ -117,11 +120,11 @@ def _run(profile: Profile, log: Path) -> Side:
         error=damage or outcome.error,
         seconds=round(profile.seconds, 3),
         usage=outcome.usage,
-        commits=outcome.commits,
-        tool_calls=sum(len(lap.calls) for lap in profile.laps.values()),
+        commits=tuple(profile.landed),
+        tool_calls=sum(len(iteration.calls) for iteration in profile.iterations.values()),
         laps={
-            number: (round(lap.seconds, 3), lap.ended.usage if lap.ended else Usage())
-            for number, lap in profile.laps.items()
+            number: (round(one.seconds, 3), one.ended.usage if one.ended else Usage())
+            for number, one in profile.iterations.items()
         },
     )
 
@@ -154,48 +157,48 @@ def _calls(a: dict[str, Call], b: dict[str, Call]) -> Iterator[Change]:
 
 
 def _iterations(a: Profile, b: Profile, shift: int) -> Iterator[Change]:
-    for number in sorted({*a.laps, *(number + shift for number in b.laps)}):
+    for number in sorted({*a.iterations, *(number + shift for number in b.iterations)}):
         if min(number, number - shift) < 1:  # The fork took it over.
             continue
         where = f"iteration {number}" + (f" ({number - shift} of b)" if shift else "")
-        one, other = a.laps.get(number), b.laps.get(number - shift)
+        one, other = a.iterations.get(number), b.iterations.get(number - shift)
         if one and other:
-            yield from _laps(where, one, other)
+            yield from _iteration(where, one, other)
         else:
             yield Change(where, "end", _end(one), _end(other))
 
 
-def _laps(where: str, a: Lap, b: Lap) -> Iterator[Change]:
+def _iteration(where: str, a: IterationProfile, b: IterationProfile) -> Iterator[Change]:
     yield from _unlike(where, "prompt", a.prompt, b.prompt)
     for number, (one, other) in enumerate(zip_longest(a.calls, b.calls), 1):
         if one != other:
             yield Change(where, f"tool call {number}", one, other)
             break
     yield from _unlike(where, "tool calls", len(a.calls), len(b.calls))
-    yield from _unlike(where, "attempts", a.attempts, b.attempts)
+    yield from _unlike(where, "attempts", len(a.attempts), len(b.attempts))
     if (a.work and a.work.files) != (b.work and b.work.files):
         yield Change(where, "files", _files(a), _files(b))
-    commits = [lap.ended.commits if lap.ended else () for lap in (a, b)]
+    commits = [side.ended.commits if side.ended else () for side in (a, b)]
     if len(commits[0]) != len(commits[1]):
         mine, theirs = ([commit[:10] for commit in one] for one in commits)
         yield Change(where, "commits", mine, theirs)
     yield from _unlike(where, "end", _end(a), _end(b))
 
 
-def _files(lap: Lap) -> str:
-    if lap.work is None:
+def _files(iteration: IterationProfile) -> str:
+    if iteration.work is None:
         return "none saved"
-    paths = sorted({*lap.work.paths, *lap.work.edited})
+    paths = sorted({*iteration.work.paths, *iteration.work.edited})
     changed = f", changing {some_of(paths, 8)}" if paths else ""
-    return f"snapshot {lap.work.snapshot[:10]}{changed}"
+    return f"snapshot {iteration.work.snapshot[:10]}{changed}"
 
 
-def _end(lap: Lap | None) -> str:
-    if lap is None or lap.ended is None:
-        return "unfinished" if lap else "not run"
-    if lap.ended.error:
-        return f"failed ({lap.ended.error.kind})"
-    return f"signal {lap.ended.signal}" if lap.ended.signal else "no signal"
+def _end(iteration: IterationProfile | None) -> str:
+    if iteration is None or iteration.ended is None:
+        return "unfinished" if iteration else "not run"
+    if iteration.ended.error:
+        return f"failed ({iteration.ended.error.kind})"
+    return f"signal {iteration.ended.signal}" if iteration.ended.signal else "no signal"
 
 
 def _unlike(where: str, what: str, a: Any, b: Any) -> list[Change]:

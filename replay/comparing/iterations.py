@@ -8,13 +8,19 @@ from typing import Any
 
 import msgspec
 
-from sandreel.events import agent, life, workspace
+from sandreel.events import life
 from sandreel.events.base import Event, Record
 from sandreel.events.fleet import FleetStarted
 from sandreel.events.outcome import Iteration
 from sandreel.events.reader import LogReader
 from sandreel.events.values import SavedWork
 from sandreel.replay.debugging.settings import settings_for
+from sandreel.replay.model.activities import (
+    Attempt,
+    Began,
+    ToolCall,
+)
+from sandreel.replay.model.fold import RunModel
 from sandreel.replay.wording import call_of
 
 _PARTICULAR = re.compile(
@@ -26,48 +32,63 @@ _RENAMED = {"prompt.text": "prompt", "git.base": "base commit", "git.branch": "b
 
 
 @dataclass
-class Lap:
-    """One iteration with all its attempts. `prompt` is the first, and `work` the last saved."""
+class IterationProfile:
+    """One iteration with all its attempts, in whichever logs they are."""
 
-    attempts: int = 0
+    attempts: list[Attempt] = field(default_factory=list)
     seconds: float = 0
     prompt: str | None = None
+    """The first."""
     calls: list[str] = field(default_factory=list)
-    work: SavedWork | None = None
-    ended: Iteration | None = None
+
+    @property
+    def work(self) -> SavedWork | None:
+        """The last that was saved."""
+        return next((one.work for one in reversed(self.attempts) if one.work), None)
+
+    @property
+    def ended(self) -> Iteration | None:
+        return next((one.result for one in reversed(self.attempts) if one.result), None)
 
 
 class Profile:
     def __init__(self, logs: list[Path]) -> None:
-        self.laps: dict[int, Lap] = {}
+        self.iterations: dict[int, IterationProfile] = {}
+        self.landed: dict[str, None] = {}
         self.seconds = 0.0
-        self._lap: Lap | None = None
+        self._current: IterationProfile | None = None
         for log in logs:
-            clock = 0.0
-            for record in LogReader(log):
-                self._see(record, record.clock - clock)
-                clock = record.clock
+            self._read(log)
 
-    def _see(self, record: Record[Event], passed: float) -> None:
-        event, lap = record.event, self._lap
-        self.seconds += passed
-        if lap and not lap.ended:
-            lap.seconds += passed
-        if isinstance(event, life.RunStarted | FleetStarted):
-            self.spec, self.version = event.spec, event.version
-        elif isinstance(event, life.IterationStarted):
-            self._lap = self.laps.setdefault(event.iteration, Lap())
-            self._lap.attempts += 1
-        elif lap is None:
-            pass
-        elif isinstance(event, agent.ToolCalled):
-            lap.calls.append(self.neutral(call_of(event.name, event.summary)))
-        elif isinstance(event, agent.PromptExpanded) and lap.prompt is None:
-            lap.prompt = self.neutral(event.text)
-        elif isinstance(event, workspace.WorkSaved) and not lap.ended:
-            lap.work = event.work
-        elif isinstance(event, life.IterationEnded):
-            lap.ended = event.iteration
+    def _read(self, log: Path) -> None:
+        clock, model = 0.0, None
+        for record in LogReader(log):
+            passed, clock, event = record.clock - clock, record.clock, record.event
+            self.seconds += passed
+            if self._current and not self._current.attempts[-1].result:
+                self._current.seconds += passed
+            if model:
+                self._see(model, record)
+            elif isinstance(event, life.RunStarted | FleetStarted):
+                self.spec, self.version = event.spec, event.version
+                if isinstance(event, life.RunStarted):
+                    model = RunModel(log, event.spec)
+                    # An iteration whose agent was done before a crash goes on with no new attempt.
+                    model.attempt = self._current.attempts[-1] if self._current else None
+        for landing in model.work.landings if model else ():
+            self.landed |= dict.fromkeys(landing.commits)
+
+    def _see(self, model: RunModel, record: Record[Event]) -> None:
+        for update in model.see(record):
+            begun = update.activity if isinstance(update, Began) else None
+            if isinstance(begun, Attempt):
+                self._current = self.iterations.setdefault(begun.iteration, IterationProfile())
+                self._current.attempts.append(begun)
+            elif isinstance(begun, ToolCall) and self._current:
+                self._current.calls.append(self.neutral(call_of(begun.name, begun.summary)))
+        current = self._current
+        if current and current.prompt is None and (prompt := current.attempts[-1].prompt):
+            current.prompt = self.neutral(prompt)
 
     def neutral(self, text: str) -> str:
         """Without the nonce in its masks, which is another in each run."""

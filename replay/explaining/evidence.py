@@ -6,7 +6,6 @@ from pathlib import Path
 
 from sandreel.actors.agent.machine import AgentMachine
 from sandreel.actors.agent.protocol import Agent
-from sandreel.actors.agent.tools import MOST_OPEN_TOOLS
 from sandreel.actors.watch import TAIL
 from sandreel.events import agent, commands, fleet, landing, life, workspace
 from sandreel.events.base import Event, Record
@@ -18,6 +17,10 @@ from sandreel.replay.debugging.states import Inspector, no_such_event
 from sandreel.replay.explaining.causes import Causes
 from sandreel.replay.logs.fleet_tally import FleetTally
 from sandreel.replay.logs.verdict import Verdict
+from sandreel.replay.model.activities import (
+    ToolCall,
+)
+from sandreel.replay.model.fold import RunModel
 from sandreel.replay.sentences import output_sentence, sentence
 
 MOST_MEANINGS = 200
@@ -46,16 +49,14 @@ class Evidence:
         assert isinstance(first, life.RunStarted | fleet.FleetStarted)
         self.spec = spec = first.spec
         self.tally = Tally(spec) if isinstance(spec, RunSpec) else FleetTally(spec)
+        self.model = RunModel(log, spec) if isinstance(spec, RunSpec) else None
         self.inspector = Inspector(log, first, adapters)
         self.damage: str | None = None
-        self.iteration: life.IterationStarted | None = None
         self.restarts: Counter[str] = Counter()
-        self.open_tools: dict[str, Record[Event]] = {}
         self.words = self.stderr = ""
         self.members: dict[str, None] = {}
         self.silence = 0.0
         """For how long the agent had made no progress when the run was told to stop."""
-        self._killed = False
         self._failures: deque[tuple[bool, int, Failure]] = deque(maxlen=MOST_FAILURES)
         self._meanings: deque[tuple[int, Event]] = deque(maxlen=MOST_MEANINGS)
         self._see(self.record)
@@ -75,6 +76,8 @@ class Evidence:
     def _see(self, record: Record[Event]) -> None:
         self.record = record
         self.tally.see(record)
+        if self.model:
+            self.model.see(record)
         meant: Event | None = None
         for _, made in self.inspector.see(record):
             if isinstance(made, agent.AgentSpoke):
@@ -88,19 +91,9 @@ class Evidence:
         match event := record.event:
             case commands.CommandOutput(stream="stderr", role="agent"):
                 self.stderr = (self.stderr + event.readable[-TAIL:])[-TAIL:]
-            case agent.ToolCalled(id):
-                self.open_tools[id] = record
-                if len(self.open_tools) > MOST_OPEN_TOOLS:
-                    del self.open_tools[next(iter(self.open_tools))]
-            case commands.KillRequested(role="agent"):
-                self._killed = True
-            case agent.ToolFinished(id) if not self._killed:  # A dying CLI may close its calls.
-                self.open_tools.pop(id, None)
             case life.IterationStarted() | agent.AgentRequested():
-                self.open_tools, self.words, self.stderr = {}, "", ""
-                self._killed = False
+                self.words = self.stderr = ""
                 if isinstance(event, life.IterationStarted):
-                    self.iteration = event
                     self._failures.clear()
             case agent.AgentFinished(text=text):
                 self.words = text[-TAIL:]
@@ -123,6 +116,16 @@ class Evidence:
         """A sentence in which the agent's recent output is what it meant, and not raw JSON."""
         meaning = dict(self._meanings).get(record.seq)
         return output_sentence(meaning) if meaning else sentence(record.event)
+
+    @property
+    def iteration(self) -> int | None:
+        return self.model.attempt.iteration if self.model and self.model.attempt else None
+
+    @property
+    def open_tool(self) -> ToolCall | None:
+        """The newest call that has not returned, or had not when the agent was killed."""
+        calls = [*self.model.stuck_calls, *self.model.open_calls.values()] if self.model else []
+        return max(calls, key=lambda call: call.began.seq, default=None)
 
     @property
     def quota_wait(self) -> life.QuotaParked | None:

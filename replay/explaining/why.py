@@ -69,7 +69,7 @@ def explain(logs: Logs, seq: int | None = None, *, adapters: Sequence[Agent] = (
         seq=evidence.record.seq,
         status=status,
         error=error,
-        iteration=evidence.iteration.iteration if evidence.iteration else None,
+        iteration=evidence.iteration,
         chain=_whole_chain(evidence, causes),
         steps=[Step(r.seq, r.clock, type(r.event).__name__, evidence.tell(r)) for r in told],
         settings=settings_behind(spec, [one.event for one in causes], status or "", error),
@@ -144,10 +144,8 @@ def _whole_chain(evidence: Evidence, causes: list[Record[Event]]) -> list[int]:
 
 
 def _open_tool(evidence: Evidence) -> OpenTool | None:
-    for record in reversed(evidence.open_tools.values()):
-        assert isinstance(record.event, agent.ToolCalled)
-        return OpenTool(record.seq, record.event.name, record.event.summary)
-    return None
+    call = evidence.open_tool
+    return OpenTool(call.began.seq, call.name, call.summary) if call else None
 
 
 def _sum_up(found: Explanation, evidence: Evidence, status: str) -> None:

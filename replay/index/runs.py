@@ -18,6 +18,7 @@ from sandreel.replay.index.cache import NO_STAMP, Cache, Stamp, settled, stamp_o
 from sandreel.replay.index.cross_check import cross_check
 from sandreel.replay.index.summariser import Summariser, summarise
 from sandreel.replay.index.summary import Summary
+from sandreel.replay.model.work import Landed
 
 CLOCK_SKEW = 600
 FEW = 200
@@ -66,16 +67,19 @@ class Run(msgspec.Struct, gc=False):
         return owner and chain_of(owner)
 
     @property
-    def own_commits(self) -> int:
-        """Of every log: a run that starts afresh no longer lists what it had landed."""
-        found: set[str] = set()
+    def landed(self) -> dict[str, tuple[str, Landed]]:
+        """Its own commits that landed, each with the log and the landing that first had it."""
+        found: dict[str, tuple[str, Landed]] = {}
         for link in self.links:
-            found.update(link.commits, *[landing.commits for landing in link.landings])
-        return len(found)
+            for landing in link.landings:
+                for commit in landing.commits:
+                    found.setdefault(commit, (link.run_id, landing))
+        return found
 
     @property
     def commits(self) -> int:
-        return self.own_commits + sum([member.commits for member in self.members])
+        """How many landed, with those of its members."""
+        return len(self.landed) + sum([member.commits for member in self.members])
 
     @property
     def usage(self) -> Usage:
@@ -182,6 +186,12 @@ def gather(logs: Iterable[tuple[str, Summary]]) -> list[Run]:
         ]:
             owner.members.append(run)
     return sorted(runs.values(), key=lambda run: run.links[0].started, reverse=True)
+
+
+def read_run(logs: list[Path]) -> Run:
+    """One chain of logs, oldest first, read afresh."""
+    links = list(map(summarise, logs))
+    return Run(chain_of(links[0].run_id), list(map(str, logs)), links)
 
 
 def fleet_of(run: Run, runs: dict[str, Run]) -> str | None:

@@ -8,13 +8,11 @@ import msgspec
 
 from sandreel.events.spec import Person
 from sandreel.events.values import Failure, Usage
+from sandreel.replay.model.work import Landed
 
 
 class Spend(msgspec.Struct, gc=False):
-    """What one start of an agent used. `seq` is the last event that told of it.
-
-    It is `unpriced` if no cost is known, unless the model's provider refused it from the start.
-    """
+    """What an `AgentTurn` used. `seq` is the last event that told of it."""
 
     time: datetime
     seq: int
@@ -22,16 +20,6 @@ class Spend(msgspec.Struct, gc=False):
     model: str | None
     usage: Usage
     unpriced: bool = False
-
-
-class Landed(msgspec.Struct, frozen=True, gc=False):
-    """A branch moved to `tip`, and so got the run's `commits`."""
-
-    seq: int
-    time: datetime
-    branch: str
-    tip: str
-    commits: tuple[str, ...]
 
 
 class Summary(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):

@@ -11,18 +11,26 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from sandreel.events.agent import AgentFinished, AgentRequested, ToolCalled, ToolFinished
 from sandreel.events.base import Event, Record
-from sandreel.events.commands import CommandExited, CommandStarted
 from sandreel.events.fleet import FleetSpec
 from sandreel.events.landing import BranchMoved
-from sandreel.events.life import IterationEnded, IterationStarted, RestartScheduled, WarningRaised
+from sandreel.events.life import WarningRaised
 from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.values import Failure, Usage
 from sandreel.events.writer import has_writer
 from sandreel.replay.index.summariser import Summariser
-from sandreel.replay.logs.agents import model_of, stream_format
 from sandreel.replay.logs.verify import CheckedLog
+from sandreel.replay.model.activities import (
+    Activity,
+    AgentTurn,
+    Attempt,
+    Began,
+    Command,
+    Ended,
+    ToolCall,
+)
+from sandreel.replay.model.agents import model_of, stream_format
+from sandreel.replay.model.fold import RunModel, Updates
 
 _PROVIDERS = {"claude-code": "anthropic", "codex": "openai", "gemini": "gcp.gemini"}
 _RENAMED = {"google": "gcp.gemini", "mistral": "mistral_ai", "xai": "x_ai"}
@@ -71,10 +79,7 @@ class _Tracer:
         self._spec, self._now = self._summariser.spec, first.time
         self._id = self._summariser.summary().run_id
         self._root = self._root_span()
-        self._iteration: Span | None = None
-        self._agent: Span | None = None
-        self._tools: dict[str, Span] = {}
-        self._commands: dict[str, Span] = {}
+        self._open: dict[Activity | None, Span] = {}
 
     def _root_span(self) -> Span:
         spec, summary = self._spec, self._summariser.summary()
@@ -96,51 +101,52 @@ class _Tracer:
         return root
 
     def see(self, record: Record[Event]) -> Iterator[Span]:
-        self._summariser.see(record)
+        updates = self._summariser.see(record)
         # The wall clock may step back, and no span may end before it starts.
         self._now = max(self._now, record.time)
-        event, around = record.event, self._iteration or self._root
+        if model := self._summariser.model:
+            yield from self._take(model, updates)
+            around = self._open.get(model.attempt, self._root)
+            match record.event:
+                case BranchMoved(branch, commit):
+                    moved = {"vcs.ref.head.name": branch, "vcs.ref.head.revision": commit}
+                    around.events.append((self._now, "sandreel.landed", moved))
+                case WarningRaised(message):
+                    warned = {"sandreel.message": message}
+                    around.events.append((self._now, "sandreel.warning", warned))
 
-        def begin(name: str, parent: Span, attributes: dict[str, Any]) -> Span:
-            attributes["sandreel.seq"] = record.seq
-            return Span(span_id(self._id, record.seq), parent.id, name, self._now, attributes)
+    def _take(self, model: RunModel, updates: Updates) -> Iterator[Span]:
+        for update in updates:
+            if isinstance(update, Began):
+                self._begin(model, update.activity)
+            elif isinstance(update, Ended) and (span := self._open.pop(update.activity, None)):
+                attributes, error = _ending(model, update.activity)
+                span.attributes |= attributes
+                yield self._end(span, error)
 
-        match event:
-            case IterationStarted(number, attempt):
-                yield from self._end_iteration(None)
-                counts = {"sandreel.iteration": number, "sandreel.attempt": attempt}
-                self._iteration = begin("iteration", self._root, counts)
-            case RestartScheduled(failure):
-                yield from self._end_iteration(failure)
-            case IterationEnded(iteration):
-                around.attributes["sandreel.commits"] = iteration.commits or None
-                yield from self._end_iteration(iteration.error)
-            case AgentRequested() if isinstance(self._spec, RunSpec):
-                agent = _agent_attributes(self._spec, event.agent)
-                self._agent = begin(f"invoke_agent {agent['gen_ai.agent.name']}", around, agent)
-            case AgentFinished() if self._agent:
-                conversation = event.conversation and event.conversation.id
-                self._agent.attributes["gen_ai.conversation.id"] = conversation
-                yield from self._end_agent(event.failure)
-            case ToolCalled(id, name):
-                if earlier := self._tools.pop(id, None):
-                    yield self._cut(earlier)
-                call = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": id}
-                call["gen_ai.operation.name"] = "execute_tool"
-                self._tools[id] = begin(f"execute_tool {name}", self._agent or around, call)
-            case ToolFinished(id, failed) if id in self._tools:
-                yield self._end(self._tools.pop(id), Failure("tool_error", "") if failed else None)
-            case CommandStarted(name, invocation) if invocation.agent is None:
-                self._commands[name] = begin(name.partition("-")[0], around, {})
-            case CommandExited(name, code) if name in self._commands:
-                self._commands[name].attributes["process.exit.code"] = code
-                error = None if code == 0 else Failure("command", "")
-                yield self._end(self._commands.pop(name), error)
-            case BranchMoved(branch, commit):
-                moved = {"vcs.ref.head.name": branch, "vcs.ref.head.revision": commit}
-                around.events.append((self._now, "sandreel.landed", moved))
-            case WarningRaised(message):
-                around.events.append((self._now, "sandreel.warning", {"sandreel.message": message}))
+    def _begin(self, model: RunModel, activity: Activity) -> None:
+        parent = self._open.get(model.attempt, self._root)
+        attributes: dict[str, Any]
+        match activity:
+            case Attempt(iteration=iteration, number=number):
+                name = "iteration"
+                attributes = {"sandreel.iteration": iteration, "sandreel.attempt": number}
+            case AgentTurn():
+                attributes = _agent_attributes(model.spec, activity)
+                name = f"invoke_agent {attributes['gen_ai.agent.name']}"
+            case ToolCall():
+                name, parent = f"execute_tool {activity.name}", self._open.get(model.turn, parent)
+                attributes = {
+                    "gen_ai.tool.name": activity.name,
+                    "gen_ai.tool.call.id": activity.id,
+                    "gen_ai.operation.name": "execute_tool",
+                }
+            case Command(invocation=invocation) if invocation.agent is None:
+                name, attributes = invocation.role, {}
+            case _:
+                return
+        attributes["sandreel.seq"] = seq = activity.began.seq
+        self._open[activity] = Span(span_id(self._id, seq), parent.id, name, self._now, attributes)
 
     def finish(self, running: bool) -> Iterator[Span]:
         summary = self._summariser.summary()
@@ -149,8 +155,8 @@ class _Tracer:
             status = "running"
         elif status == "crashed":
             error = Failure("crashed", "The log has no end.")
-        yield from self._end_iteration(error)
-        yield from map(self._cut, self._commands.values())
+        if model := self._summariser.model:
+            yield from self._take(model, model.close(error))
         self._root.attributes["sandreel.status"] = status
         self._root.attributes["sandreel.total.cost_usd"] = summary.usage.cost_usd
         self._root.attributes["sandreel.total.partial"] = summary.usage.partial or None
@@ -158,35 +164,32 @@ class _Tracer:
         self._root.attributes["sandreel.total.tokens"] = summary.usage.tokens or None
         yield self._end(self._root, error)
 
-    def _end_iteration(self, error: Failure | None) -> Iterator[Span]:
-        yield from self._end_agent(error)
-        if iteration := self._iteration:
-            self._iteration = None
-            yield self._end(iteration, error)
-
-    def _end_agent(self, error: Failure | None) -> Iterator[Span]:
-        yield from map(self._cut, self._tools.values())
-        self._tools = {}
-        if agent := self._agent:
-            self._agent, spend = None, self._summariser.last_spend
-            if not agent.attributes["gen_ai.request.model"]:
-                agent.attributes["gen_ai.request.model"] = spend.model
-            agent.attributes |= _usage_attributes(spend.usage)
-            yield self._end(agent, error)
-
-    def _cut(self, span: Span) -> Span:
-        span.attributes["sandreel.unfinished"] = True
-        return self._end(span, None)
-
     def _end(self, span: Span, error: Failure | None) -> Span:
         span.end, span.error = self._now, error
         return span
 
 
-def _agent_attributes(spec: RunSpec, number: int) -> dict[str, Any]:
-    agent = spec.agents[number]
-    model, provider = model_of(agent), _PROVIDERS.get(agent.name)
-    if model and "/" in model and stream_format(agent) in ("opencode", "pi"):
+def _ending(model: RunModel, activity: Activity) -> tuple[dict[str, Any], Failure | None]:
+    """What a span gains when it ends, and its error."""
+    match activity:
+        case Attempt():
+            landed = [one for one in model.work.landings if one.seq > activity.began.seq]
+            commits = tuple(commit for one in landed for commit in one.commits)
+            return {"sandreel.commits": commits or None}, activity.failure
+        case AgentTurn():
+            attributes = _agent_attributes(model.spec, activity) | _usage_attributes(activity.usage)
+            return attributes | {"gen_ai.conversation.id": activity.conversation}, activity.failure
+        case ToolCall(failed=failed) if activity.ended:
+            return {}, Failure("tool_error", "") if failed else None
+        case Command(exit_code=code) if activity.ended:
+            return {"process.exit.code": code}, None if code == 0 else Failure("command", "")
+    return {"sandreel.unfinished": True}, None
+
+
+def _agent_attributes(spec: RunSpec, turn: AgentTurn) -> dict[str, Any]:
+    agent = spec.agents[turn.agent]
+    model, provider = turn.model, _PROVIDERS.get(agent.name)
+    if model and "/" in (model_of(agent) or "") and stream_format(agent) in ("opencode", "pi"):
         provider, _, model = model.partition("/")
     return {
         "gen_ai.operation.name": "invoke_agent",

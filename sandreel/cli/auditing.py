@@ -12,11 +12,11 @@ from sandreel.cli.spreadsheet import to_csv
 from sandreel.cli.terminal import FAILED, columns, one_line, out, print_json, say, write
 from sandreel.events.values import Usage
 from sandreel.replay.auditing import audit as auditing
+from sandreel.replay.auditing.actions import Action
 from sandreel.replay.auditing.audit import Audit, AuditedRun, LandedCommit
 from sandreel.replay.auditing.costs import Total
 from sandreel.replay.auditing.examine import FileChange, Finding, Prompt
 from sandreel.replay.auditing.hosts import HostUse
-from sandreel.replay.logs.actions import Action
 from sandreel.replay.wording import count, dollars, local_time, quoted, tokens
 
 Part: TypeAlias = Literal[

@@ -16,7 +16,8 @@ from sandreel.events import agent, commands, fleet, landing, life
 from sandreel.events.base import Event, Record
 from sandreel.events.outcome import Outcome
 from sandreel.events.values import Usage
-from sandreel.replay.wording import count, dollars, duration, tokens
+from sandreel.replay.model.fold import RunModel
+from sandreel.replay.wording import call_of, count, dollars, duration, tokens
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -40,46 +41,39 @@ _OF_AN_AGENT = (life.IterationStarted, agent.AgentSpoke, agent.SignalSeen)
 class Row:
     """How one run stands."""
 
-    def __init__(self, started: life.RunStarted) -> None:
+    def __init__(self, log: Path, started: life.RunStarted) -> None:
         spec = self.spec = started.spec
         self.name = one_line(spec.name or spec.run_id)
-        self.state, self.iteration = "setting up", len(spec.progress.iterations)
-        self.tools: dict[str, str] = {}
-        self.usage = spec.progress.usage
+        self.state = "setting up"
+        self.model = RunModel(log, spec)
         self.began = self.heard = time.monotonic()
         self.outcome: Outcome | None = None
 
-    def see(self, event: Event) -> None:
+    def see(self, record: Record[Event]) -> None:
+        event = record.event
+        self.model.see(record)
         self.state = _STATES.get(type(event), self.state)
         match event:
             case commands.CommandOutput() | agent.AgentRequested():
                 self.heard = time.monotonic()
-            case commands.CommandStarted(name) if name.startswith("check"):
+            case commands.CommandStarted(_, invocation) if invocation.role == "check":
                 self.state = "checking"
-            case life.IterationStarted(number):
-                self.iteration = number
-            case agent.ToolCalled():
-                self.tools = {event.id: one_line(f"{event.name}: {event.summary}")}
-            case agent.ToolFinished():
-                self.tools.pop(event.id, None)
-            case agent.AgentFinished():
-                self.tools = {}
-            case agent.UsageReported():
-                self.usage = event.total
             case life.RunEnded():
                 self.outcome = event.outcome
 
     def cells(self) -> list[str]:
-        now = time.monotonic()
+        now, model = time.monotonic(), self.model
+        iteration = model.attempt.iteration if model.attempt else model.iterations
+        newest = list(model.open_calls.values())[-1:]  # A copy, since another thread draws.
         return [
             self.name,
             self.state,
-            f"{self.iteration}/{self.spec.rules.max_iterations}" if self.iteration else "",
-            "".join(list(self.tools.values())),
+            f"{iteration}/{self.spec.rules.max_iterations}" if iteration else "",
+            "".join(one_line(call_of(call.name, call.summary)) for call in newest),
             duration(now - self.heard) if self.state in ("working", "finishing") else "",
             duration(now - self.began),
-            tokens(self.usage),
-            dollars(self.usage),
+            tokens(model.usage),
+            dollars(model.usage),
         ]
 
 
@@ -99,7 +93,7 @@ class Display:
 
         def see(record: Record[Event]) -> None:
             event = record.event
-            self._note(log, event)
+            self._note(log, record)
             row = self.rows.get(log)
             if row and row.spec.only_lands and isinstance(event, _OF_AN_AGENT):
                 return
@@ -118,10 +112,10 @@ class Display:
 
         return see
 
-    def _note(self, log: Path, event: Event) -> None:
-        match event:
+    def _note(self, log: Path, record: Record[Event]) -> None:
+        match event := record.event:
             case life.RunStarted():
-                self.rows[log] = Row(event)
+                self.rows[log] = Row(log, event)
                 self._show_table(event.spec.mode != "interactive")
             case fleet.FleetStarted():
                 self.fleets.append(log)
@@ -134,7 +128,7 @@ class Display:
             case fleet.FleetEnded():
                 self._crowded, self._waiting, self._fleet_began = False, set(), None
             case _ if row := self.rows.get(log):
-                row.see(event)
+                row.see(record)
                 if row.outcome and all(other.outcome for other in self.rows.values()):
                     self._show_table(False)  # The script may want the terminal between runs.
 
@@ -175,7 +169,7 @@ class Display:
             table.add_row(*map(Text, row.cells()))
         if self.fleets:
             ended = [row.outcome for row in rows if row.outcome and row.spec.mode != "hold"]
-            usage = sum((row.usage for row in rows), Usage())
+            usage = sum((row.model.usage for row in rows), Usage())
             table.caption_justify = "left"
             table.caption = (
                 f"{len(alive)} running, {len(self._waiting)} waiting, {len(ended)} ended "

@@ -42,7 +42,7 @@ def narrate(event: Event) -> str | None:
         case life.RunStarted(spec=spec):
             warnings = (sentence(life.WarningRaised(one), whole=True) for one in spec.warnings)
             return "\n".join([sentence(event), *access_lines(spec), *warnings])
-        case commands.CommandStarted(_, asked) if asked.role not in ("agent", "expression"):
+        case commands.CommandStarted() if event.invocation.role not in ("agent", "expression"):
             return sentence(event)
         case fleet.CallEnded(call) if call.error:
             return sentence(event, whole=True)

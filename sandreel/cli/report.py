@@ -8,7 +8,8 @@ from sandreel.api.result import Result
 from sandreel.cli.terminal import FAILED, INTERRUPTED, columns, out, print_json, say
 from sandreel.events.spec import chain_of
 from sandreel.events.values import STORAGE_FAULTS, Usage
-from sandreel.replay.logs.finding import name_of
+from sandreel.replay.index.runs import read_run
+from sandreel.replay.logs.finding import name_of, with_earlier
 from sandreel.replay.logs.origins import archive_of
 from sandreel.replay.wording import NO_SIGNAL, count, dollars, labelled, tokens, whereabouts
 
@@ -73,12 +74,19 @@ def _run(result: Result[Any]) -> str:
     )
 
 
+def _landed(run: Result[Any]) -> int:
+    """A result's `commits` take in those that were held back, which only its logs tell apart."""
+    if run.commits and (run.error or any(one.error or one.held for one in run.iterations)):
+        return read_run(with_earlier([run.log])).commits
+    return len(run.commits)
+
+
 def _fleet(result: FleetResult) -> str:
     name, error, typed = chain_of(result.fleet_id), result.error, name_of(result.log)
     rows = [["RUN", "NAME", "STATUS", "COMMITS", "COST", "CAUSE"]]
     for run in result.runs:
         cause = brief(_cause(run), 135)
-        commits = str(len(run.commits))
+        commits = str(_landed(run))
         rows.append(
             [chain_of(run.run_id), run.name or "", run.status, commits, dollars(run.usage), cause]
         )

@@ -31,6 +31,10 @@ class Allowance:
         self._left -= len(kept)
         return kept
 
+    def give_back(self, kept: str) -> None:
+        """For a text that another replaces."""
+        self._left += len(kept)
+
     def clip_all(self, value: Any, depth: int = 0) -> Any:
         """The same for everything in a JSON value."""
         if isinstance(value, str):

@@ -19,11 +19,12 @@ from sandreel.actors.git.host import host_environment
 from sandreel.api.settings.copied_secrets import copied_secrets
 from sandreel.api.settings.environment import read_secrets_again
 from sandreel.events import landing, life, workspace
-from sandreel.events.base import Event
+from sandreel.events.base import Event, Record
 from sandreel.events.credentials import secret_variables
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import RunSpec
 from sandreel.replay.logs.ids import OBJECT_ID
+from sandreel.replay.model.work import WORK_EVENTS, Work
 from sandreel.viewer.clipping import clip
 
 MOST_BYTES = 1 << 20
@@ -62,30 +63,27 @@ class Diff(msgspec.Struct):
 class Changes:
     def __init__(self) -> None:
         self._commits: dict[str, Change] = {}
-        self._saved: tuple[str, ...] = ()
+        self._current: tuple[str, ...] = ()
         self._leftovers: Change | None = None
         self._specs: list[RunSpec] = []
 
-    def see(self, index: int, event: Event) -> None:
-        match event:
+    def see(self, index: int, record: Record[Event], work: Work) -> None:
+        match event := record.event:
             case life.RunStarted(spec=spec):
                 self._specs.append(spec)
-                pending = spec.progress.pending
-                self._saved = pending.work.commits if pending else ()
-                self._add(index, spec.progress.commits + self._saved)
-            case workspace.WorkSaved(work):
-                self._saved = work.commits
-                self._add(index, work.commits)
-                left = Change(work.snapshot, index, uncommitted=True)
-                self._leftovers = left if work.dirty else None
-            case landing.WorkCarried(carried):
-                for commit in self._saved:
-                    self._commits.pop(commit, None)
-                self._saved = tuple(carried.copies)
-                self._add(index, self._saved)
-            case landing.BranchMoved():
-                for commit in self._saved:
-                    self._commits[commit].landed = True
+                self._add(index, spec.progress.commits)
+            case workspace.WorkSaved(saved):
+                left = Change(saved.snapshot, index, uncommitted=True)
+                self._leftovers = left if saved.dirty else None
+            case landing.WorkCarried() | landing.LandingFinished():
+                for original in set(self._current).difference(work.commits):
+                    self._commits.pop(original, None)  # Its copy stands in for it.
+            case _ if type(event) not in WORK_EVENTS:
+                return
+        self._current = work.commits
+        self._add(index, work.commits)
+        for commit in work.landings[-1].commits if work.landings else ():
+            self._commits.setdefault(commit, Change(commit, index)).landed = True
 
     def _add(self, index: int, commits: tuple[str, ...]) -> None:
         for commit in commits:

@@ -61,7 +61,7 @@ def _cause(run: Run) -> Failure | None:
 
 
 def overview_of(runs: list[Run]) -> dict[str, Any]:
-    return {"rows": list(map(_row, runs)), "commits": sum(run.own_commits for run in runs)}
+    return {"rows": list(map(_row, runs)), "commits": sum(len(run.landed) for run in runs)}
 
 
 def _row(run: Run) -> dict[str, Any]:

@@ -5,6 +5,7 @@ resume.
 """
 
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,10 @@ from sandreel.events.values import Usage
 from sandreel.replay.debugging.settings import as_typed
 from sandreel.replay.explaining.why import explain
 from sandreel.replay.index.runs import Run
-from sandreel.replay.index.summariser import Summariser, summarise
+from sandreel.replay.index.summariser import Summariser
 from sandreel.replay.index.summary import Summary
 from sandreel.replay.logs.ids import id_of
+from sandreel.replay.model.fold import Updates
 from sandreel.viewer.diffs import Changes
 from sandreel.viewer.rows import Rows
 from sandreel.viewer.timeline import Timeline
@@ -78,8 +80,7 @@ class Reel:
         try:
             for record in self._reader:
                 if record.seq > taken:
-                    summariser.see(record)
-                    self._see(self.logs[-1], record)
+                    self._see(self.logs[-1], record, summariser.see(record))
         except LogError:
             return False
         summary = summariser.summary()
@@ -87,13 +88,10 @@ class Reel:
         return summary.status == "crashed"  # A summary's word for a log with no end.
 
     def _read(self, log: Path) -> Summary:
-        def see(record: Record[Event], summariser: Summariser) -> None:
-            self._summariser = summariser
-            self._see(log, record)
+        self._summariser = Summariser(log, "output")
+        return self._summariser.read(partial(self._see, log))
 
-        return summarise(log, see)
-
-    def _see(self, log: Path, record: Record[Event]) -> None:
+    def _see(self, log: Path, record: Record[Event], updates: Updates) -> None:
         index, event = len(self.times), record.event
         if index == MOST_EVENTS:
             self.problem = f"Only the first {index:,} events are shown; `sandreel events` has all."
@@ -107,9 +105,10 @@ class Reel:
         try:
             self.rows.see(log, record)
             self.times.append(time)
-            self.timeline.see(index, time, event)
-            self.transcript.see(index, event)
-            self.changes.see(index, event)
+            self.timeline.see(index, time, event, updates)
+            self.transcript.see(index, event, updates)
+            if self._summariser and self._summariser.model:
+                self.changes.see(index, record, self._summariser.model.work)
             self._count(index, event)
         except Exception as error:  # A log from someone else can hold anything.
             self.problem = f"Line {record.seq} and what follows cannot be shown: {error!r}."

@@ -6,6 +6,16 @@ from sandreel.actors.watch import brief
 from sandreel.events import agent, checks, commands, fleet, landing, life, workspace
 from sandreel.events.base import Event, TimerFired
 from sandreel.events.spec import Rules
+from sandreel.replay.model.activities import (
+    Activity,
+    AgentTurn,
+    Attempt,
+    Began,
+    Command,
+    Ended,
+    ToolCall,
+)
+from sandreel.replay.model.fold import Updates
 
 HOLD_LANES = ("Supervisor", "Sandbox")
 RUN_LANES = (*HOLD_LANES, "Expander", "Agent", "Tools", "Idle, grace")
@@ -13,6 +23,7 @@ WORTH_DRAWING = 0.02
 """A silence is drawn if it used up this much of what was allowed."""
 
 _LOOKS = {"completed": "landing", "finished": "iteration", "failed": "bad"}
+_DRAWN_AS_ACTIVITIES = (agent.ToolCalled, agent.ToolFinished)
 _SANDBOX_JOBS: dict[type[Event], str] = {
     workspace.WorkspaceRequested: "clone",
     workspace.SandboxRequested: "start",
@@ -62,11 +73,10 @@ class Timeline:
     def __init__(self) -> None:
         self.lanes: dict[str, None] = {}
         self.spans: list[Span] = []
-        self._open: dict[str, Span] = {}
+        self._open: dict[str | Activity, Span] = {}
         self._rules = Rules()
-        self._agents: list[str] = []
-        self._command: str | None = None
-        self._tools: set[str] = set()
+        self._agent = ""
+        self._open_calls = 0
         self._silence: Span | None = None
         self._heard = 0.0
 
@@ -74,12 +84,19 @@ class Timeline:
     def all_spans(self) -> list[Span]:
         return [*self.spans, self._silence] if self._silence else self.spans
 
-    def see(self, index: int, time: float, event: Event) -> None:
+    def see(self, index: int, time: float, event: Event, updates: Updates) -> None:
         if isinstance(event, life.RunStarted | fleet.FleetStarted):
             self.cut(index - 1)
         if isinstance(event, life.RunEnded | fleet.FleetEnded):
             self._end_all(index)
-        if not self._see_agent(index, time, event):
+        for update in updates:
+            if isinstance(update, Began):
+                self._see_begin(index, time, update.activity)
+            elif isinstance(update, Ended):
+                self._see_end(index, time, update.activity)
+        if type(event) in _DRAWN_AS_ACTIVITIES:
+            return
+        if not self._see_silence(index, time, event):
             self._see_supervisor(index, event)
             self._see_sandbox(index, event)
             self._see_fleet(index, event)
@@ -87,29 +104,48 @@ class Timeline:
     def cut(self, index: int) -> None:
         """A log stops there, in the midst of whatever is under way."""
         for key, span in self._open.items():
-            if key.startswith("call "):
+            if isinstance(key, str) and key.startswith("call "):
                 span.label = "no result"
         self._end_all(index, "cut")
 
-    def _see_agent(self, index: int, time: float, event: Event) -> bool:
+    def _see_begin(self, index: int, time: float, activity: Activity) -> None:
+        match activity:
+            case ToolCall(logged=True, name=name, summary=summary):
+                self._begin(activity, "Tools", "tool", f"{name} {summary}", index)
+                self._open_calls += 1
+                self._set_patience()
+            case Attempt(iteration=iteration, number=number):
+                label = f"iteration {iteration}" + (f", attempt {number}" if number > 1 else "")
+                self._begin("phase", "Supervisor", "iteration", label, index)
+            case AgentTurn(name=name):
+                self._agent = name
+            case Command(invocation=invocation) if invocation.agent is not None:
+                self._begin("agent", "Agent", "agent", self._agent, index)
+                if not invocation.terminal:
+                    self._listen(index, time)
+            case Command(invocation=invocation):
+                label = f"{invocation.role}: {''.join(invocation.argv[-1:])}"
+                self._begin(activity, "Sandbox", "command", label, index)
+
+    def _see_end(self, index: int, time: float, activity: Activity) -> None:
+        match activity:
+            case ToolCall(failed=failed) if activity in self._open:
+                self._end(activity, index, ("bad" if failed else None) if activity.ended else "cut")
+                self._open_calls -= 1
+                if activity.ended:  # Else the silence that is about to end was the tool's.
+                    self._set_patience()
+            case AgentTurn(failure=failure):
+                self._break_silence(index, time)
+                self._end("grace", index)
+                self._end("agent", index, "bad" if failure else None)
+            case Command(exit_code=code):
+                self._end(activity, index, "bad" if code != 0 else None)
+
+    def _see_silence(self, index: int, time: float, event: Event) -> bool:
         match event:
             case commands.CommandOutput():
-                if event.command == self._command and self._silence:
+                if event.role == "agent" and self._silence:
                     self._break_silence(index, time)
-                    self._listen(index, time)
-            case agent.ToolCalled(id, name, summary):
-                self._begin(f"tool {id}", "Tools", "tool", f"{name} {summary}", index)
-                self._tools.add(id)
-                self._set_patience()
-            case agent.ToolFinished(id, failed):
-                self._end(f"tool {id}", index, "bad" if failed else None)
-                self._tools.discard(id)
-                self._set_patience()
-            case commands.CommandStarted(name, invocation) if invocation.agent is not None:
-                self._command = name
-                label = "".join(self._agents[invocation.agent :][:1])
-                self._begin("agent", "Agent", "agent", label, index)
-                if not invocation.terminal:
                     self._listen(index, time)
             case agent.GraceStarted(seconds):
                 self._silence = None
@@ -123,13 +159,6 @@ class Timeline:
             case agent.IdleKilled(seconds) if self._silence:
                 self._silence.kind, self._silence.label = "killed", f"idle {seconds:g} s, killed"
                 self._break_silence(index, time)
-            case agent.AgentFinished():
-                self._break_silence(index, time)
-                self._end("grace", index)
-                for id in self._tools:
-                    self._end(f"tool {id}", index, "cut")
-                self._tools.clear()
-                self._end("agent", index, "bad" if event.failure else None)
             case _:
                 return False
         return True
@@ -141,7 +170,7 @@ class Timeline:
     def _set_patience(self) -> None:
         if self._silence:
             rules = self._rules
-            self._silence.limit = rules.tool_timeout if self._tools else rules.idle_timeout
+            self._silence.limit = rules.tool_timeout if self._open_calls else rules.idle_timeout
 
     def _break_silence(self, index: int, time: float) -> None:
         silence, self._silence = self._silence, None
@@ -156,12 +185,9 @@ class Timeline:
         match event:
             case life.RunStarted(spec=spec):
                 self.lanes |= dict.fromkeys(HOLD_LANES if spec.mode == "hold" else RUN_LANES)
-                self._rules, self._agents = spec.rules, [one.name for one in spec.agents]
+                self._rules = spec.rules
             case workspace.SetupRequested():
                 phase("chore", "set-up")
-            case life.IterationStarted(number, attempt):
-                again = f", attempt {attempt}" if attempt > 1 else ""
-                phase("iteration", f"iteration {number}{again}")
             case life.RestartScheduled(failure):
                 phase("wait", f"backoff after {failure.kind}")
             case life.QuotaParked():
@@ -199,11 +225,6 @@ class Timeline:
             self._end("job", index)
         elif isinstance(event, life.StepFailed):
             self._end("job", index, "bad")
-        elif isinstance(event, commands.CommandStarted):
-            label = f"{event.command.partition('-')[0]}: {''.join(event.invocation.argv[-1:])}"
-            self._begin(f"command {event.command}", "Sandbox", "command", label, index)
-        elif isinstance(event, commands.CommandExited):
-            self._end(f"command {event.command}", index, "bad" if event.exit_code != 0 else None)
 
     def _see_fleet(self, index: int, event: Event) -> None:
         match event:
@@ -219,16 +240,16 @@ class Timeline:
                     span.label = call.status or "no result"
                 self._end(f"call {call.key}", index, _LOOKS.get(call.status or "", "cut"))
 
-    def _begin(self, key: str, lane: str, kind: str, label: str, index: int) -> None:
+    def _begin(self, key: str | Activity, lane: str, kind: str, label: str, index: int) -> None:
         self._end(key, index)
         self._open[key] = Span(lane, kind, brief(label, 80), index)
         self.spans.append(self._open[key])
 
-    def _end(self, key: str, index: int, kind: str | None = None) -> None:
+    def _end(self, key: str | Activity, index: int, kind: str | None = None) -> None:
         if span := self._open.pop(key, None):
             span.last, span.kind = index, kind or span.kind
 
     def _end_all(self, index: int, kind: str | None = None) -> None:
         for key in list(self._open):
             self._end(key, index, kind)
-        self._silence, self._tools = None, set()
+        self._silence, self._open_calls = None, 0

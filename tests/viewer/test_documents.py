@@ -6,10 +6,12 @@ import pytest
 
 import sandreel
 from sandreel.events.agent import ToolCalled
+from sandreel.events.base import Record
 from sandreel.events.commands import CommandExited, CommandOutput, CommandStarted, Invocation
 from sandreel.events.life import RunStarted
 from sandreel.events.reader import LogReader
 from sandreel.events.spec import AgentSpec
+from sandreel.replay.model.fold import RunModel
 from sandreel.viewer import reel, rows
 from sandreel.viewer.library import Missing
 from sandreel.viewer.transcript import Transcript
@@ -75,16 +77,17 @@ def test_a_fleet_has_its_runs_their_commits_and_their_cost(story):
     statuses = sorted(run["status"] for run in page["members"])
     assert statuses == ["completed", "completed", "failed", "failed"]
     assert spans(page, "Default to German") == [("wait", "queued"), ("bad", "failed")]
-    assert page["costs"][-1][1] == page["cost"] == 1.73 and page["commits"] == 4
+    assert page["costs"][-1][1] == page["cost"] == 1.73
+    assert page["commits"] == 3  # A fourth conflicted.
 
 
 def transcript_of(story, agent, output):
     spec = next(iter(LogReader(story.rounding.log))).event.spec
     spec = type(spec)(**{name: getattr(spec, name) for name in spec.__struct_fields__} | agent)
-    transcript = Transcript()
+    transcript, model = Transcript(), RunModel(story.rounding.log, spec, "output")
     started = CommandStarted("agent-1", Invocation(argv=("x",), agent=0))
     for event in (RunStarted(1, "", spec), started, *output, CommandExited("agent-1", 0)):
-        transcript.see(0, event)
+        transcript.see(0, event, model.see(Record(1, None, 0, "sandbox", event)))
     return [(entry.kind, entry.text, entry.result) for entry in transcript.entries]
 
 

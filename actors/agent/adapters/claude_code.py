@@ -59,6 +59,7 @@ _TRAITS = Traits(
     save_conversation=_SAVE,
     load_conversation=_LOAD,
     reports_result=True,
+    names_model=True,
     read_usage=usage_files.CLAUDE_CODE,
     interactive=True,
 )

@@ -7,9 +7,8 @@ import msgspec
 
 from sandreel.actors.agent.adapters.claude_usage import ClaudeUsage
 from sandreel.actors.agent.adapters.failures import failure, kind_in
-from sandreel.actors.agent.adapters.stream import (
+from sandreel.actors.agent.adapters.json_values import (
     UNREADABLE,
-    Stream,
     amount,
     at,
     count,
@@ -17,16 +16,17 @@ from sandreel.actors.agent.adapters.stream import (
     each,
     mend,
     text,
-    tool_call,
 )
+from sandreel.actors.agent.adapters.stream import Stream
+from sandreel.actors.agent.adapters.tool_calls import edits_in
 from sandreel.actors.agent.protocol import (
     Awaiting,
+    Edit,
     Finished,
     Heartbeat,
     Item,
     TaskEnded,
     TaskStarted,
-    ToolResult,
     Turn,
     Words,
 )
@@ -35,6 +35,7 @@ from sandreel.events.values import Failure
 # Messages are nearly all of a stream, so they are decoded into structs, which skips tool output.
 # Each field takes every JSON type: an odd one must not cost the line.
 _Scalar: TypeAlias = str | float | bool | None
+_NULL = msgspec.Raw(b"null")
 
 
 class _Block(msgspec.Struct, gc=False):
@@ -45,6 +46,9 @@ class _Block(msgspec.Struct, gc=False):
     input: Any = None
     tool_use_id: Any = None
     is_error: Any = None
+    # Only views need these, so a live run leaves them undecoded.
+    content: msgspec.Raw = _NULL
+    thinking: msgspec.Raw = _NULL
 
 
 class _Message(msgspec.Struct, gc=False):
@@ -101,6 +105,8 @@ class ClaudeStream(Stream):
         items: list[Item] = []
         if message.usage is not None:
             items += self._usage.message(text(message.id), text(message.model), message.usage)
+        if self.views:
+            items += self._views(event, message)
         if event.parent_tool_use_id or type(message.content) is not list:
             return items
         for block in message.content:
@@ -112,11 +118,31 @@ class ClaudeStream(Stream):
                     self._api_error = None
                     items.append(Words(block.text))
             elif block.type == "tool_result":
-                call = block.tool_use_id
-                items.append(ToolResult(call if type(call) is str else "", block.is_error is True))
+                items += self._returned(block)
             elif block.type == "tool_use":
                 self._last_words, self._api_error = "", None
-                items.append(tool_call(text(block.id), text(block.name), block.input))
+                items += self.called(text(block.id), text(block.name), block.input)
+        return items
+
+    def _returned(self, block: _Block, subagent: str | None = None) -> list[Item]:
+        content = decode(bytes(block.content)) if self.views else None
+        return self.returned(text(block.tool_use_id), block.is_error is True, content, subagent)
+
+    def _views(self, event: _Line, message: _Message) -> list[Item]:
+        """What a live run passes over: the model, thinking, and all that a subagent does."""
+        subagent = str(event.parent_tool_use_id) if event.parent_tool_use_id else None
+        items = [] if subagent else self.model_named(text(message.model))
+        for block in message.content if type(message.content) is list else ():
+            if type(block) is not _Block:
+                continue
+            if block.type == "thinking":
+                items += self.thinking(text(decode(bytes(block.thinking))), subagent)
+            elif subagent and block.type == "text" and event.type == "assistant":
+                items += self.words(text(block.text), subagent)
+            elif subagent and block.type == "tool_use":
+                items += self.called(text(block.id), text(block.name), block.input, subagent)
+            elif subagent and block.type == "tool_result":
+                items += self._returned(block, subagent)
         return items
 
     def read(self, kind: str, event: Any) -> Sequence[Item]:
@@ -135,10 +161,14 @@ class ClaudeStream(Stream):
             return [Heartbeat()]
         return self._system(event) if kind == "system" else ()
 
+    def edits(self, name: str, arguments: Any) -> tuple[Edit, ...]:
+        return edits_in(arguments, "file_path", "old_string", "new_string", "content")
+
     def _system(self, event: Any) -> Sequence[Item]:
         match text(event, "subtype"):
             case "init":
                 items = self.conversation(text(event, "session_id"))
+                items += self.model_named(text(event, "model"))
                 for server in each(event, "mcp_servers"):
                     if text(server, "status") in ("failed", "needs-auth"):
                         items += self.mcp_failed(text(server, "name"), text(server, "error"))

@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from sandreel.actors.agent.adapters.stream import amount, at, count, decode, less, text, tokens
+from sandreel.actors.agent.adapters.json_values import amount, at, count, decode, text
+from sandreel.actors.agent.adapters.stream import less, tokens
 from sandreel.actors.agent.protocol import Awaiting, Item, ModelCall, Spent
 from sandreel.events.values import Usage
 

@@ -9,6 +9,7 @@ import msgspec
 
 from sandreel.actors.agent.adapters import usage_files
 from sandreel.actors.agent.adapters.failures import failure, kind_in
+from sandreel.actors.agent.adapters.json_values import at, decode, each, text
 from sandreel.actors.agent.adapters.scripts import (
     HERE,
     first_message,
@@ -20,25 +21,19 @@ from sandreel.actors.agent.adapters.scripts import (
     wrap,
 )
 from sandreel.actors.agent.adapters.settings import Cli, build
-from sandreel.actors.agent.adapters.stream import (
-    Stream,
-    at,
-    decode,
-    each,
-    less,
-    text,
-    tokens,
-    tool_call,
-    without_cached,
-)
+from sandreel.actors.agent.adapters.stream import Stream, less, tokens, without_cached
+from sandreel.actors.agent.adapters.tool_calls import main_argument
 from sandreel.actors.agent.protocol import (
+    LONGEST_SUMMARY,
+    Edit,
     Finished,
     Item,
     Launch,
     ModelCall,
     Spent,
     TimeZone,
-    ToolResult,
+    ToolCall,
+    ToolInput,
     Traits,
     Turn,
 )
@@ -194,7 +189,8 @@ _MCP_FAILED = re.compile(r'MCP server startup failed server_name="?([^"\s]+)"? e
 class CodexStream(Stream):
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
-        self._open: set[str] = set()
+        self._open: dict[str, ToolInput | None] = {}
+        """The calls that have started, each with its view if views are wanted."""
         self._began = False
         self._error = ""
 
@@ -257,13 +253,34 @@ class CodexStream(Stream):
             return self.words(text(item, "text"))
         if kind == "error" and done:
             return self.notice(f"Codex: {text(item, 'message')}")
+        if kind == "reasoning" and done:
+            return self.thinking(text(item, "text"))
         if kind not in _TOOLS:
-            return ()
-        arguments = next(iter(each(item, "changes")), at(item, "arguments") or item)
-        call = [] if id in self._open else [tool_call(id, text(item, "tool") or kind, arguments)]
+            # An audit must also see the calls of a kind that is newer than this adapter.
+            is_call = self.views and kind.endswith("_tool_call") and done
+            return [self._input(item)] if is_call else ()
+        # Codex tells of a call when it starts and again when it ends, and may then know more.
+        view, items = self._input(item) if self.views else None, list[Item]()
+        if view and not ((earlier := self._open.get(id)) and earlier.text == view.text):
+            items.append(view)
+        if id not in self._open:
+            arguments = next(iter(each(item, "changes")), at(item, "arguments") or item)
+            summary = main_argument(arguments)[:LONGEST_SUMMARY]
+            items.append(ToolCall(id, text(item, "tool") or kind, summary))
         if done:
-            self._open.discard(id)
-            return [*call, ToolResult(id, text(item, "status") in ("failed", "declined"))]
-        if len(self._open) < _OPEN_TOOLS:
-            self._open.add(id)
-        return call
+            self._open.pop(id, None)
+            output = at(item, "aggregated_output") or at(item, "result", "content")
+            failed = text(item, "status") in ("failed", "declined")
+            items += self.returned(id, failed, output or at(item, "error", "message"))
+        elif len(self._open) < _OPEN_TOOLS:
+            self._open[id] = view
+        return items
+
+    def _input(self, item: Any) -> ToolInput:
+        keys = (key for key in ("command", "changes", "query", "prompt") if key in item)
+        arguments = at(item, "arguments") or {key: item[key] for key in keys}
+        return self.tool_input(text(item, "id"), text(item, "tool") or item["type"], arguments)
+
+    def edits(self, name: str, arguments: Any) -> tuple[Edit, ...]:
+        """The stream names the files, and has none of their text."""
+        return tuple(Edit(text(change, "path")) for change in each(arguments, "changes"))

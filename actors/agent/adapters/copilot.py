@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from sandreel.actors.agent.adapters import usage_files
 from sandreel.actors.agent.adapters.failures import failure, kind_in
+from sandreel.actors.agent.adapters.json_values import at, count, decode, text
 from sandreel.actors.agent.adapters.scripts import (
     first_message,
     install,
@@ -14,19 +15,10 @@ from sandreel.actors.agent.adapters.scripts import (
     wrap,
 )
 from sandreel.actors.agent.adapters.settings import Cli, build
-from sandreel.actors.agent.adapters.stream import (
-    SAFE_ID,
-    Stream,
-    at,
-    count,
-    decode,
-    less,
-    text,
-    tokens,
-    tool_call,
-    without_cached,
-)
+from sandreel.actors.agent.adapters.stream import SAFE_ID, Stream, less, tokens, without_cached
+from sandreel.actors.agent.adapters.tool_calls import edits_in, edits_in_patch
 from sandreel.actors.agent.protocol import (
+    Edit,
     Finished,
     Heartbeat,
     Item,
@@ -35,7 +27,6 @@ from sandreel.actors.agent.protocol import (
     Spent,
     TaskEnded,
     TaskStarted,
-    ToolResult,
     Traits,
     Turn,
 )
@@ -84,6 +75,7 @@ class Copilot(Cli, frozen=True, kw_only=True, tag="copilot"):
             save_conversation=_SAVE,
             load_conversation=_LOAD,
             reports_result=True,
+            names_model=True,
             read_usage=script(_SESSIONS, usage_files.COPILOT),
             interactive=True,
         )
@@ -152,20 +144,35 @@ class CopilotStream(Stream):
 
     def read(self, kind: str, event: Any) -> Sequence[Item]:
         data = at(event, "data")
-        if at(event, "agentId") or at(data, "parentToolCallId"):
-            return ()
+        subagent = at(event, "agentId") or at(data, "parentToolCallId")
+        if subagent:
+            return self._work(kind, data, str(subagent)) if self.views else ()
+        named = self.model_named(text(data, "model")) if self.views else []
+        return [*named, *(self._work(kind, data, None) or self._session(kind, event, data))]
+
+    def _work(self, kind: str, data: Any, subagent: str | None) -> Sequence[Item]:
+        """What a subagent reports in the same way as the agent itself."""
+        match kind:
+            case "assistant.message":
+                if not subagent:
+                    self._failure = None
+                thought = self.thinking(text(data, "reasoningText"), subagent)
+                return [*thought, *self.words(text(data, "content"), subagent)]
+            case "tool.execution_start":
+                id, name = text(data, "toolCallId"), text(data, "toolName")
+                return self.called(id, name, at(data, "arguments"), subagent)
+            case "tool.execution_partial_result":
+                return self.output_so_far(text(data, "toolCallId"), at(data, "partialOutput"))
+            case "tool.execution_complete":
+                failed = at(data, "success") is False or count(data, "shellExecution", "exitCode")
+                output = at(data, "result", "content") or at(data, "error", "message")
+                return self.returned(text(data, "toolCallId"), bool(failed), output, subagent)
+        return ()
+
+    def _session(self, kind: str, event: Any, data: Any) -> Sequence[Item]:
         match kind:
             case "user.message" if not self._prompt_event:
                 self._prompt_event = text(event, "id")
-            case "assistant.message":
-                self._failure = None
-                return self.words(text(data, "content"))
-            case "tool.execution_start":
-                id, name = text(data, "toolCallId"), text(data, "toolName")
-                return [tool_call(id, name, at(data, "arguments"))]
-            case "tool.execution_complete":
-                failed = at(data, "success") is False or count(data, "shellExecution", "exitCode")
-                return [ToolResult(text(data, "toolCallId"), bool(failed))]
             case "session.background_tasks_changed":
                 return [Heartbeat()]
             case "assistant.idle":
@@ -199,6 +206,16 @@ class CopilotStream(Stream):
                 self.model = next(iter(models), None)
                 return self.spent(less(without_cached(total), self.turn.spent_before))
         return ()
+
+    def script(self, name: str, arguments: Any) -> str:
+        if name in ("write_bash", "write_powershell"):  # These type into a shell that is open.
+            return text(arguments, "input")
+        return super().script(name, arguments)
+
+    def edits(self, name: str, arguments: Any) -> tuple[Edit, ...]:
+        if name == "apply_patch":
+            return edits_in_patch(text(arguments) or text(arguments, "input"))
+        return edits_in(arguments, "path", "old_str", "new_str", "file_text")
 
     def usage_key(self) -> str | None:
         return self._prompt_event if SAFE_ID.fullmatch(self._prompt_event) else None

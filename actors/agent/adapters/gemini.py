@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from sandreel.actors.agent.adapters import usage_files
 from sandreel.actors.agent.adapters.failures import failure, kind_in
+from sandreel.actors.agent.adapters.json_values import at, count, decode, text
 from sandreel.actors.agent.adapters.scripts import (
     first_message,
     log_in,
@@ -16,23 +17,15 @@ from sandreel.actors.agent.adapters.scripts import (
     wrap,
 )
 from sandreel.actors.agent.adapters.settings import Cli, build
-from sandreel.actors.agent.adapters.stream import (
-    Stream,
-    at,
-    count,
-    decode,
-    text,
-    tokens,
-    tool_call,
-    without_cached,
-)
+from sandreel.actors.agent.adapters.stream import Stream, tokens, without_cached
+from sandreel.actors.agent.adapters.tool_calls import edits_in
 from sandreel.actors.agent.protocol import (
+    Edit,
     Finished,
     Item,
     Launch,
     ModelCall,
     Spent,
-    ToolResult,
     Traits,
     Turn,
     Words,
@@ -89,6 +82,7 @@ class Gemini(Cli, frozen=True, kw_only=True, tag="gemini"):
             save_conversation=_SAVE,
             load_conversation=_LOAD,
             reports_result=True,
+            names_model=True,
             read_usage=script("id=$1", _HOME, _FIND, usage_files.GEMINI),
             interactive=True,
         )
@@ -168,16 +162,19 @@ class GeminiStream(Stream):
         match kind:
             case "init":
                 self._began_at, self.model = text(event, "timestamp"), text(event, "model") or None
-                return self.conversation(text(event, "session_id"))
+                named = self.model_named(text(event, "model"))
+                return [*self.conversation(text(event, "session_id")), *named]
             case "message" if text(event, "role") == "assistant":
                 self._speaking = at(event, "delta") is True
                 self._error = ""
                 return [Words(text(event, "content"), ends=not self._speaking)]
             case "tool_use":
                 id, name = text(event, "tool_id"), text(event, "tool_name")
-                return [*self._pause(), tool_call(id, name, at(event, "parameters"))]
+                return [*self._pause(), *self.called(id, name, at(event, "parameters"))]
             case "tool_result":
-                return [ToolResult(text(event, "tool_id"), text(event, "status") == "error")]
+                id, failed = text(event, "tool_id"), text(event, "status") == "error"
+                output = at(event, "output") or at(event, "error", "message")
+                return self.returned(id, failed, output)
             case "error":
                 if text(event, "severity") == "error":
                     self._error = text(event, "message")
@@ -189,6 +186,9 @@ class GeminiStream(Stream):
                 usage = _usage(at(event, "stats"), _TOKENS, "total_tokens")
                 return [*self._pause(), *self.spent(usage), Finished(self._failure)]
         return ()
+
+    def edits(self, name: str, arguments: Any) -> tuple[Edit, ...]:
+        return edits_in(arguments, "file_path", "old_string", "new_string", "content")
 
     def parse_stderr(self, line: str) -> Sequence[Item]:
         if line.startswith("MCP issues detected"):

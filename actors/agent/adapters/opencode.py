@@ -9,6 +9,7 @@ import msgspec
 
 from sandreel.actors.agent.adapters import providers, usage_files
 from sandreel.actors.agent.adapters.failures import failure, kind_in
+from sandreel.actors.agent.adapters.json_values import amount, at, count, decode, text
 from sandreel.actors.agent.adapters.scripts import (
     first_message,
     option,
@@ -16,17 +17,10 @@ from sandreel.actors.agent.adapters.scripts import (
     wrap,
 )
 from sandreel.actors.agent.adapters.settings import Cli, build
-from sandreel.actors.agent.adapters.stream import (
-    Stream,
-    amount,
-    at,
-    count,
-    decode,
-    text,
-    tokens,
-    tool_call,
-)
+from sandreel.actors.agent.adapters.stream import Stream, tokens
+from sandreel.actors.agent.adapters.tool_calls import edits_in, edits_in_patch
 from sandreel.actors.agent.protocol import (
+    Edit,
     Finished,
     Heartbeat,
     Item,
@@ -34,7 +28,6 @@ from sandreel.actors.agent.protocol import (
     Retrying,
     TaskEnded,
     TaskStarted,
-    ToolResult,
     Traits,
     Turn,
 )
@@ -199,19 +192,26 @@ class OpenCodeStream(Stream):
             self._had_subagents = True
         return [*self.conversation(text(event, "sessionID")), *self._meaning(kind, event)]
 
+    def edits(self, name: str, arguments: Any) -> tuple[Edit, ...]:
+        if patch := text(arguments, "patchText"):
+            return edits_in_patch(patch)
+        return edits_in(arguments, "filePath", "oldString", "newString", "content")
+
     def _meaning(self, kind: str, event: Any) -> Sequence[Item]:
         part = at(event, "part")
         match kind:
             case "text" if not at(part, "synthetic"):
                 return self.words(text(part, "text"))
+            case "reasoning":  # Only with `--thinking` among its `args`.
+                return self.thinking(text(part, "text"))
             case "tool_use":
                 self._overflows = 0
                 # A tool is reported once, when it has finished.
                 id, state = text(part, "callID"), at(part, "state")
                 failed = text(state, "status") == "error" or bool(count(state, "metadata", "exit"))
                 return [
-                    tool_call(id, text(part, "tool"), at(state, "input")),
-                    ToolResult(id, failed),
+                    *self.called(id, text(part, "tool"), at(state, "input")),
+                    *self.returned(id, failed, at(state, "output") or at(state, "error")),
                 ]
             case "step_finish":
                 goes_on = text(part, "reason") in ("tool-calls", "unknown", "error", "")

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from sandreel.actors.agent.adapters import providers
 from sandreel.actors.agent.adapters.failures import failure, kind_in
+from sandreel.actors.agent.adapters.json_values import amount, at, decode, each, text
 from sandreel.actors.agent.adapters.scripts import (
     HERE,
     first_message,
@@ -17,21 +18,13 @@ from sandreel.actors.agent.adapters.scripts import (
     wrap,
 )
 from sandreel.actors.agent.adapters.settings import Cli, build
-from sandreel.actors.agent.adapters.stream import (
-    Stream,
-    amount,
-    at,
-    decode,
-    each,
-    text,
-    tokens,
-    tool_call,
-)
+from sandreel.actors.agent.adapters.stream import Stream, tokens
+from sandreel.actors.agent.adapters.tool_calls import edits_in
 from sandreel.actors.agent.protocol import (
+    Edit,
     Finished,
     Item,
     Launch,
-    ToolResult,
     Traits,
     Turn,
 )
@@ -93,6 +86,7 @@ class Pi(Cli, frozen=True, kw_only=True, tag="pi"):
             save_conversation=_SAVE,
             load_conversation=_LOAD,
             reports_result=True,
+            names_model=True,
             interactive=True,
         )
 
@@ -159,13 +153,19 @@ class PiStream(Stream):
         match kind:
             case "session":
                 return self.conversation(text(event, "id"))
+            case "message_start":
+                return self.model_named(text(event, "message", "model"))
             case "message_end" if text(event, "message", "role") == "assistant":
                 return self._message(at(event, "message"))
             case "tool_execution_start":
                 id, name = text(event, "toolCallId"), text(event, "toolName")
-                return [tool_call(id, name, at(event, "args"))]
+                return self.called(id, name, at(event, "args"))
+            case "tool_execution_update":
+                output = at(event, "partialResult", "content")
+                return self.output_so_far(text(event, "toolCallId"), output)
             case "tool_execution_end":
-                return [ToolResult(text(event, "toolCallId"), at(event, "isError") is True)]
+                id, failed = text(event, "toolCallId"), at(event, "isError") is True
+                return self.returned(id, failed, at(event, "result", "content"))
             case "agent_settled":
                 verdict, self._verdict = self._verdict, []
                 return verdict
@@ -175,6 +175,9 @@ class PiStream(Stream):
                 error, wait = text(event, "errorMessage"), amount(event, "delayMs")
                 return self.retrying("Pi", error, milliseconds=wait)
         return ()
+
+    def edits(self, name: str, arguments: Any) -> tuple[Edit, ...]:
+        return edits_in(arguments, "path", "oldText", "newText", "content")
 
     def parse_stderr(self, line: str) -> Sequence[Item]:
         warning = text(decode(line.encode()), "warning")
@@ -197,4 +200,6 @@ class PiStream(Stream):
         for block in each(message, "content"):
             if text(block, "type") == "text":
                 items += self.words(text(block, "text"))
+            elif text(block, "type") == "thinking":
+                items += self.thinking(text(block, "thinking"))
         return items

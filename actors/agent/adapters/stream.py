@@ -1,9 +1,5 @@
-"""What the parsers share: forgiving JSON, and the state of a stream.
+"""What the parsers share: the state of a stream, and the items that any of them gives."""
 
-A stream is not a stable interface, so no field is trusted to be there or to have its usual type.
-"""
-
-import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -11,81 +7,34 @@ from typing import Any
 import msgspec
 
 from sandreel.actors.agent.adapters.failures import MAX_MESSAGE, failure, kind_in
+from sandreel.actors.agent.adapters.json_values import count, decode, text
+from sandreel.actors.agent.adapters.tool_calls import main_argument, output_in, script_in
 from sandreel.actors.agent.protocol import (
+    LONGEST_SUMMARY,
     Conversation,
+    Edit,
     Finished,
     Item,
+    ModelNamed,
     Notice,
     Retrying,
     Spent,
+    SubagentWords,
+    Thinking,
     ToolCall,
+    ToolInput,
+    ToolOutput,
+    ToolResult,
     Turn,
     Words,
 )
-from sandreel.events.secrets import MASK
 from sandreel.events.values import Usage
 
 MAX_NOTICES = 20
-_MAX_SUMMARY = 200
-_MAIN_ARGUMENTS = (
-    *("command", "cmd", "file_path", "filePath", "pattern", "path"),
-    *("dir_path", "url", "query", "description", "prompt"),
-)
 # It goes into an argv and a file name, and the agent can write to the stream.
 SAFE_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
 
-UNREADABLE = (ValueError, RecursionError)
-
-
-# A secret that is all digits also turns up in numbers, where its mask is not JSON.
-_MASKED_NUMBER = re.compile(rf'(?<=":)[ \d.-]*(?:{MASK}[\d.]*)+(?=[,}}])')
-
-
-def mend(line: bytes) -> bytes:
-    """The line without what msgspec refuses: bad UTF-8, lone surrogates, NaN. Else empty."""
-    try:
-        value = json.loads(_MASKED_NUMBER.sub("null", line.decode(errors="replace")), strict=False)
-        text = json.dumps(value, ensure_ascii=False).encode(errors="replace")
-        return msgspec.json.encode(json.loads(text))
-    except UNREADABLE:
-        return b""
-
-
-def decode(line: bytes) -> Any:
-    """The line's JSON value, or None."""
-    try:
-        return msgspec.json.decode(line)
-    except UNREADABLE:
-        try:
-            return msgspec.json.decode(mend(line))
-        except UNREADABLE:
-            return None
-
-
-def at(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def text(value: Any, *keys: str) -> str:
-    found = at(value, *keys)
-    return found if isinstance(found, str) else ""
-
-
-def each(value: Any, *keys: str) -> list[Any]:
-    found = at(value, *keys)
-    return found if isinstance(found, list) else []
-
-
-def amount(value: Any, *keys: str) -> float | None:
-    found = at(value, *keys)
-    return float(found) if type(found) in (int, float) and 0 <= found < 2**53 else None
-
-
-def count(value: Any, *keys: str) -> int | None:
-    found = amount(value, *keys)
-    return None if found is None else int(found)
+_MODEL = re.compile(r'[A-Za-z0-9][^"\\\s]{0,99}')
 
 
 def less(total: Usage, before: Usage) -> Usage:
@@ -112,20 +61,17 @@ def tokens(value: Any, keys: tuple[str, str, str, str], cost: float | None = Non
     return Usage(fresh, read, written, output, cost)
 
 
-def tool_call(id: str, name: str, arguments: Any) -> ToolCall:
-    main = next(filter(None, (text(arguments, key) for key in _MAIN_ARGUMENTS)), "")
-    return ToolCall(id, name, main[:_MAX_SUMMARY])
-
-
 class Stream:
     """A parser of JSON lines. A subclass says what one event means."""
 
     def __init__(self, turn: Turn) -> None:
         self.turn = turn
+        self.views = turn.views
         self.usage = Usage()
         self.model: str | None = None
         self._conversation = ""
         self._notices = 0
+        self._named_model = ""
 
     def parse(self, line: bytes) -> Sequence[Item]:
         event = decode(line)
@@ -143,8 +89,52 @@ class Stream:
         self._conversation = id
         return [Conversation(id)]
 
-    def words(self, said: str) -> list[Item]:
+    def words(self, said: str, subagent: str | None = None) -> list[Item]:
+        if subagent:
+            return [SubagentWords(said, subagent)] if said and self.views else []
         return [Words(said)] if said else []
+
+    def thinking(self, thought: str, subagent: str | None = None) -> list[Item]:
+        return [Thinking(thought, subagent)] if thought and self.views else []
+
+    def model_named(self, name: str) -> list[Item]:
+        if not self.views or name == self._named_model or not _MODEL.fullmatch(name):
+            return []
+        self._named_model = name
+        return [ModelNamed(name)]
+
+    def called(self, id: str, name: str, arguments: Any, subagent: str | None = None) -> list[Item]:
+        items: list[Item] = [self.tool_input(id, name, arguments, subagent)] if self.views else []
+        if not subagent:
+            items.append(ToolCall(id, name, main_argument(arguments)[:LONGEST_SUMMARY]))
+        return items
+
+    def returned(
+        self, id: str, failed: bool, content: Any, subagent: str | None = None
+    ) -> list[Item]:
+        items: list[Item] = [ToolOutput(id, output_in(content), failed)] if self.views else []
+        if not subagent:
+            items.append(ToolResult(id, failed))
+        return items
+
+    def output_so_far(self, id: str, content: Any) -> list[Item]:
+        return [ToolOutput(id, output_in(content))] if self.views else []
+
+    def tool_input(
+        self, id: str, name: str, arguments: Any, subagent: str | None = None
+    ) -> ToolInput:
+        script, edits = self.script(name, arguments), self.edits(name, arguments)
+        main = script or main_argument(arguments)
+        main = main or " ".join(dict.fromkeys(edit.path for edit in edits))
+        return ToolInput(id, name, main, arguments, bool(script), edits, subagent)
+
+    def script(self, name: str, arguments: Any) -> str:
+        """What a call of that tool gives to a shell, if anything."""
+        return script_in(arguments)
+
+    def edits(self, name: str, arguments: Any) -> tuple[Edit, ...]:
+        """How a call of that tool changes files."""
+        return ()
 
     def refusal(self, stderr: str, *openings: str) -> Sequence[Item]:
         """A CLI with no log-in may say so on stderr only, before its stream starts."""

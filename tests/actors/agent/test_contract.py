@@ -7,7 +7,8 @@ import pytest
 
 from sandreel import command
 from sandreel.actors.agent.adapters import FACTORIES
-from sandreel.actors.agent.adapters.stream import MAX_NOTICES, at
+from sandreel.actors.agent.adapters.json_values import at
+from sandreel.actors.agent.adapters.stream import MAX_NOTICES
 from sandreel.actors.agent.protocol import Finished, Notice, ToolCall, ToolResult, Turn
 from sandreel.events.values import Usage
 from tests.actors.agent.dialects import RECORDINGS, fail, having, hear, lines, play, recording, say

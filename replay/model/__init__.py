@@ -1,0 +1,1 @@
+"""The read model: one fold from a run's events to the things that its reports speak of."""
