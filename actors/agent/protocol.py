@@ -280,8 +280,6 @@ class Traits(Value, frozen=True):
     """Its stream always ends with `Finished`, so one that does not was cut short."""
     read_usage: str | None = None
     """A script for `sh` that prints the usage in the CLI's files. `$1` is the parser's key."""
-    names_model: bool = False
-    """Its stream names the model early on, which tells what the CLI's default was."""
 
 
 class Agent(Protocol):

@@ -12,7 +12,6 @@ from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandOutput
 from sandreel.events.fleet import FleetStarted
 from sandreel.events.landing import BranchMoved, CheckFinished, MoveRequested
-from sandreel.events.life import IterationEnded
 from sandreel.events.paths import protected
 from sandreel.events.workspace import WorkSaved
 from sandreel.replay.auditing.actions import Action, Steps, action_of, result_of
@@ -134,8 +133,6 @@ class _Examiner:
                 self._moved_from = event.tip
             case BranchMoved():
                 self._land(record.seq, event, model.work.paths)
-            case IterationEnded() if model.work.landed_at(record):  # It was done in place.
-                self._mark_landed(record.seq, model.work.paths)
 
     def close(self) -> Examined:
         self._take(self._model.close())
@@ -198,13 +195,10 @@ class _Examiner:
         if found := protected(new, self._policy.protected_paths):
             self._find(seq, "protected_path", f"It changed {some_of(found, 10)}.")
 
-    def _mark_landed(self, seq: int, paths: tuple[str, ...]) -> None:
+    def _land(self, seq: int, moved: BranchMoved, paths: tuple[str, ...]) -> None:
         self._change(seq, list(paths))
         for path in paths:
             self._files[path].landed = True
-
-    def _land(self, seq: int, moved: BranchMoved, paths: tuple[str, ...]) -> None:
-        self._mark_landed(seq, paths)
         required, check = self._policy.require_check, self._spec.rules.check
         # A branch that stays where it is had the work already, from before a crash.
         stayed = moved.commit == self._moved_from

@@ -179,14 +179,13 @@ class RunModel:
         if terminal or form in (None, "text") or not (for_model or self._depth == "output"):
             return
         # Only now, so that `ls` starts quickly when it has every summary in its cache.
-        from sandreel.actors.agent.adapters.command import agent_that_prints
+        from sandreel.actors.agent.adapters.catalog import CLIS
 
-        adapter = agent_that_prints(str(form))
-        if adapter and (self._depth == "output" or adapter.traits.names_model):
-            parser = adapter.parser(Turn(views=True))
+        cli = CLIS.get(str(form))
+        if cli and (self._depth == "output" or cli.names_model):
             # A run's lower limit must not hide a call from an audit.
             longest = max(spec.rules.limits.stream_line, Limits().stream_line)
-            self._stream = StreamReader(parser, longest) if parser else None
+            self._stream = StreamReader(cli().parser(Turn(views=True)), longest)
 
     def _close_stream(self) -> list[Update]:
         stream, self._stream = self._stream, None

@@ -1,7 +1,7 @@
 """What a run changed, and which of its commits landed.
 
-A commit has landed when the branch that the run was to land on has it. One that is only saved, or
-kept on a branch of its own after a conflict, a refusal or a failed check, has not.
+A commit has landed when the branch that the run was to land on has it. One that is only saved, as
+in place, or kept on a branch of its own after a conflict or a refusal, has not.
 """
 
 from datetime import datetime
@@ -10,20 +10,11 @@ import msgspec
 
 from sandreel.events.base import Event, Record
 from sandreel.events.landing import BranchMoved, LandingFinished, LandingRequested, WorkCarried
-from sandreel.events.life import IterationEnded
 from sandreel.events.spec import RunSpec
 from sandreel.events.workspace import SaveRequested, WorkSaved
 
 WORK_EVENTS = frozenset(
-    {
-        SaveRequested,
-        WorkSaved,
-        LandingRequested,
-        WorkCarried,
-        BranchMoved,
-        LandingFinished,
-        IterationEnded,
-    }
+    {SaveRequested, WorkSaved, LandingRequested, WorkCarried, BranchMoved, LandingFinished}
 )
 
 
@@ -42,7 +33,6 @@ class Work:
 
     def __init__(self, spec: RunSpec) -> None:
         pending = spec.progress.pending
-        self._git = spec.git
         self.commits = pending.work.commits if pending else ()
         """Those that a landing would now give the branch. Copies stand in for their originals."""
         self.paths = pending.work.paths if pending else ()
@@ -56,9 +46,6 @@ class Work:
         self.landings: list[Landed] = []
         self._baseline = self._moved = False
         self._edited_before: set[str] = set()
-
-    def landed_at(self, record: Record[Event]) -> bool:
-        return bool(self.landings) and self.landings[-1].seq == record.seq
 
     def see(self, record: Record[Event]) -> None:
         match record.event:
@@ -87,7 +74,3 @@ class Work:
                 # Only this names copies that were made before a crash.
                 self.commits = copies
                 self.landings[-1] = msgspec.structs.replace(self.landings[-1], commits=copies)
-            case IterationEnded(iteration) if self._git.branch is None and iteration.commits:
-                # In place, the agent commits on the user's own branch.
-                branch, commits = self._git.source_branch, iteration.commits
-                self.landings.append(Landed(record.seq, record.time, branch, commits[-1], commits))

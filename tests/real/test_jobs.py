@@ -8,11 +8,14 @@ from importlib import import_module
 import pytest
 
 import sandreel
+from sandreel.actors.agent.protocol import Thinking
 from sandreel.events.life import QuotaParked
+from sandreel.replay.model.activities import ToolCall
 from tests.support.clis import NAMES, installation, real_agent
 from tests.support.engines import sandbox_named
 from tests.support.jobs import MODULES, SUBJECTS, run_long_job
 from tests.support.model import DONE, Script
+from tests.support.read_model import begun, updates_of
 from tests.support.repos import commit, git
 from tests.support.scenario import events, scripted
 from tests.support.steps import Call, Shell
@@ -39,6 +42,21 @@ def error(message, status=400, **more):
     return Script(errors=math.inf, status=status, body={"type": "error", "error": fields})
 
 
+def assert_the_views_tell_the_job(name, log):
+    updates = updates_of(log)
+    calls = begun(updates, ToolCall)
+    assert all(call.input and call.output is not None and call.result for call in calls)
+    edits = [edit for call in calls for edit in call.input.edits]
+    assert [edit.path.rpartition("/")[2] for edit in edits[::2]] == [f"{m}.sh" for m in MODULES]
+    if name != "codex":  # Its stream names the files only.
+        assert (edits[0].old, edits[1].old) == (None, "  echo $(($1 + 1))")
+        assert "$1 + 1" in edits[0].new and edits[1].new == "  echo $(($1 * 2))"
+    thoughts = [update.text for update in updates if isinstance(update, Thinking)]
+    assert ("It must double." in thoughts) == (name not in ("gemini", "opencode"))
+    shown = ["cat *.sh | wc -l > review.txt"] if name in ("claude-code", "copilot") else []
+    assert [call.text for call in calls if call.subagent] == shown
+
+
 @every_cli
 async def test_a_long_job_lands_and_only_its_last_words_complete_it(name, repo, model):
     result = await run_long_job(name, repo, model)
@@ -52,6 +70,7 @@ async def test_a_long_job_lands_and_only_its_last_words_complete_it(name, repo, 
     calls = [event["id"] for event in events(result.log, "ToolCalled")]
     assert len(calls) >= 14
     assert sorted(calls) == sorted(event["id"] for event in events(result.log, "ToolFinished"))
+    assert_the_views_tell_the_job(name, result.log)
     usage = result.usage
     assert (usage.input_tokens, usage.cache_read_tokens, usage.output_tokens) == model.served
     places = {repo.parent: "/home/user", repo.parents[1]: "/tmp", installation(): "/opt/agents"}

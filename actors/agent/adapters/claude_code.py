@@ -59,7 +59,6 @@ _TRAITS = Traits(
     save_conversation=_SAVE,
     load_conversation=_LOAD,
     reports_result=True,
-    names_model=True,
     read_usage=usage_files.CLAUDE_CODE,
     interactive=True,
 )
@@ -68,6 +67,7 @@ _TRAITS = Traits(
 class ClaudeCode(Cli, frozen=True, kw_only=True, tag="claude-code"):
     package = "@anthropic-ai/claude-code"
     version = "2.1.358"
+    names_model = True
 
     effort: Effort | None = None
     permission_mode: PermissionMode = "bypassPermissions"

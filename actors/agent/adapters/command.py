@@ -9,11 +9,6 @@ from sandreel.actors.agent.protocol import Launch, Parser, Traits, Turn
 from sandreel.actors.errors import UsageError
 
 
-def agent_that_prints(format: str) -> Agent | None:
-    """The built-in agent whose stream has that format."""
-    return _STREAMS.get(format)
-
-
 class ShellCommand(Settings, frozen=True, kw_only=True, tag="command"):
     shell_command: str
     format: Format = "text"
@@ -29,7 +24,6 @@ class ShellCommand(Settings, frozen=True, kw_only=True, tag="command"):
             deltas=like.deltas,
             interactive=True,
             reports_result=True,
-            names_model=like.names_model,
         )
 
     def launch(self, turn: Turn) -> Launch:

@@ -59,6 +59,7 @@ exit $status"""
 class Copilot(Cli, frozen=True, kw_only=True, tag="copilot"):
     package = "@github/copilot"
     version = "1.0.102"
+    names_model = True
 
     effort: Effort | None = None
 
@@ -75,7 +76,6 @@ class Copilot(Cli, frozen=True, kw_only=True, tag="copilot"):
             save_conversation=_SAVE,
             load_conversation=_LOAD,
             reports_result=True,
-            names_model=True,
             read_usage=script(_SESSIONS, usage_files.COPILOT),
             interactive=True,
         )

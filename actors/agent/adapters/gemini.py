@@ -67,6 +67,7 @@ fi"""
 class Gemini(Cli, frozen=True, kw_only=True, tag="gemini"):
     package = "@google/gemini-cli"
     version = "0.72.0"
+    names_model = True
 
     approval_mode: ApprovalMode = "yolo"
 
@@ -82,7 +83,6 @@ class Gemini(Cli, frozen=True, kw_only=True, tag="gemini"):
             save_conversation=_SAVE,
             load_conversation=_LOAD,
             reports_result=True,
-            names_model=True,
             read_usage=script("id=$1", _HOME, _FIND, usage_files.GEMINI),
             interactive=True,
         )

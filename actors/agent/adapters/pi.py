@@ -66,6 +66,7 @@ done""",
 class Pi(Cli, frozen=True, kw_only=True, tag="pi"):
     package = "@earendil-works/pi-coding-agent"
     version = "1.11.0"
+    names_model = True
 
     effort: Effort | None = None
 
@@ -86,7 +87,6 @@ class Pi(Cli, frozen=True, kw_only=True, tag="pi"):
             save_conversation=_SAVE,
             load_conversation=_LOAD,
             reports_result=True,
-            names_model=True,
             interactive=True,
         )
 
