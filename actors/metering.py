@@ -68,7 +68,8 @@ class MeteringShell:
     async def _read_usage(self, asked: Record[Event], request: UsageReadRequested) -> None:
         job, agent, lines = self._job, self._job.agents[request.agent], None
         assert agent.traits.read_usage
-        env = {**self._site.env, **job.env, **agent.launch(Turn()).env}
+        turn = Turn(confined=job.spec.gateway.confined)
+        env = {**self._site.env, **job.env, **agent.launch(turn).env}
         argv = ("sh", "-c", agent.traits.read_usage, "sh", self._bus.secrets.unmask(request.key))
         try:
             command = Command(argv, {**env, **job.agent_env[request.agent]})

@@ -271,5 +271,6 @@ class SandboxShell:
             folder = runs_folder(job.repository.root) / kept.run_id
             script = job.agents[state.agent].traits.load_conversation
         assert script
-        env = self._agent_env(state.agent, job.agents[state.agent].launch(Turn()).env)
+        turn = Turn(confined=job.spec.gateway.confined)
+        env = self._agent_env(state.agent, job.agents[state.agent].launch(turn).env)
         await copy(self._site.box, script, state.id, env, folder / CONVERSATION, job.secrets)

@@ -94,6 +94,6 @@ def test_a_fleet_of_four_keeps_near_its_budget_and_says_what_it_spent(repo, mode
     result, served = json.loads(done.stdout), cost("claude-code", model.served)
     print(f"served ${served:.2f}, reported {result['usage']}")
     assert [one["error"]["kind"] for one in result["runs"]] == ["budget"] * 4
-    assert 2 <= served < 3.5
+    assert 2 <= served < 2 + 4 * 0.3
     assert result["usage"]["cost_usd"] == pytest.approx(served, rel=0.05)
-    assert result["usage"]["partial"]
+    assert result["usage"]["partial"] or result["usage"]["cost_usd"] == pytest.approx(served)

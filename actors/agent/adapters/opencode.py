@@ -42,7 +42,7 @@ _GOOGLE_KEY = "GOOGLE_GENERATIVE_AI_API_KEY"
 _PASS_ON = f'[ -z "$GEMINI_API_KEY" ] || export {_GOOGLE_KEY}="${{{_GOOGLE_KEY}:-$GEMINI_API_KEY}}"'
 # OpenCode would fetch a package for its own settings folder, which in a sandbox has no use for it.
 _NO_INSTALL = """own="$HOME/.config/opencode"
-[ -e "$own" ] || ! mkdir -p "$own/node_modules" 2>/dev/null ||
+[ -z "$SANDREEL_CONFINED" ] || [ -e "$own" ] || ! mkdir -p "$own/node_modules" 2>/dev/null ||
   echo '{"packages":{"":{"dependencies":{"@opencode-ai/plugin":"*"}}}}' >"$own/package-lock.json"
 """
 # The Gateway's routes need the strongest layer of settings, so the user's own move to a file.
@@ -53,7 +53,7 @@ fi
 export OPENCODE_CONFIG_CONTENT="$SANDREEL_ROUTES"
 """
 _SAVE = script(_DATABASE, 'opencode export "$1" >"$2/session.json"')
-_LOAD = script(_DATABASE, 'opencode import "$2/session.json"')
+_LOAD = script(_DATABASE, _NO_INSTALL, 'opencode import "$2/session.json"')
 
 
 class OpenCode(Cli, frozen=True, kw_only=True, tag="opencode"):
@@ -92,7 +92,8 @@ class OpenCode(Cli, frozen=True, kw_only=True, tag="opencode"):
 
     def launch(self, turn: Turn) -> Launch:
         env = {"OPENCODE_DISABLE_AUTOUPDATE": "1"}
-        env |= {"OPENCODE_DISABLE_MODELS_FETCH": "1"} if turn.confined else {}
+        if turn.confined:
+            env |= {"OPENCODE_DISABLE_MODELS_FETCH": "1", "SANDREEL_CONFINED": "1"}
         if urls := providers.base_urls(self.model, self.base_url, turn.base_urls):
             gateway = {name: {"options": {"baseURL": url}} for name, url in urls.items()}
             name = "SANDREEL_ROUTES" if turn.base_urls else "OPENCODE_CONFIG_CONTENT"
