@@ -17,7 +17,7 @@ import msgspec
 from msgspec.structs import replace
 
 from sandreel.actors.agent.protocol import Agent
-from sandreel.actors.machine import Machine
+from sandreel.actors.machine import Machine, UnexpectedEvent
 from sandreel.events.agent import SignalIgnored
 from sandreel.events.base import Decision, Event, PauseNoticed, Record, TimerFired
 from sandreel.events.commands import CommandRequested
@@ -131,7 +131,10 @@ class Trial:
         for actor in (one.actor for one in takers if one.actor not in self.replayer.crashed):
             machine = self._new[actor]
             deadline = machine.deadline
-            new = _counted(machine.take(given)) if given else []
+            try:
+                new = _counted(machine.take(given)) if given else []
+            except UnexpectedEvent:  # Older rules asked for it, so the replayer passed it over too.
+                new = []
             for event in new:
                 if isinstance(event, CommandRequested):
                     self._requests[event.command] = event

@@ -20,6 +20,8 @@ _CONTEXT.set_forkserver_preload(
         __name__,
         "pytest",  # Each child imports the parent's main module.
         "sandreel.api.runs",
+        "cryptography.hazmat.primitives.asymmetric.ed25519",
+        "rich.console",
         *(f"sandreel.cli.{where.partition(':')[0]}" for where, _ in COMMANDS.values()),
     ]
 )

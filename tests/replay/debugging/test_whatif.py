@@ -5,7 +5,7 @@ from sandreel.api.whatif import what_if
 from sandreel.replay.debugging.settings import as_typed, settings_for, value_of
 from sandreel.replay.logs.finding import opening_of
 from tests.api.test_run import Own
-from tests.replay.recorded import RUNS, command, forged, report, seq_of, stored
+from tests.replay.recorded import RUNS, STORED_LOGS, command, forged, report, seq_of, stored
 from tests.support.scenario import events, run
 
 SIGNAL = "<promise>COMPLETE</promise>"
@@ -19,13 +19,17 @@ def sides(log, **settings):
     return one and tuple(side and side["type"] for side in (one.recorded, one.recomputed))
 
 
-def assert_its_own_settings_never_differ(log):
+def under_its_own_settings(log):
     spec, flags = opening_of(log).spec, []
     for name in settings_for(spec):
         value = value_of(spec, name)
         for one in value if isinstance(value, tuple) else [value]:
             flags += ["--set", f"{name}={as_typed(one)}"]
-    found = report("replay", log, *flags)
+    return report("replay", log, *flags)
+
+
+def assert_its_own_settings_never_differ(log):
+    found = under_its_own_settings(log)
     assert found["ok"] and found["decisions"] >= sum("cause" in line for line in events(log))
 
 
@@ -33,6 +37,11 @@ def assert_its_own_settings_never_differ(log):
 def test_the_recorded_values_never_differ(sample, name):
     for log in sample[name]:
         assert_its_own_settings_never_differ(log)
+
+
+@pytest.mark.parametrize("log", STORED_LOGS, ids=lambda log: log.parent.name)
+def test_a_log_of_older_rules_is_tried_as_far_as_it_replays(log):
+    assert under_its_own_settings(log)["ok"]
 
 
 @pytest.mark.slow
@@ -80,7 +89,7 @@ def test_the_first_decision_that_would_have_differed(recorded, name, settings, e
     ("name", "settings", "expected"),
     [
         ("finished", {"signal_match": "anywhere"}, (None, "SignalSeen")),
-        ("finished", {"signal": "OTHER"}, None),
+        ("finished", {"signal": "OTHER"}, ("AgentFinished", "AgentFinished")),  # No near miss.
         ("budget", {"budget_tokens": 2000}, None),
         ("budget", {"budget_tokens": None}, ("AbortRequested", None)),
         ("out_of_time", {"budget_seconds": 900}, ("AbortRequested", None)),
