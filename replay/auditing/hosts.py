@@ -39,7 +39,8 @@ def hosts_of(runs: Sequence[Run]) -> list[HostUse]:
     found: dict[tuple[object, ...], HostUse] = {}
     for log in _logs(runs):
         with suppress(LogError, OSError):  # The damage is a finding of its own.
-            _read(log, found)
+            if log.is_file():  # Opening a pipe would wait for ever.
+                _read(log, found)
     return list(found.values())
 
 

@@ -247,8 +247,9 @@ def test_twenty_land_at_once_from_two_processes(root, work):
 
 
 @pytest.mark.slow
-async def test_two_hundred_runs_land_on_one_branch_fifty_at_a_time(root):
-    limit = trio.CapacityLimiter(50)
+async def test_sixty_runs_land_on_one_branch_forty_at_a_time(root):
+    """More at once than the host starts git processes. benchmarks/fleet.py lands 200."""
+    limit = trio.CapacityLimiter(40)
 
     async def one(name):
         async with limit:
@@ -260,9 +261,9 @@ async def test_two_hundred_runs_land_on_one_branch_fifty_at_a_time(root):
             await run.workspace.remove()
 
     async with trio.open_nursery() as nursery:
-        for number in range(200):
+        for number in range(60):
             nursery.start_soon(one, f"run{number}")
-    assert len(list(root.glob("run*"))) == 200
+    assert len(list(root.glob("run*"))) == 60
     assert git(root, "status", "-s") == ""
 
 
