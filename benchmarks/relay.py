@@ -19,7 +19,7 @@ from sandreel.actors.sandbox.backends.catalog import FACTORIES
 from sandreel.actors.sandbox.backends.relay.process import hang_up
 from sandreel.actors.sandbox.protocol import Plan
 
-MEGABYTES = 300
+MEGABYTES = 100
 DOWNLOAD = """python3 - >>speed <<'END' && git add speed && git commit -qm Measure
 import http.client, os, time
 line = http.client.HTTPConnection(os.environ["http_proxy"].removeprefix("http://"))
@@ -34,6 +34,9 @@ END"""
 
 
 class Download(BaseHTTPRequestHandler):
+    def log_message(self, format: str, *args: object) -> None:
+        pass
+
     def do_GET(self) -> None:
         self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
         for _ in range(MEGABYTES):
