@@ -12,7 +12,9 @@ from msgspec.structs import replace
 from sandreel.actors.errors import describe_os_error
 from sandreel.actors.folders import LOG
 from sandreel.actors.watch import brief
+from sandreel.events.agent import ToolCalled, ToolFinished
 from sandreel.events.base import Event, Record
+from sandreel.events.commands import CommandOutput
 from sandreel.events.fleet import FleetEnded, FleetSpec, FleetStarted
 from sandreel.events.life import IterationEnded, RunEnded, RunStarted
 from sandreel.events.reader import LogError
@@ -28,6 +30,9 @@ from sandreel.replay.model.activities import (
 from sandreel.replay.model.agents import model_of
 from sandreel.replay.model.fold import Depth, RunModel, Updates
 from sandreel.replay.wording import as_text
+
+_ONLY_FOR_THE_MODEL = frozenset({CommandOutput, ToolCalled, ToolFinished})
+"""Nearly all of a long log."""
 
 
 def summarise(log: Path) -> Summary:
@@ -95,6 +100,8 @@ class Summariser:
         if time.tzinfo is None or not 1970 < time.year < 9999:
             raise ValueError("no such time")
         summary.updated = time
+        if type(event) in _ONLY_FOR_THE_MODEL:
+            return
         if member := member_in(event):
             self._named.append((member, None))
         elif named := named_by(event):

@@ -29,15 +29,14 @@ from sandreel.replay.model.activities import (
     Update,
 )
 from sandreel.replay.model.agents import model_of, stream_format
-from sandreel.replay.model.stream import StreamReader
+from sandreel.replay.model.stream import ModelFinder, StreamReader
 from sandreel.replay.model.work import WORK_EVENTS, Work
 
 Depth: TypeAlias = Literal["events", "model", "output"]
 """What is read: events alone, also as much output as names an agent's model, or all output."""
 Updates: TypeAlias = Sequence[Update]
 
-_OPENING = 1 << 17
-"""Bytes of a stream in which to look for the model's name."""
+_LONGEST_LINE = Limits().stream_line
 _REFUSALS = ("auth", "rate_limit", "overloaded")
 
 
@@ -71,8 +70,8 @@ class RunModel:
         """Whether an agent ran whose output does not show its tool calls."""
         self._attempt_is_open = self._turn_is_open = self._killed = self._plain_text = False
         self._usage_before = self.usage
-        self._agent: Command | None = None
         self._stream: StreamReader | None = None
+        self._finder: ModelFinder | None = None
 
     def see(self, record: Record[Event]) -> Updates:
         event, handler = record.event, _HANDLERS.get(type(record.event))
@@ -173,7 +172,7 @@ class RunModel:
     def _open_stream(self, command: Command, number: int) -> None:
         spec, terminal = self.spec, command.invocation.terminal
         form = stream_format(spec.agents[number]) if 0 <= number < len(spec.agents) else None
-        self._agent, self._plain_text = command, form == "text" and not terminal
+        self._plain_text = form == "text" and not terminal
         self.blind |= terminal or (form == "text" and not spec.only_lands)
         for_model = self._depth == "model" and self.turn and not self.turn.model
         if terminal or form in (None, "text") or not (for_model or self._depth == "output"):
@@ -181,24 +180,26 @@ class RunModel:
         # Only now, so that `ls` starts quickly when it has every summary in its cache.
         from sandreel.actors.agent.adapters.catalog import CLIS
 
-        cli = CLIS.get(str(form))
-        if cli and (self._depth == "output" or cli.names_model):
+        if not (cli := CLIS.get(str(form))):
+            return
+        if self._depth == "output":
             # A run's lower limit must not hide a call from an audit.
-            longest = max(spec.rules.limits.stream_line, Limits().stream_line)
+            longest = max(spec.rules.limits.stream_line, _LONGEST_LINE)
             self._stream = StreamReader(cli().parser(Turn(views=True)), longest)
+        elif cli.model_marker:
+            self._finder = ModelFinder(lambda: cli().parser(Turn(views=True)), cli.model_marker)
 
     def _close_stream(self) -> list[Update]:
-        stream, self._stream = self._stream, None
-        return stream.close() if stream and self._depth == "output" else []
+        stream, self._stream, self._finder = self._stream, None, None
+        return stream.close() if stream else []
 
     def _command_output(self, record: Record[Event], event: commands.CommandOutput) -> Updates:
-        if not (self._stream or self._depth == "output"):
-            return ()
-        command = self.commands.get(event.command)
-        is_stream = command is self._agent and event.stream == "stdout"
-        if is_stream and self._stream:
+        is_stream = event.role == "agent" and event.stream == "stdout"
+        if is_stream and self._finder and self.turn and not self.turn.model:
+            self.turn.model = self._finder.feed(event)
+        elif is_stream and self._stream:
             return self._from_stream(self._stream, self._stream.feed(record, event.data))
-        if command and self._depth == "output":
+        elif self._depth == "output" and (command := self.commands.get(event.command)):
             words = is_stream and self._plain_text
             return [Printed(command, "words" if words else event.stream, event.readable)]
         return ()
@@ -206,11 +207,7 @@ class RunModel:
     def _from_stream(self, stream: StreamReader, updates: Updates) -> Updates:
         if self.turn and not self.turn.model:
             self.turn.model = stream.model
-        if self._depth == "output":
-            return updates
-        if stream.model or stream.size >= _OPENING:
-            self._stream = None
-        return ()
+        return updates
 
     def _kill_requested(self, record: Record[Event], event: commands.KillRequested) -> None:
         self._killed |= event.role == "agent"
@@ -219,14 +216,14 @@ class RunModel:
         if not (command := self.commands.pop(event.command, None)):
             return ()
         command.ended, command.exit_code = record, event.exit_code
-        stream = self._stream if command is self._agent else None
+        stream = self._stream if event.role == "agent" else None
         last_line = self._from_stream(stream, stream.feed_end(record)) if stream else ()
         return [*last_line, Ended(command)]
 
     def _tool_called(self, record: Record[Event], event: agent.ToolCalled) -> Updates:
         self.tool_calls += 1
         id, calls = event.id, self.open_calls
-        call = self._stream.claim(id) if self._stream and self._depth == "output" else None
+        call = self._stream.claim(id) if self._stream else None
         call = call or ToolCall(began=record, id=id, name=event.name)
         call.began, call.summary, call.logged = record, event.summary, True
         crowded = id not in calls and len(calls) >= MOST_OPEN_TOOLS

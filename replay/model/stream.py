@@ -1,6 +1,7 @@
 """Read one agent process's logged stdout again, with its adapter's parser."""
 
 from collections import deque
+from collections.abc import Callable
 
 from sandreel.actors.agent.lines import LineSplitter
 from sandreel.actors.agent.protocol import (
@@ -14,6 +15,7 @@ from sandreel.actors.agent.protocol import (
 )
 from sandreel.actors.agent.tools import MOST_OPEN_TOOLS
 from sandreel.events.base import Event, Record
+from sandreel.events.commands import CommandOutput
 from sandreel.replay.model.activities import (
     Began,
     Ended,
@@ -24,19 +26,39 @@ from sandreel.replay.model.activities import (
     Update,
 )
 
+_OPENING = 1 << 17
+"""Bytes of a stream in which to look for the model's name."""
+
+
+class ModelFinder:
+    """Parses only the early lines that have the adapter's `marker`, since `ls` needs no more."""
+
+    def __init__(self, make_parser: Callable[[], Parser], marker: bytes) -> None:
+        self._make_parser, self._marker = make_parser, marker
+        self._lines, self._left = LineSplitter(_OPENING), _OPENING
+
+    def feed(self, output: CommandOutput) -> str | None:
+        if self._left <= 0:
+            return None
+        data = output.data
+        self._left -= len(data)
+        for line in self._lines.feed(data):
+            for item in self._make_parser().parse(line) if self._marker in line else ():
+                if isinstance(item, ModelNamed):
+                    return item.name
+        return None
+
 
 class StreamReader:
     """A call is in the stream before its `ToolCalled` event, so it waits here to be claimed."""
 
     def __init__(self, parser: Parser, longest_line: int) -> None:
         self.model: str | None = None
-        self.size = 0
         self._parser, self._lines = parser, LineSplitter(longest_line)
         self._unclaimed: dict[str, deque[ToolCall]] = {}
         self._running: dict[str, ToolCall] = {}
 
     def feed(self, record: Record[Event], data: bytes) -> list[Update]:
-        self.size += len(data)
         return self._read(record, self._lines.feed(data))
 
     def feed_end(self, record: Record[Event]) -> list[Update]:

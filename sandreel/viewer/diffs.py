@@ -68,7 +68,10 @@ class Changes:
         self._specs: list[RunSpec] = []
 
     def see(self, index: int, record: Record[Event], work: Work) -> None:
-        match event := record.event:
+        event = record.event
+        if type(event) not in WORK_EVENTS and type(event) is not life.RunStarted:
+            return
+        match event:
             case life.RunStarted(spec=spec):
                 self._specs.append(spec)
                 self._add(index, spec.progress.commits)
@@ -78,8 +81,6 @@ class Changes:
             case landing.WorkCarried() | landing.LandingFinished():
                 for original in set(self._current).difference(work.commits):
                     self._commits.pop(original, None)  # Its copy stands in for it.
-            case _ if type(event) not in WORK_EVENTS:
-                return
         self._current = work.commits
         self._add(index, work.commits)
         for commit in work.landings[-1].commits if work.landings else ():

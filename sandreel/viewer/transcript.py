@@ -78,9 +78,9 @@ class Transcript:
     def see(self, index: int, event: Event, updates: Updates) -> None:
         for update in updates:
             self._update(index, update)
+        if type(event) in (agent.ToolCalled, agent.ToolFinished):
+            return  # Most events are these, and the updates have told of them.
         match event:
-            case agent.ToolCalled() | agent.ToolFinished():
-                pass  # Most events are these, and the updates have told of them.
             case agent.PromptExpanded(prompt):
                 kept = self._allowance.clip(prompt, LONGEST_PROMPT)
                 self.entries.append(Entry(index, "prompt", kept))

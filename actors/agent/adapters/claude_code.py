@@ -67,7 +67,7 @@ _TRAITS = Traits(
 class ClaudeCode(Cli, frozen=True, kw_only=True, tag="claude-code"):
     package = "@anthropic-ai/claude-code"
     version = "2.1.358"
-    names_model = True
+    model_marker = b'"model"'
 
     effort: Effort | None = None
     permission_mode: PermissionMode = "bypassPermissions"

@@ -27,6 +27,7 @@ from sandreel.actors.agent.protocol import (
     Item,
     TaskEnded,
     TaskStarted,
+    ToolResult,
     Turn,
     Words,
 )
@@ -117,21 +118,24 @@ class ClaudeStream(Stream):
                     self._last_words = block.text
                     self._api_error = None
                     items.append(Words(block.text))
-            elif block.type == "tool_result":
+            elif block.type == "tool_result" and self.views:
                 items += self._returned(block)
+            elif block.type == "tool_result":
+                call = block.tool_use_id
+                items.append(ToolResult(call if type(call) is str else "", block.is_error is True))
             elif block.type == "tool_use":
                 self._last_words, self._api_error = "", None
                 items += self.called(text(block.id), text(block.name), block.input)
         return items
 
     def _returned(self, block: _Block, subagent: str | None = None) -> list[Item]:
-        content = decode(bytes(block.content)) if self.views else None
+        content = decode(bytes(block.content))
         return self.returned(text(block.tool_use_id), block.is_error is True, content, subagent)
 
     def _views(self, event: _Line, message: _Message) -> list[Item]:
         """What a live run passes over: the model, thinking, and all that a subagent does."""
         subagent = str(event.parent_tool_use_id) if event.parent_tool_use_id else None
-        items = [] if subagent else self.model_named(text(message.model))
+        items = self.model_named(text(message.model)) if message.model and not subagent else []
         for block in message.content if type(message.content) is list else ():
             if type(block) is not _Block:
                 continue

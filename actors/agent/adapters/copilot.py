@@ -59,7 +59,7 @@ exit $status"""
 class Copilot(Cli, frozen=True, kw_only=True, tag="copilot"):
     package = "@github/copilot"
     version = "1.0.102"
-    names_model = True
+    model_marker = b'"model"'
 
     effort: Effort | None = None
 

@@ -66,7 +66,7 @@ done""",
 class Pi(Cli, frozen=True, kw_only=True, tag="pi"):
     package = "@earendil-works/pi-coding-agent"
     version = "1.11.0"
-    names_model = True
+    model_marker = b'"model"'
 
     effort: Effort | None = None
 

@@ -27,8 +27,8 @@ class Cli(Settings, frozen=True, kw_only=True):
     """The one that the tests drive. Flags and output change from one version to the next."""
     before_stream: ClassVar[str] = ""
     """A script for `sh` that prints what the parser needs and the CLI does not tell."""
-    names_model: ClassVar[bool] = False
-    """Its stream names the model early on, which tells what the CLI's default was."""
+    model_marker: ClassVar[bytes] = b""
+    """If its stream names the model early on, what each line that does so contains."""
 
     model: str | None = None
     base_url: str | None = None

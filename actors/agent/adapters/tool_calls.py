@@ -17,7 +17,10 @@ _MAIN_ARGUMENTS = (
 
 
 def main_argument(arguments: Any) -> str:
-    return next(filter(None, (text(arguments, key) for key in _MAIN_ARGUMENTS)), "")
+    for key in _MAIN_ARGUMENTS if isinstance(arguments, dict) else ():
+        if (found := arguments.get(key)) and isinstance(found, str):
+            return found
+    return ""
 
 
 def script_in(arguments: Any) -> str:
