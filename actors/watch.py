@@ -41,6 +41,13 @@ class Watch:
         self.tail = (self.tail + output.readable[-self._keep :])[-self._keep :]
 
     @property
+    def data(self) -> dict[str, float | None]:
+        """The values that `problem` is decided on."""
+        if self.timed_out:
+            return {"timeout": self.timed_out.timeout}
+        return {"exit_code": self.exited.exit_code if self.exited else None}
+
+    @property
     def problem(self) -> str | None:
         """What went wrong, as the rest of a sentence about the command, with its last output."""
         if self.timed_out:

@@ -7,20 +7,28 @@ import msgspec
 
 from sandreel.events.base import WORDING
 from sandreel.events.commands import CommandRequested
+from sandreel.events.values import Failure
 
 
-def decided(value: Any) -> Any:
-    """`value` as JSON values. Of a `Prose` field there remains only whether it says anything."""
+def decided(value: Any, *, data: bool = True) -> Any:
+    """`value` as JSON values. Of a `Prose` field there remains only whether it says anything.
+
+    Without `data`, that of failures is left out: an older revision recorded less of it.
+    """
     if isinstance(value, list | tuple):
-        return [decided(item) for item in value]
+        return [decided(item, data=data) for item in value]
     if not isinstance(value, msgspec.Struct):
         return msgspec.json.decode(msgspec.json.encode(value))
     prose, tag = _prose_fields(type(value)), value.__struct_config__.tag
     fields = {"type": tag} if tag else {}
     for name, one in msgspec.structs.asdict(value).items():
-        fields[name] = bool(one) if name in prose else decided(one)
-    if isinstance(value, CommandRequested) and value.invocation.agent is not None:
-        # How a CLI is started is a fact about that CLI, which the adapter supplies.
+        fields[name] = bool(one) if name in prose else decided(one, data=data)
+    if isinstance(value, Failure) and not data:
+        del fields["data"]
+    if isinstance(value, CommandRequested) and (
+        value.invocation.agent is not None or value.invocation.role == "commit"
+    ):
+        # How a CLI is started is a fact about that CLI. A commit's command holds its message.
         fields["invocation"] = decided(msgspec.structs.replace(value.invocation, argv=(), env={}))
     return fields
 

@@ -307,8 +307,9 @@ class AgentMachine(Machine[AgentInput]):
         )
         if stream.last_notice:
             message += f" Its last notice: {stream.last_notice}"
+        idle = Failure("idle_timeout", message, data={"seconds": seconds, "tool": tool})
         # An agent that reports an error and then hangs has failed for that error.
-        failure = (stream.finished and stream.finished.failure) or Failure("idle_timeout", message)
+        failure = (stream.finished and stream.finished.failure) or idle
         return [IdleKilled(seconds, tool), *self._kill(process, "idle_timeout", failure)]
 
     def _kill(self, process: _Process, reason: str, failure: Failure | None = None) -> list[Event]:
@@ -362,14 +363,15 @@ class AgentMachine(Machine[AgentInput]):
             return Failure("sandbox", exited.lost)
         if stream.finished and stream.finished.failure:
             return stream.finished.failure
-        if stream.signals.current in self._rules.failure_signals:
-            return Failure("failure_signal", f"The agent gave up, with {stream.signals.current}.")
+        if (signal := stream.signals.current) in self._rules.failure_signals:
+            message = f"The agent gave up, with {signal}."
+            return Failure("failure_signal", message, data={"signal": signal})
         if exited.exit_code == 0 or process.killed:
             return None if process.killed else self._cut_short(process)
         last = process.stderr.tail.strip() or (stream.text or process.stdout.tail)[-500:].strip()
-        return Failure(
-            "agent", f"The agent {describe_exit(exited)}" + (f":\n{last}" if last else ".")
-        )
+        message = f"The agent {describe_exit(exited)}" + (f":\n{last}" if last else ".")
+        data = {"exit_code": exited.exit_code, "out_of_memory": exited.out_of_memory}
+        return Failure("agent", message, data=data)
 
     def _cut_short(self, process: _Process) -> Failure | None:
         stream, traits = process.stream, self._agents[process.request.agent].traits
@@ -379,4 +381,6 @@ class AgentMachine(Machine[AgentInput]):
         if not traits.program:
             message += " A command with a `format` must end its stream as that CLI does."
         last = process.stderr.tail.strip()[-500:]
-        return Failure("agent", f"{message}\n{last}" if last else message)
+        return Failure(
+            "agent", f"{message}\n{last}" if last else message, data={"reason": "no_result"}
+        )

@@ -141,12 +141,14 @@ class ExpanderMachine(Machine[ExpanderInput]):
                 return None
             remedy = "print less, or raise `limits.expression_output`"
             message = f"{subject} printed more than {limit} bytes; {remedy}."
-            return Failure("prompt", message, data={"limit": "expression_output"})
+            return Failure("prompt", message, data={"limit": "expression_output", "bytes": limit})
         if isinstance(event, CommandExited) and event.lost:
             return Failure("sandbox", event.lost)
         if watch.problem:
             kind = "expansion_timeout" if watch.timed_out else "prompt"
-            return Failure(kind, f"{subject} {watch.problem}")
+            return Failure(
+                kind, f"{subject} {watch.problem}", data={"line": expression.line, **watch.data}
+            )
         evaluation.text = evaluation.stdout.decode(errors="replace").rstrip()
         yield ExpressionEvaluated(watch.command, expression.line, -(-len(evaluation.text) // 4))
         return None

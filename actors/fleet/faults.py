@@ -46,6 +46,6 @@ class Faults:
             f"The fleet started no more runs after {why} ({kind}): {said}\n"
             "Put that right, and `sandreel resume` goes on."
         )
-        failure = Failure("halted", message, data={"cause": kind})
+        failure = Failure("halted", message, data={"cause": kind, "key": call.key})
         self.stopped = AdmissionStopped(failure, tuple(self._in_a_row))
         return self.stopped

@@ -158,7 +158,7 @@ class FleetMachine(Machine[FleetInput]):
                 f"The script has changed: its call `{key}` no longer asks for what is on "
                 "record. Change it back, give the call another name, or start a new fleet."
             )
-            return [CallRefused(key, Failure("script_changed", message))]
+            return [CallRefused(key, Failure("script_changed", message, data={"key": key}))]
         if key in self._to_recall:
             self._recalls_made += 1
             return []
@@ -232,7 +232,8 @@ class FleetMachine(Machine[FleetInput]):
             status, error = "cancelled" if halt.kind == "cancelled" else "failed", halt
         elif failed and not error:
             stopped = self._faults.stopped.failure if self._faults.stopped else None
-            some = Failure("runs", f"{len(failed)} of {len(runs)} runs did not end well.")
+            message = f"{len(failed)} of {len(runs)} runs did not end well."
+            some = Failure("runs", message, data={"failed": len(failed), "runs": len(runs)})
             error = stopped or halt or some
         elif not error and any(run.kind == "run" and run.status != "completed" for run in runs):
             status = "finished"

@@ -115,5 +115,5 @@ class CheckRuns:
             raise Failed(Failure("sandbox", exited.lost))
         if not watch.problem:
             return None
-        data = {"reason": "timeout"} if watch.timed_out else {}
+        data = {"reason": "timeout", **watch.data} if watch.timed_out else watch.data
         return Failure("check", f"The check `{brief(check)}` {watch.problem}", data=data)

@@ -76,7 +76,8 @@ class Turn:
                     return failure
             if request.check_only or (yield from self._move(commit, only_warned)):
                 return None
-        raise Held(Failure("conflict", f"Something else kept moving {self._branch}."))
+        message = f"Something else kept moving {self._branch}."
+        raise Held(Failure("conflict", message, data={"reason": "kept_moving"}))
 
     def _look_for_reversals(self) -> Script[Failure | None]:
         request, last = self._request, self._spec.progress.last
@@ -129,7 +130,8 @@ class Turn:
             if request.past:
                 message = f"{branch} was deleted meanwhile, and is not made again."
                 remedy = f"`git cherry-pick {request.past.landed[:10]}..{self._head[:10]}`"
-                raise Held(Failure("conflict", message), f"take its commits with {remedy}")
+                deleted = Failure("conflict", message, data={"reason": "deleted"})
+                raise Held(deleted, f"take its commits with {remedy}")
             return self._head
         if self._commits is not None:
             return tip if found.has_copy else self._head
@@ -168,7 +170,8 @@ class Turn:
             if found.given_up:
                 yield WarningRaised(f"The agent took back commits of {branch}, which stay there.")
             if found.common is None:
-                raise Held(Failure("conflict", f"The work shares no history with {branch}."))
+                message = f"The work shares no history with {branch}."
+                raise Held(Failure("conflict", message, data={"reason": "unrelated"}))
             if found.common in (head, tip):
                 return tip if found.common == head else head
         request = landing.MergeRequested(branch, tip, head, replaced)

@@ -187,7 +187,9 @@ class SandboxMachine(Machine[SandboxInput]):
         if not before <= limit < self._printed:
             return []
         message = f"The run printed more than {limit} bytes; raise `limits.run_output` to allow it."
-        return [LimitReached(Failure("limit", message))]
+        return [
+            LimitReached(Failure("limit", message, data={"limit": "run_output", "bytes": limit}))
+        ]
 
     def _set_up(self, again: bool, bare: bool) -> Script[None]:
         failure = None
@@ -275,6 +277,6 @@ class SandboxMachine(Machine[SandboxInput]):
             if watch.problem and not self._abort:
                 message = f"The hook `{brief(hook.command)}` {watch.problem}"
                 if not hook.optional:
-                    raise Failed(Failure("hook", message, data={"where": where}))
+                    raise Failed(Failure("hook", message, data={"where": where, **watch.data}))
                 yield WarningRaised(message)
         self._raise_if_aborted()

@@ -194,7 +194,8 @@ class Attempts:
                     f"The content of {tags} is not a valid {wanted.type_name}: {checked.error}"
                 )
             if not retries_left:
-                raise Failed(Failure("output", problem))
+                data = {"tag": wanted.tag, "found": finished.tagged is not None}
+                raise Failed(Failure("output", problem, data=data))
             yield self._context.warn(f"The agent was asked again. {problem}")
             conversation = finished.conversation if self._restarts.agent_spec.resumes else None
             feedback = (

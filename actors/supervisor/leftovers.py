@@ -101,4 +101,4 @@ class Leftovers:
         yield from work.restore(work.good)  # The hooks may have changed any file.
         refused = "The project's git hooks refused what the agent left uncommitted."
         message = f"{refused} The commit {watch.problem}"
-        return Failure("commit_hook", message, data={"commit": saved.leftovers})
+        return Failure("commit_hook", message, data={"commit": saved.leftovers, **watch.data})

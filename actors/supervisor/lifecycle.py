@@ -122,7 +122,8 @@ class Lifecycle:
                 f"{len(stalled)} iterations in a row changed no file and made no commit; "
                 "raise `max_stalled` if that is expected."
             )
-            raise Failed(out_of_context or Failure("no_progress", message))
+            data = {"iterations": len(stalled)}
+            raise Failed(out_of_context or Failure("no_progress", message, data=data))
         return False
 
     def _wind_up(self, failure: Failure | None) -> Script[None]:

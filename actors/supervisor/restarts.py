@@ -71,7 +71,7 @@ class Restarts:
                 f"{failure.message}\nThe quota comes back in {delay:.0f} s, which is past "
                 f"`max_quota_wait` ({self._policy.max_quota_wait:g} s in all)."
             )
-            data = {"limit": "max_quota_wait"}
+            data = {"limit": "max_quota_wait", "delay": delay, "waited": self._parked}
             yield from self._fall_back(Failure(failure.kind, message, until, data=data))
             return
         self._parked += delay

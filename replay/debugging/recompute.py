@@ -166,7 +166,10 @@ class Replayer:
         event, expected = record.event, self.expected.get(record.actor)
         if expected:
             cause, recomputed = expected.popleft()
-            same = recomputed == event or _alike(decided(event), decided(recomputed))
+            data = self.report.revision == REVISION
+            same = recomputed == event or _alike(
+                decided(event, data=data), decided(recomputed, data=data)
+            )
             if cause != record.cause or not same:
                 sides = shown(record.cause, event), shown(cause, recomputed)
                 field = ("cause",) if same else _path_to(decided(event), decided(recomputed))

@@ -11,7 +11,8 @@ from sandreel.api.fleets.matching import fingerprint_of
 from sandreel.api.settings.request import make_request
 from sandreel.events.base import REVISION
 from tests.replay.recorded import command, forged, report, seq_of
-from tests.support.scenario import events, failed
+from tests.support.repos import commit, git
+from tests.support.scenario import events, failed, run
 
 PROSE = ("message", "leftovers", "feedback")
 
@@ -40,6 +41,38 @@ async def test_other_words_for_the_same_decisions_are_no_divergence(log, tmp_pat
 
     found = replay_log(forged(log, tmp_path, change))
     assert (found.divergence, found.unchecked, found.finished) == (None, 0, True)
+
+
+async def test_the_title_of_a_commit_through_the_hooks_may_be_reworded(repo, monkeypatch):
+    hooks = [sandreel.Hook("git config core.hooksPath hooks")]
+    commit(repo, {"hooks/pre-commit": "#!/bin/sh\n"}, "a hook")
+    (repo / "hooks/pre-commit").chmod(0o755)
+    git(repo, "commit", "-am", "it may run")
+    log = (await run(repo, 'echo x > draft; fin "$DONE"', hooks=hooks)).log
+    assert "commit" in [one["invocation"].get("role") for one in events(log, "CommandRequested")]
+    monkeypatch.setattr("sandreel.actors.supervisor.leftovers.SUBJECT", "Another title")
+    assert replay_log(log).divergence is None
+
+
+@pytest.mark.parametrize(
+    ("script", "kind", "options", "data"),
+    [
+        ("exit 3", "agent", {}, {"exit_code": 3, "out_of_memory": False}),
+        ("fail 402", "auth", {}, {"status": 402}),
+        ("sleep 600", "idle_timeout", {"idle_timeout": 0.1}, {"seconds": 0.1, "tool": None}),
+    ],
+)
+async def test_a_failure_has_the_values_that_decided_it(repo, script, kind, options, data):
+    assert (await failed(repo, script, kind, **options)).error.data == data
+
+
+async def test_an_older_log_is_checked_past_a_failure_that_has_no_data(log, tmp_path):
+    def change(lines):
+        lines[0].update(revision=REVISION - 1)
+        assert lines[-1]["outcome"]["error"].pop("data") == {"exit_code": 1}
+
+    found = replay_log(forged(log, tmp_path, change))
+    assert (found.divergence, found.unchecked) == (None, 0)
 
 
 @pytest.mark.parametrize("change", [{"kind": "conflict"}, {"data": {"other": 1}}])

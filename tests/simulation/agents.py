@@ -202,7 +202,8 @@ class FakeAgent:
             world.causes.add("agent")
             self._process.flush()
             self._attempt.tokens += self._tool_tokens
-            self._attempt.cut_off = not self._plain
+            gated = self._spec.gateway.base_urls(self._request.agent)
+            self._attempt.cut_off = not (self._plain or gated)
             self._process.complain("Segmentation fault\n")
             return world.pick(1, 137, None)
         world.causes.add(how[1])

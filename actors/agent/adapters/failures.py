@@ -75,4 +75,4 @@ def failure(
     message = message.strip()[:MAX_MESSAGE] or "The agent reported an error and gave no reason."
     if status and str(status) not in message:
         message = f"{message} (HTTP {status})"
-    return Failure(kind, message, resets_at)
+    return Failure(kind, message, resets_at, data={"status": status} if status else {})
