@@ -61,7 +61,7 @@ def test_runs_use_the_image_that_was_built(repo, build, engine):
     steps = f"ARG FROM\nFROM ${{FROM}}\nARG WORD\nRUN echo {mark}-$WORD | tee /word\n"
     write(repo, {".sandreel/Dockerfile": steps})
     assert f"{mark}-a=b" in build(engine, "--build-arg", "WORD=a=b").stderr
-    result = cli_json(repo, "run", "--agent-command", "cat /word")
+    result = cli_json(repo, "run", "--prompt", "Go.", "--agent-command", "cat /word")
     assert result["text"].strip() == f"{mark}-a=b"
 
 
