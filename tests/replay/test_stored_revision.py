@@ -1,6 +1,6 @@
 """Today's machines must decide as the stored logs of today's revision did.
 
-If a rule is meant to change, see "Changing a rule" in docs/architecture.md.
+If a rule is meant to change, see "Changing a rule" in docs/extending.md.
 """
 
 import gzip
