@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from sandreel.actors.watch import brief
-from sandreel.events.agent import PromptExpanded
+from sandreel.events.agent import PromptExpanded, ToolCalled, ToolFinished
 from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandOutput
 from sandreel.events.fleet import FleetStarted
@@ -116,7 +116,10 @@ class _Examiner:
 
     def see(self, record: Record[Event], updates: Updates) -> None:
         self._record, model = record, self._model
-        self._take(updates)
+        if updates:
+            self._take(updates)
+        if type(record.event) in (ToolCalled, ToolFinished):
+            return  # Most events are these, and the updates have told of them.
         match event := record.event:
             case CommandOutput():
                 if self._policy.forbid_secrets_in_output:

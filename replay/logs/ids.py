@@ -17,4 +17,4 @@ def id_of(spec: RunSpec | FleetSpec) -> str:
 
 def member_in(event: Event) -> str | None:
     """The run that joins a fleet or a warm sandbox with this event."""
-    return event.run_id if isinstance(event, CallAdmitted | RunJoined) else None
+    return event.run_id if isinstance(event, (CallAdmitted, RunJoined)) else None
