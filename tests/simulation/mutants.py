@@ -90,6 +90,7 @@ OWNERS = {
 }
 
 NO_RESTARTS = {"restarts": RestartPolicy(max_restarts=0)}
+CHECKED = {"check": "check", "max_iterations": 3}
 PATIENT = RestartPolicy(max_restarts=20)
 REWRITES = {"user commits": 0.5, "user takes a commit out": 0.5, "agent merges": 0.8}
 NETWORK = {"faults": {"commands use the network": 1, "lose sandbox": 0.05}}
@@ -273,6 +274,11 @@ PLANTED = [
         "Leftovers.may_land",
         "says_done(spec, iteration)",
         "True",
+        {
+            "stories": [Alone],
+            "faults": {},
+            "rules": {"commit_leftovers": None, "max_iterations": 1},
+        },
     ),
     Mutant(
         "leftovers land although a git hook has refused them",
@@ -334,6 +340,7 @@ PLANTED = [
         "Check.run",
         "failure = self._verdicts.get(commit)",
         "failure = self._verdicts.pop(commit, None) and None",
+        {"stories": [Alone], "faults": {"agent writes a bug": 0.8}, "rules": CHECKED},
     ),
     Mutant(
         "an agent is paid again when only a hook is missing",
@@ -341,6 +348,7 @@ PLANTED = [
         "Check._explain",
         "raise self._lacks_set_up(failure, survey)",
         "return failure",
+        {"stories": [Alone], "faults": {"agent installs": 0.8}, "rules": CHECKED},
     ),
     Mutant(
         "an ignored file that the work needs is taken for a missing hook",
