@@ -1,5 +1,7 @@
 """What each actor was doing from when to when, as bars on lanes."""
 
+from typing import NamedTuple
+
 import msgspec
 
 from sandreel.actors.watch import brief
@@ -55,6 +57,10 @@ _SANDBOX_REPLIES = (
 )
 
 
+class _Call(NamedTuple):
+    key: str
+
+
 class Span(msgspec.Struct, array_like=True, gc=False):
     """From event `first` to event `last`, which is null while it lasts.
 
@@ -73,7 +79,7 @@ class Timeline:
     def __init__(self) -> None:
         self.lanes: dict[str, None] = {}
         self.spans: list[Span] = []
-        self._open: dict[str | Activity, Span] = {}
+        self._open: dict[str | _Call | Activity, Span] = {}
         self._rules = Rules()
         self._agent = ""
         self._open_calls = 0
@@ -104,7 +110,7 @@ class Timeline:
     def cut(self, index: int) -> None:
         """A log stops there, in the midst of whatever is under way."""
         for key, span in self._open.items():
-            if isinstance(key, str) and key.startswith("call "):
+            if isinstance(key, _Call):
                 span.label = "no result"
         self._end_all(index, "cut")
 
@@ -230,22 +236,24 @@ class Timeline:
         match event:
             case fleet.CallMade(call):
                 self.lanes[call.key] = None
-                self._begin(f"call {call.key}", call.key, "wait", "queued", index)
+                self._begin(_Call(call.key), call.key, "wait", "queued", index)
             case fleet.CallAdmitted(key):
-                self._begin(f"call {key}", key, "agent", "running", index)
+                self._begin(_Call(key), key, "agent", "running", index)
             case fleet.CallRefused(key) | fleet.ResultReleased(key):
-                self._end(f"call {key}", index)
+                self._end(_Call(key), index)
             case fleet.CallEnded(call):
-                if span := self._open.get(f"call {call.key}"):
+                if span := self._open.get(_Call(call.key)):
                     span.label = call.status or "no result"
-                self._end(f"call {call.key}", index, _LOOKS.get(call.status or "", "cut"))
+                self._end(_Call(call.key), index, _LOOKS.get(call.status or "", "cut"))
 
-    def _begin(self, key: str | Activity, lane: str, kind: str, label: str, index: int) -> None:
+    def _begin(
+        self, key: str | _Call | Activity, lane: str, kind: str, label: str, index: int
+    ) -> None:
         self._end(key, index)
         self._open[key] = Span(lane, kind, brief(label, 80), index)
         self.spans.append(self._open[key])
 
-    def _end(self, key: str | Activity, index: int, kind: str | None = None) -> None:
+    def _end(self, key: str | _Call | Activity, index: int, kind: str | None = None) -> None:
         if span := self._open.pop(key, None):
             span.last, span.kind = index, kind or span.kind
 

@@ -492,6 +492,7 @@ PLANTED = [
         "Loop._notes",
         "(self._feedback(), missed)",
         "(self._feedback(),)",
+        {"stories": [Alone], "faults": {}, "rules": {"max_iterations": 3, "check": None}},
     ),
     Mutant(
         "a tool call does not withdraw the signal",
@@ -573,7 +574,15 @@ FOUND = [
         "Loop.conclude",
         "if held and self._landing.held:",
         "if False:",
-        {"stories": [Alone], "faults": {**REWRITES, "agent makes a mess": 0.8}},
+        {
+            "stories": [Alone],
+            "faults": {
+                "user takes a commit out": 0.9,
+                "agent makes a mess": 0.8,
+                "git hook refuses": 0.9,
+            },
+            "rules": {"commit_leftovers": None, "max_iterations": 1, "check": None},
+        },
     ),
     Mutant(
         "a fleet is halted after its end",
