@@ -94,10 +94,10 @@ class Leftovers:
         exited = yield from context.run_command(watch, invocation)
         if exited.lost:
             raise Failed(Failure("sandbox", exited.lost))
+        if context.hard_halt:  # Even after a clean exit, which is how some answer being killed.
+            raise Failed(context.hard_halt)
         if not watch.problem:
             return (yield from work.save_as(SaveRequested(label, after_hooks=True)))
-        if context.hard_halt:
-            raise Failed(context.hard_halt)
         yield from work.restore(work.good)  # The hooks may have changed any file.
         refused = "The project's git hooks refused what the agent left uncommitted."
         message = f"{refused} The commit {watch.problem}"

@@ -26,7 +26,7 @@ from sandreel.actors.supervisor.machine import SupervisorMachine
 from sandreel.actors.supervisor.restarts import Restarts
 from sandreel.actors.supervisor.work import Work
 from sandreel.events.agent import SignalSeen
-from sandreel.events.life import AttemptSucceeded
+from sandreel.events.life import AttemptSucceeded, WorkAccepted
 from sandreel.events.spec import RestartPolicy
 from sandreel.events.tally import Tally
 from tests.simulation.fleets import Fleet
@@ -568,6 +568,19 @@ PLANTED = [
 ]
 
 FOUND = [
+    Mutant(
+        "a commit that is stopped in a git hook, and exits cleanly, is taken to have been made",
+        "no false success",
+        "Leftovers._commit",
+        "if context.hard_halt:  # Even",
+        "if context.hard_halt and watch.problem:  # Even",
+        {
+            "stories": [Alone],
+            "faults": {},
+            "rules": {"commit_leftovers": None, "max_iterations": 1, "check": None},
+        },
+        after=(WorkAccepted, {5: "stop"}),
+    ),
     Mutant(
         "held work is copied again with its leftovers, and the result lists the first copies",
         "no false success",
