@@ -36,7 +36,11 @@ def test_a_run_piped_and_then_read_by_every_command(repo):
 def test_a_failure_gives_its_cause_its_work_and_its_replay(repo):
     done = cli(repo, *GO, *agent_flags("echo x > a; echo why >&2; exit 3"), "--json", status=1)
     result = json.loads(done.stdout)
-    assert result["error"] == {"kind": "agent", "message": "The agent exited with code 3:\nwhy"}
+    assert result["error"] == {
+        "kind": "agent",
+        "message": "The agent exited with code 3:\nwhy",
+        "data": {"exit_code": 3, "out_of_memory": False},
+    }
     for text in ("code 3", result["saved_ref"], f"sandreel replay {result['run_id']}"):
         assert text in done.stderr
 

@@ -203,10 +203,10 @@ async def test_the_commit_that_a_run_began_from_is_not_its_own(repo):
 
 @slow
 async def test_a_second_attempt_and_a_hook_are_told_apart(repo):
-    script = 'if [ $(start) = 1 ]; then work a bad; fail 429; else work a good; fin "$DONE"; fi'
+    script = 'if [ $(start) = 1 ]; then work a one; fail 429; else work a two; fin "$DONE"; fi'
     hook = "git commit -q --allow-empty -m Hook"
     await run(repo, script, hooks=[hook], supervision=sandreel.Supervision(backoff=0.01))
-    assert told(repo, "a:1", "iteration", "attempt") == (1, 2)
+    assert [told(repo, f"a:{line}", "iteration", "attempt") for line in (1, 2)] == [(1, 1), (1, 2)]
     assert told(repo, ":/Hook", "kind", "prompt") == ("setup", None)
 
 
