@@ -18,7 +18,7 @@ Every type in a log of format {FORMAT}. `make docs` writes this page from the ty
 [The log](log.md) describes the fields that all lines share.
 
 A **fact** comes from the world. A **decision** comes from a machine, has a `cause`, and is
-recomputed by replay, but for its `Prose`: strings of words for a person or an agent.
+recomputed by replay, except for its `Prose`: strings of words for a person or an agent.
 An observer also gets `sandreel.events.agent.AgentSpoke(text)`: the agent's
 words, which the log holds only as `CommandOutput`.
 """
@@ -96,7 +96,7 @@ sandreel run --idle-timeout 120 --limits.run-output 1000000
 await run(prompt_file="task.md", idle_timeout=120, limits=Limits(run_output=1_000_000))
 ```
 
-A flag or a keyword goes before the file, and the file before the default. Python takes the agent,
+A flag or a keyword overrides the file, and the file overrides the default. Python takes the agent,
 the sandbox and the strategy as objects, in `agent`, `sandbox` and `strategy`.
 
 **What if** marks the options that [`replay --set`](debugging.md) can try on a recorded run.
