@@ -27,7 +27,7 @@ class GitError(SandreelError):
 
 def describe_os_error(error: OSError) -> str:
     where = f" ({error.filename})" if error.filename else ""
-    remedy = "make room on that disk" if error.errno in _FULL else "put that right"
+    remedy = "make room on that disk" if error.errno in _FULL else "fix that"
     return f"{error.strerror or error}{where}; {remedy} and try again."
 
 

@@ -49,7 +49,7 @@ def usable_place(root: Path) -> Path:
         except OSError as error:
             problems.append(f"{place} cannot be made ({error.strerror})")
     raise UsageError(
-        f"There is no place for workspaces: {', and '.join(problems)}. "
+        f"No folder can hold the workspaces: {', and '.join(problems)}. "
         f"Set {VARIABLE} to a folder of your own outside the repository."
     )
 

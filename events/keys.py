@@ -70,7 +70,7 @@ def own_key() -> SigningKey:
         return _read_key(path)
     except OSError as error:
         raise BadKey(
-            f"The signing key {path} cannot be read or made ({error.strerror}); put that right, "
+            f"The signing key {path} cannot be read or made ({error.strerror}); fix that, "
             "or set SANDREEL_CONFIG_DIR to a folder of your own."
         ) from None
 

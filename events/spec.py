@@ -169,7 +169,7 @@ class Rules(Value, frozen=True, kw_only=True):
         int,
         Option(
             Topic.ITERATIONS,
-            "How often the agent may be started. Each time it starts afresh, with the prompt "
+            "How many times the agent may run. Each is a new conversation, with the prompt "
             "expanded again.",
             least=1,
             what_if=True,
@@ -287,7 +287,7 @@ class Rules(Value, frozen=True, kw_only=True):
         bool | tuple[str, ...],
         Option(
             Topic.LANDING,
-            "Let changes to `.sandreel/` and to files that run by themselves land: all of them, or "
+            "Let changes to `.sandreel/` and to files that run automatically land: all of them, or "
             "those to some paths, as with `--allow-protected=PATH`.",
         ),
     ] = False

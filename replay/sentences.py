@@ -123,7 +123,7 @@ def _commands(event: Event, whole: bool) -> str | None:
         case TimerFired():
             return "a deadline passed"
         case PauseNoticed(seconds):
-            return f"Sandreel went on after standing still for {seconds:.1f} s"
+            return f"Sandreel continued after being frozen for {seconds:.1f} s"
     return None
 
 
@@ -206,7 +206,7 @@ def _life(event: Event, whole: bool) -> str | None:
             why = f"{failure.kind}: {gist(failure.message, 200)}"
             return f"restarting {name} in {round(delay, 1):g} s after {why}"
         case life.WorkInterrupted(checkpoint):
-            return f"the next attempt is to go on from {checkpoint.head[:10]}"
+            return f"the next attempt will continue from {checkpoint.head[:10]}"
         case life.QuotaNoticed():
             return "another run had found the quota spent"
         case life.FleetBudgetNoticed(left):

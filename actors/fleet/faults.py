@@ -44,7 +44,7 @@ class Faults:
         kind, said = call.failed_with.kind, call.failed_with.message
         message = (
             f"The fleet started no more runs after {why} ({kind}): {said}\n"
-            "Put that right, and `sandreel resume` goes on."
+            "Fix that, and continue with `sandreel resume`."
         )
         failure = Failure("halted", message, data={"cause": kind, "key": call.key})
         self.stopped = AdmissionStopped(failure, tuple(self._in_a_row))

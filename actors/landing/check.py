@@ -115,7 +115,7 @@ class Check:
                 raise _held(
                     "hook",
                     "The check's own sandbox cannot be set up, even without the work. Hooks run "
-                    f"again for each check, so they must bear repeating. {failure.message}\n",
+                    f"again for each check, so they must be safe to repeat. {failure.message}\n",
                 )
             message = f"The check's sandbox cannot be set up with the work. {failure.message}"
             return Failure("check", message, data={"reason": "hook"})

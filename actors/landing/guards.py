@@ -34,14 +34,14 @@ def refusal(spec: RunSpec, found: ChangesInspected) -> Failure | None:
         what = "The agent committed what was only copied in"
         return _protected(what, found.copied, "; take that out first.")
     if (paths := _not_allowed(spec, found.autorun)) and not _is_out_of_use(spec, found):
-        what = "The work changes files that run by themselves"
+        what = "The work changes files that run automatically"
         return _protected(what, paths, _how_to_allow(paths))
     limit = spec.rules.limits.landed_file
     if large := {path: size for path, size in found.sizes if size > limit}:
         sizes = [f"{path}, {size / 2**20:.1f} MiB" for path, size in large.items()]
         message = (
             f"The commits hold a file too large for a forge{naming(sizes)}. Take it out of their "
-            "history, or put it in Git LFS. If your forge takes it, raise `limits.landed_file`."
+            "history, or put it in Git LFS. If your forge allows it, raise `limits.landed_file`."
         )
         return Failure("too_large", message, data={"paths": list(large), "limit": limit})
     return None
@@ -60,7 +60,7 @@ def warning(spec: RunSpec, found: ChangesInspected) -> str | None:
     """For work that has no refusal."""
     if paths := _not_allowed(spec, found.autorun):
         return (
-            f"The work changes files that run by themselves{naming(paths)}. Read them before you "
+            f"The work changes files that run automatically{naming(paths)}. Read them before you "
             f"check out or push {spec.git.branch}."
         )
     return None

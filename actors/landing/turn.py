@@ -219,7 +219,7 @@ class Turn:
         name = has_it or f"sandreel/{chain_of(self._spec.run_id)}"
         kept = yield from ask(landing.KeepRequested(name, self._head))
         branch = self._kept_branch = kept.branch
-        remedy = held.remedy or f"to go on, run `git merge {branch}` on {git.branch}"
+        remedy = held.remedy or f"to continue, run `git merge {branch}` on {git.branch}"
         space = "" if failure.message.endswith("\n") else " "
         message = f"{failure.message}{space}The work is on the branch {branch}: {remedy}."
         # Of all that landing can say, only a failed check would else get another iteration.

@@ -129,7 +129,7 @@ class Attempts:
             prompt = ExpansionRequested(GO_ON, alone=True)
             return (yield from self._turn(prompt, interrupted.conversation, resumed=True))
         except _NotFound as refused:
-            yield self._context.warn(f"The conversation could not be taken up. {refused}")
+            yield self._context.warn(f"The conversation could not be resumed. {refused}")
             return None
 
     def _turn(

@@ -20,7 +20,7 @@ def require_programs(context: Context, work: Work) -> Script[None]:
     if sought.missing:
         message = (
             f"The check `{brief(check)}` calls {', '.join(sought.missing)}, which the sandbox "
-            "does not have, so no agent was started. Mend the check, or install the program in "
+            "does not have, so no agent was started. Fix the check, or install the program in "
             "the image or with a set-up hook."
         )
         data = {"reason": "program", "programs": list(sought.missing)}

@@ -61,7 +61,7 @@ class SupervisorShell:
         if kept and not await repository.resolve(f"{ref}-in-part"):
             # It may only be that the disk is still full, which is no reason to pay again.
             raise GitError(
-                f"The agent's finished work in {kept} could not be saved. Put the cause right and "
-                "resume again, or add --retry-failed to have it done anew if that fails."
+                f"The agent's finished work in {kept} could not be saved. Fix the cause and "
+                "resume again, or add --retry-failed to redo the work if that fails."
             )
         return life.WorkRecovered(Checkpoint(head, snapshot) if head else None)

@@ -215,7 +215,7 @@ def _sealer(reader: LogReader, ended: bool) -> str | None:
             raise LogError(log, last, str(error)) from None
     # No crash leaves a whole seal anywhere but at the close of a proper last line.
     if seal.has_seal(reader.line):
-        raise LogError(log, last, "this line has a seal but is no end, so it was changed")
+        raise LogError(log, last, "this line has a seal but no end event, so it was changed")
     if reader.torn and (tail := _tail(log))[-1:] != b"\n" and seal.has_seal(tail[:-1] + b"\n"):
         raise LogError(log, last + 1, "the byte after the seal was changed")
     return None

@@ -112,7 +112,7 @@ class Result(Generic[T_co]):
         self, text: str | None, output: Output[Any] | None, options: dict[str, Any], fork: bool
     ) -> "Result[Any]":
         if self._go_on is None:
-            raise UsageError(f"Run {self.run_id} has no conversation to go on with.")
+            raise UsageError(f"Run {self.run_id} has no conversation to resume.")
         prompt = {} if text is None else {"prompt": text}
         return checked(await self._go_on(prompt | options, output, fork))
 

@@ -22,5 +22,5 @@ def _load_agent(name: str) -> Agent:
             f"--adapter {name} cannot be loaded ({error}); give MODULE:NAME."
         ) from None
     if not hasattr(agent, "parser"):
-        raise UsageError(f"--adapter {name} is no agent; name one, or a function that makes one.")
+        raise UsageError(f"--adapter {name} is not an agent or a function that returns one.")
     return agent

@@ -17,7 +17,7 @@ _KINDS = {
 }
 _MATCHES = {
     "id": "by its id, in the log",
-    "ref": "by its place in the run's saved work; the log does not list it",
+    "ref": "by finding it in the run's saved work; the log does not list it",
     "patch": "as a copy of {}: the same author, date and change",
     "author": "as an edited copy of {}: the same author, date and subject, but another change",
     "squash": "as a squash of the run's commits, {} among them: the same change in all",

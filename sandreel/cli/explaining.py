@@ -50,7 +50,7 @@ def why(
 
 
 def diff(a: str, b: str = "last", /, *, json: bool = False) -> None:
-    """Show where two runs part: in settings, prompts, tool calls, commits, time and cost.
+    """Show where two runs diverge: in settings, prompts, tool calls, commits, time and cost.
 
     A fork is set against its parent from the iteration at which it began. Two fleets are compared
     call by call.
@@ -70,7 +70,7 @@ def diff(a: str, b: str = "last", /, *, json: bool = False) -> None:
         return
     if found.changes:
         first = found.changes[0]
-        out(f"They part at {first.where}: {first.what}.")
+        out(f"They diverge at {first.where}: {first.what}.")
     else:
         out("They did the same" + (", under different settings." if found.settings else "."))
     for where, changes in groupby(found.settings + found.changes, key=lambda one: one.where):

@@ -137,7 +137,7 @@ def resume(
     fleet_flags: FleetFlags | None = None,
     json: bool = False,
 ) -> int:
-    """Go on with a run or fleet that was stopped or crashed.
+    """Continue a run or fleet that was stopped or crashed.
 
     A task file's fleet can be given a new cap, or a new budget that includes what it has spent.
 
@@ -146,7 +146,7 @@ def resume(
     run
         An id, the start of one, or `last`.
     retry_failed
-        Also take up the runs that failed: land the work that they have, or else start afresh.
+        Also retry the runs that failed: land the work that they have, or else start over.
     check
         A mended check, in place of the recorded one.
     check_timeout

@@ -132,7 +132,7 @@ def init(
     summary |= {"written": ", ".join(written), "kept": ", ".join(kept)}
     out(columns([[name.replace("_", " "), value] for name, value in summary.items() if value]))
     if kept:
-        out("\nFiles that exist are never overwritten. Delete one to have it written anew.")
+        out("\nFiles that exist are never overwritten. Delete one to have it written again.")
     out("\nNext, in the repository's root:")
     out("\n".join(f"  {number}. {step}" for number, step in enumerate(steps, 1)))
     return 0

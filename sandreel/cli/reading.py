@@ -108,7 +108,7 @@ def events(
     run
         An id, the start of one, `last`, or the path of a log or an archive.
     follow
-        Go on printing until the run ends.
+        Keep printing until the run ends.
     type
         Only events of this type. May be repeated.
     json

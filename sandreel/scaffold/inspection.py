@@ -67,7 +67,7 @@ async def check_tracker(root: Path, script: ast.Module) -> str:
 async def _check_command(root: Path, command: str) -> str | None:
     """Returns its first program, if that is a plain word."""
     if await _fails(root, "-n", "-c", command):
-        raise UsageError(f"The tracker's `{command}` is not valid for sh; mend it in {SCRIPT}.")
+        raise UsageError(f"The tracker's `{command}` is not valid for sh; fix it in {SCRIPT}.")
     program = ""
     with suppress(ValueError):  # shlex knows less of quoting than sh does.
         words = shlex.split(command)

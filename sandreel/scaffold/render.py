@@ -138,7 +138,7 @@ def _config(
         "# The agent reaches its model, the hosts that set-up needs on its first run, and these.",
         f"# allow_hosts = [{', '.join(map(_toml_string, hosts or ['docs.example.com']))}]",
         "",
-        "# The prompts tell the agent to say this when it cannot go on.",
+        "# The prompts tell the agent to say this when it cannot continue.",
         'failure_signal = "<promise>BLOCKED</promise>"',
         "",
         "# Work lands only if this passes on the merged result. Turn it on once it passes today.",

@@ -121,7 +121,7 @@ class Trial:
         if problem := await self._run(self.box, command, self._job.spec.rules.check_timeout):
             raise UsageError(
                 f"On the last commit, the check `{shown}` {problem}\n"
-                "No work lands until it passes. Unless that is the agent's task, mend it, "
+                "No work lands until it passes. Unless that is the agent's task, fix it, "
                 f"or `check` or `hooks` in {CONFIG}."
             )
         return f"`{shown}` passes on the last commit"

@@ -169,7 +169,7 @@ class Reel:
             "Stderr": told.stderr,
             "The work": told.work,
             "Notes": "\n".join(told.notes),
-            "To go on": "\n".join(told.next),
+            "To continue": "\n".join(told.next),
         }
         return {
             "headline": told.headline,

@@ -124,7 +124,7 @@ def test_no_file_is_replaced_unasked_or_left_half_written(_fleet, command, tmp_p
         (out, [], "--force"),
         ("dangling", [], "--force"),
         (log, ["--force"], "the log itself"),
-        ("no/out", [], "no folder"),
+        ("no/out", [], "not a writable folder"),
         (out, ["--force", "--commits"], "not in a git repository"),
     ]:
         assert words in command("export", log, "-o", path, *more, status=2)

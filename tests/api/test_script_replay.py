@@ -197,7 +197,7 @@ async def test_a_change_is_said_even_if_the_script_catches_it(
 
 async def test_replay_ends_where_a_crashed_log_does_and_starts_nothing(_three_steps, repo):
     async def script(f, _):
-        with pytest.raises(UsageError, match="A replay starts nothing"):
+        with pytest.raises(UsageError, match="outside the fleet cannot be replayed"):
             await sandreel.run(prompt="Go.", cwd=repo)
         await f.map(lambda name: f.step(name, str, 1), "ab")
         await f.step("c", str, 1)

@@ -245,7 +245,7 @@ class Calls:
                 if not isinstance(ended, Ended) or ended.hash != opened.recalled.hash:
                     raise UsageError(
                         f"The log of run {opened.recalled.run_id} is gone or changed, so its "
-                        "result cannot be recalled; bring the log back, or start a new fleet."
+                        "result cannot be reused; restore the log, or start a new fleet."
                     )
                 await opened.admission()
                 return ended

@@ -40,7 +40,7 @@ def _refuse_if_unfinished(root: Path, table: Mapping[str, Any]) -> None:
         if has_writer(log):
             raise UsageError(
                 f"The fleet {name} is running with this prompt and these tasks. Wait for it, or "
-                f"stop it and later go on with `sandreel resume {name}`. {anew}"
+                f"stop it and later continue with `sandreel resume {name}`. {anew}"
             )
     for _, name, log in same[:1]:  # The user has started over from any before it.
         with suppress(LogError):  # It could not be resumed.
@@ -49,7 +49,7 @@ def _refuse_if_unfinished(root: Path, table: Mapping[str, Any]) -> None:
                 done = sum(call.status in ("completed", "finished") for call in tally.runs)
                 raise UsageError(
                     f"The fleet {name} has this prompt and these tasks, and is unfinished, with "
-                    f"{done} of {len(table['rows'])} done. Go on with `sandreel resume {name}`. "
+                    f"{done} of {len(table['rows'])} done. Continue with `sandreel resume {name}`. "
                     f"{anew}"
                 )
 

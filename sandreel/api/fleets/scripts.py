@@ -107,7 +107,7 @@ def fleet_to_resume(name: str) -> str | None:
     if recorded:
         raise UsageError(
             f"The script has changed: it opens a fleet {name!r} where it opened "
-            f"{recorded[0].name!r}. Change it back, or start afresh with `sandreel start`."
+            f"{recorded[0].name!r}. Change it back, or start over with `sandreel start`."
         )
     return None
 
@@ -134,7 +134,7 @@ def replaying_block() -> Iterator[None]:
 
 def refuse_if_replaying() -> None:
     if _current.replay or _in_replay.get():
-        raise UsageError("A replay starts nothing, and this is no call of its fleet; use `f.run`.")
+        raise UsageError("A run outside the fleet cannot be replayed; use `f.run`.")
     if os.environ.get(REPLAY):
         raise UsageError(f"Nothing is started while {REPLAY} is set; unset it, or use `f.run`.")
 

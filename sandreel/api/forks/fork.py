@@ -151,9 +151,9 @@ def _request(
     config: Config,
 ) -> Request:
     if not spec.agents or not (config.agent or config.agent_command or "agent" in changes):
-        raise UsageError("A log cannot bring back an agent of your own; give one, as with --agent.")
+        raise UsageError("A log cannot restore an agent of your own; give one, as with --agent.")
     if spec.sandbox.settings is None and not (config.sandbox or "sandbox" in changes):
-        raise UsageError("A log cannot bring back a sandbox of your own; give one.")
+        raise UsageError("A log cannot restore a sandbox of your own; give one.")
     prompt = _prompt(spec.prompt, changes, spec.rules.limits.prompt_file)
     texts = (prompt.text, *filter(None, prompt.args.values()))
     if not output and (wanted := spec.output) and any(f"<{wanted.tag}>" in text for text in texts):

@@ -88,7 +88,7 @@ async def start_for_result(start: Start, request: Request, options: Options) -> 
                 "kept none" if traits.load_conversation else f"used {traits.name}, which keeps none"
             )
             raise UsageError(
-                f"There is no conversation to go on with: run {outcome.run_id} {why}. "
+                f"There is no conversation to resume: run {outcome.run_id} {why}. "
                 "Start a new run, with what the agent needs to know in its prompt."
             )
         own = ("name", "prompt", "prompt_file", "prompt_args", "max_iterations")
@@ -97,7 +97,7 @@ async def start_for_result(start: Start, request: Request, options: Options) -> 
         merged |= {"agent": agent, "max_iterations": 1} | given
         next_request = make_request(request.repository, merged, output)
         if next_request.agents[0].traits.name != agent.traits.name:
-            raise UsageError(f"That conversation is {agent.traits.name}'s; go on with that agent.")
+            raise UsageError(f"That conversation is {agent.traits.name}'s; resume with that agent.")
         if fork and "strategy" not in given:
             # Its branch may have been merged and deleted since.
             base = outcome.commits[-1] if outcome.commits else None

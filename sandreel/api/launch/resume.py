@@ -85,7 +85,7 @@ def _is_storage_fault(failure: Failure | None) -> bool:
 def _afresh_after(outcome: Outcome) -> Progress:
     assert outcome.error
     kept = f" Its work is under {outcome.saved_ref}." if outcome.saved_ref else ""
-    note = f"Started afresh, after {outcome.run_id} failed ({outcome.error.kind}).{kept}"
+    note = f"Started over, after {outcome.run_id} failed ({outcome.error.kind}).{kept}"
     return Progress(usage=outcome.usage, warnings=(note,))
 
 

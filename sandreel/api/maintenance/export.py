@@ -118,7 +118,7 @@ def _new_file(path: Path, force: bool) -> Iterator[BinaryIO]:
     if path.exists() and not path.is_file():
         raise UsageError(f"{path} is not a plain file; name one with --output.")
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise UsageError(f"{path.parent} is no folder that you may write to; name another.")
+        raise UsageError(f"{path.parent} is not a writable folder; name another.")
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".sandreel-export-")
     try:
         with open(descriptor, "wb") as out:

@@ -200,9 +200,9 @@ def _check_together(request: Request) -> None:
         raise UsageError("That is not a sandbox; give one like docker() or bubblewrap().")
     if request.strategy.in_place:
         if request.rules.check:
-            raise UsageError("In place nothing lands, so `check` has no say; use Merge or Branch.")
+            raise UsageError("An in-place run merges nothing to `check`; use Merge or Branch.")
         if request.copy:
-            raise UsageError("In place the agent has all of your files; leave `copy` out.")
+            raise UsageError("An in-place run already has all of your files; leave `copy` out.")
     if request.mode == "interactive" and not request.agents[0].traits.interactive:
         raise UsageError(f"{request.agents[0].traits.name} has no interface of its own; use `run`.")
     if output := request.output:

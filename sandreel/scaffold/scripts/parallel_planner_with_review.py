@@ -33,7 +33,7 @@ async def plan(f: Fleet, backlog: Backlog, tasks: list[Task]) -> list[Task]:
             output=Output.object("plan", Plan, max_retries=2),
             strategy=branch,
             max_iterations=1,
-            check="true",  # A task may be to mend the real check.
+            check="true",  # A task may be to fix the real check.
         )
     return [task for task in tasks if task.id in planned.output.ids]
 

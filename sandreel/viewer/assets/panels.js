@@ -86,5 +86,5 @@ async function showWhy(element, run, select) {
     h("p.muted", prose(message)));
   fill(element, h("p.summary", why.headline), why.groups.map(group),
     h("ol.chain", { "aria-label": "The chain of causes" }, why.steps.map(step)),
-    pairs(why.facts.map(([name, text]) => [name, name === "To go on" ? h("code", text) : name === "The work" ? prose(text) : text])));
+    pairs(why.facts.map(([name, text]) => [name, name === "To continue" ? h("code", text) : name === "The work" ? prose(text) : text])));
 }

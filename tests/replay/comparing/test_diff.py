@@ -27,7 +27,7 @@ def test_settings_prompts_tool_calls_commits_time_and_cost_are_compared(recorded
     assert (found.a.usage.cost_usd, found.b.usage.cost_usd) == (0.25, 0.5)
     assert found.b.seconds > found.b.laps[1][0] > 0.8 and len(found.a.commits) == 1
     text = command("diff", *logs)[0]
-    assert text.startswith("They part at iteration 1: prompt.") and "$0.50" in text
+    assert text.startswith("They diverge at iteration 1: prompt.") and "$0.50" in text
 
 
 def test_they_part_at_the_first_tool_call_that_differs(recorded, tmp_path):

@@ -78,7 +78,7 @@ async def try_out(closed: Relay, witness: Relay, address: str) -> None:
     if not await _reaches(witness, address, witness.port, CONTROL_SECONDS):
         raise SandboxError(
             f"The NetworkPolicy cannot be tried, since a pod does not reach its own address: "
-            f"mend the cluster's network, {OR_OPEN}."
+            f"fix the cluster's network, {OR_OPEN}."
         )
     # On a slow line, no answer in the usual time would prove nothing.
     seconds = DIAL_SECONDS + 4 * (trio.current_time() - began)

@@ -57,7 +57,7 @@ def owner_of(repository: Path) -> str:
 
 
 def _while_trying_the_policy(tell: Waiting, why: str) -> None:
-    tell(f"Trying the NetworkPolicy takes a second pod. {why}")
+    tell(f"Testing the NetworkPolicy needs a second pod. {why}")
 
 
 def _metadata(run: str, repository: Path, cut_off: bool = False) -> Json:
