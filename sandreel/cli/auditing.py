@@ -52,7 +52,7 @@ def audit(
     Parameters
     ----------
     runs
-        Ids, their starts, `last`, logs or archives. By default, all runs.
+        Ids or their prefixes, `last`, logs or archives. By default, all runs.
     since
         Only from this day, time or age on: 2026-12-31, 2026-12-31T08:00, 12h or 7d.
     until
@@ -68,7 +68,7 @@ def audit(
     policy
         A policy file to use in place of `.sandreel/policy.toml`.
     accept
-        A doubt that is no finding: `unfinished`, `unsealed`, `unknown_key`, `unknown_cost` or
+        A kind of finding to accept: `unfinished`, `unsealed`, `unknown_key`, `unknown_cost` or
         `unread_command`. May be repeated.
     key
         Another public key to trust, or a file of them. May be repeated.

@@ -23,14 +23,14 @@ def why(
     adapter: list[str] | None = None,
     json: bool = False,
 ) -> int:
-    """Say why a run ended as it did, or why one event came about.
+    """Say why a run ended as it did, or why one event happened.
 
     For a fleet, the runs that failed are grouped by cause.
 
     Parameters
     ----------
     run
-        An id, the start of one, `last`, or the path of a log or an archive.
+        An id or its prefix, `last`, or the path of a log or an archive.
     seq
         The event to explain, by default the outcome.
     log
@@ -52,13 +52,13 @@ def why(
 def diff(a: str, b: str = "last", /, *, json: bool = False) -> None:
     """Show where two runs diverge: in settings, prompts, tool calls, commits, time and cost.
 
-    A fork is set against its parent from the iteration at which it began. Two fleets are compared
+    A fork is compared with its parent from the iteration at which it began. Two fleets are compared
     call by call.
 
     Parameters
     ----------
     a
-        An id, the start of one, `last`, or the path of a log or an archive.
+        An id or its prefix, `last`, or the path of a log or an archive.
     b
         The same, for the other run.
     json

@@ -32,7 +32,7 @@ def export(
     Parameters
     ----------
     run
-        An id, the start of one, `last`, or the path of a log or an archive.
+        An id or its prefix, `last`, or the path of a log or an archive.
     output
         The file, a folder for it, or - for stdout. By default it is named after the run.
     commits

@@ -139,16 +139,16 @@ def resume(
 ) -> int:
     """Continue a run or fleet that was stopped or crashed.
 
-    A task file's fleet can be given a new cap, or a new budget that includes what it has spent.
+    A task file's fleet takes a new --max-parallel, or a budget that includes what it has spent.
 
     Parameters
     ----------
     run
-        An id, the start of one, or `last`.
+        An id or its prefix, or `last`.
     retry_failed
         Also retry the runs that failed: land the work that they have, or else start over.
     check
-        A mended check, in place of the recorded one.
+        A check to use instead of the recorded one.
     check_timeout
         Seconds for the check.
     budget_usd

@@ -30,7 +30,7 @@ def fork(
     Parameters
     ----------
     run
-        An id, the start of one, `last`, or the path of a log or an archive.
+        An id or its prefix, `last`, or the path of a log or an archive.
     prompt_file
         A template in place of the recorded prompt.
     iteration

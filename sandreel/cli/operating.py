@@ -17,12 +17,12 @@ from sandreel.replay.wording import count
 
 
 def stop(run: str = "last", /, *, timeout: float = 120) -> int:
-    """Stop a run or fleet in order, from another terminal. It can be resumed.
+    """Stop a run or fleet cleanly, from another terminal. It can be resumed.
 
     Parameters
     ----------
     run
-        An id, the start of one, `last`, or the path of a log.
+        An id or its prefix, `last`, or the path of a log.
     timeout
         Seconds to wait for it to save its work and end.
     """

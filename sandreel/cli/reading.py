@@ -30,12 +30,12 @@ def show(
     attempt: int | None = None,
     json: bool = False,
 ) -> int:
-    """Show how a run or fleet stands, or a prompt that its agent got.
+    """Show the status of a run or fleet, or a prompt that its agent got.
 
     Parameters
     ----------
     run
-        An id, the start of one, `last`, or the path of a log or an archive.
+        An id or its prefix, `last`, or the path of a log or an archive.
     prompt
         Print the prompt of this iteration: to a file or a pipe, byte for byte.
     attempt
@@ -106,7 +106,7 @@ def events(
     Parameters
     ----------
     run
-        An id, the start of one, `last`, or the path of a log or an archive.
+        An id or its prefix, `last`, or the path of a log or an archive.
     follow
         Keep printing until the run ends.
     type

@@ -42,13 +42,13 @@ def replay(
     Parameters
     ----------
     run
-        An id, the start of one, `last`, or the path of a log or an archive.
+        An id or its prefix, `last`, or the path of a log or an archive.
     until
         Stop after this event, and show each actor's state.
     step
         Move through the events with commands from stdin. `help` lists them.
     speed
-        Play the run in time: 1 is as it happened, 10 is ten times as fast.
+        Play at this speed: 1 is as it happened, 10 is ten times as fast.
     settings
         NAME=VALUE, such as idle-timeout=5: show the first decision that would have differed.
         May be repeated.

@@ -35,14 +35,14 @@ def verify(
     public_key: bool = False,
     json: bool = False,
 ) -> int:
-    """Check that a log is whole, and who sealed it. A fleet's runs are checked with it.
+    """Check that a log is intact, and who sealed it. A fleet's runs are checked with it.
 
     Exits with 0 only if all of it is intact and sealed by a key that you trust.
 
     Parameters
     ----------
     run
-        An id, the start of one, `last`, or the path of a log.
+        An id or its prefix, `last`, or the path of a log.
     key
         Also trust this public key, or those in this file.
     head
