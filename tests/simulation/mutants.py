@@ -576,7 +576,7 @@ FOUND = [
         "if context.hard_halt and watch.problem:  # Even",
         {
             "stories": [Alone],
-            "faults": {},
+            "faults": {"git hook refuses": 0},
             "rules": {"commit_leftovers": None, "max_iterations": 1, "check": None},
         },
         after=(WorkAccepted, {5: "stop"}),
@@ -591,7 +591,7 @@ FOUND = [
             "stories": [Alone],
             "faults": {
                 "user takes a commit out": 0.9,
-                "agent makes a mess": 0.8,
+                "user has edits": 0.9,
                 "git hook refuses": 0.9,
             },
             "rules": {"commit_leftovers": None, "max_iterations": 1, "check": None},
@@ -612,7 +612,7 @@ FOUND = [
         "Loop.conclude",
         "fault = failed\n",
         "if not final: raise\n",
-        {"stories": [Alone], "faults": {"git fails": 0.04}},
+        {"stories": [Alone], "faults": {"git fails": 0.04}, "rules": CHECKED},
     ),
     Mutant(
         "a run that is resumed only to be wound up names no ref for its uncommitted work",
