@@ -11,6 +11,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from sandreel.actors.agent.adapters.catalog import CLIS
 from sandreel.events.base import Event, Record
 from sandreel.events.fleet import FleetSpec
 from sandreel.events.landing import BranchMoved
@@ -29,10 +30,9 @@ from sandreel.replay.model.activities import (
     Ended,
     ToolCall,
 )
-from sandreel.replay.model.agents import model_of, stream_format
+from sandreel.replay.model.agents import model_of
 from sandreel.replay.model.fold import RunModel, Updates
 
-_PROVIDERS = {"claude-code": "anthropic", "codex": "openai", "gemini": "gcp.gemini"}
 _RENAMED = {"google": "gcp.gemini", "mistral": "mistral_ai", "xai": "x_ai"}
 
 
@@ -188,8 +188,9 @@ def _ending(model: RunModel, activity: Activity) -> tuple[dict[str, Any], Failur
 
 def _agent_attributes(spec: RunSpec, turn: AgentTurn) -> dict[str, Any]:
     agent = spec.agents[turn.agent]
-    model, provider = turn.model, _PROVIDERS.get(agent.name)
-    if model and "/" in (model_of(agent) or "") and stream_format(agent) in ("opencode", "pi"):
+    cli = CLIS.get(agent.name)
+    model, provider = turn.model, cli.model_provider if cli else None
+    if model and "/" in (model_of(agent) or "") and cli and cli.provider_in_model:
         provider, _, model = model.partition("/")
     return {
         "gen_ai.operation.name": "invoke_agent",

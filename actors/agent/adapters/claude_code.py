@@ -67,6 +67,7 @@ _TRAITS = Traits(
 class ClaudeCode(Cli, frozen=True, kw_only=True, tag="claude-code"):
     package = "@anthropic-ai/claude-code"
     version = "2.1.358"
+    model_provider = "anthropic"
     model_marker = b'"model"'
 
     effort: Effort | None = None

@@ -67,6 +67,7 @@ fi"""
 class Gemini(Cli, frozen=True, kw_only=True, tag="gemini"):
     package = "@google/gemini-cli"
     version = "0.72.0"
+    model_provider = "gcp.gemini"
     model_marker = b'"model"'
 
     approval_mode: ApprovalMode = "yolo"

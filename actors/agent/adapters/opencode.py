@@ -59,6 +59,7 @@ _LOAD = script(_DATABASE, _NO_INSTALL, 'opencode import "$2/session.json"')
 class OpenCode(Cli, frozen=True, kw_only=True, tag="opencode"):
     package = "opencode-ai"
     version = "1.19.5"
+    provider_in_model = True
 
     effort: str | None = None
 

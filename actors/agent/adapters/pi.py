@@ -66,6 +66,7 @@ done""",
 class Pi(Cli, frozen=True, kw_only=True, tag="pi"):
     package = "@earendil-works/pi-coding-agent"
     version = "1.11.0"
+    provider_in_model = True
     model_marker = b'"model"'
 
     effort: Effort | None = None

@@ -29,6 +29,10 @@ class Cli(Settings, frozen=True, kw_only=True):
     """A script for `sh` that prints what the parser needs and the CLI does not tell."""
     model_marker: ClassVar[bytes] = b""
     """If its stream names the model early on, what each line that does so contains."""
+    model_provider: ClassVar[str | None] = None
+    """Whose models it runs, by OpenTelemetry's name, if they are always one provider's."""
+    provider_in_model: ClassVar[bool] = False
+    """Its model may be given as `provider/name`."""
 
     model: str | None = None
     base_url: str | None = None
