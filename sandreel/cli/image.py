@@ -75,7 +75,7 @@ def build_image(
         print_json({"image": built, "sandbox": name, "dockerfile": own if file == own else None})
         return 0
     out(f"Built {built}.")
-    settings = [f'sandbox = "{name}"'] if name != (config.sandbox or "docker") else []
+    settings = [f'sandbox = "{name}"'] if name != config.sandbox_name else []
     if for_cluster:
         out(f"Your cluster gets it from a registry: run `{name} push {built}`.")
         settings = []

@@ -101,7 +101,7 @@ def _bare(agent: AgentSpec) -> AgentSpec:
 def confinement(own: Config) -> Config:
     """Of the user's settings, those that apply to a log that is not trusted."""
     given = own.sandbox_options or {}
-    name = own.sandbox or "docker"
+    name = own.sandbox_name
     harmless = SANDBOXES[name].harmless if name in SANDBOXES else ()
     options: dict[str, Any] = {key: value for key, value in given.items() if key in harmless}
     if given.get("network") not in (None, True, "host"):  # A named one may be what keeps agents in.

@@ -23,6 +23,7 @@ from sandreel.events.spec import Budget, Hook, Limits, Prices, Rules
 
 CONFIG = Path(".sandreel/config.toml")
 DEFAULT_AGENT = "claude-code"
+DEFAULT_SANDBOX = "docker"
 _AGENT = ("agent", "model", "agent_options", "agent_command", "agent_format")
 _SANDBOX = ("sandbox", "image", "sandbox_options")
 _STRATEGY = StrategyKeys.__struct_fields__
@@ -141,11 +142,16 @@ class Config(_LoggedOptions, frozen=True, kw_only=True, omit_defaults=True):
     def given(self) -> dict[str, Any]:
         return {k: v for k, v in msgspec.structs.asdict(self).items() if v is not None}
 
+    @property
+    def sandbox_name(self) -> str:
+        """The sandbox that `image` and `sandbox_options` are for."""
+        return self.sandbox or DEFAULT_SANDBOX
+
     def under(self, flags: "Config") -> "Config":
         """These settings, with `flags` on top. Another agent or sandbox drops this one's own."""
         mine, theirs = self.given, flags.given
         other_agent = flags.agent not in (None, self.agent or DEFAULT_AGENT)
-        engines = {self.sandbox or "docker", flags.sandbox or self.sandbox or "docker"}
+        engines = {self.sandbox_name, flags.sandbox or self.sandbox_name}
         for group, replaced in (
             (_AGENT, other_agent or (flags.agent_command and not self.agent_command)),
             (("agent_command", "agent_format"), flags.agent),
@@ -176,7 +182,7 @@ class Config(_LoggedOptions, frozen=True, kw_only=True, omit_defaults=True):
             options["image"] = self.image
         if self.sandbox is None and not options:
             return None
-        name = "docker" if self.sandbox is None else self.sandbox
+        name = DEFAULT_SANDBOX if self.sandbox is None else self.sandbox
         known_names([name], list(catalog.FACTORIES), "sandbox")
         return catalog.FACTORIES[name](**options)
 
