@@ -11,6 +11,7 @@ from sandreel.events.access import Route
 class HeldRoute:
     route: Route
     keys: Mapping[str, str] = field(repr=False)
+    url_in_arguments: bool = False
     token: str = field(default_factory=lambda: secrets.token_hex(12), repr=False)
     """It is in the route's URL, so that no other run or user of this machine can use the route."""
     suffix: str = field(default_factory=lambda: secrets.token_hex(12), repr=False)

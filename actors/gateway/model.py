@@ -69,8 +69,8 @@ class ModelRoute:
             body += piece
             if len(body) > LARGEST_REQUEST:
                 return await client.refuse(413, f"The request is over {LARGEST_REQUEST} bytes.")
-        # Codex takes its base URL as an argument, which every user of this machine can read.
-        if self._held.route.provider == "codex" and self._held.keys and not self._own(request):
+        # Every user of this machine can read a command line, and so the token in the URL.
+        if self._held.url_in_arguments and self._held.keys and not self._own(request):
             return await client.refuse(401, "This is not the key that the agent was given.")
         parsed = _parse(body)
         asked = self._describe(request, target.partition("?")[0], len(body), parsed)

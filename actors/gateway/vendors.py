@@ -18,6 +18,9 @@ class Api(NamedTuple):
     url: str
     keys: tuple[str, ...]
     url_variable: str = ""
+    url_in_arguments: bool = False
+    """The CLI gets the Gateway's URL on its command line, which every local user can read. The
+    Gateway then serves only requests that also carry the key's placeholder."""
 
 
 class Vendor(NamedTuple):

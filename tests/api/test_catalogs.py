@@ -1,18 +1,29 @@
-"""What a new agent, sandbox or strategy must bring, beyond what the contract suites ask."""
+"""What a new agent, sandbox, strategy or request needs, beyond what the contract suites ask."""
 
 import inspect
+import pkgutil
+import re
+from pathlib import Path
 from typing import get_args, get_type_hints
 
 import pytest
 
 import sandreel
 from sandreel.actors.agent.adapters.catalog import CLIS, Format
+from sandreel.actors.agent.protocol import Turn
+from sandreel.actors.cast import cast_for
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.sandbox.backends.builtin import Builtin
 from sandreel.actors.sandbox.backends.catalog import SANDBOXES, BuiltinSandbox
 from sandreel.api.settings.strategies import STRATEGIES, Start
+from sandreel.events.catalog import REPLIES
 from sandreel.events.spec import GitSpec
 from tests.support.repos import git
+from tests.support.specs import run_spec
+
+
+def names_in(files, pattern):
+    return {name for file in files for name in re.findall(pattern, file.read_text())}
 
 
 def made_by_public_names():
@@ -33,6 +44,27 @@ def test_an_agent_tells_the_gateway_which_of_its_keys_to_hold(name):
     agent = CLIS[name](model="anthropic/m", base_url="http://127.0.0.1:1")
     held = {key for api in agent.vendor({}).apis for key in api.keys}
     assert held & set(agent.traits.credentials)
+
+
+@pytest.mark.parametrize("name", CLIS)
+def test_an_agent_says_if_other_users_can_read_the_gateways_url(name):
+    agent = CLIS[name](model="anthropic/m", base_url="http://127.0.0.1:1")
+    for api in agent.vendor({}).apis:
+        launch = agent.launch(Turn(base_urls={api.provider: "http://127.0.0.1:2/token"}))
+        assert any(":2/token" in word for word in launch.argv) == api.url_in_arguments
+
+
+def test_a_shell_is_given_every_request_that_it_answers():
+    """One that never reaches the shell gets no reply, and its run waits for ever."""
+    requests = {kind.__name__: kind for kind in REPLIES}
+    for machine, shell in cast_for(run_spec()):
+        if shell:
+            file = Path(inspect.getfile(pkgutil.resolve_name(shell)))
+            own = set(Path(inspect.getfile(type(machine))).parent.glob("*.py")) - {file}
+            made = names_in(own, r"(?<!case )(?<![\w.])(?:\w+\.)?(\w+)\(")
+            others = names_in([file], r"\w+") & requests.keys() - made
+            unseen = {name for name in others if requests[name] not in machine.takes}
+            assert not unseen, f"add {unseen} to the inputs of the {machine.actor}"
 
 
 def test_a_sandbox_can_be_read_from_a_log_and_offered_by_init():

@@ -113,6 +113,7 @@ _CONFINED = (
 class Codex(Cli, frozen=True, kw_only=True, tag="codex"):
     package = "@openai/codex"
     version = "0.177.4"
+    model_provider = "openai"
     before_stream = TELL_ZONE
 
     effort: str | None = None
@@ -123,7 +124,9 @@ class Codex(Cli, frozen=True, kw_only=True, tag="codex"):
 
     def vendor(self, env: Mapping[str, str]) -> Vendor:
         keys = ("CODEX_API_KEY", "OPENAI_API_KEY")
-        api = Api("codex", "https://api.openai.com/v1", keys, "OPENAI_BASE_URL")
+        api = Api(
+            "codex", "https://api.openai.com/v1", keys, "OPENAI_BASE_URL", url_in_arguments=True
+        )
         vendor = Vendor((api,), None, vendors.OPENAI_HOSTS, ("ab.chatgpt.com",), ("chatgpt.com",))
         if any(word.startswith(("model_provider=", "--oss")) for word in self.args):
             return Vendor((), "own", routine=vendor.routine)

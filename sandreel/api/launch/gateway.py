@@ -124,7 +124,7 @@ def _access(
                 host=hosts.shown(*place),
                 keys=tuple(keys),
             )
-            routes.append(HeldRoute(route, keys))
+            routes.append(HeldRoute(route, keys, api.url_in_arguments))
         elif given:
             tunnels += vendors.hosts_of([url])
     access = Access(credential="key", routine=vendor.routine, at_start=vendor.at_start)
