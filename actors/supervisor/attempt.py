@@ -177,7 +177,7 @@ class Attempts:
                 raise _NotFound(finished.failure.message)
             if unopened and finished.failure.kind == "sandbox":
                 self._interrupted = _Interrupted(unopened, self._work.replacements)
-            raise Failed(finished.failure)
+            raise Failed(context.with_its_budget(finished.failure))
         return finished
 
     def _get_output(self, wanted: OutputSpec, finished: AgentFinished) -> Script[None]:

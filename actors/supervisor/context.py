@@ -1,5 +1,7 @@
 """What all of the Supervisor's scripts share: the time, the usage, and the reason to halt."""
 
+from msgspec.structs import replace
+
 from sandreel.actors.budget import left_of
 from sandreel.actors.script import Await, Failed
 from sandreel.actors.supervisor.inputs import Script
@@ -53,6 +55,13 @@ class Context:
         budgets = [self.rules.budget, *([self.fleet_budget.allowance] if self.fleet_budget else [])]
         left = (left_of(budget, self.usage).usd for budget in budgets)
         return min((usd for usd in left if usd is not None), default=None)
+
+    def with_its_budget(self, failure: Failure) -> Failure:
+        """A CLI that stops itself does not know whose dollars it was told of. A resume must."""
+        if failure.kind != "budget" or failure.data.keys() & {"limit", "unpriced"}:
+            return failure
+        own = left_of(self.rules.budget, self.usage).usd == self.usd_left
+        return replace(failure, data={"owner": "run" if own else "fleet", "limit": "usd"})
 
     def raise_if_halted(self) -> None:
         if self.halt:

@@ -94,3 +94,14 @@ async def test_the_record_is_small_masked_sealed_and_exported(repo, model, tmp_p
     assert cli_json(repo, "ls")[0]["status"] == "damaged"
     assert cli_json(tmp_path, "verify", archive)["state"] == "sealed"
     file.write_bytes(whole)
+
+
+async def test_claude_code_uses_its_last_paid_answer_and_goes_on_with_more_dollars(repo, model):
+    tokens, own = Tokens(20_000, 0, 10_000), {"model": "claude-sonnet-4-6"}  # $0.21 each
+    model.script = Script(steps=commits(12), tokens=tokens)
+    with pytest.raises(BudgetError):
+        await start("claude-code", repo, model, own, budget=Budget(usd=0.3))
+    model.script = Script(command=None, closing=DONE, tokens=tokens)
+    write(repo, {".sandreel/.env": f"ANTHROPIC_API_KEY={KEY}\n"})
+    assert cli_json(repo, "resume", "--budget-usd", "0.5")["status"] == "completed"
+    assert git(repo, "log", "--format=%s").splitlines()[:2] == ["Step 1", "Step 0"]

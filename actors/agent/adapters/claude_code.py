@@ -120,7 +120,8 @@ class ClaudeCode(Cli, frozen=True, kw_only=True, tag="claude-code"):
             return Launch(wrap(("claude", *options), _FIRST_RUN, go_on, first_message("-- ")), env)
         # The flag refuses zero.
         left = None if turn.budget_usd is None else f"{max(turn.budget_usd, 1e-6):.6f}"
-        budget = option("--max-budget-usd", left)
+        # Behind the Gateway it would only drop the answer that was paid for last.
+        budget = option("--max-budget-usd", None if "anthropic" in turn.base_urls else left)
         if turn.budgeted:  # Only these count output as it comes, and they make a log far longer.
             budget += ("--include-partial-messages",)
         stream = ("--print", "--verbose", "--output-format", "stream-json")

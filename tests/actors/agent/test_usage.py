@@ -174,3 +174,13 @@ async def test_an_agent_is_told_what_its_fleet_has_left(repo):
 def test_the_price_list_is_never_loaded_into_a_run():
     code = "import sys, sandreel.cli, sandreel.api.runs; sys.exit('genai_prices' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+async def test_a_cli_that_stops_itself_at_its_budget_goes_on_from_its_work(repo):
+    stop = '{"type":"result","subtype":"error_max_budget_usd","total_cost_usd":1.5}'
+    script = f"""if [ -e half ]; then fin $DONE; exit; fi
+        touch half; git add half; git commit -qm Half; echo '{stop}'; exit 1"""
+    ended = await scenario.failed(repo, script, "budget", budget=Budget(usd=1))
+    assert ended.error.data == {"owner": "run", "limit": "usd"}
+    assert scenario.cli_json(repo, "resume", "--budget-usd", "2")["status"] == "completed"
+    assert (repo / "half").exists()
