@@ -12,6 +12,12 @@ from tests.support.scenario import agent_flags, cli, cli_json, events, run, scri
 from tests.support.servers import serving
 
 FETCH = 'for url in $(cat sources); do curl -q -fsS "$url" || true; done >&2'
+OWN_SERVER = """import http.server as web, subprocess, threading
+server = web.HTTPServer(("0.0.0.0", 0), web.SimpleHTTPRequestHandler)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+for name in ("localhost", "127.0.0.1", "0.0.0.0", "app.localhost"):
+    subprocess.run(["curl", "-qfsSo/dev/null", f"http://{name}:{server.server_port}"], check=True)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -120,3 +126,9 @@ def test_init_offers_the_projects_hosts(repo):
     commit(repo, {".npmrc": "registry=https://npm.test/"}, "Name the registry")
     assert "reach npm.test" in cli(repo, "init", "--yes", "--sandbox", "bubblewrap").stdout
     assert '# allow_hosts = ["npm.test"]' in (repo / ".sandreel/config.toml").read_text()
+
+
+async def test_a_server_in_the_sandbox_is_reached_by_each_of_its_usual_names(repo):
+    write(repo, {"own.py": OWN_SERVER})
+    result = await confined(repo, "/usr/bin/python3 own.py || exit", copy=["own.py"])
+    assert result.status == "completed" and not events(result.log, "ConnectionRequested")

@@ -26,7 +26,9 @@ def is_cut_off(reach: Network, plan: Plan) -> bool:
 def proxied(env: Mapping[str, str], port: int, java_options: str = "") -> dict[str, str]:
     """Ours replace the user's: no other proxy can be reached, and no host without one."""
     url = f"http://127.0.0.1:{port}"
-    proxies = {"http_proxy": url, "https_proxy": url, "no_proxy": "localhost,127.0.0.1,::1"}
+    # A test may ask its own server by the address that it was bound to.
+    direct = "localhost,.localhost,127.0.0.1,0.0.0.0,::1"
+    proxies = {"http_proxy": url, "https_proxy": url, "no_proxy": direct}
     java = [env.get("JAVA_TOOL_OPTIONS", java_options)]
     java += [f"-D{s}.proxyHost=127.0.0.1 -D{s}.proxyPort={port}" for s in ("http", "https")]
     return {
