@@ -1,6 +1,5 @@
 """What the Gateway writes down about an exchange with the model, from its start to its end."""
 
-import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -19,16 +18,18 @@ from sandreel.events.recording import Recorder
 from sandreel.events.spec import Budget
 
 LARGEST_ANSWER = 128 << 20
+LONGEST_RETRY = 366 * 24 * 3600
+"""Seconds. No provider means more, and far more is no date that can be shown."""
 
 
 def retry_after(headers: Mapping[bytes, bytes], now: datetime) -> float | None:
     """In seconds. The header gives those, or a date."""
     text, seconds = headers.get(b"retry-after", b"").decode("latin-1"), None
-    with suppress(ValueError, TypeError):
+    with suppress(ValueError, TypeError, OverflowError):
         seconds = (parsedate_to_datetime(text) - now).total_seconds()
     with suppress(ValueError):
         seconds = float(text)
-    return round(seconds, 3) if seconds is not None and 0 <= seconds < math.inf else None
+    return round(seconds, 3) if seconds is not None and 0 <= seconds < LONGEST_RETRY else None
 
 
 class Answer:

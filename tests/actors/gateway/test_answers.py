@@ -97,7 +97,14 @@ def test_a_chat_stream_is_made_to_give_its_usage():
 
 @pytest.mark.parametrize(
     ("text", "seconds"),
-    [(b"90", 90), (b"Thu, 01 Jan 2026 01:00:00 GMT", 3600), (b"nan", None), (b"soon", None)],
+    [
+        (b"90", 90),
+        (b"Thu, 01 Jan 2026 01:00:00 GMT", 3600),
+        (b"Thu, 01 Jan 99999999999999999999 01:00:00 GMT", None),
+        (b"1e300", None),
+        (b"nan", None),
+        (b"soon", None),
+    ],
 )
 def test_retry_after(text, seconds):
     assert retry_after({b"retry-after": text}, datetime(2026, 1, 1, tzinfo=UTC)) == seconds
