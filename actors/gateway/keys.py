@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 
 from sandreel.events.access import Route
 
+SHORTEST_KEY = 16
+"""A shorter one is a dummy, whose text others may have by chance."""
+
 
 @dataclass(frozen=True)
 class HeldRoute:
@@ -23,3 +26,10 @@ class HeldRoute:
 
     def url(self, port: int) -> str:
         return f"http://127.0.0.1:{port}/{self.token}"
+
+    def masked(self, data: bytes) -> bytes:
+        """Of the same length, which a header may have promised."""
+        for key in map(str.strip, self.keys.values()):
+            if len(key) >= SHORTEST_KEY:
+                data = data.replace(key.encode(), b"*" * len(key))
+        return data

@@ -37,14 +37,22 @@ def _parse(body: bytearray) -> dict[str, Any] | None:
     return found if isinstance(found, dict) else None
 
 
-async def _pass_on(response: httpcore2.Response, client: Client, answer: Answer) -> None:
+async def _pass_on(
+    response: httpcore2.Response, client: Client, answer: Answer, held: HeldRoute
+) -> None:
+    """A refusal may quote the key, so it is read whole and masked."""
     try:
+        refused = response.status >= 300
         answer.status, reason = response.status, response.extensions.get("reason_phrase", b"")
         answer.headers = {name.lower(): value for name, value in response.headers}
-        await client.begin(response.status, passed_on(response.headers), reason)
+        headers = [(name, held.masked(value)) for name, value in passed_on(response.headers)]
+        await client.begin(response.status, headers, held.masked(reason))
         async for piece in response.aiter_stream():
             answer.take(piece)
-            await client.send(piece)
+            if not refused:
+                await client.send(piece)
+        if refused and answer.body:
+            await client.send(held.masked(bytes(answer.body)))
     finally:
         with trio.CancelScope(shield=True):
             await response.aclose()
@@ -87,7 +95,7 @@ class ModelRoute:
                     content = bytes(body) if sent is parsed else json.dumps(sent).encode()
                     answer.was_asked_for = True
                     response = await self._send(request, target, content, decision.dialect)
-                    await _pass_on(response, client, answer)
+                    await _pass_on(response, client, answer, self._held)
                     error = ""
                     await client.end()
         except trio.BrokenResourceError:

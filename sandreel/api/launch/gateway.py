@@ -10,7 +10,7 @@ from sandreel.actors.agent.adapters.settings import Cli
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.gateway import hosts, memory, vendors
-from sandreel.actors.gateway.keys import HeldRoute
+from sandreel.actors.gateway.keys import SHORTEST_KEY, HeldRoute
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.sandbox.backends.builtin import Builtin
 from sandreel.actors.sandbox.protocol import Sandbox
@@ -19,7 +19,6 @@ from sandreel.api.settings.specs import settings_of
 from sandreel.events.access import Access, GatewaySpec, Network, Route
 from sandreel.events.spec import RunSpec
 
-SHORTEST_KEY = 16
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE")
 OF_THE_NETWORK = (*_PROXIES, *map(str.lower, _PROXIES), *_CERTIFICATES, "CURL_CA_BUNDLE")
@@ -73,11 +72,18 @@ def settle(
     # No command gets them, since a hook's server would show them to the agent in /proc.
     common = _without(environment.common, withheld)
     per_agent = []
-    for one, env, own, urls in zip(access, envs, environment.per_agent, moved, strict=True):
+    held_keys = {pair for route in routes for pair in route.keys.items()}
+    each = zip(agents, access, envs, environment.per_agent, moved, strict=True)
+    for agent, one, env, own, urls in each:
         if one.credential == "key":
             own = _without(own, withheld)
         else:
-            own = {name: value for name, value in env.items() if name not in common} | own
+            own = {name: value for name, value in env.items() if common.get(name) != value} | own
+        # Only of a command is it unknown which key it needs.
+        if one.credential not in ("key", "own"):
+            needed = () if one.credential == "cloud" else agent.traits.credentials
+            kept = {name: own[name] for name in needed if name in own}
+            own = _without(own, held_keys) | kept
         per_agent.append({name: value for name, value in own.items() if name not in urls})
     allowed = dict.fromkeys((*allow_hosts, *getattr(sandbox, "allow_hosts", ())))
     spec = GatewaySpec(
@@ -90,9 +96,12 @@ def settle(
 
 
 def _without(env: Mapping[str, str], withheld: set[tuple[str, str]]) -> dict[str, str]:
-    """A key goes under any name. A short one is a dummy, whose text others may have by chance."""
-    keys = {value for _, value in withheld if len(value) >= SHORTEST_KEY}
-    return {k: v for k, v in env.items() if v not in keys and (k, v) not in withheld}
+    """A key goes under any name, and out of a longer value."""
+    keys = {value.strip() for _, value in withheld if len(value.strip()) >= SHORTEST_KEY}
+    left = {k: v for k, v in env.items() if v.strip() not in keys and (k, v) not in withheld}
+    for key in sorted(keys, key=len, reverse=True):
+        left = {name: value.replace(key, "withheld") for name, value in left.items()}
+    return left
 
 
 def _access(

@@ -73,6 +73,13 @@ async def test_the_providers_fault_reaches_the_cli_as_it_came(run, server):
     assert "HTTP/1.1 529" in out and "Retry-After: 1" in out and out.endswith("Overloaded, truly")
 
 
+async def test_a_refusal_that_quotes_the_key_does_not_bring_it_in(run, server):
+    server.status, server.body = 401, f"Received API key {KEY}, which is blocked".encode()
+    server.headers = {"WWW-Authenticate": f"Bearer {KEY}"}
+    _, out = await run("ask /v1/messages", server.url)
+    assert KEY not in out and out.endswith(f"key {'*' * len(KEY)}, which is blocked")
+
+
 async def test_this_machines_proxy_and_certificates_apply(run, company, tmp_path, monkeypatch):
     certificate = self_signed(tmp_path / "model.pem", "model.test")
     with serving(certificate=certificate) as model:
@@ -149,6 +156,19 @@ def test_any_other_credential_stays_with_the_cli(agent, env, credential, host, t
 def test_an_unused_log_in_is_withheld_too_and_a_dummy_key_takes_no_other_variable(tmp_path):
     env = {"ANTHROPIC_API_KEY": "local", "CLAUDE_CODE_OAUTH_TOKEN": KEY, "STAGE": "local"}
     assert settled(tmp_path, sandreel.claude_code(), **env).per_agent == ({"STAGE": "local"},)
+
+
+def test_a_cli_with_a_log_in_does_not_get_the_key_that_is_held_for_its_fallback(tmp_path):
+    env = {"CLAUDE_CODE_OAUTH_TOKEN": "token", "OPENAI_API_KEY": KEY, "ALIAS": KEY}
+    found = settled(tmp_path, sandreel.claude_code(), sandreel.codex(), **env)
+    assert KEY not in str((found.common, found.per_agent))
+    assert (found.common | found.per_agent[0])["CLAUDE_CODE_OAUTH_TOKEN"] == "token"
+
+
+def test_a_key_is_taken_out_of_a_longer_value(tmp_path):
+    env = {"ANTHROPIC_API_KEY": f"{KEY} ", "SETTINGS": f'{{"key": "{KEY}", "n": 1}}'}
+    found = settled(tmp_path, sandreel.claude_code(), **env)
+    assert found.common == found.per_agent[0] == {"SETTINGS": '{"key": "withheld", "n": 1}'}
 
 
 def test_a_command_that_takes_over_gets_the_key_that_was_held_for_another(tmp_path):
