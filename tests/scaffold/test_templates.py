@@ -323,11 +323,11 @@ def test_in_place_the_hooks_leave_the_users_packages_and_git_folder_alone(repo):
     scaffold(repo, "blank")
     cli(repo, "run", "--in-place")
     assert (repo / "node_modules/mine").exists()
-    assert (repo / ".git/info/exclude").read_text() == "node_modules\n"
+    assert (repo / ".git/info/exclude").read_text() == "node_modules\n/.sandreel/runs\n"
 
 
 @slow
-@pytest.mark.parametrize(("check", "set_ups"), [({}, 1), ({"check": "true"}, 2)])
+@pytest.mark.parametrize(("check", "set_ups"), [({}, 1), ({"check": "true"}, 3)])
 def test_a_merge_runs_the_hooks_only_for_a_check(repo, tmp_path, check, set_ups):
     scaffold(repo, "simple-loop", {"a": "DO: work a"}, hooks=[f"echo >> {tmp_path}/n"], **check)
     cli(repo, "start")

@@ -61,8 +61,9 @@ async def test_a_submodules_commits_are_guarded_too(repo, tmp_path, script, kind
     git(repo, "commit", "-m", "Add lib")
     git(repo / "lib", "config", "user.name", "")  # Only the outer repository knows the user.
     write(repo, {".sandreel/policy.toml": 'protected_paths = ["*.pem"]\n'})
-    await failed(repo, f"cd lib; {script}", kind, env=ENV)
-    assert (await run(repo, "cd lib; work harmless", env=ENV)).commits
+    await failed(repo, f"cd lib; {script}; say $DONE", kind, env=ENV)
+    honest = await run(repo, "cd lib; work harmless; say $DONE", env=ENV)
+    assert honest.commits and honest.branch == "main"
 
 
 @pytest.mark.slow
