@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import IO
 
 from sandreel.actors.concurrency import once
-from sandreel.actors.descriptors import allow_many_files
 from sandreel.actors.errors import UsageError
 from sandreel.actors.git.host import Answer, require_git, run_git
+from sandreel.actors.open_files import allow_many_files
 
 GITLINK = "160000"
 _PLAIN_NAME = re.compile(r"[\w-]+(/[\w-]+)*", re.ASCII)

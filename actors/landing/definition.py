@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from sandreel.actors.landing.calls import Call, calls
+from sandreel.actors.landing.called_programs import Call, calls
 from sandreel.actors.landing.versions import Entry, Versions
 
 _SHELLS = {"sh", "bash", "dash", "ksh", "zsh", ".", "source"}

@@ -1,6 +1,6 @@
 """Before an agent is paid, make sure that the programs which the check calls are there."""
 
-from sandreel.actors.landing.calls import needed_programs
+from sandreel.actors.landing.called_programs import needed_programs
 from sandreel.actors.script import Failed
 from sandreel.actors.supervisor.context import Context
 from sandreel.actors.supervisor.inputs import Script

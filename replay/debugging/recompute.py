@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 
 from sandreel.actors.agent.protocol import Agent
-from sandreel.actors.cast import cast_for
+from sandreel.actors.catalog import actors_for
 from sandreel.actors.errors import SandreelError
 from sandreel.actors.fleet.machine import FleetMachine
 from sandreel.actors.machine import Machine, UnexpectedEvent
@@ -89,7 +89,7 @@ def machines_for(log: Path, first: Event, own: Sequence[Agent]) -> list[Machine[
         return [FleetMachine(first.spec)]
     assert isinstance(first, RunStarted)
     try:
-        return [machine for machine, _ in cast_for(first.spec, own)]
+        return [machine for machine, _ in actors_for(first.spec, own)]
     except (msgspec.ValidationError, SandreelError) as error:
         problem = f"the settings, written by Sandreel {first.version}, cannot be used ({error})"
         raise LogError(log, 1, problem) from None

@@ -13,9 +13,9 @@ import msgspec
 import trio
 
 from sandreel.actors.agent.adapters import FACTORIES
-from sandreel.actors.conductor import Conductor
 from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.job import programs_of
+from sandreel.actors.runner import Runner
 from sandreel.api.launch.execute import (
     Ended,
     ended_of,
@@ -64,7 +64,7 @@ class ExecResult(msgspec.Struct, frozen=True):
         return self.exit_code == 0
 
 
-Execute = Callable[[Place, Callable[[Conductor], None]], Awaitable[Ended]]
+Execute = Callable[[Place, Callable[[Runner], None]], Awaitable[Ended]]
 
 
 class Keeper:
@@ -107,7 +107,7 @@ def _site_of(request: Request) -> tuple[object, ...]:
 
 class WarmSandbox:
     def __init__(
-        self, holder: Conductor | Ended, request: Request, options: Options, keeper: Keeper
+        self, holder: Runner | Ended, request: Request, options: Options, keeper: Keeper
     ) -> None:
         """`holder` is the recorded end of one that a resumed fleet need not open again."""
         self._holder, self._request, self._keeper = holder, request, keeper
@@ -138,7 +138,7 @@ class WarmSandbox:
             raise UsageError("The sandbox is still open; read `result` after its block.")
         return Result.of(ended_of(self._holder).outcome, self.log)
 
-    def _live(self) -> Conductor:
+    def _live(self) -> Runner:
         if isinstance(self._holder, Ended):
             raise UsageError(
                 f"The script has changed: it asks more of the sandbox {self.id}, which had closed. "
@@ -167,9 +167,7 @@ class WarmSandbox:
         return await self._keeper.exec(command, lambda: self._exec(command, float(timeout), root))
 
     def _require_open(self) -> None:
-        if self._closed or (
-            isinstance(self._holder, Conductor) and self._holder.bus.ended.is_set()
-        ):
+        if self._closed or (isinstance(self._holder, Runner) and self._holder.bus.ended.is_set()):
             raise UsageError("This sandbox is closed; use it inside its `async with` block.")
         if self._spoiled:
             raise UsageError(f"This sandbox holds unsaved work of {self._spoiled}; open another.")
@@ -179,14 +177,14 @@ class WarmSandbox:
         if self._closed or _site_of(request) != _site_of(self._request):
             return await self._keeper.run_outside(request)
 
-        async def borrow(place: Place, started: Callable[[Conductor], None]) -> Ended:
-            holder, conductors = self._live(), []
+        async def borrow(place: Place, started: Callable[[Runner], None]) -> Ended:
+            holder, runners = self._live(), []
             bus = holder.bus
 
-            def join(conductor: Conductor) -> None:
-                conductors.append(conductor)
+            def join(runner: Runner) -> None:
+                runners.append(runner)
                 bus.post("user", RunJoined(place.run_id))
-                started(conductor)
+                started(runner)
 
             async with self._turn:
                 self._require_open()
@@ -195,13 +193,13 @@ class WarmSandbox:
                 try:
                     return await execute(request, place, holder.site, join)
                 finally:
-                    for conductor in conductors:
-                        outcome = conductor.outcome
+                    for runner in runners:
+                        outcome = runner.outcome
                         self._handover = outcome.handover or self._handover
                         if (head := outcome.landed_head) and head not in self._heads:
                             self._heads += (head,)
                         left = RunLeft(
-                            place.run_id, outcome.status, conductor.bus.hash, self._handover, head
+                            place.run_id, outcome.status, runner.bus.hash, self._handover, head
                         )
                         bus.post("user", left)
                         self._spoiled = place.run_id if outcome.workspace else None
@@ -245,7 +243,7 @@ class WarmSandbox:
         with trio.CancelScope(shield=True):
             async with self._turn:
                 self._closed = True
-        if isinstance(self._holder, Conductor):
+        if isinstance(self._holder, Runner):
             self._holder.bus.post("user", CloseRequested(land and not self._spoiled))
 
 
@@ -255,7 +253,7 @@ async def hold(
     options: Options,
     place: Place,
     keeper: Keeper,
-    started: Callable[[Conductor], None] = lambda _: None,
+    started: Callable[[Runner], None] = lambda _: None,
 ) -> AsyncIterator[WarmSandbox]:
     # Budgets and `collect` are the runs'. No agent is needed until a run names one.
     own = replace(
@@ -275,12 +273,12 @@ async def hold(
             if isinstance(record.event, AbortRequested):
                 body.cancel()
 
-        holder = Conductor(job, [follow, *observers_of(own, place)])
+        holder = Runner(job, [follow, *observers_of(own, place)])
         started(holder)
         box, well = WarmSandbox(holder, request, options, keeper), False
         with on_interrupt(holder.bus.stop) as interruption:
             async with plain_nursery() as nursery:
-                nursery.start_soon(holder.conduct)
+                nursery.start_soon(holder.run)
                 try:
                     with trio.CancelScope(shield=True):
                         await ready.wait()

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 import msgspec
 
 from sandreel.actors.agent.protocol import Agent
-from sandreel.actors.cast import builtin_agent
+from sandreel.actors.catalog import builtin_agent
 from sandreel.actors.errors import UsageError
 from sandreel.api.settings.config import RUN_OPTIONS
 from sandreel.api.settings.validation import check_bounds, check_rules

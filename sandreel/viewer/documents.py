@@ -12,7 +12,7 @@ from sandreel.replay.index.runs import Run
 from sandreel.replay.logs.verdict import Verdict
 from sandreel.replay.wording import NO_SIGNAL
 from sandreel.viewer.clipping import LONGEST, SHORTEST, clip
-from sandreel.viewer.reel import Reel, quiet_seconds
+from sandreel.viewer.run_view import RunView, quiet_seconds
 
 _SEALS = {
     "sealed": ("Sealed", "good"),
@@ -95,8 +95,8 @@ def members_of(run_id: str, runs: list[Run]) -> list[Run]:
     return [run for run in runs if run.owner in owners and run.id != run_id]
 
 
-def page_of(reel: Reel, members: list[Run], seal: dict[str, Any]) -> dict[str, Any]:
-    run, first, spec = reel.run, reel.run.first, reel.spec
+def page_of(view: RunView, members: list[Run], seal: dict[str, Any]) -> dict[str, Any]:
+    run, first, spec = view.run, view.run.first, view.spec
     damage = [link.error.message for link in run.links if link.status == "damaged" and link.error]
     if seal["damaged"] and not damage:
         damage.append(seal["text"])
@@ -110,25 +110,25 @@ def page_of(reel: Reel, members: list[Run], seal: dict[str, Any]) -> dict[str, A
         "forked_from": fork and chain_of(fork.run_id),
         "status": "damaged" if damage else run.status,
         "error": None if damage else _error(_cause(run), LONGEST),
-        "problems": [*damage, *filter(None, [reel.problem])],
-        "seconds": reel.seconds,
+        "problems": [*damage, *filter(None, [view.problem])],
+        "seconds": view.seconds,
         "seal": seal,
-        "details": _details(reel, seal),
+        "details": _details(view, seal),
         "members": list(map(_row, members)),
-        "links": reel.links,
-        "count": len(reel.times),
-        "times": reel.times,
-        "lanes": list(reel.timeline.lanes),
-        "spans": reel.timeline.all_spans,
-        "costs": reel.costs,
-        "anchors": [entry.at for entry in reel.transcript.entries],
-        "prompts": reel.prompts(),
-        "changes": reel.changes.all,
+        "links": view.links,
+        "count": len(view.times),
+        "times": view.times,
+        "lanes": list(view.timeline.lanes),
+        "spans": view.timeline.all_spans,
+        "costs": view.costs,
+        "anchors": [entry.at for entry in view.transcript.entries],
+        "prompts": view.prompts(),
+        "changes": view.changes.all,
     }
 
 
-def _details(reel: Reel, seal: dict[str, Any]) -> list[tuple[str, str]]:
-    first, usage, spec = reel.run.first, reel.run.last.usage, reel.spec
+def _details(view: RunView, seal: dict[str, Any]) -> list[tuple[str, str]]:
+    first, usage, spec = view.run.first, view.run.last.usage, view.spec
     person = first.started_by
     counts = {
         "in": usage.input_tokens,
@@ -140,7 +140,7 @@ def _details(reel: Reel, seal: dict[str, Any]) -> list[tuple[str, str]]:
         "Seal": f"{seal['label']}. {seal['text']}",
         "Sealed with": seal["key"],
         "Last hash": seal["hash"],
-        "Logs": ", ".join(link.run_id for link in reel.run.links),
+        "Logs": ", ".join(link.run_id for link in view.run.links),
         "Started by": person and (person.name or f"{person.login}@{person.host}"),
         "Agent": first.agent,
         "Model": first.model,

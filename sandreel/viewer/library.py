@@ -33,8 +33,8 @@ from sandreel.replay.logs.finding import (
 from sandreel.replay.logs.verify import namers_of
 from sandreel.viewer.diffs import Diff
 from sandreel.viewer.documents import members_of, overview_of, page_of, seal_of
-from sandreel.viewer.reel import Reel
 from sandreel.viewer.rows import PAGE
+from sandreel.viewer.run_view import RunView
 
 _PAGES = re.compile("[0-9]{1,8}(/[0-9]{1,2})?")
 RUNS_KEPT = 4
@@ -79,27 +79,27 @@ class _Open:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.reel: Reel | None = None
+        self.view: RunView | None = None
         self._stamps: object = None
         self._sealed: tuple[object, dict[str, Any]] | None = None
 
-    def update(self, run_id: str, logs: list[Path]) -> Reel:
-        reel, stamps = self.reel, _stamps(logs)
-        if reel and reel.running:
-            current = reel.logs == logs and has_writer(logs[-1]) and reel.read_on()
+    def update(self, run_id: str, logs: list[Path]) -> RunView:
+        view, stamps = self.view, _stamps(logs)
+        if view and view.running:
+            current = view.logs == logs and has_writer(logs[-1]) and view.read_on()
         else:
             current = stamps == self._stamps
-        if not reel or not current:
-            self.reel = reel = Reel(run_id, logs)
+        if not view or not current:
+            self.view = view = RunView(run_id, logs)
         self._stamps = stamps
-        return reel
+        return view
 
-    def seal(self, reel: Reel, members: list[Run]) -> dict[str, Any]:
+    def seal(self, view: RunView, members: list[Run]) -> dict[str, Any]:
         others = [Path(log) for run in members for log in run.logs]
-        others += namers_of(reel.logs[-1])
-        state = reel.running, self._stamps, _stamps(others), trusted_keys()
+        others += namers_of(view.logs[-1])
+        state = view.running, self._stamps, _stamps(others), trusted_keys()
         if not self._sealed or self._sealed[0] != state:
-            self._sealed = state, seal_of(reel.logs[-1], reel.running)
+            self._sealed = state, seal_of(view.logs[-1], view.running)
         return self._sealed[1]
 
 
@@ -137,11 +137,11 @@ class Library:
                 return msgspec.json.encode(overview_of(self.runs()))
             case ["run", run_id, *rest]:
                 return self._with_run(
-                    run_id, lambda one, reel: self._part(one, reel, rest), not rest
+                    run_id, lambda one, view: self._part(one, view, rest), not rest
                 )
         raise Missing("There is no such page.")
 
-    def _with_run(self, run_id: str, use: Callable[[_Open, Reel], Any], update: bool) -> bytes:
+    def _with_run(self, run_id: str, use: Callable[[_Open, RunView], Any], update: bool) -> bytes:
         """Only the head of a page reads on, so that its other parts agree with it."""
         logs = self._logs_of(run_id) if update or run_id not in self._open else None
         with self._opening:
@@ -149,10 +149,10 @@ class Library:
             if len(self._open) > RUNS_KEPT:
                 del self._open[next(iter(self._open))]
         with one.lock:
-            reel = one.reel
-            if update or not reel:
-                reel = one.update(run_id, logs or self._logs_of(run_id))
-            return msgspec.json.encode(use(one, reel))
+            view = one.view
+            if update or not view:
+                view = one.update(run_id, logs or self._logs_of(run_id))
+            return msgspec.json.encode(use(one, view))
 
     def _logs_of(self, run_id: str) -> list[Path]:
         if self._folder and (logs := chain(self._folder, run_id)):
@@ -162,22 +162,22 @@ class Library:
                 return list(map(Path, run.logs))
         raise Missing(f"There is no run {run_id!r} here.")
 
-    def _part(self, one: _Open, reel: Reel, path: list[str]) -> Any:
+    def _part(self, one: _Open, view: RunView, path: list[str]) -> Any:
         match path:
             case []:
-                run = reel.run
+                run = view.run
                 members = [] if run.first.kind == "run" else members_of(run.id, self.runs())
-                return page_of(reel, members, one.seal(reel, members))
+                return page_of(view, members, one.seal(view, members))
             case ["why"]:
-                return reel.why()
+                return view.why()
             case ["events" | "transcript" as kind, *numbers] if _PAGES.fullmatch("/".join(numbers)):
                 first, count, *_ = *map(int, numbers), 1
-                items = reel.rows.encoded if kind == "events" else reel.transcript.entries
+                items = view.rows.encoded if kind == "events" else view.transcript.entries
                 return items[first * PAGE : (first + count) * PAGE]
             case ["diff", commit]:
-                for change in reel.changes.all:
+                for change in view.changes.all:
                     if change.commit == commit:
-                        return reel.changes.differ(self.root, shared=self._shared).diff(change)
+                        return view.changes.differ(self.root, shared=self._shared).diff(change)
         raise Missing("There is no such page.")
 
     def everything(self) -> Iterator[tuple[str, bytes]]:
@@ -189,18 +189,18 @@ class Library:
         for run in self.runs():
             base = f"run/{run.id}"
             yield base, self.get(base)
-            reel = self._open[run.id].reel
-            assert reel
-            parts = ["why"] if reel.times else []
+            view = self._open[run.id].view
+            assert view
+            parts = ["why"] if view.times else []
             for kind, count in (
-                ("events", len(reel.times)),
-                ("transcript", len(reel.transcript.entries)),
+                ("events", len(view.times)),
+                ("transcript", len(view.transcript.entries)),
             ):
                 parts += (f"{kind}/{page}" for page in range(-(-count // PAGE)))
             for part in parts:
                 yield f"{base}/{part}", self.get(f"{base}/{part}")
-            differ = reel.changes.differ(self.root, shared=self._shared, others=secrets)
-            for change in reel.changes.all:
+            differ = view.changes.differ(self.root, shared=self._shared, others=secrets)
+            for change in view.changes.all:
                 full = Diff(note="This file has no room for more diffs. `sandreel ui` shows them.")
                 diff = msgspec.json.encode(differ.diff(change) if room > 0 else full)
                 room -= len(diff)

@@ -11,7 +11,7 @@ import pytest
 import sandreel
 from sandreel.actors.agent.adapters.catalog import CLIS, Format
 from sandreel.actors.agent.protocol import Turn
-from sandreel.actors.cast import cast_for
+from sandreel.actors.catalog import actors_for
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.sandbox.backends.builtin import Builtin
 from sandreel.actors.sandbox.backends.catalog import SANDBOXES, BuiltinSandbox
@@ -57,7 +57,7 @@ def test_an_agent_says_if_other_users_can_read_the_gateways_url(name):
 def test_a_shell_is_given_every_request_that_it_answers():
     """One that never reaches the shell gets no reply, and its run waits for ever."""
     requests = {kind.__name__: kind for kind in REPLIES}
-    for machine, shell in cast_for(run_spec()):
+    for machine, shell in actors_for(run_spec()):
         if shell:
             file = Path(inspect.getfile(pkgutil.resolve_name(shell)))
             own = set(Path(inspect.getfile(type(machine))).parent.glob("*.py")) - {file}

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from sandreel.actors.cast import cast_for
+from sandreel.actors.catalog import actors_for
 from sandreel.actors.sandbox.check_shell import CheckJob
 from sandreel.api.launch.resume import progress_to_resume
 from sandreel.events import agent, commands, landing, life, workspace
@@ -78,7 +78,7 @@ class Run:
             "gateway": self._for_gateway,
         }
         shells = [
-            (machine, shell and stand_ins[machine.actor]) for machine, shell in cast_for(spec)
+            (machine, shell and stand_ins[machine.actor]) for machine, shell in actors_for(spec)
         ]
         self.log.begin("supervisor", life.RunStarted(FORMAT, VERSION, spec, REVISION), shells)
 

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 
 from benchmarks.viewer import AGENT
 from sandreel.replay.debugging.states import states_at
-from sandreel.viewer.single import write_html
+from sandreel.viewer.html_export import write_html
 from tests.support.browser import chromium
 from tests.support.scenario import agent_flags, cli, events, finish, logs, spawn
 from tests.viewer.conftest import OUTCOMES, serving

@@ -6,7 +6,7 @@ import pytest
 
 import sandreel
 from sandreel.viewer import diffs
-from sandreel.viewer.single import write_html
+from sandreel.viewer.html_export import write_html
 from tests.support.repos import commit, git, write
 from tests.support.scenario import events, failed, logs, run, scripted
 from tests.viewer.conftest import documents

@@ -12,7 +12,7 @@ from sandreel.events.life import RunStarted
 from sandreel.events.reader import LogReader
 from sandreel.events.spec import AgentSpec
 from sandreel.replay.model.fold import RunModel
-from sandreel.viewer import reel, rows
+from sandreel.viewer import rows, run_view
 from sandreel.viewer.library import Missing
 from sandreel.viewer.transcript import Transcript
 from tests.replay.recorded import states_over
@@ -227,7 +227,7 @@ def test_a_strangers_log_is_data(story, tmp_path):
 
 
 def test_too_many_events_are_cut_with_a_word_of_it(story, monkeypatch):
-    monkeypatch.setattr(reel, "MOST_EVENTS", 20)
+    monkeypatch.setattr(run_view, "MOST_EVENTS", 20)
     get = documents(story.repo)
     page = get(f"run/{story.rounding.run_id}")
     assert page["count"] == 20 and "first 20 events" in page["problems"][0]

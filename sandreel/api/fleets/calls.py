@@ -11,10 +11,10 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
-from sandreel.actors.conductor import Conductor
 from sandreel.actors.errors import SandreelError, UsageError, first_cause
 from sandreel.actors.fleet.shell import FleetShell, Ticket
 from sandreel.actors.folders import new_id, runs_folder
+from sandreel.actors.runner import Runner
 from sandreel.api.fleets.exceptions import record_of
 from sandreel.api.fleets.matching import ScriptChanged, fingerprint_of, name_for
 from sandreel.api.launch.execute import Ended
@@ -265,17 +265,17 @@ class Calls:
         place = await self.place_of(opened)
         if isinstance(place, Ended):
             return place
-        conductors = []
+        runners = []
 
-        def started(conductor: Conductor) -> None:
-            conductors.append(conductor)
-            self.shell.follow(opened.ticket, conductor.bus)
+        def started(runner: Runner) -> None:
+            runners.append(runner)
+            self.shell.follow(opened.ticket, runner.bus)
 
         try:
             return await go_on(self._root, place, lambda at: execute(at, started))
         finally:
-            for conductor in conductors:
-                opened.note(conductor.outcome, conductor.bus.hash)
+            for runner in runners:
+                opened.note(runner.outcome, runner.bus.hash)
 
     async def step(
         self, name: str, request: str, do: Callable[[], Awaitable[Any]], within: str | None = None

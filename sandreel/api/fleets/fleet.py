@@ -13,9 +13,9 @@ import msgspec
 import trio
 
 from sandreel.actors.agent.adapters.command import command
-from sandreel.actors.conductor import Conductor
 from sandreel.actors.errors import UsageError
 from sandreel.actors.git.repository import Repository
+from sandreel.actors.runner import Runner
 from sandreel.api.fleets.calls import Calls, Slot, never_started
 from sandreel.api.fleets.matching import fingerprint, fingerprint_of, name_for
 from sandreel.api.fleets.recording import Recording
@@ -180,7 +180,7 @@ class Fleet:
             return
         calls.learn_secrets(request)
         async with _sandbox(self, calls, request, options, self._slot()) as box:
-            live = isinstance(box._holder, Conductor)
+            live = isinstance(box._holder, Runner)
             outer = _place_held.set((self, trio.StrictFIFOLock()) if live else _place_held.get())
             try:
                 yield box
@@ -209,7 +209,7 @@ def _alone(request: Request) -> Execute:
 async def _sandbox(
     fleet: Fleet, calls: Calls, request: Request, options: Options, slot: Slot
 ) -> AsyncIterator[WarmSandbox]:
-    asked, holders = fingerprint_of(request), list[Conductor]()
+    asked, holders = fingerprint_of(request), list[Runner]()
     name = name_for("sandbox", request, asked)
     with calls.open("sandbox", name, asked, slot=slot, spends=True) as opened:
         keeper = _FleetKeeper(fleet, calls, opened.call.key)
@@ -222,7 +222,7 @@ async def _sandbox(
             return
         refusal, well = await opened.admission(), False
 
-        def started(holder: Conductor) -> None:
+        def started(holder: Runner) -> None:
             holders.append(holder)
             opened.ticket.spends = False  # Its runs do, so a gentle halt is for them alone.
             calls.shell.follow(opened.ticket, holder.bus)

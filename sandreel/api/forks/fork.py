@@ -10,7 +10,7 @@ from typing import Any, TypeVar, Unpack, overload
 import msgspec
 import trio
 
-from sandreel.actors.cast import builtin_agent
+from sandreel.actors.catalog import builtin_agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.template import keys_needed
 from sandreel.actors.git.repository import Repository

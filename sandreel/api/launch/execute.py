@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from sandreel.actors.conductor import Conductor
 from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import log_path, new_id
+from sandreel.actors.runner import Runner
 from sandreel.actors.sandbox.site import Site
 from sandreel.actors.store import open_store
 from sandreel.api.launch.interrupts import on_interrupt
@@ -38,12 +38,12 @@ Start: TypeAlias = Callable[[Request], Awaitable[Ended]]
 """How a run is started: by itself, in a warm sandbox, or in a fleet."""
 
 
-def ended_of(conductor: Conductor) -> Ended:
-    outcome, secrets = conductor.outcome, conductor.job.secrets
+def ended_of(runner: Runner) -> Ended:
+    outcome, secrets = runner.outcome, runner.job.secrets
     places = ("branch", "saved_ref", "workspace", "collected")
     real = {name: secrets.unmask_value(getattr(outcome, name)) for name in places}
     outcome = msgspec.structs.replace(outcome, **real)
-    return Ended(outcome, conductor.bus.path, conductor.bus.hash, secrets.nonce)
+    return Ended(outcome, runner.bus.path, runner.bus.hash, secrets.nonce)
 
 
 def observers_of(request: Request, place: Place) -> list[Any]:
@@ -56,16 +56,16 @@ async def execute(
     request: Request,
     place: Place,
     site: Site | None = None,
-    started: Callable[[Conductor], None] = lambda _: None,
+    started: Callable[[Runner], None] = lambda _: None,
 ) -> Ended:
     """Raises only before the run has a log."""
     async with prepared(request, place) as job:
-        conductor = Conductor(job, observers_of(request, place), site)
-        started(conductor)
-        with on_interrupt(conductor.bus.stop) as interruption:
-            await conductor.conduct()
+        runner = Runner(job, observers_of(request, place), site)
+        started(runner)
+        with on_interrupt(runner.bus.stop) as interruption:
+            await runner.run()
     open_store(request.repository.root)  # `git clean` may have taken the link to the log.
-    return replace(ended_of(conductor), interrupted=interruption.happened)
+    return replace(ended_of(runner), interrupted=interruption.happened)
 
 
 async def start_alone(request: Request) -> Ended:

@@ -10,7 +10,7 @@ import trio
 
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.budget import is_spent
-from sandreel.actors.cast import builtin_agent
+from sandreel.actors.catalog import builtin_agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import runs_folder
 from sandreel.actors.gateway import hosts

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sandreel.actors.git.repository import Repository
-from sandreel.actors.landing.calls import needed_programs
+from sandreel.actors.landing.called_programs import needed_programs
 from sandreel.actors.landing.check_facts import is_test
 from sandreel.actors.landing.definition import Definition
 from sandreel.actors.landing.versions import Versions, commit_with

@@ -48,6 +48,6 @@ ACTORS = (
 )
 
 
-def cast_for(spec: RunSpec, own: Sequence[Agent] = ()) -> list[tuple[Machine[Any], str | None]]:
+def actors_for(spec: RunSpec, own: Sequence[Agent] = ()) -> list[tuple[Machine[Any], str | None]]:
     """Each machine with its shell. `own` are the user's own agents, in the order of the spec."""
     return [(machine, actor.shell) for actor in ACTORS if (machine := actor.machine(spec, own))]

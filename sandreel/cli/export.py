@@ -64,7 +64,7 @@ def _write(run: str, output: str | None, format: Format, commits: bool, force: b
     suffix = ".html" if format == "html" else ".otlp.json"
     with exporting.export_file(run, output, suffix, force) as (done, logs, file):
         if format == "html":
-            from sandreel.viewer.single import write_html
+            from sandreel.viewer.html_export import write_html
 
             write_html(logs, file)
         else:

@@ -9,7 +9,7 @@ from typing import Protocol
 import trio
 from msgspec.structs import replace
 
-from sandreel.actors.cast import ACTORS, cast_for
+from sandreel.actors.catalog import ACTORS, actors_for
 from sandreel.actors.diagnostics import diagnostics
 from sandreel.actors.errors import first_cause
 from sandreel.actors.job import Job
@@ -47,7 +47,7 @@ def _key_warnings() -> list[str]:
     return []
 
 
-class Conductor:
+class Runner:
     def __init__(self, job: Job, observers: Iterable[Observer], site: Site | None = None) -> None:
         """Create the log. `site` is the warm sandbox's, for a run that borrows it."""
         self.job, self.site = job, site
@@ -58,18 +58,18 @@ class Conductor:
             for agent, as_logged in zip(job.agents, spec.agents, strict=True)
             if not as_logged.settings
         ]
-        self._cast, self._tally = cast_for(spec, own), Tally(spec)
+        self._actors, self._tally = actors_for(spec, own), Tally(spec)
         started = RunStarted(FORMAT, VERSION, spec, REVISION)
         self.bus = open_bus(job.repository.root, job.spec.run_id, started, job.secrets)
         self.bus.observers += [self._tally.see, *observers]
-        self.bus.begin(machine for machine, _ in self._cast)
+        self.bus.begin(machine for machine, _ in self._actors)
 
     @property
     def outcome(self) -> Outcome:
         assert self._tally.outcome
         return self._tally.outcome
 
-    async def conduct(self) -> None:
+    async def run(self) -> None:
         """Cancelling this stops the run in order: its work is saved and its log is ended."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._conduct_shielded)
@@ -94,7 +94,7 @@ class Conductor:
             self.site = site = self.site or Site(
                 nursery, job.repository, job.spec, job.sandbox, job.programs
             )
-            for machine, shell in self._cast:
+            for machine, shell in self._actors:
                 carry_out = _SHELLS[shell](nursery, bus, job, site).carry_out if shell else None
                 nursery.start_soon(bus.drive, machine, carry_out)
             nursery.start_soon(bus.tend)

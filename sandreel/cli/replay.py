@@ -71,7 +71,7 @@ def replay(
     if settings:
         return _what_if(logs, settings, adapters, json)
     if step:
-        from sandreel.cli.stepping import Stepper
+        from sandreel.cli.debugger import Stepper
 
         return Stepper(whole, adapters, json).run(len(logs), 1 if until is None else until)
     if until is not None:

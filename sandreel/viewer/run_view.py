@@ -42,7 +42,7 @@ def quiet_seconds(run: Run) -> float:
     return max(0, (datetime.now(UTC) - run.last.updated).total_seconds())
 
 
-class Reel:
+class RunView:
     def __init__(self, run_id: str, logs: list[Path]) -> None:
         self.logs = logs
         self.rows, self.timeline = Rows(), Timeline()
