@@ -27,10 +27,14 @@ class ConversationState(Value, frozen=True):
 
 
 class KeptConversation(Value, frozen=True):
-    """A conversation whose files are beside the log of run `run_id`."""
+    """A conversation whose files are beside the log of run `run_id`.
+
+    `signal_asked`: the prompt with which it began names a completion signal.
+    """
 
     run_id: str
     state: ConversationState
+    signal_asked: bool = False
 
 
 class NearMiss(Value, frozen=True):

@@ -69,7 +69,9 @@ class Attempts:
         """The conversation that the provider has just cut short, as a resume would find it."""
         interrupted = self._interrupted
         if interrupted and interrupted.conversation == self.conversation:
-            return KeptConversation(self._context.spec.run_id, interrupted.conversation)
+            return KeptConversation(
+                self._context.spec.run_id, interrupted.conversation, self.signal_asked
+            )
         return self._before_resume
 
     def begin_iteration(self, *, after_context: bool) -> None:
@@ -112,6 +114,7 @@ class Attempts:
             try:
                 yield from self._work.ask(ConversationLoadRequested(kept))
                 self._interrupted = _Interrupted(kept.state, self._work.replacements)
+                self.signal_asked = kept.signal_asked
             except Failed as failed:
                 if failed.failure.kind != "workspace":
                     raise

@@ -245,7 +245,7 @@ def _spending_is_true(run):
     earlier = [one.error for one in run.spec.progress.iterations]
     if error and error.kind == "budget" and not run.stopped_at and error not in earlier:
         budget = run.spec.rules.budget
-        most = (task.most_tokens, task.most_usd, run.world.clock.now)
+        most = (task.most_tokens, round(task.most_usd, 9), run.world.clock.now)
         caps = (budget.tokens, budget.usd, budget.seconds)
         if not any(cap and used >= cap for used, cap in zip(most, caps, strict=True)):
             fail("no false failure", f"it is within its budget, and yet: {error.message}")

@@ -58,7 +58,7 @@ class Run:
         self.site = site or Site(world, spec)
         self.log = Log(world, spec.run_id)
         self.outcome = self.attempt = self.agent_request = self.conversation_kept = None
-        self.refused_for_good = self._cut_short = self.has_started = False
+        self.refused_for_good = self._cut_short = self._goes_on = self.has_started = False
         self.abort, self.began_at, self.attempts = None, world.clock.now, []
         self.stopped_at = self.hard_stopped_at = None
         self.under_way = self.landed = 0
@@ -118,7 +118,9 @@ class Run:
                 self.attempt.owed = self.attempt.pieces
         elif kind is life.WarningRaised:
             checks.warns(self, event.message)
-        elif kind is agent.PromptExpanded:
+        elif kind is agent.ExpansionRequested:
+            self._goes_on = event.alone  # In a conversation that has had the whole prompt.
+        elif kind is agent.PromptExpanded and not self._goes_on:
             checks.prompts(self, event.text)
         elif kind is agent.AgentRequested:
             self.agent_request = event
