@@ -133,6 +133,7 @@ def resume(
     check_timeout: float | None = None,
     budget_usd: float | None = None,
     budget_tokens: int | None = None,
+    allow_host: Texts = None,
     env: Texts = None,
     fleet_flags: FleetFlags | None = None,
     json: bool = False,
@@ -155,6 +156,8 @@ def resume(
         A larger budget for each run, what it has spent included. It implies --retry-failed.
     budget_tokens
         The same in tokens.
+    allow_host
+        Another host that a single run may reach.
     env
         KEY=VALUE for a secret that was first given with --env.
     json
@@ -178,7 +181,9 @@ def resume(
     retry_failed = retry_failed or budget_usd is not None or budget_tokens is not None
     if changes.given and isinstance(spec, FleetSpec) and not spec.origin.table:
         raise UsageError("A script gives its own check and budget; edit it or config.toml.")
-    changes = replace(changes, env=variables(env))
+    if allow_host and isinstance(spec, FleetSpec):
+        raise UsageError("For a fleet, add the host to `allow_hosts` in config.toml.")
+    changes = replace(changes, env=variables(env), allow_hosts=allow_host)
     if isinstance(spec, FleetSpec):
         return _resume_fleet(repository, spec, changes, retry_failed, json)
     with displaying():

@@ -110,6 +110,16 @@ def test_hosts_of_the_file_and_of_the_flag_add_up_and_the_first_lines_say_so(rep
     assert "command: it keeps its own key" in told and f"refused {other.place}" in told
 
 
+def test_resume_takes_the_flag_that_a_refusal_names(repo):
+    sandbox_named("bubblewrap")
+    with serving() as server:
+        flags = agent_flags(f"curl -q -fsS {server.url} >&2 || exit; fin $DONE", "bubblewrap")
+        told = cli(repo, "run", "--prompt", "Go.", "--max-restarts", "0", *flags, status=1).stderr
+        assert f"--allow-host {server.place}" in told and server.connections == 0
+        cli(repo, "resume", "--retry-failed", "--allow-host", server.place)
+    assert server.connections == 1
+
+
 def test_doctor_offers_hosts_and_names_one_that_the_check_was_refused(repo):
     sandbox_named("bubblewrap")
     with serving() as server:

@@ -175,7 +175,7 @@ async def resume_run(
     request = replace(request, env={**request.env, **env}, configured=spec.configured)
     # A refused host is the usual reason to add one, so those that are allowed now count too.
     allowed = (*spec.gateway.allow_hosts, *(read_config(repository.root).allow_hosts or ()))
-    request = replace(request, allow_hosts=hosts.checked(allowed))
+    request = replace(request, allow_hosts=hosts.checked((*allowed, *(changes.allow_hosts or ()))))
     if retry:
         config = read_config(repository.root)
         changes = edits_since(spec.configured, config).under(changes)
