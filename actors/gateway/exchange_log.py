@@ -9,6 +9,7 @@ from typing import Any
 import trio
 
 from sandreel.actors.gateway import answers, dialects
+from sandreel.actors.gateway.bodies import Bodies
 from sandreel.actors.job import Job
 from sandreel.actors.runtime import Bus
 from sandreel.events import gateway
@@ -35,7 +36,14 @@ def retry_after(headers: Mapping[bytes, bytes], now: datetime) -> float | None:
 class Answer:
     """An answer as far as it has come. `status` is null until it begins."""
 
-    def __init__(self, exchange: int, tell: Callable[[Fact], object], interval: float) -> None:
+    def __init__(
+        self,
+        exchange: int,
+        tell: Callable[[Fact], object],
+        interval: float,
+        reserve: Callable[[int], bool],
+    ) -> None:
+        self._reserve = reserve
         self._exchange, self._tell, self._interval = exchange, tell, interval
         self._told_at = trio.current_time()
         self.was_asked_for = False
@@ -47,6 +55,8 @@ class Answer:
         self.body += piece
         if len(self.body) > LARGEST_ANSWER:
             raise OSError(f"the answer is over {LARGEST_ANSWER} bytes")
+        if not self._reserve(len(piece)):
+            raise OSError("the run's open requests and answers take too much memory")
         now = trio.current_time()
         if now - self._told_at >= self._interval and answers.has_content(piece):
             self._told_at = now
@@ -57,7 +67,7 @@ class ExchangeLog:
     def __init__(self, bus: Bus, job: Job, tell: Callable[[Fact], object]) -> None:
         self._job, self._tell = job, tell
         self._recorder = Recorder(bus.path, bus.secrets)
-        self._recording = trio.Lock()
+        self._recording, self.bodies = trio.Lock(), Bodies()
         self._unrecorded: str | None = None
         self._allowance = FleetBudgetNoticed()
 
@@ -68,11 +78,11 @@ class ExchangeLog:
             self._allowance = found
             self._tell(found)
 
-    def begin(self, asked: gateway.ExchangeRequested) -> Answer:
+    def begin(self, asked: gateway.ExchangeRequested, reserve: Callable[[int], bool]) -> Answer:
         self.notice_allowance()
         rules = self._job.spec.rules
         interval = min(5, rules.idle_timeout / 4, rules.tool_timeout / 4)
-        return Answer(asked.exchange, self._tell, interval)
+        return Answer(asked.exchange, self._tell, interval, reserve)
 
     async def end(
         self, asked: gateway.ExchangeRequested, request: Any, answer: Answer, error: str | None

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -9,7 +10,7 @@ import h11
 import httpcore2
 import trio
 
-from sandreel.actors.gateway import dialects, hosts, upstream
+from sandreel.actors.gateway import bodies, dialects, hosts, upstream
 from sandreel.actors.gateway.client import Client, Headers, passed_on
 from sandreel.actors.gateway.exchange_log import Answer, ExchangeLog
 from sandreel.actors.gateway.keys import HeldRoute
@@ -72,17 +73,27 @@ class ModelRoute:
 
     async def serve(self, client: Client, request: h11.Request, target: str) -> None:
         """`target` is what follows the base URL."""
-        body = bytearray()
+        with self._log.bodies.share() as reserve:
+            await self._serve(client, request, target, reserve)
+
+    async def _serve(
+        self, client: Client, request: h11.Request, target: str, reserve: Callable[[int], bool]
+    ) -> None:
+        body, size = bytearray(), 0
         while piece := await client.piece():
             body += piece
-            if len(body) > LARGEST_REQUEST:
-                return await client.refuse(413, f"The request is over {LARGEST_REQUEST} bytes.")
+            size += (more := bodies.size_once_parsed(piece))
+            if size > LARGEST_REQUEST:
+                message = f"Once parsed, the request would take over {LARGEST_REQUEST} bytes."
+                return await client.refuse(413, message)
+            if not reserve(more):  # A CLI tries again after this status.
+                return await client.refuse(503, "The run's open requests take too much memory.")
         # Every user of this machine can read a command line, and so the token in the URL.
         if self._held.url_in_arguments and self._held.keys and not self._own(request):
             return await client.refuse(401, "This is not the key that the agent was given.")
         parsed = _parse(body)
         asked = self._describe(request, target.partition("?")[0], len(body), parsed)
-        answer, error, refused = self._log.begin(asked), "the CLI hung up", False
+        answer, error, refused = self._log.begin(asked, reserve), "the CLI hung up", False
         try:
             with trio.CancelScope() as self._questions.cuts[asked.exchange]:
                 async with client.while_it_listens():

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import sandreel
+from sandreel.actors.gateway import bodies
 from tests.support.scenario import PRELUDE, cli_json, events
 
 ASK = """ask() {
@@ -20,6 +21,8 @@ WORDS = {"type": "content_block_delta", "index": 0, "delta": {"text": "word" * 1
 
 class Provider(BaseHTTPRequestHandler):
     """The query says how to answer."""
+
+    held_until = None
 
     def log_message(self, *_):
         pass
@@ -33,6 +36,8 @@ class Provider(BaseHTTPRequestHandler):
         if how == "quota":
             return
         self.event(START)
+        while how == "held" and not self.held_until.exists():
+            time.sleep(0.05)
         for _ in range({"slow": 30, "pings": 300}.get(how, 3)):
             self.event({"type": "ping"} if how == "pings" else WORDS)
             time.sleep(0.1 * (how in ("slow", "pings")))
@@ -99,3 +104,20 @@ async def test_a_long_retry_after_is_seen_though_the_cli_sleeps_in_silence(run):
     result = await run("ask quota; sleep 600", supervision=supervision)
     assert result.error.kind == "rate_limit"
     assert result.error.resets_at == pytest.approx(time.time() + 7200, abs=300)
+
+
+async def test_open_requests_share_one_limit_of_memory(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(bodies, "MOST_BYTES", 150_000)
+    (tmp_path / "long").write_text(json.dumps({"model": "m", "text": "x" * 100_000}))
+    (tmp_path / "many").write_text(json.dumps({"model": "m", "list": [{}] * 2_000}))
+    script = f"""cd {tmp_path}
+        post() {{ curl -q -sN -d @$1 "$ANTHROPIC_BASE_URL/v1/messages?$2"; }}
+        post many > parsed; post long > first
+        until post long held > open; grep -q message_start open; do sleep 0.1; done &
+        until grep -qs message_start open; do sleep 0.05; done
+        post long > b; mv b beside; wait; fin $DONE"""
+    monkeypatch.setattr(Provider, "held_until", tmp_path / "beside")
+    assert (await run(script)).status == "completed"
+    names = ("parsed", "first", "open", "beside")
+    refused = ["too much memory" in (tmp_path / name).read_text() for name in names]
+    assert refused == [True, False, False, True]
