@@ -67,6 +67,26 @@ async def test_a_route_serves_only_its_own_run(run, server, tmp_path):
     assert server.connections == 0 and out.count("HTTP/1.1 403") == 3
 
 
+async def test_a_url_on_a_command_line_is_not_enough_to_use_the_key(repo, server, tmp_path):
+    program, out = tmp_path / "bin" / "codex", tmp_path / "out"
+    program.parent.mkdir()
+    program.write_text(f"""#!/bin/sh
+        url=$(echo "$*" | grep -o 'http://127[^"]*')
+        for key in guessed "$OPENAI_API_KEY"; do
+          curl -q -sS -o /dev/null -w '%{{http_code}} ' -d '{{"model":"m"}}' \\
+            -H "Authorization: Bearer $key" "$url/responses" >> {out}
+        done
+        echo '{{"type":"turn.completed"}}'""")
+    program.chmod(0o755)
+    (repo / ".sandreel").mkdir(exist_ok=True)
+    (repo / ".sandreel/.env").write_text(f"OPENAI_API_KEY={KEY}\n")
+    sandbox = sandreel.no_sandbox(env={"PATH": f"{program.parent}:{os.environ['PATH']}"})
+    agent = sandreel.codex(base_url=server.url)
+    await sandreel.run(cwd=repo, agent=agent, sandbox=sandbox, prompt="Go.")
+    assert out.read_text().split() == ["401", "200"]
+    assert len(server.heard) == 1 and KEY in str(server.heard[0].headers.items())
+
+
 async def test_the_providers_fault_reaches_the_cli_as_it_came(run, server):
     server.status, server.headers, server.body = 529, {"Retry-After": "1"}, b"Overloaded, truly"
     _, out = await run("ask /v1/messages", server.url)
