@@ -14,6 +14,9 @@ _NAME = re.compile(r"[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*")
 _WITH_PORT = re.compile(r"(.*?)(?::([0-9]{1,5}))?", re.DOTALL)
 PORTS = {"http": 80, "https": 443}
 
+# Those of AWS (IPv6), Azure and Alibaba Cloud, which are not link-local.
+_METADATA = ("fd00:ec2::254", "168.63.129.16", "100.100.100.200")
+
 
 def split(text: str) -> tuple[str, int | None]:
     found = _WITH_PORT.fullmatch(text)
@@ -84,7 +87,9 @@ def matches(patterns: Iterable[str], host: str, port: int) -> bool:
 def is_local(address: str) -> bool:
     """Whether it leads to this machine's own services, or to a cloud's metadata."""
     found = address_of(address)
-    return found is None or found.is_loopback or found.is_link_local or found.is_unspecified
+    if found is None or str(found) in _METADATA:
+        return True
+    return found.is_loopback or found.is_link_local or found.is_unspecified
 
 
 def is_named(patterns: Iterable[str], address: str, port: int) -> bool:

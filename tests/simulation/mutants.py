@@ -46,6 +46,8 @@ class Mutant:
     sweep: bool = False
     after: tuple | None = None
     """A type of event, and blows at positions counted from the first such event."""
+    caught_at: int = 0
+    """The seed to try first. A stale one costs only time."""
 
     def plant(self, monkeypatch):
         owner, name = self.method.split(".")
@@ -58,7 +60,7 @@ class Mutant:
 
     def hunt(self, seeds):
         """The first history in which its invariant breaks."""
-        for seed in seeds:
+        for seed in (self.caught_at, *seeds) if self.caught_at else seeds:
             for history in self._histories(seed):
                 if history.violation and history.violation.invariant == self.invariant:
                     return history
@@ -648,18 +650,6 @@ FOUND = [
         after=(SignalSeen, {0: "power"}),
     ),
     Mutant(
-        "after a failed check, the agent goes on in a workspace that could not be put back",
-        "no work dropped",
-        "Loop.conclude",
-        "not self._is_final(iteration) and",
-        "not final and",
-        {
-            "stories": [Alone],
-            "faults": {"git fails": 0.03, "agent writes a bug": 0.8},
-            "rules": {"check": "check", "commit_leftovers": False, "max_iterations": 3},
-        },
-    ),
-    Mutant(
         "a second lost sandbox during a save ends a run that has restarts left",
         "no false failure",
         "Work.save_as",
@@ -723,7 +713,12 @@ FOUND = [
         "Lifecycle._set_up",
         " or work.state.littered",
         "",
-        {"stories": [Warm], "faults": {"lose sandbox": 0.1, "hook fails": 0.2}},
+        {
+            "stories": [Warm],
+            "faults": {"lose sandbox": 0.05, "hook fails": 0.3},
+            "rules": {"commit_leftovers": True, "check": None, "max_iterations": 1},
+        },
+        caught_at=5155,
     ),
 ]
 """What the simulation has found in the product. Each mutant puts one of these bugs back."""

@@ -64,7 +64,7 @@ def test_each_invariant_has_a_planted_bug():
 @pytest.mark.parametrize("mutant", PLANTED + FOUND, ids=lambda mutant: mutant.name)
 def test_a_bug_is_caught_and_the_same_history_holds_without_it(mutant, monkeypatch):
     mutant.plant(monkeypatch)
-    caught = mutant.hunt(range(5000))
+    caught = mutant.hunt(range(20_000))
     assert caught, f"nothing broke `{mutant.invariant}`"
     monkeypatch.undo()
     assert play(caught.seed, caught.blows, **mutant.focus).violation is None

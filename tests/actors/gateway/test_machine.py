@@ -83,7 +83,10 @@ def test_a_bad_pattern_is_refused_with_the_remedy(given, words):
 
 @pytest.mark.parametrize(
     "address",
-    ["127.0.0.1", "127.9.9.9", "::1", "0.0.0.0", "169.254.7.7", "fe80::7%lo", "::ffff:127.0.0.1"],
+    [
+        *("127.0.0.1", "127.9.9.9", "::1", "0.0.0.0", "169.254.7.7", "fe80::7%lo"),
+        *("::ffff:127.0.0.1", "fd00:ec2:0::254", "100.100.100.200"),
+    ],
 )
 def test_a_local_address_behind_an_allowed_name_is_never_dialled(address):
     gate = Gate("one.test")
