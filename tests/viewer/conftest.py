@@ -28,7 +28,7 @@ def story(tmp_path_factory):
 @pytest.fixture
 def copy(story, tmp_path_factory):
     """The story's repository, for a test to spoil."""
-    return shutil.copytree(story.repo, tmp_path_factory.mktemp("copy") / "shop")
+    return shutil.copytree(story.repo, tmp_path_factory.mktemp("copy") / "shop", symlinks=True)
 
 
 def documents(cwd, logs=None):
