@@ -279,7 +279,7 @@ def test_a_large_fleet_is_drawn_by_its_slots(browser, repo):
     )
     subprocess.run([sys.executable, "-c", script], cwd=repo, check=True)
     with serving(repo, logs(repo)) as url, visiting(browser, url) as page:
-        expect(page.locator(".note").last).to_contain_text("The fleet")
+        expect(page.locator(".note").last).to_contain_text("the fleet ended")
         lanes = "runPage.timeline.chart.lanes.map((lane) => [lane.name, lane.spans.length])"
         assert page.evaluate(lanes) == [["Slot 1", 30]]
 
