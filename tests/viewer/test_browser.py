@@ -234,6 +234,9 @@ def test_damaged_and_crashed_runs_say_what_is_wrong(browser, story, copy):
     (runs / story.conflict.run_id / "events.jsonl").write_text("rubbish\n")
     cut = runs / story.rounding.run_id / "events.jsonl"
     cut.write_bytes(cut.read_bytes()[: cut.stat().st_size // 2])
+    # A crash cuts the fleet's log too. If that told of the run's end, the run would be damaged.
+    fleet = runs / events(cut)[0]["spec"]["owner"] / "events.jsonl"
+    fleet.write_bytes(fleet.read_bytes().partition(b'"CallEnded"')[0])
     with serving(copy) as url, visiting(browser, f"{url}#/run/{story.conflict.run_id}") as page:
         expect(page.locator(".alert")).to_contain_text("line 1")
         page.get_by_role("link", name="Sandreel").click()
