@@ -47,4 +47,4 @@ async def test_claude_code_commits_in_one_pod_and_goes_on_talking_in_another(rep
         model.script = Script(COMMIT.replace("hello", "again"))
         await first.resume("Once more.")
         assert model.heard("Create hello.txt.") and (repo / "again.txt").exists()
-    assert files_with(KEY, repo / ".sandreel") == pods_of(repo) == []
+    assert files_with(KEY, repo) == pods_of(repo) == []

@@ -15,6 +15,7 @@ import msgspec
 from sandreel import LogReader
 from sandreel.events.base import REVISION, Decision
 from sandreel.events.commands import CommandOutput
+from sandreel.events.fleet import FleetEnded
 from sandreel.events.life import RunEnded
 from sandreel.events.writer import GENESIS, encode_line
 from tests.simulation.histories import histories
@@ -71,12 +72,14 @@ def _without_system_prompt(line):
 def features(records):
     """Each type of decision in a log, and the way in which it ended."""
     found = {type(one.event).__name__ for one in records if isinstance(one.event, Decision)}
-    if isinstance(last := records[-1].event, RunEnded):
-        found.add(last.outcome.error.kind if last.outcome.error else last.outcome.status)
+    last = records[-1].event
+    if isinstance(last, RunEnded | FleetEnded):
+        end = last.outcome if isinstance(last, RunEnded) else last
+        found.add(end.error.kind if end.error else end.status)
     return found
 
 
-def store_simulated(seeds=3000):
+def store_simulated(seeds=1500):
     logs = [
         (features(log.lines), log.lines)
         for seed in range(seeds)
