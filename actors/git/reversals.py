@@ -6,7 +6,7 @@ reflog tells them apart, so save.sh reports each such move as a `Reset`. It does
 commit that the reflog does not show being made.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from sandreel.actors.git.repository import Repository, printable
@@ -55,12 +55,20 @@ async def unresolved(
 
 
 async def find(
-    repo: Repository, resets: Iterable[Reset], head: str, theirs: Sequence[str], trailer: str
+    repo: Repository,
+    resets: Iterable[Reset],
+    head: str,
+    theirs: Sequence[str],
+    trailer: str,
+    earlier: Collection[str] = (),
 ) -> tuple[tuple[str, ...], str | None]:
-    """The paths at which `head` undoes others' work, and a commit that does not, if one can be."""
+    """The paths at which `head` undoes others' work, and a commit that does not, if one can be.
+
+    `earlier` are commits of the agent's own, which may be on a branch by now.
+    """
     paths: list[str] = []
     tree, conflicts = head, False
-    for reset in await _onto_others(repo, resets, head, theirs):
+    for reset in await _onto_others(repo, resets, head, theirs, earlier):
         compared = await _compare(repo, reset, tree)
         paths += (*compared.undone, *compared.disputed)
         conflicts |= bool(compared.disputed)
@@ -77,7 +85,11 @@ async def _with_refs(repo: Repository, theirs: Iterable[str]) -> list[str]:
 
 
 async def _onto_others(
-    repo: Repository, resets: Iterable[Reset], head: str, theirs: Iterable[str]
+    repo: Repository,
+    resets: Iterable[Reset],
+    head: str,
+    theirs: Iterable[str],
+    earlier: Collection[str] = (),
 ) -> list[Reset]:
     """Narrow each to the commits that `head` has and the agent did not make."""
     found, known = dict[Reset, None](), await _with_refs(repo, theirs)
@@ -86,7 +98,11 @@ async def _onto_others(
             continue
         if not (reached := await merge_base(repo, reset.new, head)):
             continue
-        for new in await foundation(repo, reached, await walk(repo, [reached], known)):
+        made = await walk(repo, [reached], known)
+        if reached in earlier:
+            since = await walk(repo, [reached], [reset.old])
+            made |= {oid: parents for oid, parents in since.items() if oid in earlier}
+        for new in await foundation(repo, reached, made):
             if (old := await merge_base(repo, new, reset.old)) and old != new:
                 found[Reset(old, new)] = None
     return list(found)

@@ -49,7 +49,11 @@ class Git:
         match job:
             case landing.ReversalSearchRequested(head, resets, former):
                 theirs = (self.spec.git.base, *former)
-                paths, repaired = await reversals.find(repo, resets, head, theirs, self._trailer)
+                last = self.spec.progress.last
+                earlier = last.commits if last else ()
+                paths, repaired = await reversals.find(
+                    repo, resets, head, theirs, self._trailer, earlier
+                )
                 if repaired:
                     await pin(repo, self.spec.run_id, repaired)
                 return landing.ReversalsFound(paths, repaired)

@@ -52,7 +52,7 @@ class Connections:
     def __init__(self, run):
         self._run, self._world, self._spec = run, run.world, run.spec.gateway
         self._numbers, self._asked = itertools.count(1), {}
-        self._reached = set()
+        self._reached, self._shown_packages = set(), False
         self._knows_packages = bool(self._spec.learned)
         self._agent_has_run = any(
             _is_agents_start(record) for log in run.task.logs for record in log.lines
@@ -66,6 +66,7 @@ class Connections:
                 if (due := self._is_due(process, invocation, host)) != "never asks":
                     number = next(self._numbers)
                     self._asked[number] = host, due and self._spec.network == "listed", due
+                    self._shown_packages |= host == PACKAGES and invocation.learns
                     check = invocation.in_check_sandbox
                     asked = gateway.ConnectionRequested(number, host, 443, check)
                     self._run.log.post("gateway", asked)
@@ -94,7 +95,9 @@ class Connections:
         event = record.event
         kind = type(event)
         if kind is gateway.HostsLearned:
-            self._knows_packages |= PACKAGES in self._reached
+            self._knows_packages |= PACKAGES in self._reached and self._shown_packages
+        elif kind is gateway.LearningEnded and not event.complete:
+            self._shown_packages = False
         elif kind is gateway.LookupRequested:
             host, _, due = self._asked[event.connection]
             if due is False and host != REBOUND:

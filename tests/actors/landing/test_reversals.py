@@ -26,6 +26,24 @@ def die(record):
 script = "work a; git reset -q --soft ahead; git commit -qm Squash"
 trio.run(functools.partial(run, sys.argv[1], script, on_event=die))
 """
+DIES_TWICE = """
+import functools, os, sys, trio
+from sandreel.actors.runtime import Bus
+from sandreel.cli import invoke
+from tests.support.scenario import run
+
+def post(bus, actor, event, *rest, post=Bus.post):
+    record = post(bus, actor, event, *rest)
+    if type(event).__name__ == ("WorkAccepted" if sys.argv[2:] else "AttemptSucceeded"):
+        os._exit(9)
+    return record
+
+Bus.post = post
+os.chdir(sys.argv[1])
+if sys.argv[2:]:
+    invoke(["resume"])
+trio.run(functools.partial(run, ".", "work a", check="true", max_iterations=2))
+"""
 
 
 def second(repo, script, theirs=None, first="work a"):
@@ -164,6 +182,16 @@ async def test_it_is_found_in_work_that_is_taken_from_a_crashed_run(repo):
     result = cli_json(repo, "resume", log.parent.name, status=1)
     assert result["error"]["kind"] == "reversal" and reverting(repo) == ""
     assert events(logs(repo)[-1], "AgentRequested") == []
+
+
+@pytest.mark.crashes
+def test_work_that_was_taken_from_a_crashed_run_is_its_own_after_another_crash(repo):
+    """Once it has landed, it must not pass for someone else's, which the agent then undoes."""
+    subprocess.run([sys.executable, "-c", DIES_TWICE, repo], check=False)
+    assert [events(log)[-1]["type"] for log in logs(repo)] == ["AttemptSucceeded"]
+    subprocess.run([sys.executable, "-c", DIES_TWICE, repo, "resume"], check=False)
+    assert cli_json(repo, "resume")["status"] == "finished"
+    assert (repo / "a").read_text() == "a\na\n" and len(logs(repo)) == 3
 
 
 async def test_it_is_found_in_what_exec_did_in_a_warm_sandbox(repo):
