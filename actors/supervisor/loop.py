@@ -182,7 +182,9 @@ class Loop:
             except Failed as failed:
                 if not work.gone:
                     yield context.warn(f"The work could not all be saved. {failed.failure.message}")
-                    raise Failed(context.hard_halt or failure) from None
+                    # After `context` a resume would go on to the next iteration, without the work.
+                    cause = failed.failure if failure.kind == "context" else failure
+                    raise Failed(context.hard_halt or cause) from None
         self._attempts.conversation = None
         if self._attempts.agent_asked:
             yield context.warn(f"The sandbox was lost, and with it the work of {label}.")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from sandreel.events import gateway
 from sandreel.events.access import Access, GatewaySpec, Route
-from sandreel.events.commands import CommandStarted
+from sandreel.events.agent import AgentRequested
 from tests.simulation import checks
 
 FAULT = "commands use the network"
@@ -45,7 +45,8 @@ def with_agents(spec):
 
 
 def _is_agents_start(record):
-    return type(record.event) is CommandStarted and record.event.invocation.agent is not None
+    """Once it was asked for, a resumed run must assume that it ran."""
+    return type(record.event) is AgentRequested
 
 
 class Connections:
