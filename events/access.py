@@ -25,7 +25,7 @@ class Access(Value, frozen=True, kw_only=True):
     """Who has an agent's credential: the Gateway has a `key`, and the CLI has any other kind.
 
     `hosts` are those that the CLI may tunnel to for its model. `routine` ones it asks for of its
-    own accord and does not need, and `at_start` ones likewise until its first request.
+    own accord and does not need, and `at_start` ones likewise while it starts up.
     """
 
     credential: Literal["key", "login", "cloud", "own", "none"]

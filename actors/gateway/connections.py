@@ -22,6 +22,8 @@ from sandreel.events.life import WarningRaised
 from sandreel.events.outcome import Progress
 
 MOST_WARNINGS = 20
+START_UP = 15.0
+"""Seconds after its first answer in which a CLI may still be making its own first requests."""
 
 
 class Connections:
@@ -33,8 +35,8 @@ class Connections:
         self._of_expressions = dict.fromkeys(before.expression_hosts)
         self._warned: set[str] = set()
         self.agent_has_started = before.agent_has_started
-        self.agent_is_starting = False
-        """The running agent has yet to ask the model anything, and so to call a tool."""
+        self.now = self.start_up_ends = 0.0
+        """Until then, what the running agent's CLI asks for at its start is no tool's request."""
 
     def request(self, asked: ConnectionRequested) -> list[Decision]:
         if self._is_the_models(asked):
@@ -111,7 +113,7 @@ class Connections:
     ) -> list[Decision]:
         name, access = hosts.shown(asked.host, asked.port), self._access(asked)
         message = f"The Gateway refused {name}{_why(objection, name, address, asked.port)}"
-        at_start = access.at_start if access and self.agent_is_starting else ()
+        at_start = access.at_start if access and self.now < self.start_up_ends else ()
         routine = bool(access and asked.host in (*access.routine, *at_start))
         refused: list[Decision] = [
             ConnectionRefused(asked.connection, asked.host, asked.port, objection, message, routine)

@@ -6,10 +6,11 @@ ExchangeRequested ───▶ ExchangeAllowed, ExchangeEnded
          └───────────▶ ExchangeRefused
 """
 
+import math
 from collections.abc import Sequence
 from typing import TypeAlias, assert_never
 
-from sandreel.actors.gateway.connections import Connections
+from sandreel.actors.gateway.connections import START_UP, Connections
 from sandreel.actors.gateway.exchanges import Exchanges
 from sandreel.actors.machine import MOST_NAMES, Machine, Snapshot
 from sandreel.events.agent import AgentFinished, PriceFound
@@ -62,12 +63,13 @@ class GatewayMachine(Machine[GatewayInput]):
 
     def step(self, record: Record[GatewayInput]) -> Sequence[Decision]:
         event, connections = record.event, self._connections
+        connections.now = record.clock
         match event:
             case CommandStarted():
                 if not event.invocation.on_host:
                     self._running[event.command] = event.invocation
                 if event.invocation.agent is not None:
-                    connections.agent_has_started = connections.agent_is_starting = True
+                    connections.agent_has_started, connections.start_up_ends = True, math.inf
             case CommandExited():
                 invocation = self._running.pop(event.command, None)
                 if invocation and invocation.agent is not None:
@@ -81,7 +83,7 @@ class GatewayMachine(Machine[GatewayInput]):
             case ExchangeRequested():
                 return self._exchanges.request(event)
             case ExchangeEnded():
-                connections.agent_is_starting = False
+                connections.start_up_ends = min(connections.start_up_ends, record.clock + START_UP)
                 return self._exchanges.ended(event)
             case FleetBudgetNoticed():
                 self._exchanges.spending.fleets = event

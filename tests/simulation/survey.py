@@ -24,11 +24,11 @@ class Survey:
         self.failures += other.failures
 
 
-def survey(seeds, sweep_every):
+def survey(seeds, sweep_every, **focus):
     found, kinds, began = Survey(), set(), time.process_time()
     for seed in seeds:
         found.counts["seeds"] += 1
-        for history in histories(seed, sweep=seed % sweep_every == 0):
+        for history in histories(seed, sweep=seed % sweep_every == 0, **focus):
             world = history.world
             found.counts.update(histories=1, positions=world.position, blows=len(world.struck))
             for _, _, log, what in world.story:

@@ -25,9 +25,10 @@ class Gate:
         spec = GatewaySpec(network=network, allow_hosts=allow_hosts, **more)
         self.spec = replace(run_spec(), gateway=spec)
         self.machine, self.warnings = GatewayMachine(self.spec), []
+        self.now = 0.0
 
     def tell(self, event):
-        decisions = self.machine.take(Record(1, datetime.now(UTC), 0.0, "gateway", event))
+        decisions = self.machine.take(Record(1, datetime.now(UTC), self.now, "gateway", event))
         self.warnings += (one.message for one in decisions if isinstance(one, WarningRaised))
         return decisions[0] if decisions else None
 
@@ -95,6 +96,17 @@ def test_a_local_address_behind_an_allowed_name_is_never_dialled(address):
     assert gate.decide("one.test", at=(address, PUBLIC)).addresses == (PUBLIC,)
     gate.run(learns=True)
     assert gate.ask("two.test", at=(address,)) == "local_address"
+
+
+def test_what_a_cli_asks_for_as_it_starts_is_no_warning_but_a_later_request_is():
+    gate = Gate(access=(Access(credential="key", at_start=("own.test",)),))
+    gate.run(agent=0)
+    gate.now = 100
+    assert gate.decide("own.test").routine
+    gate.tell(gateway.ExchangeEnded(1, 200))
+    assert gate.decide("own.test").routine and gate.warnings == []
+    gate.now = 200
+    assert not gate.decide("own.test").routine and "own.test" in gate.warnings[0]
 
 
 def test_a_local_address_that_is_named_is_allowed_on_its_port():
