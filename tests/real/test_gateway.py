@@ -74,7 +74,7 @@ async def test_with_no_base_url_the_vendors_api_gets_the_key(
     assert all(one.path.startswith(path) and KEY in str(one.headers) for one in vendor.heard)
 
 
-@every_cli
+@pytest.mark.parametrize("name", ["claude-code", "codex"])  # A URL in a variable, and in argv.
 async def test_without_a_sandbox_the_key_stays_with_the_gateway_too(name, repo, model):
     model.script = Script(f"env > env.txt; git add env.txt; {COMMIT}")
     agent = real_agent(name, model.url, env={"OPENCODE_CONFIG_CONTENT": '{"share": "disabled"}'})

@@ -3,14 +3,14 @@
 import pytest
 
 from sandreel import run
-from tests.support.clis import NAMES, real_agent
+from tests.support.clis import real_agent
 from tests.support.engines import sandbox_named
 from tests.support.model import DONE, Script
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ["claude-code", "gemini"])  # Whole messages, and only deltas.
 async def test_a_near_miss_reaches_the_model_and_a_signal_in_markdown_counts(name, repo, model):
     model.script = Script(command=None, closing=f"Two stories remain, so I am not printing {DONE}")
 
