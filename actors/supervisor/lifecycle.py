@@ -82,6 +82,7 @@ class Lifecycle:
         work.clean = work.good
         start = progress.checkpoint or spec.start
         if progress.pending:
+            work.latest = progress.pending.work  # The result names it even if restoring fails.
             start = Checkpoint(progress.pending.work.head, progress.pending.work.snapshot)
         if start:
             work.ignored = ignored

@@ -270,7 +270,8 @@ def _commits_are_true(run):
         return
     tips = [repository.branches.get(name) for name in (outcome.branch, run.spec.git.branch)]
     for commit in outcome.commits:
-        if not any(repository.has(tip, commit) for tip in tips):
+        # The user may take a commit of their own out of the branch again.
+        if commit not in repository.users and not any(repository.has(tip, commit) for tip in tips):
             fail("no false success", f"the result has {commit}, and {outcome.branch} does not")
     listed = 0
     for commit in outcome.commits:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from sandreel.events import gateway
 from sandreel.events.access import Access, GatewaySpec, Route
 from sandreel.events.agent import AgentRequested
+from sandreel.events.commands import CommandStarted
 from tests.simulation import checks
 
 FAULT = "commands use the network"
@@ -60,7 +61,6 @@ class Connections:
         )
 
     def command_starts(self, process, invocation):
-        self._agent_has_run |= invocation.agent is not None
         if self._spec.confined and not invocation.on_host and self._world.fault(FAULT):
             hosts = [self._world.pick(LISTED, MODEL, LOGIN, REBOUND), PACKAGES, TRACKER, STRANGER]
             for host in hosts:
@@ -95,7 +95,9 @@ class Connections:
     def carry_out(self, record):
         event = record.event
         kind = type(event)
-        if kind is gateway.HostsLearned:
+        if kind is CommandStarted:
+            self._agent_has_run |= event.invocation.agent is not None
+        elif kind is gateway.HostsLearned:
             self._knows_packages |= PACKAGES in self._reached and self._shown_packages
         elif kind is gateway.LearningEnded and not event.complete:
             self._shown_packages = False
