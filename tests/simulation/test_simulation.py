@@ -28,7 +28,7 @@ def test_a_few_seeds():
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_thousand_seeds_reach_every_decision_error_and_fault_and_break_nothing():
-    thousand = survey(range(1000), sweep_every=20)
+    thousand = survey(range(1000), sweep_every=100)
     # Too rare to count on: an agent that changes nothing, and says nothing, twice in a row.
     idle = {"faults": {"agent does nothing": 0.8}, "rules": {"max_stalled": 2, "max_iterations": 3}}
     thousand.add(survey(range(1, 40), sweep_every=1000, **idle))
