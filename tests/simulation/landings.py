@@ -2,6 +2,7 @@
 
 from sandreel.actors.landing.check_facts import CheckQuestion
 from sandreel.actors.landing.git import OtherJob
+from sandreel.actors.landing.turn import MOST_RACES
 from sandreel.events import landing
 from sandreel.events.life import AbortRequested, StepFailed
 from sandreel.events.values import Carried
@@ -101,6 +102,8 @@ class Landings:
         tip = branches.get(request.branch)
         if tip != request.commit:
             if tip != request.tip:
+                if len(self._repository.users) >= MOST_RACES:
+                    self._world.causes.add("conflict")
                 return landing.BranchRaced(request.branch)
             if self._world.fault("user has edits", "conflict"):
                 return landing.MoveBlocked("It would overwrite the user's edits.")

@@ -64,7 +64,8 @@ def progress_to_resume(tally: Tally, retry: bool) -> tuple[Progress, bool] | Non
         paid_for = tally.paid_for
         # What git cannot bring back, it could not the next time either.
         if paid_for and (paid_for.pending or outcome.error.kind != "unsaved"):
-            return msgspec.structs.replace(paid_for, seconds=0), False
+            warnings = (*paid_for.warnings, *_later_work(outcome, paid_for))
+            return msgspec.structs.replace(paid_for, seconds=0, warnings=warnings), False
         return _afresh_after(outcome), True
     if outcome and outcome.status != "cancelled" and not _is_storage_fault(error):
         return None
@@ -80,6 +81,13 @@ def awaits_a_resume(failure: Failure) -> bool:
 
 def _is_storage_fault(failure: Failure | None) -> bool:
     return failure is not None and failure.kind in STORAGE_FAULTS
+
+
+def _later_work(outcome: Outcome, paid_for: Progress) -> tuple[str, ...]:
+    """A retry goes back to the last iteration that ended well, and leaves out any after it."""
+    if not (outcome.saved_ref and len(outcome.iterations) > len(paid_for.iterations) + 1):
+        return ()
+    return (f"The work of the iteration that failed is saved under {outcome.saved_ref}.",)
 
 
 def _afresh_after(outcome: Outcome) -> Progress:
