@@ -5,11 +5,22 @@ from typing import get_args, get_type_hints
 
 from msgspec.structs import replace
 
-from sandreel.events import agent, base, checks, commands, fleet, gateway, landing, life, workspace
+from sandreel.events import (
+    agent,
+    base,
+    checks,
+    commands,
+    fleet,
+    gateway,
+    landing,
+    life,
+    tasks,
+    workspace,
+)
 from sandreel.events.base import Decision, Event, Fact, Request
 from sandreel.events.life import StepFailed
 
-TOPICS = (life, workspace, commands, agent, gateway, landing, checks, fleet, base)
+TOPICS = (life, workspace, commands, agent, gateway, landing, checks, fleet, tasks, base)
 
 
 def logged_types(topic: ModuleType) -> list[type[Event]]:

@@ -1,6 +1,10 @@
 """How far a run has come, and how it ended."""
 
+from collections.abc import Iterable
+from datetime import datetime
 from typing import Any
+
+from msgspec.structs import replace
 
 from sandreel.events.base import Prose
 from sandreel.events.values import (
@@ -35,6 +39,34 @@ class KeptConversation(Value, frozen=True):
     run_id: str
     state: ConversationState
     signal_asked: bool = False
+
+
+class Message(Value, frozen=True):
+    """What a person has told an agent, in answer to `question` if there was one.
+
+    It is `delivered` once an agent has answered a prompt that held it.
+    """
+
+    id: str
+    text: str
+    sender: str
+    time: datetime
+    question: str | None = None
+    delivered: bool = False
+
+
+def merged(*lists: Iterable[Message]) -> tuple[Message, ...]:
+    """Each message once, and delivered if it was in any of them."""
+    found: dict[str, Message] = {}
+    for message in (message for some in lists for message in some):
+        if message.delivered or message.id not in found:
+            found[message.id] = message
+    return tuple(found.values())
+
+
+def with_delivered(messages: Iterable[Message], ids: Iterable[str]) -> tuple[Message, ...]:
+    ids = set(ids)
+    return tuple(replace(one, delivered=True) if one.id in ids else one for one in messages)
 
 
 class NearMiss(Value, frozen=True):
@@ -122,6 +154,7 @@ class Progress(Value, frozen=True, kw_only=True):
     conversation: KeptConversation | None = None
     expression_hosts: tuple[str, ...] = ()
     agent_has_started: bool = False
+    messages: tuple[Message, ...] = ()
 
     @property
     def commits(self) -> tuple[str, ...]:
@@ -157,3 +190,4 @@ class Outcome(Value, frozen=True, kw_only=True):
     handover: Handover | None = None
     signal_missing: bool = False
     landed_head: str | None = None
+    messages: tuple[Message, ...] = ()

@@ -6,10 +6,12 @@ import msgspec
 
 from sandreel.events.access import GatewaySpec
 from sandreel.events.options import Nested, Option, Topic
-from sandreel.events.outcome import ConversationState, Handover, Progress
+from sandreel.events.outcome import ConversationState, Handover, KeptConversation, Message, Progress
 from sandreel.events.values import Checkpoint, Failure, Value
 
 DEFAULT_SIGNAL = "<promise>COMPLETE</promise>"
+BLOCKED_SIGNAL = "<promise>BLOCKED</promise>"
+"""A failure signal of every task's run."""
 RUN_ID = r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}(?:\.[0-9]{1,9})?"
 """Matches what may be taken for a folder's name when a log gives it as an id."""
 TRANSIENT = ("rate_limit", "overloaded", "sandbox")
@@ -417,6 +419,17 @@ class Continuation(Value, frozen=True, kw_only=True):
     fork: bool
 
 
+class TaskSpec(Value, frozen=True, kw_only=True):
+    """The task that a run works on, and the `messages` that its earlier runs were told.
+
+    `conversation` is that of a run whose question has been answered, and this one goes on with it.
+    """
+
+    key: str
+    messages: tuple[Message, ...] = ()
+    conversation: KeptConversation | None = None
+
+
 class RunSpec(Value, frozen=True, kw_only=True):
     """A run. Mode `hold` is a warm sandbox: it is set up, then kept for the runs that borrow it.
 
@@ -465,6 +478,7 @@ class RunSpec(Value, frozen=True, kw_only=True):
     changed_host_scripts: tuple[str, ...] = ()
     configured: dict[str, Any] | None = None
     gateway: GatewaySpec = GatewaySpec()
+    task: TaskSpec | None = None
 
     @property
     def former(self) -> tuple[str, ...]:
@@ -477,7 +491,12 @@ class RunSpec(Value, frozen=True, kw_only=True):
 
     @property
     def progress(self) -> Progress:
-        return self.parent.progress if self.parent else Progress()
+        if self.parent:
+            return self.parent.progress
+        task = self.task
+        return (
+            Progress(messages=task.messages, conversation=task.conversation) if task else Progress()
+        )
 
     @property
     def only_checks(self) -> bool:

@@ -17,9 +17,10 @@ from sandreel.events.life import (
     WorkAccepted,
     WorkInterrupted,
 )
-from sandreel.events.outcome import TEXT_TAIL, Outcome, Progress
+from sandreel.events.outcome import TEXT_TAIL, Outcome, Progress, merged, with_delivered
 from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import RunSpec
+from sandreel.events.tasks import MessageReceived, MessagesDelivered
 from sandreel.events.values import Failure
 from sandreel.events.workspace import (
     SandboxRequested,
@@ -77,6 +78,10 @@ class Tally:
                 so_far = replace(so_far, saved_ref=event.work.ref)
             case WorkRescued(ref=str(ref)):
                 so_far = replace(so_far, saved_ref=ref)
+            case MessageReceived():
+                so_far = replace(so_far, messages=merged(so_far.messages, [event.message]))
+            case MessagesDelivered(ids):
+                so_far = replace(so_far, messages=with_delivered(so_far.messages, ids))
             case WarningRaised(message):
                 self._warnings[message] = None
             case WorkAccepted(accepted):
@@ -152,4 +157,5 @@ class Tally:
             usage=so_far.usage,
             warnings=tuple(self._warnings),
             error=failure,
+            messages=so_far.messages,
         )

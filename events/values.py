@@ -10,6 +10,8 @@ from sandreel.events.base import Prose
 Number = TypeVar("Number", int, float)
 Status = Literal["completed", "finished", "failed", "cancelled"]
 DebrisKind = Literal["dependencies", "cache", "build output", "temporary", "large", "outside link"]
+QUESTIONS = ("question", "failure_signal")
+"""The agent has stopped by itself, and can go on once a person has answered."""
 STORAGE_FAULTS = ("log", "workspace")
 """Failures of the disk or of git, and not of the run. A resume goes on from where they struck."""
 
@@ -30,6 +32,11 @@ class Failure(Value, frozen=True, omit_defaults=True):
     resets_at: float | None = None
     final: bool = False
     data: dict[str, Any] = {}
+
+    @property
+    def question(self) -> str | None:
+        """The agent's last words, if it stopped to ask or gave a failure signal."""
+        return (self.data.get("words") or self.message) if self.kind in QUESTIONS else None
 
 
 def _add(left: Number | None, right: Number | None) -> Number | None:

@@ -44,7 +44,7 @@ class LogWriter:
             # Unlike a rename, a link fails where the name is taken.
             os.link(draft, path)
             for folder in (path.parent, path.parent.parent):
-                _sync_folder(folder)
+                sync_folder(folder)
         except BaseException:
             self.close()
             raise
@@ -69,7 +69,7 @@ class LogWriter:
         os.close(self._fd)
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     fd = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(fd)

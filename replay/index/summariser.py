@@ -17,8 +17,10 @@ from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandOutput
 from sandreel.events.fleet import FleetEnded, FleetSpec, FleetStarted
 from sandreel.events.life import IterationEnded, RunEnded, RunStarted
+from sandreel.events.outcome import merged, with_delivered
 from sandreel.events.reader import LogError
 from sandreel.events.spec import RunSpec
+from sandreel.events.tasks import MessageReceived, MessagesDelivered, TaskReported
 from sandreel.events.values import Failure
 from sandreel.replay.index.summary import Spend, Summary
 from sandreel.replay.logs.fleet_tally import FleetTally
@@ -56,6 +58,7 @@ class Summariser:
         self._depth = depth
         self._fleet: FleetTally | None = None
         self._turns: list[AgentTurn] = []
+        self._tasks: dict[str, tuple[datetime, TaskReported]] = {}
 
     def read(self, see: Callable[[Record[Event], Updates], None] | None = None) -> Summary:
         """Read and verify the log. `see` gets each record once the summary has taken it in."""
@@ -108,12 +111,18 @@ class Summariser:
             self._named.append(named)
         if self._fleet:
             self._fleet.see(record)
-            if isinstance(event, FleetEnded):
+            if isinstance(event, TaskReported):
+                self._tasks[event.key] = time, event
+            elif isinstance(event, FleetEnded):
                 summary.status, summary.error = event.status, event.error
                 summary.signal_missing = any(run.signal_missing for run in event.runs)
         elif self.model:
             if isinstance(event, IterationEnded):
                 summary.commits += event.iteration.commits
+            elif isinstance(event, MessageReceived):
+                summary.messages = merged(summary.messages, [event.message])
+            elif isinstance(event, MessagesDelivered):
+                summary.messages = with_delivered(summary.messages, event.ids)
             elif isinstance(event, RunEnded):
                 outcome = event.outcome
                 summary.status, summary.error = outcome.status, outcome.error
@@ -126,12 +135,12 @@ class Summariser:
                 self._open(spec)
             else:
                 summary.run_id, summary.kind, summary.branch = spec.fleet_id, "fleet", spec.branch
-                self._fleet = FleetTally(spec)
+                self._fleet, summary.has_task_file = FleetTally(spec), bool(spec.origin.table)
 
     def summary(self) -> Summary:
         summary = replace(self._summary, named=tuple(self._named))
         if self._fleet:
-            summary.usage = self._fleet.usage
+            summary.usage, summary.tasks = self._fleet.usage, tuple(self._tasks.values())
         elif model := self.model:
             summary.usage, summary.iterations = model.usage, model.iterations
             summary.tool_calls, summary.landings = model.tool_calls, tuple(model.work.landings)
@@ -146,6 +155,7 @@ class Summariser:
         summary.run_id, summary.owner, summary.borrowed = spec.run_id, spec.owner, spec.borrowed
         summary.sandbox, summary.image = spec.sandbox.name, spec.sandbox.image
         summary.branch = spec.git.branch
+        summary.task, summary.messages = spec.task.key if spec.task else None, progress.messages
         if spec.mode == "hold":
             summary.kind = "sandbox"
         else:

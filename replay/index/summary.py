@@ -6,7 +6,9 @@ from typing import Literal
 
 import msgspec
 
+from sandreel.events.outcome import Message
 from sandreel.events.spec import Person
+from sandreel.events.tasks import TaskReported
 from sandreel.events.values import Failure, Usage
 from sandreel.replay.model.work import Landed
 
@@ -61,6 +63,12 @@ class Summary(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     saved: tuple[str, ...] = ()
     landings: tuple[Landed, ...] = ()
     files: tuple[str, ...] = ()
+    task: str | None = None
+    """The key of the task that a run works on."""
+    messages: tuple[Message, ...] = ()
+    tasks: tuple[tuple[datetime, TaskReported], ...] = ()
+    """A fleet's last report on each of its tasks."""
+    has_task_file: bool = False
     events: int = 0
     hash: str = ""
     key: str | None = None

@@ -175,7 +175,7 @@ class InternalError(RunError):
 
 _ERRORS: dict[type[RunError], tuple[str, ...]] = {
     PromptError: ("prompt", "expansion_timeout"),
-    AgentError: ("agent", "context", "failure_signal", "no_progress"),
+    AgentError: ("agent", "context", "failure_signal", "question", "no_progress"),
     AuthError: ("auth",),
     RateLimitError: ("rate_limit", "overloaded"),
     IdleTimeoutError: ("idle_timeout",),

@@ -17,6 +17,7 @@ from sandreel.actors.folders import new_id, runs_folder
 from sandreel.actors.runner import Runner
 from sandreel.api.fleets.exceptions import record_of
 from sandreel.api.fleets.matching import ScriptChanged, fingerprint_of, name_for
+from sandreel.api.fleets.task_book import assignment
 from sandreel.api.launch.execute import Ended
 from sandreel.api.launch.prepare import Place
 from sandreel.api.launch.resume import awaits_a_resume, go_on, take_up
@@ -234,6 +235,17 @@ class Calls:
         slot: Slot,
         spends: bool = True,
         within: str | None = None,
+    ) -> Ended:
+        task = assignment.get()
+        ended = await self._run(
+            task.prepare(request) if task else request, execute, slot, spends, within
+        )
+        if task:
+            task.learn(ended.outcome)
+        return ended
+
+    async def _run(
+        self, request: Request, execute: Execute, slot: Slot, spends: bool, within: str | None
     ) -> Ended:
         self.learn_secrets(request)
         asked = fingerprint_of(request)

@@ -20,6 +20,7 @@ from sandreel.api.fleets.calls import Calls, Slot, never_started
 from sandreel.api.fleets.matching import fingerprint, fingerprint_of, name_for
 from sandreel.api.fleets.recording import Recording
 from sandreel.api.fleets.result import FleetResult, fleet_result
+from sandreel.api.fleets.task_book import TaskBook
 from sandreel.api.launch.execute import Ended, execute, start_for_result
 from sandreel.api.launch.prepare import Place
 from sandreel.api.result import Result, RunError, checked
@@ -48,6 +49,8 @@ class Fleet:
         self, repository: Repository, config: Config, calls: Calls | Recording, cwd: Any
     ) -> None:
         self._repository, self._config, self._calls, self._cwd = repository, config, calls, cwd
+        bus = calls.shell.bus if isinstance(calls, Calls) else None
+        self._tasks = TaskBook(calls.log.parent.parent, bus)
 
     @property
     def id(self) -> str:

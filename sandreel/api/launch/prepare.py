@@ -194,6 +194,7 @@ async def make_job(request: Request, place: Place) -> Job:
         parent=place.parent,
         forked_from=request.forked_from,
         only_lands=request.only_lands,
+        task=request.task,
         started_by=person,
         host_commands=place.host_commands,
         changed_host_scripts=changed,

@@ -24,7 +24,15 @@ from sandreel.api.settings.config import Config, read_config, refuse_nested_sett
 from sandreel.api.settings.options import RunOptions
 from sandreel.api.settings.strategies import Merge, Strategy
 from sandreel.events.options import declared
-from sandreel.events.spec import Continuation, ForkPoint, Hook, PromptSpec, RestartPolicy, Rules
+from sandreel.events.spec import (
+    Continuation,
+    ForkPoint,
+    Hook,
+    PromptSpec,
+    RestartPolicy,
+    Rules,
+    TaskSpec,
+)
 from sandreel.events.values import Checkpoint
 
 Mode = Literal["run", "interactive", "hold"]
@@ -56,6 +64,7 @@ class Request:
     """That of an earlier log, whose masks this run must be able to read."""
     forked_from: ForkPoint | None = None
     only_lands: bool = False
+    task: TaskSpec | None = None
     warnings: tuple[str, ...] = ()
     configured: dict[str, Any] | None = field(default=None, repr=False)
 
