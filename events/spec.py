@@ -346,6 +346,17 @@ class PromptSpec(Value, frozen=True, kw_only=True):
     shell_args: tuple[str, ...] = ()
 
 
+ForgeKind = Literal["github", "gitlab", "gitea"]
+
+
+class ForgeAddress(Value, frozen=True):
+    """A repository on a forge. `server` is a host's name, or for Gitea a URL."""
+
+    kind: ForgeKind
+    server: str
+    path: str
+
+
 class GitSpec(Value, frozen=True, kw_only=True):
     """Where the work starts (`base`) and where it lands (`branch`, null in place).
 
