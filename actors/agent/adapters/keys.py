@@ -4,12 +4,14 @@ from collections.abc import Iterable
 from functools import cache
 
 from sandreel.actors.agent.adapters import FACTORIES
+from sandreel.actors.agent.adapters.providers import PROVIDER_KEYS
 from sandreel.actors.agent.protocol import Agent
 
 
 @cache
-def _of_builtin_agents() -> frozenset[str]:
-    return frozenset(name for make in FACTORIES.values() for name in make().traits.credentials)
+def known_keys() -> frozenset[str]:
+    agents = (name for make in FACTORIES.values() for name in make().traits.credentials)
+    return frozenset((*agents, *PROVIDER_KEYS.values()))
 
 
 def model_keys(agents: Iterable[Agent]) -> frozenset[str]:
@@ -18,4 +20,4 @@ def model_keys(agents: Iterable[Agent]) -> frozenset[str]:
     A shell command names none, nor does a run that only lands a branch. Then all count.
     """
     own = frozenset(name for agent in agents for name in agent.traits.credentials)
-    return own or _of_builtin_agents()
+    return own or known_keys()

@@ -2,7 +2,7 @@
 
 from sandreel.actors.errors import UsageError
 
-_KEYS = {
+PROVIDER_KEYS = {
     "anthropic": "ANTHROPIC_API_KEY",
     "openai": "OPENAI_API_KEY",
     "google": "GEMINI_API_KEY",
@@ -23,8 +23,8 @@ def keys_for(model: str | None) -> tuple[str, ...]:
     """The keys that this model may need. The sandbox gets no other provider's from the host."""
     provider = provider_of(model)
     if provider is None:
-        return _KEYS["anthropic"], _KEYS["openai"], _KEYS["google"]
-    return (_KEYS[provider],) if provider in _KEYS else ()
+        return PROVIDER_KEYS["anthropic"], PROVIDER_KEYS["openai"], PROVIDER_KEYS["google"]
+    return (PROVIDER_KEYS[provider],) if provider in PROVIDER_KEYS else ()
 
 
 def base_urls(model: str | None, base_url: str | None, routes: dict[str, str]) -> dict[str, str]:
@@ -34,7 +34,7 @@ def base_urls(model: str | None, base_url: str | None, routes: dict[str, str]) -
 
 def needs_key(model: str | None) -> bool:
     # OpenCode's own service has models that are free.
-    return provider_of(model) in _KEYS.keys() - {"opencode"}
+    return provider_of(model) in PROVIDER_KEYS.keys() - {"opencode"}
 
 
 def check_gateway(agent: str, model: str | None, base_url: str | None) -> None:

@@ -70,9 +70,10 @@ def settle(
             names = (*agent.traits.credentials, *(name for route in held for name in route.keys))
             withheld |= {(name, env[name]) for name in names if env.get(name)}
     # No command gets them, since a hook's server would show them to the agent in /proc.
-    common = _without(environment.common, withheld)
+    agents_only = set(environment.agents_only.items())
+    common = _without(environment.common, withheld | agents_only)
     per_agent = []
-    held_keys = {pair for route in routes for pair in route.keys.items()}
+    held_keys = agents_only | {pair for route in routes for pair in route.keys.items()}
     each = zip(agents, access, envs, environment.per_agent, moved, strict=True)
     for agent, one, env, own, urls in each:
         if one.credential == "key":

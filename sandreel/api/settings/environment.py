@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sandreel.actors.agent.adapters.keys import known_keys
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox.protocol import Sandbox
@@ -21,6 +22,8 @@ class Environment:
     common: dict[str, str] = field(repr=False)
     per_agent: tuple[dict[str, str], ...] = field(repr=False)
     secrets: dict[str, str] = field(repr=False)
+    agents_only: dict[str, str] = field(repr=False)
+    """Models' keys and log-ins that only `.env` gives. They are there for agents to use."""
 
 
 def declared_in_dotenv(root: Path) -> dict[str, str]:
@@ -66,7 +69,10 @@ def gather(
             if value not in public:
                 while secrets.setdefault(name, value) != value:
                     name += ".other"
-    return Environment({**shared, **env}, tuple(per_agent), secrets)
+    named = {*env.values(), *(sandbox.env.values() if sandbox else ())}
+    keys = {name: dotenv[name] for name in known_keys() & dotenv.keys()}
+    agents_only = {name: value for name, value in keys.items() if value not in named}
+    return Environment({**shared, **env}, tuple(per_agent), secrets, agents_only)
 
 
 def require_credentials(

@@ -6,6 +6,7 @@ import os
 import pytest
 
 import sandreel
+from sandreel.actors.agent.adapters.keys import known_keys
 from sandreel.actors.gateway import dialects
 from sandreel.api.launch.gateway import settle
 from sandreel.api.settings.environment import gather
@@ -215,3 +216,26 @@ def test_a_hosted_tool_is_told_from_the_clis_own(hosted):
     body = {"model": "m", "tools": [hosted, *own], "mcp_servers": [{"url": "https://a.test"}]}
     assert len(dialects.hosted_tools(body)) == 2
     assert dialects.without_hosted_tools(body) == {"model": "m", "tools": own}
+
+
+@pytest.mark.parametrize(
+    ("agent", "own", "gets"),
+    [
+        (sandreel.claude_code(), "ANTHROPIC_API_KEY", set()),
+        (sandreel.claude_code(), "CLAUDE_CODE_OAUTH_TOKEN", {"CLAUDE_CODE_OAUTH_TOKEN"}),
+        (sandreel.claude_code(), "CLAUDE_CODE_USE_BEDROCK", {"CLAUDE_CODE_USE_BEDROCK"}),
+        (sandreel.command("own"), "XAI_API_KEY", {"XAI_API_KEY", "GROQ_API_KEY", "PI_AUTH_JSON"}),
+    ],
+)
+def test_keys_of_other_agents_in_dotenv_stay_outside_unless_named(agent, own, gets, tmp_path):
+    values = {name: f"{name}-{KEY}" for name in (own, "GROQ_API_KEY", "PI_AUTH_JSON", "STAGE")}
+    (tmp_path / ".sandreel").mkdir()
+    (tmp_path / ".sandreel/.env").write_text("".join(f"{k}={v}\n" for k, v in values.items()))
+    sandbox = sandreel.no_sandbox()
+
+    def inside(**env):
+        found = settle([agent], sandbox, gather(tmp_path, [agent], sandbox, env, ()))
+        return values.keys() & found.common, values.keys() & (found.common | found.per_agent[0])
+
+    assert inside() == ({"STAGE", own} - known_keys(), {"STAGE", *gets})
+    assert all("GROQ_API_KEY" in names for names in inside(GROQ_API_KEY=values["GROQ_API_KEY"]))
