@@ -69,9 +69,13 @@ def work_folder(root: Path, run_id: str) -> Path:
 
 
 def _new_folder(root: Path, run: Path) -> Path:
+    return usable_place(root) / _folder_name(run)
+
+
+def _folder_name(run: Path) -> str:
     # Two copies of a repository give the same id to a run that both resume.
     digest = hashlib.sha256(os.fsencode(run.parent)).hexdigest()[:8]
-    return usable_place(root) / f"{run.name}-{digest}"
+    return f"{run.name}-{digest}"
 
 
 def make_work_folder(root: Path, run_id: str) -> None:
@@ -79,8 +83,9 @@ def make_work_folder(root: Path, run_id: str) -> None:
     if not existing_work_folder(root, run_id):
         run = runs_folder(root) / run_id
         folder = _new_folder(root, run)
-        point(_back_link(folder), run)
-        point(run / WORK, folder)
+        for link, target in ((_back_link(folder), run), (run / WORK, folder)):
+            link.unlink(missing_ok=True)
+            link.symlink_to(target)
         folder.mkdir(mode=0o700, exist_ok=True)
 
 
@@ -88,8 +93,22 @@ def forget_work_folder(root: Path, run_id: str, folder: Path) -> None:
     """Remove the links of a workspace that is gone."""
     link = runs_folder(root) / run_id / WORK
     if link.is_symlink() and link.readlink() == folder:
-        _back_link(folder).unlink(missing_ok=True)
         link.unlink(missing_ok=True)
+        _back_link(folder).unlink(missing_ok=True)
+
+
+def drop_dead_links(root: Path, run_id: str) -> None:
+    """Those that a crash left while a workspace was made or removed. The run must not be running.
+
+    The link back is the first to be made and the last to go. Without it, the workspace may only be
+    out of sight, as on a disk that is not mounted.
+    """
+    run = runs_folder(root) / run_id
+    for folder in (place / _folder_name(run) for place in places()):
+        with suppress(OSError):  # The place for an account with no home may be someone else's.
+            if _belongs(folder, run) and not folder.exists():
+                forget_work_folder(root, run_id, folder)
+                _back_link(folder).unlink(missing_ok=True)
 
 
 def move_out(root: Path, run: Path) -> Path:

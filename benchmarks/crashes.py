@@ -67,7 +67,7 @@ def soak(folder: Path, kills: int, seed: int, sandbox: str, image: str | None = 
     assert git(repo, "status", "--porcelain") == ""
     git(repo, "fsck", "--no-dangling")
     assert list(runs.glob("*/work")) == []
-    assert not any(workspaces.glob("*/*")), f"workspaces are left in {workspaces}"
+    assert list(workspaces.iterdir()) == []
     processes = subprocess.check_output(["ps", "-A", "-ww", "-o", "args="], text=True)
     assert mark not in processes and str(repo) not in processes
     assert str(workspaces) not in processes

@@ -283,12 +283,13 @@ class Workspace:
             modules = [clone.repo for clone in self._load().clones[1:]]
         except GitError:  # never made, or half removed
             modules = []
-        await _delete(self.folder)
-        with file_errors(f"remove the links to {self.folder}"):
-            forget_work_folder(self.repo.root, self.run_id, self.folder)
+        # The pins go first: after a crash, only a folder that is left leads to them.
         for repo in (self.repo, *modules):
             if repo.root.is_dir():
                 await drop_pins(repo, self.run_id)
+        await _delete(self.folder)
+        with file_errors(f"remove the links to {self.folder}"):
+            forget_work_folder(self.repo.root, self.run_id, self.folder)
 
     def _scripts(self, box: Box, record: Record, trust_filters: bool = False) -> Scripts:
         return Scripts(box, self.env, self.branch, ["*"] if trust_filters else record.filters)

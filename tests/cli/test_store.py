@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import sandreel
 from sandreel.actors import store, work_folders
 from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import runs_folder
@@ -192,6 +193,24 @@ async def test_gc_deletes_no_folder_just_because_a_log_links_to_it(repo, tmp_pat
     result.log.with_name("work").symlink_to(tmp_path / "documents")
     cli(repo, "gc", "--discard-work", "--logs-older-than", 0)
     assert (tmp_path / "documents/thesis").exists() and logs(repo) == []
+
+
+@pytest.mark.parametrize("links", [1, 2])
+async def test_links_that_a_crash_left_without_a_workspace_are_removed(
+    repo, tmp_path, monkeypatch, links
+):
+    monkeypatch.setenv("SANDREEL_WORK_DIR", str(tmp_path / "workspaces"))
+    result = await sandreel.run(
+        cwd=repo, prompt="p", agent=sandreel.command("true"), sandbox=sandreel.no_sandbox()
+    )
+    link = runs_folder(repo) / result.run_id / "work"
+    for command in (["gc"], ["resume", result.run_id]):
+        work_folders.make_work_folder(repo, result.run_id)
+        link.readlink().rmdir()
+        if links == 1:
+            link.unlink()
+        cli_json(repo, *command)
+        assert not link.is_symlink() and not list((tmp_path / "workspaces").iterdir())
 
 
 def test_gc_names_a_workspace_whose_repository_is_gone(repo, tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from sandreel.actors.git.repository import Repository
 from sandreel.actors.sandbox.backends.catalog import BuiltinSandbox
 from sandreel.actors.sandbox.rescue import remove_leftovers, rescue
 from sandreel.actors.sandbox.site import workspace_of
-from sandreel.actors.work_folders import existing_work_folder, orphans
+from sandreel.actors.work_folders import drop_dead_links, existing_work_folder, orphans
 from sandreel.api.launch.resume import builtin_sandbox
 from sandreel.api.settings.config import read_config
 from sandreel.api.settings.environment import read_secrets_again
@@ -49,6 +49,8 @@ async def clean_up(
     for log in dead_logs:
         run_id = log.parent.name
         if not existing_work_folder(root, run_id):
+            if not dry_run:
+                drop_dead_links(root, run_id)
             continue
         try:
             await _clear(repository, log, done, discard_work, dry_run)
