@@ -173,7 +173,7 @@ class Lifecycle:
             status=status,
             completion_signal=signal,
             iterations=tuple(done),
-            commits=(*commits, *self._landed_at_close),
+            commits=tuple(dict.fromkeys((*commits, *self._loop.landed, *self._landed_at_close))),
             branch=self._landing.kept_branch or spec.git.branch,
             saved_ref=saved_ref,
             text=self._attempts.text,

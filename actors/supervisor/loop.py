@@ -49,6 +49,8 @@ class Loop:
         self.started: IterationStarted | None = None
         """The latest attempt of the iteration that is under way."""
         self.done = list(self._spec.progress.iterations)
+        self.landed: tuple[str, ...] = ()
+        """Commits of the iteration that is under way. A stop may come after they have landed."""
 
     def next_iteration(self) -> Script[None]:
         return self._iterate(len(self.done) + 1)
@@ -259,6 +261,7 @@ class Loop:
         if not error or held:
             iteration = replace(iteration, tests=self._landing.tests)
         if saved.leftovers:
+            self.landed = () if error else commits
             iteration = yield from self._hold(Accepted(iteration, accepted.start, saved), refusal)
             error = iteration.error
             if held and self._landing.held:  # The later branch is named, and may have new copies.
@@ -284,5 +287,5 @@ class Loop:
 
     def _end(self, iteration: Iteration) -> IterationEnded:
         self.done.append(iteration)
-        self.started = None
+        self.started, self.landed = None, ()
         return IterationEnded(iteration, self._work.good)

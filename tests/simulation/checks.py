@@ -176,7 +176,7 @@ def _may_land(run, tip, commit):
 
 
 def _said_done(run):
-    latest, spec = run.task.latest, run.spec
+    latest, spec = run.task.counted, run.spec
     return bool(latest[max(latest)].done or spec.output or spec.mode == "interactive")
 
 
@@ -285,7 +285,7 @@ def _success_is_true(run):
     spec, outcome, repository = run.spec, run.outcome, run.world.repository
     if spec.mode == "hold":
         return
-    latest, count = run.task.latest, len(outcome.iterations)
+    latest, count = run.task.counted, len(outcome.iterations)
     if sorted(latest) != list(range(1, count + 1)) or not all(a.sound for a in latest.values()):
         fail("no false success", f"{count} iterations did not all end well")
     if (outcome.status == "completed") != latest[count].done and not spec.output:

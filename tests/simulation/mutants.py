@@ -26,6 +26,7 @@ from sandreel.actors.supervisor.machine import SupervisorMachine
 from sandreel.actors.supervisor.restarts import Restarts
 from sandreel.actors.supervisor.work import Work
 from sandreel.events.agent import SignalSeen
+from sandreel.events.landing import MoveRequested
 from sandreel.events.life import AttemptSucceeded, WorkAccepted
 from sandreel.events.spec import RestartPolicy
 from sandreel.events.tally import Tally
@@ -719,6 +720,20 @@ FOUND = [
             "rules": {"commit_leftovers": True, "check": None, "max_iterations": 1},
         },
         caught_at=5155,
+    ),
+    Mutant(
+        "a stop while leftovers are held leaves the commits that landed out of the result",
+        "no work dropped",
+        "Lifecycle._outcome",
+        "*self._loop.landed, ",
+        "",
+        {
+            "stories": [Alone],
+            "faults": {"quota is spent": 0.5},
+            "rules": {"commit_leftovers": None, "max_iterations": 1, "check": None},
+        },
+        after=(MoveRequested, {0: "stop"}),
+        caught_at=70,
     ),
 ]
 """What the simulation has found in the product. Each mutant puts one of these bugs back."""

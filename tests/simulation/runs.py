@@ -43,6 +43,9 @@ def next_spec(world, task, retry=False):
         task.spec, task.logs, task.attempts = replace(task.spec, git=git), [], []
     elif retry:
         task.retried.append(task.logs[-1])
+        if taken_up := progress.pending or progress.unsaved:
+            for attempt in task.attempts:
+                attempt.set_aside = attempt.number > taken_up.iteration.number
     for attempt in task.attempts:
         world.doomed &= ~attempt.pieces
     names = task.names

@@ -84,6 +84,8 @@ class Attempt:
     """Those of its pieces that it took over."""
     owed: int = 0
     """The pieces that the next attempt must find, as they were saved after an interruption."""
+    set_aside: bool = False
+    """It failed, and a retry went back to the iteration before it."""
     agent: int = 0
     conversation: str | None = None
     """The conversation that this agent's next attempt must go on with, while its sandbox lasts."""
@@ -108,6 +110,11 @@ class Task:
     def latest(self):
         """The last attempt at each iteration."""
         return {attempt.number: attempt for attempt in self.attempts}
+
+    @property
+    def counted(self):
+        """Of those, the ones that a result speaks of."""
+        return {number: one for number, one in self.latest.items() if not one.set_aside}
 
 
 class World:

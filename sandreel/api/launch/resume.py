@@ -16,7 +16,7 @@ from sandreel.actors.folders import runs_folder
 from sandreel.actors.gateway import hosts
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.sandbox.backends.catalog import BuiltinSandbox
-from sandreel.actors.work_folders import existing_work_folder
+from sandreel.actors.work_folders import drop_dead_links, existing_work_folder
 from sandreel.api.launch.execute import Ended, execute
 from sandreel.api.launch.overrides import MENDABLE, edits_since, mendable
 from sandreel.api.launch.prepare import Place
@@ -31,7 +31,7 @@ from sandreel.events.life import IterationStarted
 from sandreel.events.outcome import Outcome, Progress
 from sandreel.events.reader import LogReader
 from sandreel.events.secrets import Secrets
-from sandreel.events.spec import OF_THE_PROVIDER, Parent, RunSpec, chain_of
+from sandreel.events.spec import Parent, RunSpec, chain_of
 from sandreel.events.tally import Tally
 from sandreel.events.values import STORAGE_FAULTS, Failure
 from sandreel.events.writer import has_writer
@@ -54,24 +54,25 @@ def progress_to_resume(tally: Tally, retry: bool) -> tuple[Progress, bool] | Non
     if tally.spec.mode == "hold":
         return Progress(), True
     error, done = outcome.error if outcome else None, tally.progress.iterations
+    last = done[-1].error if done else None
     if error and is_spent(error) and (retry or awaits_a_resume(error)):
-        return tally.before_last_end if done and is_spent(done[-1].error) else tally.progress, False
-    if outcome and outcome.status == "failed" and outcome.error and retry:
-        cut_short = tally.before_last_end if outcome.error.kind in OF_THE_PROVIDER else None
+        return tally.before_last_end if is_spent(last) else tally.progress, False
+    if outcome and outcome.status == "failed" and error and retry and not _is_storage_fault(error):
+        # Whatever ended the run, the provider may have cut an earlier attempt short.
+        left_open = tally.before_last_end if last == error else tally.progress
+        cut_short = left_open.interrupted and not left_open.unsaved and error.kind != "context"
         # A warm sandbox's later runs have gone on without its work.
-        if cut_short and cut_short.interrupted and not tally.spec.borrowed:
-            return msgspec.structs.replace(cut_short, seconds=0), False
+        if cut_short and not tally.spec.borrowed:
+            return msgspec.structs.replace(left_open, seconds=0), False
         paid_for = tally.paid_for
         # What git cannot bring back, it could not the next time either.
-        if paid_for and (paid_for.pending or outcome.error.kind != "unsaved"):
+        if paid_for and (paid_for.pending or error.kind != "unsaved"):
             warnings = (*paid_for.warnings, *_later_work(outcome, paid_for))
             return msgspec.structs.replace(paid_for, seconds=0, warnings=warnings), False
         return _afresh_after(outcome), True
     if outcome and outcome.status != "cancelled" and not _is_storage_fault(error):
         return None
-    return tally.before_last_end if done and _is_storage_fault(
-        done[-1].error
-    ) else tally.progress, False
+    return tally.before_last_end if _is_storage_fault(last) else tally.progress, False
 
 
 def awaits_a_resume(failure: Failure) -> bool:
@@ -104,6 +105,8 @@ async def take_up(root: Path, logs: list[Path], place: Place, retry: bool = Fals
     starts afresh, and takes over only what it has spent.
     """
     refuse_if_running(logs[-1])
+    for log in logs:
+        drop_dead_links(root, log.parent.name)
     reader = LogReader(logs[-1])
     tally = await trio.to_thread.run_sync(Tally.read, reader)
     resumed = progress_to_resume(tally, retry)
