@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from sandreel.actors.landing import pytest_settings
 from sandreel.actors.landing.called_programs import Call, calls
 from sandreel.actors.landing.versions import Entry, Versions
 
@@ -63,6 +64,8 @@ class Definition:
                 await self._make(call)
             if call.program in _PACKAGE_MANAGERS:
                 await self._packages(call)
+            if call.program in ("pytest", "py.test"):
+                await self._pytest()
             for name in _TASK_FILES.get(call.program, ()):
                 await self._tasks(call.path(name), call)
             operands = [word for word in call.words[1:] if not word.startswith(("-", "+"))]
@@ -156,6 +159,16 @@ class Definition:
             wanted = [word for word in call.words[1:] if re.fullmatch(r"\w[\w:-]*", word)]
             if not wanted or any(word in text for word in wanted):
                 self._keep(path)
+
+    async def _pytest(self) -> None:
+        versions = self._versions
+        for path, earlier in versions.before.items():
+            if posixpath.basename(path) in pytest_settings.FILES and self._is_new(path, "pytest"):
+                both = (earlier, await versions.current(path))
+                texts = [await versions.text(one) if one else "" for one in both]
+                before, now = (pytest_settings.selection(path, text) for text in texts)
+                if before != now:
+                    self._earlier[path] = earlier
 
     async def _packages(self, call: Call) -> None:
         """Only the scripts go back. The dependencies stay as the work has them."""

@@ -124,3 +124,25 @@ def test_tests_are_known_by_their_usual_names():
     tests = "tests/a.py a_test.go src/a.spec.ts test_a.py test.sh AppTest.java pkg/conftest.py"
     others = "latest.py contest/a.py src/attest.go inspect.py Latest.java README.md"
     assert [path for path in f"{tests} {others}".split() if is_test(path)] == tests.split()
+
+
+async def test_pytest_settings_go_back_only_if_they_select_other_tests(repo):
+    table = "[tool.pytest.ini_options]\n"
+    before = {
+        "pyproject.toml": f"{table}addopts = '-q'",
+        "a/pyproject.toml": f"{table}addopts = '-m \"not slow\"'",
+        "b/setup.cfg": "[tool:pytest]\ntestpaths = tests",
+    }
+    after = {
+        "pyproject.toml": f"{table}addopts = ['-q', '--co']",
+        "a/pyproject.toml": f"{before['a/pyproject.toml']}\npythonpath = ['src']",
+        "b/setup.cfg": "[tool:pytest]\ntestpaths = tests/easy",
+        "c/pytest.ini": "[pytest]\naddopts = -k 'not hard'",
+        "d/pytest.ini": "[pytest]\naddopts = --cov --color=yes\nmarkers = slow",
+        "e/pyproject.toml": "not toml",
+    }
+    assert await restored(repo, "uv run python -m pytest -q", before, after) == {
+        "pyproject.toml": before["pyproject.toml"],
+        "b/setup.cfg": before["b/setup.cfg"],
+        "c/pytest.ini": None,
+    }
