@@ -144,7 +144,7 @@ class CheckShell:
         self.forget_collected()
         await trio.to_thread.run_sync(shutil.rmtree, self._staging, True)
         self._collected, _ = await transfer.collect(
-            self._site.check.box, self._job.spec.collect, self._staging
+            self._site.check.box, self._job.spec.collect, self._staging, self._job.secrets
         )
 
     def forget_collected(self) -> None:

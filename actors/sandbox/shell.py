@@ -243,7 +243,7 @@ class SandboxShell:
                 return events.ConversationCopied()
             case events.CollectRequested():
                 into = job.folder / "collected"
-                own = await transfer.collect(site.box, job.spec.collect, into)
+                own = await transfer.collect(site.box, job.spec.collect, into, job.secrets)
                 return await self._check.with_collected(events.FilesCollected(*own), into)
             case events.TeardownRequested(keep):
                 if job.spec.borrowed:

@@ -10,6 +10,7 @@ import shutil
 import tarfile
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path, PurePath, PurePosixPath
 from typing import IO
 
@@ -74,13 +75,21 @@ def _copy(source: Path, target: Path) -> None:
 
 
 async def collect(
-    box: Box, patterns: Sequence[str], into: Path
+    box: Box, patterns: Sequence[str], into: Path, secrets: Secrets
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The paths of the copies, and what was left out."""
     command = Command(("sh", "-c", _COLLECT, "sh", *patterns))
-    paths, skipped, stderr = await _fetch(box, command, into, shutil.copyfileobj, "`collect` files")
+    write = partial(_write_masked, secrets)
+    paths, skipped, stderr = await _fetch(box, command, into, write, "`collect` files")
     complaints = [line.removeprefix("skipped: ") for line in stderr.splitlines()]
     return tuple(paths), (*(line for line in complaints if "previous error" not in line), *skipped)
+
+
+def _write_masked(secrets: Secrets, source: IO[bytes], target: IO[bytes]) -> None:
+    stream = secrets.stream()
+    while chunk := source.read(1 << 20):
+        target.write(stream.feed(chunk))
+    target.write(stream.flush())
 
 
 def unmatched(pattern: str) -> str:
@@ -96,14 +105,8 @@ def matches(pattern: str, name: PurePath) -> bool:
 async def keep_conversation(
     box: Box, script: str, conversation: str, env: Mapping[str, str], kept: Path, secrets: Secrets
 ) -> None:
-    def write_masked(source: IO[bytes], target: IO[bytes]) -> None:
-        stream = secrets.stream()
-        while chunk := source.read(1 << 20):
-            target.write(stream.feed(chunk))
-        target.write(stream.flush())
-
     command = Command(("sh", "-c", _SAVE, "sh", script, conversation), env)
-    await _fetch(box, command, kept, write_masked, "agent's conversation")
+    await _fetch(box, command, kept, partial(_write_masked, secrets), "agent's conversation")
 
 
 async def load_conversation(

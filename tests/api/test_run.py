@@ -6,6 +6,7 @@ import dataclasses
 import runpy
 import sys
 from pathlib import Path
+from random import Random
 
 import pytest
 import trio
@@ -296,6 +297,16 @@ async def test_an_unreadable_file_does_not_cost_the_other_collected_ones(repo):
         ("tool", True)
     ]
     assert len(result.warnings) == 1 and "nope" in result.warnings[0]
+
+
+async def test_collected_files_are_masked_and_otherwise_as_they_were(repo):
+    noise = Random(1).randbytes(3 << 20)
+    commit(repo, {".gitignore": "out/\n"})
+    (source := repo.parent / "noise").write_bytes(noise)
+    script = f"mkdir out; cp '{source}' out/noise; echo $DB_PASSWORD > out/report"
+    result = await run(repo, script, collect=["out"], env={"DB_PASSWORD": "correct-horse-9"})
+    files = {path.name: path.read_bytes() for path in result.collected}
+    assert files["noise"] == noise and files["report"].startswith(b"[secret:DB_PASSWORD")
 
 
 async def test_an_optional_hooks_failure_is_a_warning(repo):
