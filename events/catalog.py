@@ -14,13 +14,14 @@ from sandreel.events import (
     gateway,
     landing,
     life,
+    shells,
     tasks,
     workspace,
 )
 from sandreel.events.base import Decision, Event, Fact, Request
 from sandreel.events.life import StepFailed
 
-TOPICS = (life, workspace, commands, agent, gateway, landing, checks, fleet, tasks, base)
+TOPICS = (life, workspace, commands, shells, agent, gateway, landing, checks, fleet, tasks, base)
 
 
 def logged_types(topic: ModuleType) -> list[type[Event]]:

@@ -10,7 +10,7 @@ import msgspec
 from sandreel.events.base import Decision, Fact
 from sandreel.events.values import Failure, Value
 
-Role: TypeAlias = Literal["agent", "hook", "expression", "check", "commit", "exec"]
+Role: TypeAlias = Literal["agent", "hook", "expression", "check", "commit", "exec", "shell"]
 Stream: TypeAlias = Literal["stdout", "stderr"]
 
 

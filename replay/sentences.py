@@ -1,9 +1,20 @@
 """The words for an event: in live progress, a replay, `why`, a what-if and the viewer."""
 
+import shlex
 from datetime import datetime
 
 from sandreel.actors.watch import describe_exit
-from sandreel.events import agent, checks, commands, fleet, gateway, landing, life, workspace
+from sandreel.events import (
+    agent,
+    checks,
+    commands,
+    fleet,
+    gateway,
+    landing,
+    life,
+    shells,
+    workspace,
+)
 from sandreel.events.base import Event, PauseNoticed, TimerFired, UnknownEvent
 from sandreel.events.paths import naming
 from sandreel.events.spec import RunSpec
@@ -98,6 +109,12 @@ def _commands(event: Event, whole: bool) -> str | None:
     match event:
         case commands.CommandRequested(name, invocation):
             return f"{_subject(name, invocation.role)} is to run"
+        case shells.ShellRequested(by=by):
+            return f"{gist(by.login)} on {gist(by.host)} asked for a shell in the sandbox"
+        case shells.ShellWorkSaved(work):
+            return f"the workspace as a shell left it is saved under {gist(work.ref, 200)}"
+        case commands.CommandStarted(name, commands.Invocation(role="shell") as invocation):
+            return f"started {_subject(name, 'shell')}: {gist(shlex.join(invocation.argv))}"
         case commands.CommandStarted(name, invocation) if invocation.agent is None:
             script = "".join(invocation.argv[-1:])
             return f"started {_subject(name, invocation.role)}: {gist(script)}"

@@ -20,7 +20,7 @@ RESET = (
     "\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\x1b[?1006l\x1b[?2004l\x1b[<u"
     "\x1b7\x1b[?1047l\x1b8\x1b[?25h\x1b[0m"
 )
-# Ctrl-Z, plain and in two keyboard protocols. A sandbox has no shell to suspend to.
+# Ctrl-Z, plain and in two keyboard protocols. An agent has no shell to suspend to.
 SUSPEND = re.compile(rb"\x1a|\x1b\[122;5u|\x1b\[27;5;122~")
 _WATCHDOG = 'saved=$(stty -g <&2); echo; read -r _; stty "$saved" <&2; printf %s "$1" >&2'
 
@@ -58,7 +58,8 @@ def _size() -> tuple[int, int]:
 
 
 @asynccontextmanager
-async def open_console() -> AsyncIterator[Terminal]:
+async def open_console(job_control: bool = False) -> AsyncIterator[Terminal]:
+    """With `job_control` the command is a shell, and so gets Ctrl-Z."""
     send_key, keys = trio.open_memory_channel[bytes](16)
     send_size, resizes = trio.open_memory_channel[tuple[int, int]](16)
 
@@ -68,7 +69,7 @@ async def open_console() -> AsyncIterator[Terminal]:
                 await trio.lowlevel.wait_readable(KEYBOARD)
                 if not (data := os.read(KEYBOARD, 4096)):
                     return
-                await send_key.send(SUSPEND.sub(b"", data))
+                await send_key.send(data if job_control else SUSPEND.sub(b"", data))
 
     async def pass_sizes() -> None:
         with (

@@ -35,6 +35,7 @@ from sandreel.events.commands import (
 )
 from sandreel.events.gateway import LearningEnded, LearningTeardownRequested
 from sandreel.events.life import AbortRequested, ExecRequested, StepFailed, WarningRaised
+from sandreel.events.shells import ShellSaveRequested
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
 from sandreel.events.workspace import (
@@ -69,6 +70,7 @@ SandboxInput: TypeAlias = (
     | CommandExited
     | PromptExpanded
     | WorkspaceJob
+    | ShellSaveRequested
     | PauseNoticed
     | TimerFired
 )

@@ -83,6 +83,8 @@ class Command:
     """What the command leaves running lives until the sandbox closes."""
     terminal: Terminal | None = None
     """Takes the place of stdin. All output then goes to the stdout sink."""
+    stdin_stream: trio.abc.ReceiveChannel[bytes] | None = None
+    """Takes the place of stdin, for input that is still coming when the command starts."""
 
     @property
     def input_size(self) -> int:

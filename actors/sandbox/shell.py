@@ -22,6 +22,7 @@ from sandreel.actors.sandbox import console, transfer
 from sandreel.actors.sandbox.check_shell import CheckJob, CheckShell
 from sandreel.actors.sandbox.protocol import Command
 from sandreel.actors.sandbox.rescue import rescue
+from sandreel.actors.sandbox.shell_server import ShellServer
 from sandreel.actors.sandbox.site import Site
 from sandreel.actors.work_folders import make_work_folder
 from sandreel.events import workspace as events
@@ -40,6 +41,7 @@ from sandreel.events.commands import (
 from sandreel.events.life import AbortRequested, ExecRequested, StepFailed
 from sandreel.events.outcome import KeptConversation
 from sandreel.events.reader import LogReader
+from sandreel.events.shells import ShellSaveRequested, ShellWorkSaved
 from sandreel.events.spec import chain_of
 from sandreel.events.tally import Tally
 from sandreel.events.values import Failure
@@ -86,6 +88,7 @@ class SandboxShell:
         self._opening, self._has_started = trio.CancelScope(), False
         self._abort: Failure | None = None
         self._check = CheckShell(job, site, partial(bus.post, ACTOR))
+        self._shells = ShellServer(nursery, bus, site)
 
     def carry_out(self, record: Record[Event]) -> None:
         event, unmask = record.event, self._bus.secrets.unmask_value
@@ -110,6 +113,9 @@ class SandboxShell:
             self._nursery.start_soon(
                 answer, self._bus, ACTOR, record, partial(self._check.do, unmask(event))
             )
+        elif isinstance(event, ShellSaveRequested):
+            do = partial(despite_gc, self._job.repository, partial(self._save_for_shell, event))
+            self._nursery.start_soon(answer, self._bus, ACTOR, record, do)
         elif isinstance(event, SetupJob):
             self._nursery.start_soon(answer, self._bus, ACTOR, record, partial(self._set_up, event))
         elif isinstance(event, events.WorkspaceJob):
@@ -122,9 +128,17 @@ class SandboxShell:
         bus, job, agent = self._bus, self._job, invocation.agent
         site = self._site.check if invocation.in_check_sandbox else self._site
         env = {**os.environ, **job.host_env} if invocation.on_host else {**site.env, **job.env}
+        if invocation.role == "shell" and job.agent_env:
+            env |= job.agent_env[0]
         if invocation.keyless:
             keys = model_keys(job.agents)
             env = {name: value for name, value in env.items() if name not in keys}
+        if invocation.role == "shell":
+            await bus.durable()
+            exited = await self._shells.run(name, invocation, env, self._stops[name])
+            del self._stops[name]
+            bus.post(ACTOR, exited)
+            return
         stdin, deltas = b"", tuple[tuple[str, ...], ...]()
         if agent is not None:
             self._check.forget_collected()
@@ -168,6 +182,9 @@ class SandboxShell:
         stdout.flush()
         stderr.flush()
         bus.post(ACTOR, exited)
+
+    async def _save_for_shell(self, request: ShellSaveRequested) -> Fact:
+        return ShellWorkSaved(await self._site.workspace.save(self._site.box, request.label))
 
     def _agent_env(self, agent: int, launch_env: dict[str, str]) -> dict[str, str]:
         return {**self._site.env, **self._job.env, **launch_env, **self._job.agent_env[agent]}
@@ -220,7 +237,9 @@ class SandboxShell:
         job, site, workspace = self._job, self._site, self._site.workspace
         match request:
             case events.RefreshRequested():
-                tip = await workspace.refresh(site.box, undisturbed=site.undisturbed)
+                tip = await workspace.refresh(
+                    site.box, undisturbed=site.undisturbed and not site.shells
+                )
                 return events.WorkspaceRefreshed(
                     tip if workspace.target == job.spec.git.branch else None
                 )

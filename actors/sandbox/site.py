@@ -105,6 +105,9 @@ class Site:
         )
         self.undisturbed = True
         """No command has run in the workspace since it was made or saved."""
+        self.shells = 0
+        """How many of `sandreel shell` are open."""
+        self._filling = False
         self.host_holds_ports = self.sandbox_holds_ports = False
         """A hook has left a process running there, which may listen on a port of the host's."""
         may_be_checked = bool(spec.rules.check) or spec.mode == "hold"
@@ -120,6 +123,11 @@ class Site:
     @property
     def is_open(self) -> bool:
         return self._held is not None
+
+    @property
+    def is_ready(self) -> bool:
+        """It is open, and has the workspace's files."""
+        return self.is_open and not self._filling
 
     @property
     def check(self) -> "Site":
@@ -159,7 +167,9 @@ class Site:
         plan = replace(plan, no_room=no_room, gateway=gateway)
         self._held = await _Held.open(self._nursery, self._sandbox, _with_state(plan, plan.state))
         if self.workspace.remote:
+            self._filling = True
             await self.workspace.send(self.box)
+            self._filling = False
 
     async def _connect(self, stream: trio.abc.Stream) -> None:
         if self.gateways:

@@ -3,7 +3,7 @@
 from typing import TypeAlias
 
 from sandreel.actors.script import Steps, T
-from sandreel.events import agent, checks, commands, landing, life, workspace
+from sandreel.events import agent, checks, commands, landing, life, shells, workspace
 from sandreel.events.base import TimerFired
 
 Replies: TypeAlias = (
@@ -19,6 +19,7 @@ Replies: TypeAlias = (
     | agent.AgentFinished
     | landing.LandingFinished
     | checks.ProgramsSought
+    | shells.ShellWorkSaved
 )
 """To requests that only it makes. One that it does not wait for is refused."""
 SupervisorInput: TypeAlias = (
@@ -32,6 +33,7 @@ SupervisorInput: TypeAlias = (
     | life.ExecRequested
     | life.ExecCancelled
     | life.RunLeft
+    | shells.ShellRequested
     | life.CloseRequested
     | workspace.WorkRescued
     | workspace.SetupFinished

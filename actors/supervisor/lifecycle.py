@@ -28,6 +28,7 @@ class Lifecycle:
         self._context, self._spec, self._rules = context, context.spec, context.rules
         restarts = self._restarts = Restarts(context)
         work = self._work = Work(context, restarts)
+        self.shells = work.shells
         attempts = self._attempts = Attempts(context, work, restarts)
         landing = self._landing = Landing(context, work)
         artifacts = self._artifacts = Artifacts(context, work, attempts)
@@ -129,6 +130,13 @@ class Lifecycle:
 
     def _wind_up(self, failure: Failure | None) -> Script[None]:
         context, work = self._context, self._work
+        yield from self.shells.close()
+        try:
+            yield from work.save_for_shells()
+        except Failed as failed:
+            yield context.warn(f"What a shell changed is not saved. {failed.failure.message}")
+            if not work.gone:
+                work.may_change()
         if work.ignored:
             yield context.warn(ignored_warning(work.ignored))
         if work.clean:

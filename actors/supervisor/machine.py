@@ -8,7 +8,7 @@ from sandreel.actors.script import Player
 from sandreel.actors.supervisor.context import Context
 from sandreel.actors.supervisor.inputs import Replies, SupervisorInput
 from sandreel.actors.supervisor.lifecycle import Lifecycle
-from sandreel.events import agent, checks, commands, landing, life, workspace
+from sandreel.events import agent, checks, commands, landing, life, shells, workspace
 from sandreel.events.base import Decision, Record, TimerFired
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
@@ -23,6 +23,7 @@ _PHASES: dict[type, str] = {
     agent.AgentRequested: "waiting for the agent",
     life.ValidationRequested: "validating the output",
     workspace.SaveRequested: "saving the work",
+    shells.ShellSaveRequested: "saving what a shell changed",
     workspace.RestoreRequested: "restoring the workspace",
     landing.LandingRequested: "landing",
     workspace.ConversationKeepRequested: "keeping the conversation",
@@ -97,6 +98,10 @@ class SupervisorMachine(Machine[SupervisorInput]):
                 context.wake_at = None
             case life.WarningRaised():
                 context.note(event.message)
+            case shells.ShellRequested():
+                return [self._lifecycle.shells.admit(event)]
+            case commands.CommandExited(role="shell"):
+                self._lifecycle.shells.exited(event.command)
             case life.FleetBudgetNoticed():
                 context.fleet_budget = event
             case life.QuotaNoticed():

@@ -34,6 +34,7 @@ def hold(context: Context, work: Work, landing: Landing) -> Script[tuple[str, ..
             invocation = Invocation(argv=argv, role="exec", timeout=event.timeout, root=event.root)
             yield from context.run_command(Watch(event.command), invocation)
 
+    yield from work.shells.close()
     work.take_over(handover)
     try:
         saved = None if work.gone else (yield from work.save("close"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from sandreel.events import agent, commands, fleet, gateway, landing, life, workspace
+from sandreel.events import agent, commands, fleet, gateway, landing, life, shells, workspace
 from sandreel.events.base import Event
 from sandreel.replay.access_words import access_lines
 from sandreel.replay.sentences import sentence
@@ -16,6 +16,7 @@ _ALWAYS = frozenset(
         life.AbortRequested,
         life.WarningRaised,
         commands.CommandTimedOut,
+        shells.ShellRequested,
         agent.ExpressionEvaluated,
         agent.SignalSeen,
         agent.SignalWithdrawn,

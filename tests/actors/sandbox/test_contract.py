@@ -104,6 +104,21 @@ async def test_input_arrives_whole_while_the_command_fills_stderr_first(sandbox,
         assert await output(box, unread, stdin=data) == "unread"
 
 
+async def test_streamed_input_arrives_as_it_comes_and_need_not_end(sandbox, plan):
+    data = bytes(range(256)) * 40 + b"-n %s \\c\n\n\x10\x11"
+    async with sandbox.open(plan) as box:
+        send, stream = trio.open_memory_channel(1)
+        run = Run(box)
+        async with trio.open_nursery() as nursery, send:
+            nursery.start_soon(partial(run, "cat; echo end", stdin_stream=stream))
+            await send.send(b"first")
+            await run.printed("first")
+            await send.send(data)
+        assert (run.exit, run.out) == (Exit(0), b"first" + data + b"end\n")
+        _open, endless = trio.open_memory_channel(1)
+        assert (await Run(box)("exit 3", stdin_stream=endless)).exit == Exit(3)
+
+
 async def test_a_file_arrives_whole_as_input(sandbox, plan, tmp_path):
     data = random.Random(2).randbytes(5 << 20)
     (tmp_path / "input").write_bytes(data)

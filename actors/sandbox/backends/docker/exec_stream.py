@@ -42,10 +42,19 @@ say run
 case $sandreel_input in
 terminal) run "$@" ;;
 0) run "$@" </dev/null ;;
+stream) while IFS= read -r piece && [ -n "$piece" ]; do printf "$piece"; done | run "$@" ;;
 *) command -p head -c "$sandreel_input" | run "$@" ;;
 esac
 while read -r _; do :; done
 """
+
+_ESCAPED = [bytes([byte]) if bytes([byte]).isalnum() else b"\\%03o" % byte for byte in range(256)]
+
+
+def _as_lines(data: bytes, size: int = 1 << 12) -> Iterator[bytes]:
+    """Formats for `printf`. Only the shell's own `read` is sure to take no more than its piece."""
+    for start in range(0, len(data), size):
+        yield b"".join(map(_ESCAPED.__getitem__, data[start : start + size])) + b"\n"
 
 
 class Marks:
@@ -115,7 +124,8 @@ class Execution:
 
     def _wrapped(self) -> list[str]:
         command = self._command
-        size = "terminal" if command.terminal else str(command.input_size)
+        size = "stream" if command.stdin_stream else str(command.input_size)
+        size = "terminal" if command.terminal else size
         return ["/bin/sh", "-c", WRAPPER, "sh", self._nonce, str(self.tag), size, *command.argv]
 
     async def _open_gate(self, line: Line) -> None:
@@ -157,6 +167,10 @@ class Execution:
         if terminal := self._command.terminal:
             async for keys in terminal.keys:
                 await line.send(keys)
+        elif stream := self._command.stdin_stream:
+            async for data in stream:
+                await line.send(b"".join(_as_lines(data)))
+            await line.send(b"\n")
         elif self._command.input_size:
             for piece in self._command.input_pieces():
                 await line.send(piece)

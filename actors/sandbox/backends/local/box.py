@@ -93,6 +93,9 @@ class Pipe:
 async def _feed(pipe: Pipe, command: Command) -> None:
     for piece in command.input_pieces():
         await pipe.send(piece)
+    if command.stdin_stream:
+        async for piece in command.stdin_stream:
+            await pipe.send(piece)
     pipe.close()
 
 
