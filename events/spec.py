@@ -7,7 +7,7 @@ import msgspec
 from sandreel.events.access import GatewaySpec
 from sandreel.events.options import Nested, Option, Topic
 from sandreel.events.outcome import ConversationState, Handover, KeptConversation, Message, Progress
-from sandreel.events.values import Checkpoint, Failure, Value
+from sandreel.events.values import Checkpoint, Failure, IgnoredFiles, Value
 
 DEFAULT_SIGNAL = "<promise>COMPLETE</promise>"
 BLOCKED_SIGNAL = "<promise>BLOCKED</promise>"
@@ -410,7 +410,7 @@ class ForkPoint(Value, frozen=True, kw_only=True):
     `hash` is of that line, so it covers all that came before, though the parent may still run.
     `baselines` are snapshots of what the parent's set-up made, which is not the agent's work.
     `failed_check` is what that iteration was told to fix. A fork that is not `trusted` gets no
-    variable from `.env` or the host.
+    variable from `.env` or the host. `ignored` are the agent's ignored files, to be put back too.
     """
 
     run_id: str
@@ -420,6 +420,7 @@ class ForkPoint(Value, frozen=True, kw_only=True):
     baselines: tuple[str, ...] = ()
     failed_check: Failure | None = None
     trusted: bool = True
+    ignored: IgnoredFiles | None = None
 
 
 class Continuation(Value, frozen=True, kw_only=True):
@@ -508,6 +509,11 @@ class RunSpec(Value, frozen=True, kw_only=True):
         return (
             Progress(messages=task.messages, conversation=task.conversation) if task else Progress()
         )
+
+    @property
+    def for_shell(self) -> bool:
+        """Whether it is another run's sandbox, rebuilt by `sandreel shell`. Nothing of it lands."""
+        return self.mode == "hold" and self.forked_from is not None
 
     @property
     def only_checks(self) -> bool:

@@ -87,6 +87,7 @@ def _opening(spec: RunSpec) -> str:
     who = "no agent, " if spec.only_lands else f"{spec.agents[0].name} " if spec.agents else ""
     where = "with no sandbox" if spec.sandbox.name == "none" else f"in {spec.sandbox.name}"
     to = f"landing on {spec.git.branch}" if spec.git.branch else "in place"
+    to = "for a shell" if spec.for_shell else to
     return f"{'resuming ' if spec.parent else ''}{what} {spec.run_id}: {who}{where}, {to}"
 
 

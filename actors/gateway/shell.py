@@ -31,7 +31,8 @@ class GatewayShell:
 
     def carry_out(self, record: Record[Event]) -> None:
         self._questions.hear(record.event)
-        if isinstance(record.event, HostsLearned):
+        # A shell's sandbox goes on after a hook fails, and so may not have learned all.
+        if isinstance(record.event, HostsLearned) and not self._job.spec.for_shell:
             memory.remember(self._job.repository.root, self._job.spec, record.event.hosts)
 
     async def _leave_at_the_end(self, site: Site) -> None:

@@ -46,7 +46,7 @@ def hold(context: Context, work: Work, landing: Landing) -> Script[tuple[str, ..
         saved = None
     saved = saved or (yield from work.insist(partial(work.save, "close")))
     context.raise_if_halted()
-    if not (event.land and saved.commits):
+    if not (event.land and saved.commits) or context.spec.for_shell:
         return ()
     if error := (yield from work.insist(partial(landing.land, saved, start, final=False))):
         raise Failed(error)

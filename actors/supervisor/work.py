@@ -43,7 +43,8 @@ class Work:
         self.own = (*spec.landed, *spec.progress.commits)
         """The commits that have landed from this workspace."""
         self.latest: SavedWork | None = None
-        self.ignored = spec.progress.last.ignored if spec.progress.last else None
+        earlier = spec.progress.last or spec.forked_from
+        self.ignored = earlier.ignored if earlier else None
         """The agent's ignored files as they were last saved. A new workspace is given them."""
         self.earlier_ref = spec.progress.saved_ref
         self.replacements = 0

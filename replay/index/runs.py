@@ -217,7 +217,8 @@ def last_started(runs: Path) -> str | None:
         if number == FEW:
             cache = Cache(runs, Summary)
         summary = (cache and cache.get(name, stamp)) or _opening(Path(log))
-        this = summary.owner is None, summary.started.timestamp(), chain_of(name)
+        by_itself = summary.owner is None and not summary.for_shell
+        this = by_itself, summary.started.timestamp(), chain_of(name)
         best = max(best, this) if best else this
     return best[2] if best else None
 

@@ -157,7 +157,7 @@ class Summariser:
         summary.branch = spec.git.branch
         summary.task, summary.messages = spec.task.key if spec.task else None, progress.messages
         if spec.mode == "hold":
-            summary.kind = "sandbox"
+            summary.kind, summary.for_shell = "sandbox", spec.for_shell
         else:
             summary.agent, summary.model = spec.agents[0].name, model_of(spec.agents[0])
             if spec.only_lands:

@@ -44,6 +44,7 @@ class Summary(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     name: str | None = None
     owner: str | None = None
     borrowed: bool = False
+    for_shell: bool = False
     started_by: Person | None = None
     agent: str | None = None
     model: str | None = None

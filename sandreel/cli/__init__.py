@@ -38,6 +38,7 @@ _GROUPS = {
     },
     "Debug": {
         "events": ("show_events:events", "Print a log's events."),
+        "shell": ("shell:shell", "Open a shell in a run's sandbox, live or rebuilt."),
         "replay": ("replay:replay", "Replay a log, step through it, or try another setting."),
         "diff": ("why_diff:diff", "Show where two runs diverge."),
         "fork": ("fork:fork", "Start a new run from an iteration of an old one."),
@@ -78,7 +79,9 @@ def invoke(argv: Sequence[str]) -> int:
     """Run a command and return its exit status."""
     try:
         app = make_app(argv[0] if argv else None)
-        words = [_WITH_PATH.sub("--allow-protected-path=", word) for word in argv]
+        ours = list(takewhile("--".__ne__, argv))
+        words = [_WITH_PATH.sub("--allow-protected-path=", word) for word in ours]
+        words += argv[len(ours) :]
         status = app(words, exit_on_error=False, print_error=False, result_action="return_value")
         return status if isinstance(status, int) else 0
     except (Exception, KeyboardInterrupt, BaseExceptionGroup) as error:
@@ -106,7 +109,7 @@ def _explain(error: BaseException, argv: Sequence[str]) -> int:
         case _:
             raise error
     say(f"sandreel: {message}")
-    if "--json" in argv:
+    if "--json" in takewhile("--".__ne__, argv):
         print_json({"status": "failed", "error": {"kind": kind, "message": message}})
     return status
 

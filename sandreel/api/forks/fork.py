@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeVar, Unpack, overload
@@ -95,24 +95,9 @@ async def start_fork(
     repository = await find_repository(changes)
     logs = with_earlier(resolve(run, Path(changes.get("cwd", ".")).absolute()))
     found = await trio.to_thread.run_sync(find_beginning, logs, iteration)
-    spec, root, warnings = found.spec, repository.root, []
-    # A fork of a stranger's run is in the user's own log, but still has the stranger's words.
-    own = is_own(found.log, root) and (not spec.forked_from or spec.forked_from.trusted)
-    if trust or own:
-        flagged = with_flags(msgspec.structs.replace(config_of(spec), env=None))
-        env = {**(flagged.env or {}), **changes.get("env", {})}
-        values = read_secrets_again(root, _masked_in(spec, spec.nonce), env, required=False)
-        values |= copied_secrets(root, spec.copy, spec.plain_env)
-        spec = Secrets(values, spec.nonce).unmask_value(spec)
-        config = config_of(spec)
-    else:
-        spec, left_out = distrusted(spec)
-        config = config_of(spec).under(confinement(read_config(root)))
-        warnings.append(
-            "The run comes from outside this checkout, so the fork gets only the secrets that you "
-            f"name, and not the log's {', '.join(left_out)}. With --trust it gets all."
-        )
-    request = _request(repository, spec, changes, output, with_flags(config))
+    inherited = inherit(repository, found, trust, changes, with_flags)
+    spec, own, warnings = inherited.spec, inherited.own, list(inherited.warnings)
+    request = _request(repository, spec, changes, output, inherited.config)
     if trust or own:
         _require_secrets(request, spec.nonce)
     if spec.output and spec.output.type_name and not output and request.output:
@@ -124,7 +109,7 @@ async def start_fork(
 
     place = Place()
     branch = await _branch(repository, request, changes, place.run_id)
-    baselines = await _fetch(repository, found)
+    baselines = await fetch_state(repository, found, f"Iteration {found.point.iteration} began at")
     request = replace(
         request,
         strategy=Branch(branch, found.state.head),
@@ -141,6 +126,44 @@ async def start_fork(
     if f"refs/heads/{target}" in await repository.refs("refs/heads"):
         place = replace(place, target=target)
     return await execute(request, place)
+
+
+@dataclass(frozen=True)
+class Inherited:
+    """A recorded run's settings: unmasked if its log is `trusted`, and else confined."""
+
+    spec: RunSpec
+    config: Config
+    own: bool
+    trusted: bool
+    warnings: tuple[str, ...] = ()
+
+
+def inherit(
+    repository: Repository,
+    found: Beginning,
+    trust: bool,
+    changes: Options,
+    with_flags: Callable[[Config], Config],
+    noun: str = "fork",
+) -> Inherited:
+    spec, root = found.spec, repository.root
+    # A fork of a stranger's run is in the user's own log, but still has the stranger's words.
+    own = is_own(found.log, root) and (not spec.forked_from or spec.forked_from.trusted)
+    if trust or own:
+        flagged = with_flags(msgspec.structs.replace(config_of(spec), env=None))
+        env = {**(flagged.env or {}), **changes.get("env", {})}
+        values = read_secrets_again(root, _masked_in(spec, spec.nonce), env, required=False)
+        values |= copied_secrets(root, spec.copy, spec.plain_env)
+        spec = Secrets(values, spec.nonce).unmask_value(spec)
+        return Inherited(spec, with_flags(config_of(spec)), own, trusted=True)
+    spec, left_out = distrusted(spec)
+    config = config_of(spec).under(confinement(read_config(root)))
+    warning = (
+        f"The run comes from outside this checkout, so the {noun} gets only the secrets that you "
+        f"name, and not the log's {', '.join(left_out)}. With --trust it gets all."
+    )
+    return Inherited(spec, with_flags(config), own, trusted=False, warnings=(warning,))
 
 
 def _request(
@@ -214,7 +237,7 @@ async def _branch(repository: Repository, request: Request, changes: Options, ru
     return f"sandreel/fork-{run_id}"
 
 
-async def _fetch(repository: Repository, found: Beginning) -> tuple[str, ...]:
+async def fetch_state(repository: Repository, found: Beginning, subject: str) -> tuple[str, ...]:
     """See that the repository has the state. Returns those of the baselines that it has too."""
     needed = [found.state.head, found.state.snapshot or found.state.head]
 
@@ -231,7 +254,6 @@ async def _fetch(repository: Repository, found: Beginning) -> tuple[str, ...]:
             else "ask for an archive made with `sandreel export --commits`"
         )
         raise UsageError(
-            f"Iteration {found.point.iteration} began at the commit {gone[0][:10]}, which is not "
-            f"in this repository; {remedy}."
+            f"{subject} the commit {gone[0][:10]}, which is not in this repository; {remedy}."
         )
     return tuple((await find_commits(repository, found.point.baselines)).values())

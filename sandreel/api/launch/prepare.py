@@ -71,6 +71,8 @@ class Place:
     earlier: RunSpec | None = None
     """The parent's spec, masked."""
     observers: tuple[Observer, ...] = ()
+    git: GitSpec | None = None
+    """For a sandbox that is rebuilt for a shell: it has no strategy, and claims no branch."""
     host_commands: tuple[str, ...] = ()
     """Those of its fleet's tracker."""
 
@@ -112,7 +114,7 @@ async def make_job(request: Request, place: Place) -> Job:
         usable_place(repository.root)
         await repository.identity("COMMITTER")
         person = this_user(await repository.identity("AUTHOR"))
-        git = await _git_spec(request, place)
+        git = place.git or await _git_spec(request, place)
         copied = await _copied(repository, request.copy)
         is_new = not (place.parent or request.forked_from)
         if git.branch and is_new and await repository.has_uncommitted():
@@ -139,7 +141,7 @@ async def make_job(request: Request, place: Place) -> Job:
     environment = gather(
         repository.root, agents, sandbox, request.env, request.plain_env, request.trusted
     )
-    if sandbox.isolated:
+    if sandbox.isolated and not place.git:
         require_credentials(agents, environment, request.trusted)
     gateway = settle(agents, sandbox, environment, request.allow_hosts)
     nonce = place.earlier.nonce if place.earlier else request.nonce or random.token_hex(4)
@@ -156,7 +158,7 @@ async def make_job(request: Request, place: Place) -> Job:
     remember_secrets(secrets.values)
     if place.earlier and not lender and not place.afresh:
         git = secrets.unmask_value(place.earlier.git)
-    elif request.forked_from and not place.parent:
+    elif request.forked_from and not (place.parent or place.git):
         git = await _plant_fork(request, git, place.run_id)
     on_host = [hook.command for hook in request.hooks if hook.where == "host" and not lender]
     changed = await changed_by_agents(repository, git, on_host, is_fork=bool(request.forked_from))

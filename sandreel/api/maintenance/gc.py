@@ -70,6 +70,14 @@ async def clean_up(
     return done
 
 
+async def rescue_crashed(repository: Repository, log: Path) -> str | None:
+    """Save and remove the workspace of one run that died. Returns why it is kept, if it is."""
+    done, run_id = Cleaned(), log.parent.name
+    if existing_work_folder(repository.root, run_id):
+        await _clear(repository, log, done, discard_work=False, dry_run=False)
+    return done.kept.get(run_id)
+
+
 def _remotes(root: Path, logs: list[Path]) -> list[BuiltinSandbox]:
     """One sandbox for each remote engine or namespace that config.toml or these logs name."""
     sandboxes = []
