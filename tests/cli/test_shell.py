@@ -127,16 +127,16 @@ def test_no_sandbox_sees_the_way_in(repo, option):
 )
 def test_a_sandbox_is_rebuilt_for_any_iteration_and_nothing_lands_from_it(repo, kind):
     configure(repo, kind)
-    write(repo, {".gitignore": "build/\n"})
+    write(repo, {".gitignore": "notes/\n"})
     git(repo, "add", ".gitignore")
     git(repo, "commit", "-qm", "Ignore")
-    second = "echo half > b; mkdir build; echo o > build/o; exit 3"
+    second = "echo half > b; mkdir notes; echo o > notes/o; exit 3"
     script = f"if [ $(start) = 1 ]; then work a; else {second}; fi"
     options = ("--hooks", "echo hooked > ~/tool", "--max-iterations", 2, "--max-restarts", 0)
     run = cli_json(repo, "run", *options, *flags(script), status=1)["run_id"]
     branches = git(repo, "for-each-ref", "refs/heads")
 
-    done = cli(repo, "shell", run, "--", "sh", "-c", "cat ~/tool a b build/o; git status -s")
+    done = cli(repo, "shell", run, "--", "sh", "-c", "cat ~/tool a b notes/o; git status -s")
     assert done.stdout == "hooked\na\nhalf\no\n?? b\n" and "saved under" not in done.stderr
     assert cli(repo, "shell", "last", "--iteration", 1, "--", "ls").stdout == "README.md\na\n"
 
