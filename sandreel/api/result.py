@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeAlias, TypeVar, Unpack, cast, overload
 import msgspec
 
 from sandreel.actors.errors import SandreelError, UsageError
+from sandreel.api.launch.asyncio_bridge import also_under_asyncio
 from sandreel.api.settings.choices import Output
 from sandreel.api.settings.options import RunOptions
 from sandreel.events.outcome import Iteration, Outcome
@@ -108,6 +109,7 @@ class Result(Generic[T_co]):
         """Like `resume`, but as a side line: on a new branch, unless `strategy` says otherwise."""
         return await self._continue(text, output, options, fork=True)
 
+    @also_under_asyncio
     async def _continue(
         self, text: str | None, output: Output[Any] | None, options: dict[str, Any], fork: bool
     ) -> "Result[Any]":

@@ -11,6 +11,7 @@ import trio
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.template import BUILT_IN, keys_needed
+from sandreel.api.launch.asyncio_bridge import also_under_asyncio, require_trio
 from sandreel.api.launch.execute import start_alone, start_for_result
 from sandreel.api.result import Result, checked
 from sandreel.api.settings.choices import Output
@@ -24,11 +25,13 @@ T = TypeVar("T")
 async def run(*, output: Output[T], **options: Unpack[RunOptions]) -> Result[T]: ...
 @overload
 async def run(**options: Unpack[RunOptions]) -> Result[None]: ...
+@also_under_asyncio
 async def run(*, output: Output[Any] | None = None, **options: Any) -> Result[Any]:
     """Run an agent in a sandbox until it signals or its iterations are used up, and land its work.
 
     Raises `UsageError` before anything starts, and a `RunError` if the run fails. Cancelling it
-    stops the run in order: its work is saved, and nothing of it stays alive.
+    stops the run in order: its work is saved, and nothing of it stays alive. It works under trio
+    and asyncio.
     """
     request = make_request(await find_repository(options), options, output)
     return checked(await start_for_result(start_alone, request, options))
@@ -39,12 +42,13 @@ def run_sync(*, output: Output[T], **options: Unpack[RunOptions]) -> Result[T]: 
 @overload
 def run_sync(**options: Unpack[RunOptions]) -> Result[None]: ...
 def run_sync(**options: Any) -> Result[Any]:
-    """`run`, for a plain script or a thread of an asyncio program."""
+    """`run`, for a plain script. An asyncio program awaits `run`, which it can cancel."""
     return trio.run(partial(run, **options))
 
 
 async def interactive(**options: Unpack[RunOptions]) -> Result[None]:
     """Hand the terminal to the agent's own interface, in a sandbox, and land its work after."""
+    require_trio("interactive")
     request = make_request(await find_repository(options), options, mode="interactive")
     return checked(await start_for_result(start_alone, await ready_for_terminal(request), options))
 

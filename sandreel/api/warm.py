@@ -16,6 +16,7 @@ from sandreel.actors.agent.adapters import FACTORIES
 from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.job import programs_of
 from sandreel.actors.runner import Runner
+from sandreel.api.launch.asyncio_bridge import require_trio
 from sandreel.api.launch.execute import (
     Ended,
     ended_of,
@@ -300,6 +301,7 @@ def open_sandbox(**options: Unpack[RunOptions]) -> AbstractAsyncContextManager[W
 
 @asynccontextmanager
 async def _open_sandbox(options: Options) -> AsyncIterator[WarmSandbox]:
+    require_trio("open_sandbox")
     request = make_request(await find_repository(options), options, mode="hold")
     async with hold(request, options, Place(), Keeper()) as box:
         yield box

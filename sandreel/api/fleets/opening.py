@@ -21,6 +21,7 @@ from sandreel.api.fleets.calls import ACTOR, Calls
 from sandreel.api.fleets.fleet import Fleet
 from sandreel.api.fleets.replaying import replay_fleet
 from sandreel.api.fleets.result import FleetStopped
+from sandreel.api.launch.asyncio_bridge import require_trio
 from sandreel.api.launch.identity import this_user
 from sandreel.api.launch.interrupts import on_interrupt
 from sandreel.api.launch.nursery import plain_nursery
@@ -64,6 +65,7 @@ async def fleet(
 
     With `replay`, every call is answered from that fleet's log, and nothing is run.
     """
+    require_trio("fleet")
     if log := scripts.log_to_replay(name, replay, Path(cwd or ".").absolute()):
         async with replay_fleet(log, cwd) as opened:
             yield opened

@@ -16,6 +16,7 @@ from sandreel.actors.expander.template import keys_needed
 from sandreel.actors.git.repository import Repository
 from sandreel.api.forks.beginnings import Beginning, find_beginning
 from sandreel.api.forks.inheriting import config_of, confinement, distrusted
+from sandreel.api.launch.asyncio_bridge import also_under_asyncio
 from sandreel.api.launch.execute import Ended, execute
 from sandreel.api.launch.prepare import Place
 from sandreel.api.maintenance.bundles import find_commits, read_bundle
@@ -61,6 +62,7 @@ async def fork(
 async def fork(
     run: Run, /, *, iteration: int | None = None, trust: bool = False, **options: Unpack[RunOptions]
 ) -> Result[Any]: ...
+@also_under_asyncio
 async def fork(
     run: Run,
     /,

@@ -12,6 +12,7 @@ from sandreel.actors.folders import log_path, new_id
 from sandreel.actors.runner import Runner
 from sandreel.actors.sandbox.site import Site
 from sandreel.actors.store import open_store
+from sandreel.api.launch.asyncio_bridge import on_callers_loop
 from sandreel.api.launch.interrupts import on_interrupt
 from sandreel.api.launch.prepare import Place, prepared
 from sandreel.api.launch.watchers import current_watchers
@@ -49,7 +50,8 @@ def ended_of(runner: Runner) -> Ended:
 def observers_of(request: Request, place: Place) -> list[Any]:
     log = log_path(request.repository.root, place.run_id)
     watching = [watcher(log) for watcher in current_watchers()]
-    return [*place.observers, *watching, *filter(None, [request.on_event])]
+    callers = [on_callers_loop(request.on_event)] if request.on_event else []
+    return [*place.observers, *watching, *callers]
 
 
 async def execute(

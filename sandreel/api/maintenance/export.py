@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, BinaryIO
 
 from sandreel.actors.errors import UsageError
+from sandreel.api.launch.asyncio_bridge import also_under_asyncio
 from sandreel.api.maintenance import bundles
 from sandreel.api.settings.request import find_repository
 from sandreel.events.spec import RUN_ID, chain_of
@@ -30,6 +31,7 @@ class Exported:
     warnings: list[str]
 
 
+@also_under_asyncio
 async def export(
     run: PathName = "last",
     output: PathName | None = None,
