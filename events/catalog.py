@@ -14,6 +14,7 @@ from sandreel.events import (
     gateway,
     landing,
     life,
+    pull_requests,
     shells,
     tasks,
     workspace,
@@ -21,7 +22,20 @@ from sandreel.events import (
 from sandreel.events.base import Decision, Event, Fact, Request
 from sandreel.events.life import StepFailed
 
-TOPICS = (life, workspace, commands, shells, agent, gateway, landing, checks, fleet, tasks, base)
+TOPICS = (
+    life,
+    workspace,
+    commands,
+    shells,
+    agent,
+    gateway,
+    landing,
+    pull_requests,
+    checks,
+    fleet,
+    tasks,
+    base,
+)
 
 
 def logged_types(topic: ModuleType) -> list[type[Event]]:

@@ -136,7 +136,8 @@ class ChangesInspected(Fact, frozen=True, omit_defaults=True):
 
     The changed paths are those in `.sandreel/`, those that the policy protects, those that were
     only copied in, and those that run by themselves. With the last, it says whether the branch is
-    `checked_out`. `sizes` has the largest new files, in bytes.
+    `checked_out`, and `ci` are those of them that a push would run.
+    `sizes` has the largest new files, in bytes.
     """
 
     secrets: tuple[SecretsFound, ...] = ()
@@ -146,6 +147,7 @@ class ChangesInspected(Fact, frozen=True, omit_defaults=True):
     autorun: tuple[str, ...] = ()
     checked_out: bool = False
     sizes: tuple[tuple[str, int], ...] = ()
+    ci: tuple[str, ...] = ()
 
 
 class CheckFinished(Decision, frozen=True):

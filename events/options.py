@@ -23,6 +23,7 @@ class Topic(Enum):
     SETUP = "Variables, hooks and files", "python.md#hooks-and-files-in-and-out"
     ITERATIONS = "Iterations and signals", "prompts.md#signals"
     LANDING = "Landing", "git.md"
+    PULL_REQUEST = "Pull requests", "pull-requests.md"
     CHECK = "Check", "checks.md"
     BUDGET = "Budget", "fleets.md#budgets"
     TIMEOUTS = "Timeouts", "agents.md#hangs"

@@ -12,6 +12,8 @@ from sandreel.events.values import (
     ChangedTests,
     Checkpoint,
     Failure,
+    OpenedPullRequest,
+    Report,
     SavedWork,
     Status,
     Usage,
@@ -191,3 +193,19 @@ class Outcome(Value, frozen=True, kw_only=True):
     signal_missing: bool = False
     landed_head: str | None = None
     messages: tuple[Message, ...] = ()
+    pull_request: OpenedPullRequest | None = None
+
+
+def report_of(outcome: Outcome, hash: str | None = None) -> Report:
+    tests = [iteration.tests for iteration in outcome.iterations]
+    changed = tuple(dict.fromkeys(path for one in tests for path in one.changed))
+    deleted = tuple(dict.fromkeys(path for one in tests for path in one.deleted))
+    return Report(
+        run_id=outcome.run_id,
+        name=outcome.name,
+        text=outcome.text[-TEXT_TAIL // 4 :],
+        usage=outcome.usage,
+        tests=ChangedTests(changed, deleted),
+        unfinished=outcome.signal_missing,
+        hash=hash,
+    )

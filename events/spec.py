@@ -7,7 +7,7 @@ import msgspec
 from sandreel.events.access import GatewaySpec
 from sandreel.events.options import Nested, Option, Topic
 from sandreel.events.outcome import ConversationState, Handover, KeptConversation, Message, Progress
-from sandreel.events.values import Checkpoint, Failure, IgnoredFiles, Value
+from sandreel.events.values import Checkpoint, Failure, IgnoredFiles, Report, Value
 
 DEFAULT_SIGNAL = "<promise>COMPLETE</promise>"
 BLOCKED_SIGNAL = "<promise>BLOCKED</promise>"
@@ -159,6 +159,10 @@ class RestartPolicy(Value, frozen=True, kw_only=True):
             harmless=True,
         ),
     ] = 6 * 3600
+
+    def wait_after(self, faults: int) -> float:
+        """Seconds to wait for a forge, when this many tries have failed before the last."""
+        return min(self.backoff * self.backoff_factor ** min(faults, 50), self.max_backoff)
 
 
 class Rules(Value, frozen=True, kw_only=True):
@@ -357,6 +361,27 @@ class ForgeAddress(Value, frozen=True):
     path: str
 
 
+class PullRequestSpec(Value, frozen=True, kw_only=True):
+    """The pull request that is to propose the run's branch for the branch `base` of `remote`.
+
+    Without `push` or `open`, a later run opens it. `reports` are of the runs that made a branch
+    which this one only lands.
+    `supersedes` is a finished pull request that once had a branch of this name.
+    """
+
+    remote: str
+    base: str
+    forge: ForgeAddress
+    draft: bool = False
+    push: bool = True
+    open: bool = True
+    title: str | None = None
+    task: str | None = None
+    note: str | None = None
+    reports: tuple[Report, ...] = ()
+    supersedes: int | None = None
+
+
 class GitSpec(Value, frozen=True, kw_only=True):
     """Where the work starts (`base`) and where it lands (`branch`, null in place).
 
@@ -364,13 +389,14 @@ class GitSpec(Value, frozen=True, kw_only=True):
     `base_branch` is the branch that `base` was taken from, if one was named.
     """
 
-    strategy: Literal["merge", "branch", "in_place"]
+    strategy: Literal["merge", "branch", "in_place", "pull_request"]
     base: str
     base_branch: str | None = None
     branch: str | None
     ahead: bool
     source_branch: str
     target_branch: str | None
+    pull_request: PullRequestSpec | None = None
 
     # Code asks these, and not for a strategy's name.
     @property
@@ -381,7 +407,18 @@ class GitSpec(Value, frozen=True, kw_only=True):
     @property
     def for_review(self) -> bool:
         """Work lands on a branch of its own, and not on the one that the user works on."""
-        return self.strategy == "branch"
+        return self.strategy in ("branch", "pull_request")
+
+    @property
+    def target_ref(self) -> str | None:
+        """What `target_branch` stands for in the user's repository."""
+        if wanted := self.pull_request:
+            return f"refs/remotes/{wanted.remote}/{wanted.base}"
+        return self.target_branch and f"refs/heads/{self.target_branch}"
+
+    @property
+    def publishes(self) -> bool:
+        return self.pull_request is not None and self.pull_request.push
 
 
 class OutputSpec(Value, frozen=True, kw_only=True):
@@ -518,7 +555,8 @@ class RunSpec(Value, frozen=True, kw_only=True):
     @property
     def only_checks(self) -> bool:
         """Whether it only puts another branch through the check, and so has no use for hooks."""
-        return self.only_lands and self.git.base_branch is not None and bool(self.rules.check)
+        of_a_branch = self.git.base_branch is not None or self.git.publishes
+        return self.only_lands and of_a_branch and bool(self.rules.check)
 
     @property
     def own_hooks(self) -> tuple[Hook, ...]:

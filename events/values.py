@@ -34,6 +34,11 @@ class Failure(Value, frozen=True, omit_defaults=True):
     data: dict[str, Any] = {}
 
     @property
+    def of_publishing(self) -> bool:
+        """The work is done, and only its push or its pull request is missing."""
+        return bool(self.data.get("publish"))
+
+    @property
     def question(self) -> str | None:
         """The agent's last words, if it stopped to ask or gave a failure signal."""
         return (self.data.get("words") or self.message) if self.kind in QUESTIONS else None
@@ -129,6 +134,28 @@ class ChangedTests(Value, frozen=True):
 
     changed: tuple[str, ...] = ()
     deleted: tuple[str, ...] = ()
+
+
+class Report(Value, frozen=True, kw_only=True):
+    """What a pull request says of a run. `text` is the end of its agent's words.
+
+    `unfinished`: the signal that its prompt asked for never came. `hash` is its log's last.
+    """
+
+    run_id: str
+    name: str | None = None
+    text: str = ""
+    usage: Usage = Usage()
+    tests: ChangedTests = ChangedTests()
+    unfinished: bool = False
+    hash: str | None = None
+
+
+class OpenedPullRequest(Value, frozen=True):
+    """A pull request, or on GitLab a merge request."""
+
+    url: str
+    number: int
 
 
 class Past(Value, frozen=True):

@@ -12,6 +12,7 @@ from sandreel.events import (
     gateway,
     landing,
     life,
+    pull_requests,
     shells,
     workspace,
 )
@@ -34,7 +35,7 @@ from sandreel.replay.wording import (
 
 def sentence(event: Event, *, whole: bool = False) -> str:
     """One line. With `whole`, a failure's or a warning's message is in it, however long it is."""
-    for topic in (_commands, _agent, _life, _work, _check, _connections, _fleet):
+    for topic in (_commands, _agent, _life, _work, _publishing, _check, _connections, _fleet):
         if told := topic(event, whole):
             return told
     if isinstance(event, UnknownEvent):
@@ -322,6 +323,29 @@ def _work(event: Event, whole: bool) -> str | None:
             return f"landed: {branch} is at {commit[:10]}"
         case landing.WorkKept(branch):
             return f"the work did not land, and was kept on the branch {branch}"
+    return None
+
+
+def _publishing(event: Event, whole: bool) -> str | None:
+    match event:
+        case pull_requests.PublishFinished(Failure() as failure):
+            return f"the work got no pull request {_why(failure, whole)}"
+        case pull_requests.PublishFinished(_, opened):
+            return f"the work is proposed at {opened.url}" if opened else "nothing was to propose"
+        case pull_requests.RemoteRequested(branch, delay):
+            wait = f" in {duration(delay)}" if delay else ""
+            return f"the remote is to be asked about {branch}{wait}"
+        case pull_requests.RemoteSurveyed(pushed=pushed, pull_request=pull):
+            place = f"has the branch at {pushed[:10]}" if pushed else "lacks the branch"
+            return f"the remote {place}" + (f", and {pull.url} is {pull.state}" if pull else "")
+        case pull_requests.PushRequested(branch, _, commit):
+            return f"{commit[:10]} is to be pushed to {branch}"
+        case pull_requests.BranchPushed(branch, commit):
+            return f"pushed: {branch} is at {commit[:10]}"
+        case pull_requests.PullRequestRequested(branch, number):
+            return f"the pull request of {branch} is to be {'updated' if number else 'opened'}"
+        case pull_requests.PullRequestOpened(opened, new):
+            return f"{'opened' if new else 'updated'} the pull request {opened.url}"
     return None
 
 

@@ -33,6 +33,7 @@ from sandreel.api.result import (
     AuthError as AuthError,
     BudgetError as BudgetError,
     CheckError as CheckError,
+    ForgeError as ForgeError,
     IdleTimeoutError as IdleTimeoutError,
     InternalError as InternalError,
     LandingError as LandingError,
@@ -50,7 +51,12 @@ from sandreel.api.settings.choices import (
     Shell as Shell,
     Supervision as Supervision,
 )
-from sandreel.api.settings.strategies import Branch as Branch, InPlace as InPlace, Merge as Merge
+from sandreel.api.settings.strategies import (
+    Branch as Branch,
+    InPlace as InPlace,
+    Merge as Merge,
+    PullRequest as PullRequest,
+)
 from sandreel.api.warm import (
     ExecResult as ExecResult,
     WarmSandbox as WarmSandbox,

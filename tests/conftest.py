@@ -5,6 +5,7 @@ import pytest
 
 from sandreel import replay_log, verify_log
 from sandreel.actors.errors import first_cause
+from tests.support.gitea import gitea, gitea_server  # noqa: F401
 from tests.support.repos import make_repo
 
 

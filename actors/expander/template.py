@@ -17,7 +17,7 @@ BUILT_IN = ("SOURCE_BRANCH", "TARGET_BRANCH")
 ARGUMENT_LIMIT = 127 << 10
 """The most bytes in a script or a value. Linux starts no program with a string of 128 KiB."""
 
-_PLACEHOLDER = re.compile(r"\{\{\s*+([A-Za-z_][A-Za-z0-9_]*+)\s*+\}\}")
+PLACEHOLDER = re.compile(r"\{\{\s*+([A-Za-z_][A-Za-z0-9_]*+)\s*+\}\}")
 
 
 class TemplateError(UsageError):
@@ -82,8 +82,8 @@ def parse(text: str, args: Mapping[str, str | None], shell_args: Collection[str]
             expressions.append(_expression(part, values, shell_args))
             texts.append([])
         else:
-            texts[-1].append(_PLACEHOLDER.sub(lambda m: values.get(m[1], m[0]), part.text))
-    used = {match[1] for match in _PLACEHOLDER.finditer(text)}.union(BUILT_IN)
+            texts[-1].append(PLACEHOLDER.sub(lambda m: values.get(m[1], m[0]), part.text))
+    used = {match[1] for match in PLACEHOLDER.finditer(text)}.union(BUILT_IN)
     return Template(
         texts=tuple(map("".join, texts)),
         expressions=tuple(expressions),
@@ -99,7 +99,7 @@ def _key_lines(parts: Sequence[scanning.Part]) -> dict[str, int]:
         if kind == "comment":
             continue
         counted = 0
-        for match in _PLACEHOLDER.finditer(text):
+        for match in PLACEHOLDER.finditer(text):
             if match[1] not in lines:
                 line += text.count("\n", counted, match.start())
                 counted = match.start()
@@ -124,7 +124,7 @@ def _warnings(parts: Sequence[scanning.Part]) -> Iterator[str]:
 def _expression(
     part: scanning.Part, values: Mapping[str, str], shell_args: Collection[str]
 ) -> Expression:
-    whole = _PLACEHOLDER.fullmatch(part.text.strip())
+    whole = PLACEHOLDER.fullmatch(part.text.strip())
     keys: list[str] = []
 
     def substitute(match: re.Match[str]) -> str:
@@ -135,9 +135,9 @@ def _expression(
         return HOLE
 
     _check_passable(part.text, "The expression", part.line)
-    for key in dict.fromkeys(_PLACEHOLDER.findall(part.text)):
+    for key in dict.fromkeys(PLACEHOLDER.findall(part.text)):
         _check_passable(values[key], f"The value of {{{{{key}}}}} in the expression", part.line)
-    code = _PLACEHOLDER.sub(substitute, part.text)
+    code = PLACEHOLDER.sub(substitute, part.text)
     try:
         script = fill(code, [_variable(key) for key in keys])
     except QuotingError as error:

@@ -4,7 +4,7 @@ from sandreel.events.fleet import AdmissionStopped, Call
 from sandreel.events.values import Failure
 
 IN_A_ROW = 5
-_SHARED = ("hook", "sandbox", "agent", "idle_timeout", "rate_limit", "overloaded")
+_SHARED = ("hook", "sandbox", "agent", "idle_timeout", "rate_limit", "overloaded", "forge")
 """Failures of what all runs share. A check, a conflict or a question is about one task."""
 
 

@@ -117,6 +117,9 @@ class GitLab:
     async def describe(self, number: int, body: str) -> None:
         await self.api.send(_MergeRequest, "PUT", f"merge_requests/{number}", description=body)
 
+    async def comment(self, number: int, text: str) -> None:
+        await self.api.send(_Note, "POST", f"merge_requests/{number}/notes", body=text)
+
     async def comments(self, number: int) -> list[Comment]:
         listed = await self.api.pages(_Note, f"merge_requests/{number}/notes", sort="asc")
         notes = [note for note in listed if not note.system]

@@ -110,6 +110,9 @@ class Hub(ABC):
     async def describe(self, number: int, body: str) -> None:
         await self.api.send(PullReply, "PATCH", f"pulls/{number}", body=body)
 
+    async def comment(self, number: int, text: str) -> None:
+        await self.api.send(Remark, "POST", f"issues/{number}/comments", body=text)
+
     async def comments(self, number: int) -> list[Comment]:
         plain = await self.api.pages(Remark, f"issues/{number}/comments")
         listed = await self.api.pages(Remark, f"pulls/{number}/reviews")

@@ -70,6 +70,8 @@ class Forge(Protocol):
 
     async def describe(self, number: int, body: str) -> None: ...
 
+    async def comment(self, number: int, text: str) -> None: ...
+
     async def comments(self, number: int) -> list[Comment]:
         """Oldest first, without empty ones, unsent ones and the forge's own notes."""
 

@@ -5,14 +5,16 @@ A fetch writes only remote-tracking refs. A push only ever adds commits to a bra
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import trio
 
+from sandreel.actors.concurrency import once
 from sandreel.actors.errors import GitError, UsageError
 from sandreel.actors.forge.address import connect, find_forge
 from sandreel.actors.forge.api import ForgeFault
 from sandreel.actors.forge.protocol import Forge
+from sandreel.actors.git.config import text_if_any
 from sandreel.actors.git.host import Answer
 from sandreel.actors.git.locks import merge_queue
 from sandreel.actors.git.repository import Repository, lines, printable
@@ -22,6 +24,7 @@ from sandreel.events.spec import ForgeAddress, ForgeKind
 
 PATIENCE = 1800.0
 """Seconds for one fetch or push."""
+MOST_FORMER = 200
 # git has one exit code for all that keeps it from a server.
 _DENIED = re.compile(
     r"Authentication failed|could not read (Username|Password)|Permission denied|error: 40[134]"
@@ -63,10 +66,29 @@ class Remote:
                 await self._fetch(there)
                 have = await self.repo.refs(*map(self.ref, there))
             base, tip = have[self.base_ref], have[self.ref(there[1])] if there[1:] else None
-            shallow = (self.repo.common_dir / "shallow").exists()
-            if tip and shallow and not await merge_base(self.repo, base, tip):
-                await self._fetch(there, "--unshallow")
+        if tip and not await merge_base(self.repo, base, tip):
+            await self.deepen()
         return base, tip
+
+    async def deepen(self) -> bool:
+        """Fetch the history that a shallow clone lacks. False if that brought nothing."""
+        shallow = self.repo.common_dir / "shallow"
+        async with merge_queue(self.repo, f"fetch from {self.name}"):
+            if before := text_if_any(shallow):
+                await self._fetch([self.base], "--unshallow")
+            return text_if_any(shallow) != before
+
+    async def former(self, branch: str) -> list[str]:
+        """Where the remote's branch is known to have stood."""
+        ref = self.ref(branch)
+        # An entry names only its new commit, and a clone makes no entry for the first.
+        args = ("rev-list", "--walk-reflogs", f"--max-count={MOST_FORMER}", ref, "--")
+        entries = (await self.repo.run(*args, accept=(128,))).text.split()
+        first = await self.repo.resolve(f"{ref}@{{{len(entries)}}}")
+        return list(dict.fromkeys([*entries, *filter(None, [first])]))
+
+    async def default_branch(self) -> str | None:
+        return await _default_branch(self.repo, self.name)
 
     async def _fetch(self, branches: list[str], *more: str) -> None:
         flags = ("--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head", "--refmap=", *more)
@@ -97,6 +119,8 @@ class Remote:
         spec = f"{commit}:{_head(branch)}"
         answer = await _ask(self.repo, self.name, "push", flags, spec, may_fail=True)
         if not answer.code:
+            if not trial:  # git does this only for the branches that the clone fetches.
+                await self.repo.run("update-ref", self.ref(branch), commit, accept=(1, 128))
             return True
         verdict = next((row for row in answer.text.splitlines() if row.startswith("!\t")), None)
         if verdict is None:
@@ -132,13 +156,18 @@ async def open_remote(
     """Without a `base`, the remote is asked for its default branch."""
     address = await find_forge(repo, name, forge)
     if base is None:
-        listed = await _ask(repo, name, "ls-remote", ("--symref",), "HEAD")
-        if not (found := re.match(r"ref: refs/heads/(\S+)\tHEAD", listed.text)):
+        base = await once(("default", repo.root, name), partial(_default_branch, repo, name))
+        if base is None:
             raise UsageError(f"{name} has no default branch; push one, or set `base`.")
-        base = found[1]
     elif "\0" in base or (await repo.run("check-ref-format", _head(base), accept=(1,))).code:
         raise UsageError(f"{base!r} cannot be a branch's name; give `base` one like main.")
     return Remote(repo, name, base, address)
+
+
+async def _default_branch(repo: Repository, remote: str) -> str | None:
+    listed = await _ask(repo, remote, "ls-remote", ("--symref",), "HEAD")
+    found = re.match(r"ref: refs/heads/(\S+)\tHEAD", listed.text)
+    return found[1] if found else None
 
 
 def _head(branch: str) -> str:

@@ -8,7 +8,6 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from sandreel.actors.forge.api import ForgeFault, Reply
-from sandreel.actors.gateway import upstream
 from sandreel.actors.git.repository import printable
 from sandreel.actors.git.spawning import run_program
 
@@ -30,6 +29,9 @@ class Http:
     headers: Mapping[str, str] = field(repr=False)
 
     async def __call__(self, method: str, path: str, body: bytes | None) -> Reply:
+        # Here, since it loads an HTTP client, which most runs should not wait for.
+        from sandreel.actors.gateway import upstream
+
         url = urlsplit(self.root)
         port = url.port or (443 if url.scheme == "https" else 80)
         headers = [*self.headers.items(), ("Content-Type", "application/json")]

@@ -44,14 +44,20 @@ KNOWN = f"{_GIT_HOOKS} {_SHELLS} {_AGENTS} {_EDITORS} {_CI}".split()
 HOOK_MANAGERS = ("husky", "simple-git-hooks", "lint-staged", "pre-commit", "gitHooks")
 """Keys of package.json."""
 
-_MATCHER = re.compile(
-    "|".join(
-        ("^" if name[0] == "/" else "(?:^|/)")
-        + re.escape(name.removeprefix("/")).replace(r"\*", "[^/]*")
-        + r"(?:/|\Z)"
-        for name in KNOWN
+
+def _matcher(names: Iterable[str]) -> re.Pattern[str]:
+    return re.compile(
+        "|".join(
+            ("^" if name[0] == "/" else "(?:^|/)")
+            + re.escape(name.removeprefix("/")).replace(r"\*", "[^/]*")
+            + r"(?:/|\Z)"
+            for name in names
+        )
     )
-)
+
+
+_MATCHER, _CI_MATCHER = _matcher(KNOWN), _matcher(_CI.split())
+_CI_FOLDERS = {name.split("/")[1] for name in _CI.split() if name.count("/") > 1}
 _FOLDERS = {name.strip("/").partition("/")[0] for name in KNOWN if "/" in name[1:]}
 _GIT_COMMANDS = re.compile(
     r"filter\..+\.(clean|smudge|process)|merge\..+\.driver|diff\..+\.(textconv|command)"
@@ -97,6 +103,11 @@ async def running_by_themselves(
         ):
             found.append(change.path)
     return found
+
+
+def is_for_ci(path: str) -> bool:
+    """Of a path that runs by itself. It may be a link in the place of such a folder."""
+    return bool(_CI_MATCHER.search(lenient(path))) or lenient(path) in _CI_FOLDERS
 
 
 async def run_by(

@@ -32,10 +32,17 @@ _INHERITED = ("filemode", "symlinks", "ignorecase", "precomposeunicode", "autocr
 _LFS_FILTER = 'sh "$(git rev-parse --git-common-dir)/lfs/filter.sh"'
 
 
-async def shared_refs(repo: Repository, branch: str) -> dict[str, str]:
-    """The user's refs that a clone has, when `branch` is the agent's."""
+async def shared_refs(repo: Repository, branch: str, fetched: Mapping[str, str]) -> dict[str, str]:
+    """The user's refs that a clone has, when `branch` is the agent's.
+
+    `fetched` names a remote-tracking ref for each branch that is to stand where that does.
+    """
     own = f"refs/heads/{branch}"
-    refs = await repo.refs("refs/heads", "refs/tags", "refs/remotes/origin")
+    refs = await repo.refs("refs/heads", "refs/tags", "refs/remotes/origin", *fetched.values())
+    for name, tracking in fetched.items():
+        if tracking in refs:
+            refs = {ref: oid for ref, oid in refs.items() if not nested(ref, f"refs/heads/{name}")}
+            refs[f"refs/heads/{name}"] = refs[tracking]
     return {ref: oid for ref, oid in refs.items() if ref != own and not nested(ref, own)}
 
 
@@ -58,12 +65,13 @@ class Cloner:
     in_place: bool
     copied: Sequence[str]
     check_out: bool
+    fetched: Mapping[str, str]
 
     async def clone(self, repo: Repository, base: str, git_dir: Path, path: str) -> list[Clone]:
         """Clone `repo` at `base`, and then each submodule of which the user has a copy."""
         await pin(repo, self.run_id, base)
         config = await read_config(repo, "--list")
-        given = await shared_refs(repo, self.branch)
+        given = await shared_refs(repo, self.branch, {} if path else self.fetched)
         if path and not self.in_place:
             given = {ref: oid for ref, oid in given.items() if not ref.startswith("refs/heads/")}
         clone = Clone(

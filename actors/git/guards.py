@@ -10,7 +10,7 @@ from typing import IO
 
 import trio
 
-from sandreel.actors.git.autorun import running_by_themselves
+from sandreel.actors.git.autorun import is_for_ci, running_by_themselves
 from sandreel.actors.git.repository import (
     GITLINK,
     Change,
@@ -67,6 +67,7 @@ async def inspect_changes(
         autorun=tuple(map(printable, autorun)),
         checked_out=bool(autorun and await repo.checked_out_at(request.branch)),
         sizes=await _sizes(moves, spec),
+        ci=tuple(printable(path) for path in autorun if is_for_ci(path)),
     )
 
 
@@ -88,8 +89,8 @@ async def _sizes(moves: Sequence[_Move], spec: RunSpec) -> tuple[tuple[str, int]
     least, sizes = min(spec.rules.limits.landed_file, NOTABLE_SIZE), []
     for move in moves:
         revisions = [move.new, f"^{move.old}"]
-        if spec.git.target_branch and not move.path:  # The agent may have merged the user's own.
-            revisions.append(f"^refs/heads/{spec.git.target_branch}")
+        if spec.git.target_ref and not move.path:  # The agent may have merged the user's own.
+            revisions.append(f"^{spec.git.target_ref}")
         args = ("rev-list", "--objects", "--ignore-missing", "--stdin")
         objects = await move.repo.run(*args, stdin=lines(revisions))
         form = "--batch-check=%(objectsize) %(rest)"

@@ -15,7 +15,8 @@ async def changed_by_agents(
     repo: Repository, git: GitSpec, commands: Sequence[str], *, is_fork: bool
 ) -> tuple[str, ...]:
     """Those that `commands` name, and that the user's checkout does not have in that form."""
-    if not commands or not (head := await repo.resolve("HEAD")):
+    trusted = git.target_ref if git.pull_request and git.target_ref else "HEAD"
+    if not commands or not (head := await repo.resolve(trusted)):
         return ()
     since = await merge_base(repo, head, git.base) or head
     if since == git.base:

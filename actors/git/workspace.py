@@ -61,6 +61,12 @@ class Workspace:
     remote: bool = False
     former: tuple[str, ...] = ()
     """Commits that are not this run's, even if the user takes them off every branch."""
+    fetched: str | None = None
+    """The remote-tracking ref that stands in for the user's own `target`."""
+
+    @property
+    def _fetched(self) -> dict[str, str]:
+        return {self.target: self.fetched} if self.target and self.fetched else {}
 
     @property
     def archive(self) -> Path:
@@ -103,7 +109,14 @@ class Workspace:
         identity = await self.repo.identity()
         check_out = used_on_host or not self.remote
         cloner = Cloner(
-            self.run_id, self.path, self.branch, identity, self.in_place, self._copied, check_out
+            self.run_id,
+            self.path,
+            self.branch,
+            identity,
+            self.in_place,
+            self._copied,
+            check_out,
+            self._fetched,
         )
         with file_errors(f"make a workspace in {self.folder}"):
             clones = await cloner.clone(self.repo, self.base, self._git_dir, "")
@@ -171,7 +184,7 @@ class Workspace:
         """
         record = self._load()
         clone = record.clones[0]
-        old, new = clone.given, await shared_refs(self.repo, self.branch)
+        old, new = clone.given, await shared_refs(self.repo, self.branch, self._fetched)
         target = f"refs/heads/{self.target}" if self.target else ""
         tip = new.get(target)
         if undisturbed and clone.in_order and new == old:

@@ -46,6 +46,11 @@ class Check:
         self._installed: dict[str, str] = {}
         """For a commit that failed in the agent's sandbox too, what was installed there."""
 
+    @property
+    def runs(self) -> CheckRuns:
+        """For a check whose failure no agent is there to mend."""
+        return self._runs
+
     def run(
         self, request: LandingRequested, tip: str | None, commit: str
     ) -> Script[Failure | None]:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from shlex import quote
 
+from msgspec.structs import replace
+
 from sandreel.events.landing import ChangesInspected
 from sandreel.events.paths import naming, protected
 from sandreel.events.spec import RunSpec
@@ -45,6 +47,29 @@ def refusal(spec: RunSpec, found: ChangesInspected) -> Failure | None:
         )
         return Failure("too_large", message, data={"paths": list(large), "limit": limit})
     return None
+
+
+def refusal_to_push(spec: RunSpec, found: ChangesInspected) -> Failure | None:
+    """CI runs what is pushed before anyone has read it, and with the project's secrets."""
+    if paths := _not_allowed(spec, found.ci):
+        assert spec.git.pull_request
+        push = f"git push {quote(spec.git.pull_request.remote)} {quote(spec.git.branch or '')}"
+        rest = f"{_how_to_allow(paths)} If they are sound, run `{push}`."
+        return _protected("The work changes CI workflows, which a push would run", paths, rest)
+    return refusal(spec, replace(found, checked_out=False))
+
+
+def in_both(one: ChangesInspected, other: ChangesInspected) -> ChangesInspected:
+    """What was found in a commit, whichever of two others it was compared with."""
+    names = {name for found in other.secrets for name in found.names}
+    lists = ("own_folder", "policy", "copied", "autorun", "sizes", "ci")
+    shared = {
+        field: tuple(entry for entry in getattr(one, field) if entry in theirs)
+        for field in lists
+        for theirs in [set(getattr(other, field))]
+    }
+    secrets = tuple(found for found in one.secrets if names.intersection(found.names))
+    return replace(one, secrets=secrets, **shared)
 
 
 def unsafe_base(spec: RunSpec) -> Failure | None:

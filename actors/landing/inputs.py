@@ -3,7 +3,7 @@
 from typing import TypeAlias
 
 from sandreel.actors.script import Steps, T
-from sandreel.events import checks, commands, landing, life, workspace
+from sandreel.events import checks, commands, landing, life, pull_requests, workspace
 
 Replies: TypeAlias = (
     landing.ReversalsFound
@@ -16,6 +16,10 @@ Replies: TypeAlias = (
     | landing.BranchMoved
     | landing.BranchRaced
     | landing.WorkKept
+    | pull_requests.RemoteSurveyed
+    | pull_requests.BranchPushed
+    | pull_requests.PushRaced
+    | pull_requests.PullRequestOpened
     | checks.DefinitionCompared
     | checks.OverlayBuilt
     | checks.SetupSurveyed
@@ -25,6 +29,7 @@ Replies: TypeAlias = (
 LandingInput: TypeAlias = (
     Replies
     | landing.LandingRequested
+    | pull_requests.PublishRequested
     | checks.CheckSandboxClosed  # The Sandbox asks for one too, when set-up learns its hosts.
     | life.StopRequested
     | life.AbortRequested

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from sandreel.actors.landing.check import Check
 from sandreel.actors.landing.context import Context
 from sandreel.actors.landing.inputs import LandingInput, Replies
+from sandreel.actors.landing.publication import Publication
 from sandreel.actors.landing.turn import Turn
 from sandreel.actors.machine import Machine, Snapshot
 from sandreel.actors.script import Player
-from sandreel.events import commands, landing, life, workspace
+from sandreel.events import commands, landing, life, pull_requests, workspace
 from sandreel.events.base import Decision, Record
 from sandreel.events.spec import RunSpec
 
@@ -26,6 +27,8 @@ class LandingMachine(Machine[LandingInput]):
         match event := record.event:
             case commands.CommandOutput():  # Nearly all of a log.
                 pass
+            case pull_requests.PublishRequested():
+                return self._player.start(event, Publication(context, self._check, event).take())
             case landing.LandingRequested():
                 return self._player.start(event, Turn(context, self._check, event).take())
             case (

@@ -11,6 +11,7 @@ from sandreel.actors.git.locks import Queue, merge_queue
 from sandreel.actors.git.pruning import despite_gc
 from sandreel.actors.job import Job
 from sandreel.actors.landing.check_facts import find_out
+from sandreel.actors.landing.forge import ForgeJob, Publisher
 from sandreel.actors.landing.git import Git, OtherJob, QueueJob
 from sandreel.actors.runtime import Bus
 from sandreel.actors.sandbox.site import Site
@@ -27,6 +28,7 @@ class LandingShell:
         self._git = Git(job.repository, job.spec, bus.secrets)
         self._queue_jobs: trio.MemorySendChannel[Record[QueueJob]] | None = None
         self._waiting = trio.CancelScope()
+        self._at_the_forge = trio.CancelScope()
         self._abort = Failure("cancelled", "Stopped.")
 
     def carry_out(self, record: Record[Event]) -> None:
@@ -38,6 +40,9 @@ class LandingShell:
                 self._waiting = trio.CancelScope()
                 self._nursery.start_soon(self._take_turn, job, jobs, self._waiting)
             self._queue_jobs.send_nowait(job)
+        elif isinstance(event, ForgeJob):
+            self._at_the_forge = scope = trio.CancelScope()
+            self._nursery.start_soon(self._answer, record, partial(self._publish, event, scope))
         elif isinstance(event, OtherJob):
             self._nursery.start_soon(self._answer, record, partial(self._git.do, unmask(event)))
         elif isinstance(event, checks.DefinitionRequested | checks.OverlayRequested):
@@ -50,6 +55,7 @@ class LandingShell:
         elif isinstance(event, life.AbortRequested) and not event.gentle:
             self._abort = event.failure
             self._waiting.cancel()
+            self._at_the_forge.cancel()
 
     async def _take_turn(
         self,
@@ -71,6 +77,15 @@ class LandingShell:
             failure = failure_of(error)
         if queue is None:
             self._bus.reply(ACTOR, first, life.StepFailed(failure))
+
+    async def _publish(self, job: ForgeJob, scope: trio.CancelScope) -> Fact:
+        """It may be cut short anywhere, since a resume looks at the remote before it acts."""
+        with scope:
+            await self._bus.durable()
+            if self._bus.broken:
+                return life.StepFailed(self._bus.broken)
+            return await Publisher(self._git.repo, self._job.spec, self._bus.secrets).do(job)
+        return life.StepFailed(self._abort)
 
     async def _in_queue(self, queue: Queue, job: QueueJob) -> Fact:
         if self._bus.broken:

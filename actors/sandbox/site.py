@@ -35,6 +35,7 @@ def workspace_of(repository: Repository, spec: RunSpec, isolated: bool) -> Works
         copy=spec.copy,
         remote=spec.sandbox.remote,
         former=spec.former,
+        fetched=spec.git.target_ref if spec.git.pull_request else None,
     )
 
 

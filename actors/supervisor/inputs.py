@@ -3,7 +3,7 @@
 from typing import TypeAlias
 
 from sandreel.actors.script import Steps, T
-from sandreel.events import agent, checks, commands, landing, life, shells, workspace
+from sandreel.events import agent, checks, commands, landing, life, pull_requests, shells, workspace
 from sandreel.events.base import TimerFired
 
 Replies: TypeAlias = (
@@ -18,6 +18,7 @@ Replies: TypeAlias = (
     | agent.ExpansionFailed
     | agent.AgentFinished
     | landing.LandingFinished
+    | pull_requests.PublishFinished
     | checks.ProgramsSought
     | shells.ShellWorkSaved
 )

@@ -8,7 +8,8 @@ from sandreel.actors.supervisor.inputs import Script
 from sandreel.actors.supervisor.work import Work
 from sandreel.events.checks import DefinitionCompared, SandboxGivenUp
 from sandreel.events.landing import LandingFinished, LandingRequested
-from sandreel.events.values import ChangedTests, Failure, Past, SavedWork
+from sandreel.events.pull_requests import PublishFinished, PublishRequested
+from sandreel.events.values import ChangedTests, Failure, OpenedPullRequest, Past, Report, SavedWork
 
 
 def may_be_mended(failure: Failure) -> bool:
@@ -27,6 +28,7 @@ class Landing:
         self.commits: tuple[str, ...] = ()
         """Those of the last request: the saved ones, or their copies."""
         self._onto: str | None = None
+        self.pull_request: OpenedPullRequest | None = None
 
     def land(self, saved: SavedWork, start: str, *, final: bool) -> Script[Failure | None]:
         """Land the saved commits, or return the check's failure. Anything else is raised.
@@ -60,6 +62,19 @@ class Landing:
         failure = (yield from self._ask(request)).failure
         assert failure
         return failure
+
+    def publish(self, report: Report) -> Script[None]:
+        """Have the branch pushed and proposed, now that all has landed on it."""
+        request = PublishRequested(self._work.good.head, report)
+        yield request
+        while not isinstance(
+            verdict := (yield Await(PublishFinished, SandboxGivenUp, request=request)),
+            PublishFinished,
+        ):
+            self._work.lose()
+        if verdict.failure:
+            raise Failed(verdict.failure)
+        self.pull_request = verdict.pull_request
 
     def return_from_check(self) -> Script[None]:
         """Go on from the commit that was checked or copied, with the uncommitted changes on top."""

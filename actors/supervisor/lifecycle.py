@@ -18,7 +18,7 @@ from sandreel.actors.supervisor.restarts import Restarts
 from sandreel.actors.supervisor.warm_sandbox import EXEC_LOST, hold
 from sandreel.actors.supervisor.work import Work
 from sandreel.events.life import RecoveryRequested, RunEnded
-from sandreel.events.outcome import Outcome
+from sandreel.events.outcome import Outcome, report_of
 from sandreel.events.values import Checkpoint, Failure, Status
 from sandreel.events.workspace import TeardownRequested
 
@@ -62,6 +62,8 @@ class Lifecycle:
                     yield from require_programs(self._context, self._work)
                 while not self._is_over():
                     yield from self._loop.next_iteration()
+            if self._spec.git.publishes and (self._spec.mode != "hold" or self._landed_at_close):
+                yield from self._landing.publish(report_of(self._outcome(None, None)))
         except Failed as failed:
             failure = failed.failure
         yield from self._wind_up(failure)
@@ -196,4 +198,5 @@ class Lifecycle:
             handover=work.hand_over(),
             signal_missing=asked and not says_done(spec, done[-1]),
             landed_head=work.landed if spec.borrowed else None,
+            pull_request=self._landing.pull_request,
         )

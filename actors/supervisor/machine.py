@@ -8,7 +8,7 @@ from sandreel.actors.script import Player
 from sandreel.actors.supervisor.context import Context
 from sandreel.actors.supervisor.inputs import Replies, SupervisorInput
 from sandreel.actors.supervisor.lifecycle import Lifecycle
-from sandreel.events import agent, checks, commands, landing, life, shells, workspace
+from sandreel.events import agent, checks, commands, landing, life, pull_requests, shells, workspace
 from sandreel.events.base import Decision, Record, TimerFired
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
@@ -26,6 +26,7 @@ _PHASES: dict[type, str] = {
     shells.ShellSaveRequested: "saving what a shell changed",
     workspace.RestoreRequested: "restoring the workspace",
     landing.LandingRequested: "landing",
+    pull_requests.PublishRequested: "opening the pull request",
     workspace.ConversationKeepRequested: "keeping the conversation",
     workspace.CollectRequested: "collecting files",
     workspace.TeardownRequested: "winding up",

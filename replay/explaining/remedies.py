@@ -152,7 +152,7 @@ def next_for_run(ending: Ending, iteration: int | None, prompt_file: str | None)
     kind = error.kind if error else None
     if (commands := _cut_short(ending)) is not None:
         return commands
-    if kind in STORAGE_FAULTS:
+    if kind in STORAGE_FAULTS or (error and error.of_publishing):
         return ending.resumed()
     if error and is_spent(error) and (budget := f"budget-{error.data['limit']}") in settings:
         return ending.resumed(ending.raised(budget))

@@ -12,7 +12,7 @@ from sandreel.api.launch.asyncio_bridge import also_under_asyncio
 from sandreel.api.settings.choices import Output
 from sandreel.api.settings.options import RunOptions
 from sandreel.events.outcome import Iteration, Outcome
-from sandreel.events.values import Failure, Status, Usage
+from sandreel.events.values import Failure, OpenedPullRequest, Status, Usage
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -31,6 +31,7 @@ class Result(Generic[T_co]):
     iterations: list[Iteration]
     commits: list[str]
     branch: str | None
+    pull_request: OpenedPullRequest | None
     saved_ref: str | None
     workspace: Path | None
     text: str
@@ -58,6 +59,7 @@ class Result(Generic[T_co]):
             iterations=list(outcome.iterations),
             commits=list(outcome.commits),
             branch=outcome.branch,
+            pull_request=outcome.pull_request,
             saved_ref=outcome.saved_ref,
             workspace=Path(outcome.workspace) if outcome.workspace else None,
             text=outcome.text,
@@ -163,6 +165,10 @@ class CheckError(LandingError):
     """The iterations ran out with the check still failing."""
 
 
+class ForgeError(LandingError):
+    """The forge was down, or refused the push or the pull request. A resume tries again."""
+
+
 class BudgetError(RunError):
     """A budget or a limit was used up."""
 
@@ -188,6 +194,7 @@ _ERRORS: dict[type[RunError], tuple[str, ...]] = {
         "commit_hook",
     ),
     CheckError: ("check",),
+    ForgeError: ("forge",),
     BudgetError: ("budget", "limit"),
     RunCancelled: ("cancelled",),
     InternalError: ("log", "internal"),

@@ -24,6 +24,7 @@ from sandreel.api.launch.execute import (
     observers_of,
     start_alone,
     start_for_result,
+    with_last_hash,
 )
 from sandreel.api.launch.interrupts import on_interrupt
 from sandreel.api.launch.nursery import plain_nursery
@@ -33,6 +34,7 @@ from sandreel.api.settings import validation
 from sandreel.api.settings.choices import Output
 from sandreel.api.settings.options import RunOptions, SiteOptions, TaskOptions
 from sandreel.api.settings.request import Options, Request, find_repository, make_request
+from sandreel.api.settings.strategies import PullRequest
 from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandExited, CommandOutput, CommandTimedOut
 from sandreel.events.life import (
@@ -174,6 +176,10 @@ class WarmSandbox:
             raise UsageError(f"This sandbox holds unsaved work of {self._spoiled}; open another.")
 
     async def _start(self, request: Request) -> Ended:
+        own = self._request.strategy
+        if isinstance(own, PullRequest) and not self._closed:
+            same = request.strategy == replace(own, branch=self.branch)
+            request = replace(request, strategy=own) if same else request
         # A conversation may go on after the sandbox has closed, or in another kind of place.
         if self._closed or _site_of(request) != _site_of(self._request):
             return await self._keeper.run_outside(request)
@@ -289,6 +295,7 @@ async def hold(
                             well = True
                 finally:
                     await box._close(land=well)
+        await with_last_hash(ended_of(holder), job.spec.git)
     if interruption.happened and not place.owner:
         raise KeyboardInterrupt
     checked(box.result)

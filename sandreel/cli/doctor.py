@@ -11,6 +11,8 @@ import trio
 
 from sandreel.actors.agent.adapters.settings import Cli
 from sandreel.actors.errors import SandreelError, UsageError
+from sandreel.actors.folders import new_id
+from sandreel.actors.forge.remote import open_remote
 from sandreel.actors.git.host import require_git
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.job import Job, programs_of
@@ -22,7 +24,7 @@ from sandreel.api.settings.config import CONFIG, Config, read_config, refuse_nes
 from sandreel.api.settings.env_file import read_dotenv
 from sandreel.api.settings.environment import DOTENV, declared_in_dotenv, gather
 from sandreel.api.settings.request import Request, make_request
-from sandreel.api.settings.strategies import Branch
+from sandreel.api.settings.strategies import Branch, PullRequest
 from sandreel.cli.terminal import FAILED, out, print_json, say
 from sandreel.events.keys import BadKey, key_file, own_key
 from sandreel.replay.access_words import access_lines
@@ -33,7 +35,7 @@ from sandreel.scaffold.needed_hosts import needed_hosts, not_yet_allowed
 
 CHECKS = (
     *("git", "repository", "identity", "config", "env", "seal"),
-    *("engine", "image", "agent", "keys", "run", "hosts", "script", "tracker"),
+    *("engine", "image", "agent", "keys", "forge", "run", "hosts", "script", "tracker"),
 )
 TRIALS = ("hooks", "git-hooks", "check")
 """They run the project's own commands, which may take long, so they come last."""
@@ -48,7 +50,7 @@ class Finding:
 
 
 def doctor(*, json: bool = False) -> int:
-    """Check git, the settings, the sandbox, the agent, its keys, main.py and its tracker.
+    """Check git, the settings, the sandbox, the agent, its keys, the forge, main.py and the tasks.
 
     Then run the set-up hooks, the git hooks and the check, in a workspace that is thrown away.
 
@@ -101,6 +103,7 @@ class _Examination:
         if await self._try("engine", self._engine()) and await self._try("image", self._image()):
             await self._try("agent", self._agent())
         await self._try("keys", self._keys())
+        await self._try("forge", self._forge())
         # A run stops at the first fault, so it would only repeat one of those.
         if all(finding.status != "problem" for finding in self.found.values()):
             await self._try("run", self._run())
@@ -217,6 +220,21 @@ class _Examination:
         if sandbox and not sandbox.isolated:
             return "none is set, so the agent's own log-in must do"
         return "none is set, which will do only if the model needs none of them"
+
+    async def _forge(self) -> str:
+        wanted = self.request.strategy
+        if not isinstance(wanted, PullRequest):
+            return "not needed, since `pull_request` is off"
+        remote = await open_remote(self.repository, wanted.remote, wanted.base, wanted.forge)
+        branch = f"sandreel/{new_id()}"
+        await remote.fetch()
+        await remote.try_access(branch)
+        await remote.forge.find(branch, remote.base)
+        address = remote.address
+        return (
+            f"{address.path} on {address.server} ({address.kind}): git may push to {remote.name}, "
+            f"and you may open pull requests for {remote.base}"
+        )
 
     async def _run(self) -> str:
         request = replace(self.request, sandbox=self.sandbox)

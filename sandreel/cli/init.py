@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -43,6 +44,12 @@ _DEFAULTS = {
 }
 _IGNORE_KEYS = "Add a line .env to .sandreel/.gitignore, or git would commit your keys."
 _CHECK_STEP = f"So that only work which passes your tests lands, turn on `check` in {CONFIG}."
+_CI_RUNS_IT = (
+    "Your CI will run the agents' code before anyone has read it, as it does a colleague's."
+)
+_FORGE_STEP = (
+    f"Log in with `gh auth login` or `glab auth login`, or export GITEA_TOKEN. {_CI_RUNS_IT}"
+)
 _KEPT_SCRIPT = "main.py keeps its template and tracker. For others, delete it and run init again."
 
 
@@ -59,6 +66,7 @@ def init(
     tracker: Annotated[Text, _help("tracker")] = None,
     list_command: Text = None,
     close_command: Text = None,
+    pull_request: bool | None = None,
     yes: bool = False,
     json: bool = False,
 ) -> int:
@@ -72,6 +80,8 @@ def init(
         For a custom tracker: prints the open tasks as JSON.
     close_command
         For a custom tracker: closes the task whose id is in the variable TASK_ID.
+    pull_request
+        Deliver the work as pull requests, and not by merging it into the checked-out branch.
     yes
         Ask nothing, and take the defaults.
     json
@@ -89,12 +99,19 @@ def init(
         "close_command": close_command,
     }
     asking = not yes and sys.stdin.isatty() and sys.stderr.isatty()
-    if not (asking or yes or any(given.values())):
+    if not (asking or yes or pull_request is not None or any(given.values())):
         raise UsageError("There is no terminal to ask on; give --yes to take the defaults.")
     configured = (root / CONFIG).exists()
     if configured:
         given |= _already_chosen(existing, given)
+        if pull_request not in (None, bool(existing.pull_request)):
+            raise UsageError(f"{CONFIG} exists and is never overwritten; set `pull_request` there.")
+        pull_request = bool(existing.pull_request)
     answers = _complete(given, asking)
+    if pull_request is None:
+        has_remote = bool(trio.run(repository.git, "remote"))
+        pull_request = asking and has_remote and _wants_pull_requests()
+    answers = replace(answers, pull_request=pull_request)
     config = existing if configured else Config(agent=answers.agent, model=answers.model)
     chosen = config.make_agent()
     fit = trio.run(machine.fit, root, answers.sandbox, chosen)
@@ -112,6 +129,7 @@ def init(
         _KEPT_SCRIPT if old_script else _task_step(answers),
         *([_CHECK_STEP] if toolchains and "config.toml" in written else []),
         *([_hosts_step(hosts)] if hosts and "config.toml" in written else []),
+        *([_FORGE_STEP] if answers.pull_request else []),
         "See that all is ready: sandreel doctor",
         "Set the agent to work: sandreel start",
     ]
@@ -121,6 +139,7 @@ def init(
         "model": answers.model,
         "sandbox": fit.sandbox,
         "tracker": None if old_script or answers.template == "blank" else answers.tracker,
+        "delivery": "pull requests" if answers.pull_request else None,
         "git_hooks": git_hooks[0].name if git_hooks and "config.toml" in written else None,
     }
     kept, tools = [name for name in files if name not in written], [t.name for t in toolchains]
@@ -201,6 +220,13 @@ def _choose(what: str, default: str) -> str:
         if (name := numbered.get(answer, answer)) in options:
             return name
         say(f"Type a number from 1 to {len(options)}, or a name.")
+
+
+def _wants_pull_requests() -> bool:
+    say(f"\nWork is merged into the checked-out branch, or pushed as pull requests. {_CI_RUNS_IT}")
+    while (answer := _ask("Open pull requests? [no]").lower()) not in ("", "n", "no", "y", "yes"):
+        say("Type yes or no.")
+    return answer.startswith("y")
 
 
 def _ask(question: str) -> str:

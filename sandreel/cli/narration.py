@@ -2,7 +2,17 @@
 
 from collections.abc import Callable
 
-from sandreel.events import agent, commands, fleet, gateway, landing, life, shells, workspace
+from sandreel.events import (
+    agent,
+    commands,
+    fleet,
+    gateway,
+    landing,
+    life,
+    pull_requests,
+    shells,
+    workspace,
+)
 from sandreel.events.base import Event
 from sandreel.replay.access_words import access_lines
 from sandreel.replay.sentences import sentence
@@ -25,6 +35,8 @@ _ALWAYS = frozenset(
         gateway.HostsLearned,
         landing.CheckFinished,
         landing.BranchMoved,
+        pull_requests.BranchPushed,
+        pull_requests.PullRequestOpened,
         workspace.SandboxWaiting,
         fleet.FleetStarted,
         fleet.FleetHalted,

@@ -57,12 +57,15 @@ def _run(result: Result[Any]) -> str:
     title += f", {count(len(result.iterations), 'iteration')}"
     if result.status == "finished":
         title += ", no completion signal"
-    resumable = result.status in RESUMABLE or (error and error.kind in STORAGE_FAULTS)
+    resumable = result.status in RESUMABLE or (
+        error and (error.kind in STORAGE_FAULTS or error.of_publishing)
+    )
     return _block(
         title,
         [
             ("cause", _cause(result)),
             ("work", work),
+            ("review", result.pull_request and result.pull_request.url),
             ("files", "\n".join(map(str, result.collected))),
             ("usage", _usage(result.usage)),
             *(("warning", warning) for warning in result.warnings),
@@ -90,9 +93,14 @@ def _fleet(result: FleetResult) -> str:
         rows.append(
             [chain_of(run.run_id), run.name or "", run.status, commits, dollars(run.usage), cause]
         )
+    if any(run.pull_request for run in result.runs):
+        urls = (run.pull_request.url if run.pull_request else "" for run in result.runs)
+        for row, url in zip(rows, ("PULL REQUEST", *urls), strict=True):
+            row.insert(-1, url)
     well = sum(run.ok for run in result.runs)
     statuses = {result.status, *(run.status for run in result.runs)}
     resumable = statuses & set(RESUMABLE) or (error and error.kind in ("halted", "script", "log"))
+    resumable = resumable or any(run.error and run.error.of_publishing for run in result.runs)
     retry = "failed" in {run.status for run in result.runs} and not (error and error.kind == "exit")
     score = f"{well} of {count(len(result.runs), 'run')} ended well" if result.runs else "no runs"
     summary = _block(

@@ -27,6 +27,7 @@ class Answers:
     tracker: str
     list_command: str
     close_command: str
+    pull_request: bool = False
 
 
 def render(
@@ -41,7 +42,9 @@ def render(
     prompts = ("prompt", *TEMPLATES[answers.template].prompts)
     files = {
         ".gitignore": _IGNORED,
-        ".env.example": _env_example(agent, TRACKERS[answers.tracker].token),
+        ".env.example": _env_example(
+            agent, None if answers.pull_request else TRACKERS[answers.tracker].token
+        ),
         "config.toml": _config(answers, sandbox, toolchains, git_hooks, hosts),
         "Dockerfile": dockerfile([agent.traits.name], answers.tracker, toolchains, git_hooks),
         "main.py": _script(answers),
@@ -144,6 +147,10 @@ def _config(
         "# Work lands only if this passes on the merged result. Turn it on once it passes today.",
         "# `sandreel doctor` tries it, at no cost.",
         f"# check = {_toml_string(check)}",
+        "",
+        "# Push the work and open pull requests, in place of merging it here.",
+        "# Your CI then runs the agents' code, as it does a colleague's.",
+        f"{'' if answers.pull_request else '# '}pull_request = true",
         "",
         "# Caps on one run, and on all the runs of one `sandreel start`.",
         "# budget_seconds = 3600",

@@ -1,7 +1,5 @@
 """A real Gitea on loopback: one server for all of a session's workers, a repository for each test.
 
-    from tests.support.gitea import gitea, gitea_server  # noqa: F401
-
     def test_it(gitea):
         sandreel.run_sync(cwd=gitea.clone(), strategy=PullRequest(), ...)
         [pull] = gitea.api("GET", "pulls")

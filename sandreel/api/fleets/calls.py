@@ -18,13 +18,14 @@ from sandreel.actors.runner import Runner
 from sandreel.api.fleets.exceptions import record_of
 from sandreel.api.fleets.matching import ScriptChanged, fingerprint_of, name_for
 from sandreel.api.fleets.task_book import assignment
-from sandreel.api.launch.execute import Ended
+from sandreel.api.launch.execute import Ended, with_last_hash
 from sandreel.api.launch.prepare import Place
 from sandreel.api.launch.resume import awaits_a_resume, go_on, take_up
 from sandreel.api.launch.watchers import remember_secrets
 from sandreel.api.settings.copied_secrets import copied_secrets
 from sandreel.api.settings.environment import gather
 from sandreel.api.settings.request import Request
+from sandreel.api.settings.strategies import PullRequest
 from sandreel.api.warm import Execute
 from sandreel.events.agent import UsageReported
 from sandreel.events.base import Event, Record
@@ -39,11 +40,11 @@ from sandreel.events.fleet import (
     FleetSpec,
 )
 from sandreel.events.life import FleetBudgetNoticed
-from sandreel.events.outcome import Outcome
+from sandreel.events.outcome import Outcome, report_of
 from sandreel.events.reader import LogError
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Budget
-from sandreel.events.values import Failure
+from sandreel.events.values import Failure, Report
 from sandreel.replay.logs.finding import chain
 
 ACTOR = "script"
@@ -145,6 +146,8 @@ class OpenCall:
 class Calls:
     def __init__(self, root: Path, spec: FleetSpec, shell: FleetShell) -> None:
         self.host_commands: tuple[str, ...] = ()
+        self.unpublished: dict[str, list[Report]] = {}
+        """By branch, the runs whose work waits there for a pull request."""
         self.shell, self._root, self._spec = shell, root, spec
         calls = shell.bus.secrets.unmask_value(spec.parent.calls) if spec.parent else ()
         self.recorded = {call.key: call for call in calls}
@@ -240,6 +243,12 @@ class Calls:
         ended = await self._run(
             task.prepare(request) if task else request, execute, slot, spends, within
         )
+        if isinstance(request.strategy, PullRequest) and ended.outcome.branch and ended.hash:
+            reports = self.unpublished.setdefault(ended.outcome.branch, [])
+            if ended.outcome.pull_request:
+                reports.clear()
+            elif not request.only_lands:
+                reports.append(report_of(ended.outcome, ended.hash))
         if task:
             task.learn(ended.outcome)
         return ended
@@ -276,7 +285,7 @@ class Calls:
     async def _execute(self, opened: OpenCall, execute: Execute) -> Ended:
         place = await self.place_of(opened)
         if isinstance(place, Ended):
-            return place
+            return await with_last_hash(place)
         runners = []
 
         def started(runner: Runner) -> None:

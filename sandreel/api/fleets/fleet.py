@@ -28,7 +28,7 @@ from sandreel.api.settings.choices import Output, Supervision
 from sandreel.api.settings.config import Config
 from sandreel.api.settings.options import RunOptions
 from sandreel.api.settings.request import Options, Request, make_request
-from sandreel.api.settings.strategies import Merge
+from sandreel.api.settings.strategies import Merge, PullRequest, Strategy
 from sandreel.api.warm import ExecResult, Execute, Keeper, WarmSandbox, hold
 from sandreel.events.spec import DEFAULT_SIGNAL, Budget, Hook
 from sandreel.events.values import Failure
@@ -92,11 +92,13 @@ class Fleet:
         branch: str,
         *,
         name: str | None = None,
+        strategy: Merge | PullRequest | None = None,
         hooks: Sequence[Hook | str] | None = None,
         allow_protected: bool | str | Sequence[str] | None = None,
     ) -> Result[None]:
         """Land a branch through the merge queue and the check, as a run with no agent.
 
+        With a `PullRequest`, here or in config.toml, the branch is pushed and proposed instead.
         It takes no place, and goes ahead when the dollars or tokens are used up.
         """
         options = {
@@ -105,7 +107,7 @@ class Fleet:
             "prompt": f"Land {branch}.",
             "completion_signal": DEFAULT_SIGNAL,
             "max_iterations": 1,
-            "strategy": Merge(base=f"refs/heads/{branch.removeprefix('refs/heads/')}"),
+            "strategy": self._landing(branch.removeprefix("refs/heads/"), strategy),
             "budget": Budget(),
             "supervision": Supervision(),
             "collect": (),
@@ -115,8 +117,18 @@ class Fleet:
         }
         request = make_request(self._repository, options, config=self._config)
         request = replace(request, only_lands=True)
+        if isinstance(request.strategy, PullRequest) and not request.strategy.open:
+            rules = msgspec.structs.replace(request.rules, check=None)  # Nothing is proposed yet.
+            request = replace(request, rules=rules, hooks=())
         ended = await self._calls.run(request, _alone(request), slot=False, spends=False)
         return checked(Result.of(ended.outcome, ended.log))
+
+    def _landing(self, branch: str, given: Strategy | None) -> Strategy:
+        wanted = given or self._config.make_strategy()
+        if not isinstance(wanted, PullRequest):
+            return Merge(base=f"refs/heads/{branch}")
+        earlier = self._calls.unpublished.get(branch, ()) if isinstance(self._calls, Calls) else ()
+        return replace(wanted, branch=branch, push=True, _reports=tuple(earlier))
 
     async def map(
         self, task: Callable[[Item], Awaitable[T]], items: Iterable[Item]

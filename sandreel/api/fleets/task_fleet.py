@@ -17,7 +17,7 @@ from sandreel.api.fleets.repeats import only_once
 from sandreel.api.launch.prepare import Place, check_branch, make_job
 from sandreel.api.settings.config import Config
 from sandreel.api.settings.request import Request, make_request, with_arguments
-from sandreel.api.settings.strategies import Branch
+from sandreel.api.settings.strategies import Branch, PullRequest
 from sandreel.events.spec import PromptSpec
 
 PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
@@ -60,7 +60,11 @@ def _requests(repository: Repository, table: Table) -> list[Request]:
         except UsageError as error:
             raise UsageError(f"Task {number}: {error}") from None
         name = filled(table.name or "") if own_names else f"{table.name or 'task'}-{number}"
-        strategy = Branch(filled(table.config.branch)) if table.config.branch else shared.strategy
+        strategy = shared.strategy
+        if table.config.branch and isinstance(strategy, PullRequest):
+            strategy = replace(strategy, branch=filled(table.config.branch))
+        elif table.config.branch:
+            strategy = Branch(filled(table.config.branch))
         requests.append(replace(shared, name=name, prompt=prompt, strategy=strategy))
     return requests
 

@@ -14,14 +14,15 @@ from sandreel.actors.sandbox.site import Site
 from sandreel.actors.store import open_store
 from sandreel.api.launch.asyncio_bridge import on_callers_loop
 from sandreel.api.launch.interrupts import on_interrupt
+from sandreel.api.launch.last_hash import add_last_hash
 from sandreel.api.launch.prepare import Place, prepared
 from sandreel.api.launch.watchers import current_watchers
 from sandreel.api.result import Result
 from sandreel.api.settings.choices import Output
 from sandreel.api.settings.request import Options, Request, make_request
-from sandreel.api.settings.strategies import Branch
+from sandreel.api.settings.strategies import Branch, PullRequest
 from sandreel.events.outcome import Outcome
-from sandreel.events.spec import Continuation
+from sandreel.events.spec import Continuation, GitSpec
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,19 @@ Start: TypeAlias = Callable[[Request], Awaitable[Ended]]
 
 def ended_of(runner: Runner) -> Ended:
     outcome, secrets = runner.outcome, runner.job.secrets
-    places = ("branch", "saved_ref", "workspace", "collected")
+    places = ("branch", "saved_ref", "workspace", "collected", "pull_request")
     real = {name: secrets.unmask_value(getattr(outcome, name)) for name in places}
     outcome = msgspec.structs.replace(outcome, **real)
     return Ended(outcome, runner.bus.path, runner.bus.hash, secrets.nonce)
+
+
+async def with_last_hash(ended: Ended, git: GitSpec | None = None) -> Ended:
+    """Once the run's pull request, if it has one, names that."""
+    outcome = ended.outcome
+    if not outcome.pull_request:
+        return ended
+    warnings = (*outcome.warnings, *await add_last_hash(outcome, ended.log, ended.hash, git))
+    return replace(ended, outcome=msgspec.structs.replace(outcome, warnings=warnings))
 
 
 def observers_of(request: Request, place: Place) -> list[Any]:
@@ -66,8 +76,9 @@ async def execute(
         started(runner)
         with on_interrupt(runner.bus.stop) as interruption:
             await runner.run()
+        ended = await with_last_hash(ended_of(runner), job.spec.git)
     open_store(request.repository.root)  # `git clean` may have taken the link to the log.
-    return replace(ended_of(runner), interrupted=interruption.happened)
+    return replace(ended, interrupted=interruption.happened)
 
 
 async def start_alone(request: Request) -> Ended:
@@ -105,6 +116,10 @@ async def start_for_result(start: Start, request: Request, options: Options) -> 
             base = outcome.commits[-1] if outcome.commits else None
             base = (outcome.branch and await request.repository.tip(outcome.branch)) or base
             next_request = replace(next_request, strategy=Branch(f"sandreel/fork-{new_id()}", base))
+        elif isinstance(strategy := next_request.strategy, PullRequest) and "strategy" not in given:
+            if outcome.pull_request or not (outcome.error or strategy.push):
+                strategy = replace(strategy, branch=strategy.branch or outcome.branch)
+            next_request = replace(next_request, strategy=strategy)
         continues = Continuation(
             run_id=outcome.run_id,
             conversation=msgspec.structs.replace(conversation, agent=0),

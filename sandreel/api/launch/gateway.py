@@ -154,7 +154,7 @@ async def with_learning(spec: RunSpec, repository: Repository, trusted: bool) ->
     learned = memory.recall(repository.root, spec)
     if learned is not None or spec.borrowed or not trusted:
         return replace(spec, gateway=replace(gateway, learned=learned or ()))
-    target = f"refs/heads/{git.target_branch}" if git.target_branch else "HEAD"
+    target = git.target_ref or "HEAD"
     own = await repository.resolve(target) or await repository.resolve("HEAD")
     if git.in_place:
         gateway = replace(gateway, learn=not spec.parent)

@@ -7,10 +7,12 @@ from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
 import msgspec
+import trio
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.expander.machine import template_of
 from sandreel.actors.folders import RUNS, new_id, runs_folder
+from sandreel.actors.forge.api import ForgeFault
 from sandreel.actors.git.host_scripts import changed_by_agents
 from sandreel.actors.git.locks import claim
 from sandreel.actors.git.pins import saved_ref
@@ -25,6 +27,7 @@ from sandreel.api.launch.identity import this_user
 from sandreel.api.launch.watchers import remember_secrets
 from sandreel.api.settings.copied_secrets import copied_secrets
 from sandreel.api.settings.environment import gather, require_credentials
+from sandreel.api.settings.forge_tokens import TOKENS, host_tokens, without_tokens
 from sandreel.api.settings.request import Request
 from sandreel.api.settings.specs import agent_spec, check_measurable, check_sandbox, sandbox_spec
 from sandreel.api.settings.strategies import Start, commit_of
@@ -115,9 +118,11 @@ async def make_job(request: Request, place: Place) -> Job:
         await repository.identity("COMMITTER")
         person = this_user(await repository.identity("AUTHOR"))
         git = place.git or await _git_spec(request, place)
+        if request.only_lands and git.pull_request and git.ahead:
+            raise UsageError(f"There is no branch {git.branch} to land; name one that exists.")
         copied = await _copied(repository, request.copy)
         is_new = not (place.parent or request.forked_from)
-        if git.branch and is_new and await repository.has_uncommitted():
+        if git.branch and is_new and not git.pull_request and await repository.has_uncommitted():
             warnings.append(UNCOMMITTED)
     if request.prompt.file:
         template = template_of(request.prompt, git)
@@ -141,6 +146,10 @@ async def make_job(request: Request, place: Place) -> Job:
     environment = gather(
         repository.root, agents, sandbox, request.env, request.plain_env, request.trusted
     )
+    if git.pull_request:
+        given = [request.env, sandbox.env, *(agent.env for agent in agents)]
+        environment, withheld = without_tokens(environment, given)
+        warnings += withheld
     if sandbox.isolated and not place.git:
         require_credentials(agents, environment, request.trusted)
     gateway = settle(agents, sandbox, environment, request.allow_hosts)
@@ -148,6 +157,8 @@ async def make_job(request: Request, place: Place) -> Job:
     secrets = Secrets(environment.secrets, nonce)
     secrets.learn(copied_secrets(repository.root, request.copy, request.plain_env))
     secrets.learn(secret_variables(host_network(sandbox), dotenv={}, credentials=(), plain=()))
+    if git.pull_request:
+        secrets.learn(secret_variables(host_tokens(), dotenv={}, credentials=TOKENS, plain=()))
     if any(hook.where == "host" for hook in request.hooks):  # They have the host's variables.
         secrets.learn(
             secret_variables(os.environ, dotenv={}, credentials=(), plain=request.plain_env)
@@ -241,6 +252,15 @@ async def _git_spec(request: Request, place: Place) -> GitSpec:
         target = place.target or target
     here = await commit_of(repository, f"refs/heads/{target}" if target else "HEAD")
     start = Start(repository, target, here, f"sandreel/{chain_of(place.run_id)}")
+    policy = request.rules.restarts
+    # In a fleet, a forge's bad minute would else fail every run that waits.
+    for tries in range(policy.max_restarts if place.owner else 0):
+        try:
+            return await strategy.git_spec(start)
+        except ForgeFault as fault:
+            if not fault.transient or (fault.retry_after or 0) > policy.max_quota_wait:
+                raise
+            await trio.sleep(max(policy.wait_after(tries), fault.retry_after or 0))
     return await strategy.git_spec(start)
 
 

@@ -17,7 +17,7 @@ from sandreel.actors.gateway import hosts
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.sandbox.backends.catalog import BuiltinSandbox
 from sandreel.actors.work_folders import drop_dead_links, existing_work_folder
-from sandreel.api.launch.execute import Ended, execute
+from sandreel.api.launch.execute import Ended, execute, with_last_hash
 from sandreel.api.launch.overrides import MENDABLE, edits_since, mendable
 from sandreel.api.launch.prepare import Place
 from sandreel.api.settings.choices import Output
@@ -55,6 +55,8 @@ def progress_to_resume(tally: Tally, retry: bool) -> tuple[Progress, bool] | Non
         return Progress(), True
     error, done = outcome.error if outcome else None, tally.progress.iterations
     last = done[-1].error if done else None
+    if error and error.of_publishing:
+        return msgspec.structs.replace(tally.progress, seconds=0), False
     if error and is_spent(error) and (retry or awaits_a_resume(error)):
         return tally.before_last_end if is_spent(last) else tally.progress, False
     if outcome and outcome.status == "failed" and error and retry and not _is_storage_fault(error):
@@ -77,7 +79,9 @@ def progress_to_resume(tally: Tally, retry: bool) -> tuple[Progress, bool] | Non
 
 def awaits_a_resume(failure: Failure) -> bool:
     """Whether a run that failed so goes on in a plain resume: the cause was outside it."""
-    return _is_storage_fault(failure) or (is_spent(failure) and failure.data["owner"] == "fleet")
+    if _is_storage_fault(failure) or failure.of_publishing:
+        return True
+    return is_spent(failure) and failure.data["owner"] == "fleet"
 
 
 def _is_storage_fault(failure: Failure | None) -> bool:
@@ -149,6 +153,8 @@ def _needs_new_work(place: Place, ended: Ended) -> bool:
     outcome = ended.outcome
     if outcome.status != "failed" or not outcome.error or ended.interrupted:
         return False
+    if outcome.error.of_publishing:
+        return False
     if place.earlier.mode == "interactive" or outcome.error.kind in _NOT_THE_WORKS_FAULT:
         return False
     if outcome.error.final and outcome.error.data.get("reason") in _CHECK_CANNOT_RUN:
@@ -163,7 +169,7 @@ async def resume_run(
     env = changes.env or {}
     place = await take_up(repository.root, logs, Place(), retry)
     if isinstance(place, Ended):
-        return place
+        return await with_last_hash(place)  # A crash may have come just before that.
     assert place.parent
     spec = place.earlier
     assert spec

@@ -26,7 +26,8 @@ DEFAULT_AGENT = "claude-code"
 DEFAULT_SANDBOX = "docker"
 _AGENT = ("agent", "model", "agent_options", "agent_command", "agent_format")
 _SANDBOX = ("sandbox", "image", "sandbox_options")
-_STRATEGY = StrategyKeys.__struct_fields__
+_LOCAL = ("branch", "in_place")
+_PULL_REQUEST = ("pull_request", "base", "remote", "draft")
 
 
 TABLES: dict[str, type[Prices | Limits]] = {"prices": Prices, "limits": Limits}
@@ -156,7 +157,9 @@ class Config(_LoggedOptions, frozen=True, kw_only=True, omit_defaults=True):
             (_AGENT, other_agent or (flags.agent_command and not self.agent_command)),
             (("agent_command", "agent_format"), flags.agent),
             (_SANDBOX, len(engines) > 1 and engines != {"docker", "podman"}),
-            (_STRATEGY, any(map(theirs.get, _STRATEGY))),
+            (_LOCAL, any(map(theirs.get, _LOCAL))),
+            (("in_place",), flags.pull_request),
+            (_PULL_REQUEST, flags.in_place),
         ):
             if replaced:
                 mine = {key: value for key, value in mine.items() if key not in group}

@@ -1,7 +1,7 @@
 """A caller's options, checked and completed with defaults: all that can be known without git."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Any, Literal, get_origin
 
@@ -22,7 +22,7 @@ from sandreel.api.settings import validation
 from sandreel.api.settings.choices import Output, Shell, Supervision
 from sandreel.api.settings.config import Config, read_config, refuse_nested_settings
 from sandreel.api.settings.options import RunOptions
-from sandreel.api.settings.strategies import Merge, Strategy
+from sandreel.api.settings.strategies import Merge, PullRequest, Strategy
 from sandreel.events.options import declared
 from sandreel.events.spec import (
     Continuation,
@@ -112,7 +112,7 @@ def make_request(
         name=validation.typed(options["name"], str, "`name`") if "name" in options else None,
         agents=(options.get("agent") or claude_code(), *fallback),
         sandbox=options.get("sandbox"),
-        strategy=_instance({"strategy": Merge()} | options, "strategy", Strategy, "Branch('x')"),
+        strategy=_strategy(options, config),
         prompt=prompt or read_prompt(options, rules.limits.prompt_file, mode),
         rules=rules,
         output=output,
@@ -138,6 +138,16 @@ def _instance(options: Options, name: str, kind: Any, example: str) -> Any:
     if not isinstance(options[name], kind):
         raise UsageError(f"`{name}` is a {type(options[name]).__name__}; give one like {example}.")
     return options[name]
+
+
+def _strategy(options: Options, config: Config) -> Strategy:
+    strategy: Strategy = _instance(
+        {"strategy": Merge(), **options}, "strategy", Strategy, "Branch('x')"
+    )
+    if isinstance(strategy, PullRequest):
+        validation.typed(vars(strategy), PullRequest, "`PullRequest`")
+        return replace(strategy, forge=strategy.forge or config.forge)
+    return strategy
 
 
 def _rules(options: Options, supervision: Supervision) -> Rules:

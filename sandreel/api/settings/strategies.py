@@ -4,15 +4,18 @@ The machines and the readers of a log know it only as the `GitSpec` that it make
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, ClassVar, Self
 
 import msgspec
 
 from sandreel.actors.errors import UsageError
+from sandreel.actors.forge.remote import open_remote
 from sandreel.actors.git.repository import Repository
+from sandreel.api.settings.pull_request import begin
 from sandreel.events.options import Option, Topic
-from sandreel.events.spec import GitSpec
+from sandreel.events.spec import ForgeKind, GitSpec, PullRequestSpec
+from sandreel.events.values import Report
 
 
 @dataclass(frozen=True)
@@ -145,7 +148,86 @@ class InPlace(Strategy):
         return cls()
 
 
-STRATEGIES: dict[str, type[Strategy]] = {"merge": Merge, "branch": Branch, "in_place": InPlace}
+@dataclass(frozen=True)
+class PullRequest(Strategy):
+    """Begin from the remote's `base`, push a branch of the run's own, and open a pull request.
+
+    `base` is by default the remote's default branch. With `branch`, the run goes on from that
+    branch and updates its pull request. Without `push`, the work waits there for `Fleet.land`.
+    Without `open`, the branch is only pushed, unless it has a pull request already.
+    `title` and `task` take the place of what the prompt says. `note` is Markdown of your own,
+    which is added to the description as it is.
+    """
+
+    base: str | None = None
+    remote: str = "origin"
+    draft: bool = False
+    _: KW_ONLY
+    branch: str | None = None
+    title: str | None = None
+    task: str | None = None
+    note: str | None = None
+    forge: ForgeKind | None = None
+    push: bool = True
+    open: bool = True
+    _reports: tuple[Report, ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def own_branch(self) -> str | None:
+        return self.branch
+
+    @property
+    def destination(self) -> str:
+        return f"PullRequest{(self.base, self.remote, self.branch, self.push, self.open)}"
+
+    async def git_spec(self, start: Start) -> GitSpec:
+        remote = await open_remote(start.repository, self.remote, self.base, self.forge)
+        branch = start.source if self.branch is None else self.branch
+        tip, base, supersedes = await begin(remote, branch)
+        return GitSpec(
+            strategy="pull_request",
+            base=tip or base,
+            branch=branch,
+            ahead=tip is None,
+            source_branch=branch,
+            target_branch=remote.base,
+            pull_request=PullRequestSpec(
+                remote=remote.name,
+                base=remote.base,
+                forge=remote.address,
+                draft=self.draft,
+                push=self.push,
+                open=self.open,
+                title=self.title,
+                task=self.task,
+                note=self.note,
+                reports=self._reports,
+                supersedes=supersedes,
+            ),
+        )
+
+    @classmethod
+    def recorded_as(cls, git: GitSpec) -> Self:
+        was = git.pull_request
+        assert was
+        return cls(
+            *(was.base, was.remote, was.draft),
+            branch=git.branch,
+            forge=was.forge.kind,
+            push=was.push,
+            open=was.open,
+            title=was.title,
+            task=was.task,
+            note=was.note,
+        )
+
+
+STRATEGIES: dict[str, type[Strategy]] = {
+    "merge": Merge,
+    "branch": Branch,
+    "in_place": InPlace,
+    "pull_request": PullRequest,
+}
 """By the name that a log has for each."""
 
 
@@ -158,8 +240,57 @@ class StrategyKeys(msgspec.Struct, frozen=True, kw_only=True):
     in_place: Annotated[
         bool | None, Option(Topic.LANDING, "Let the agent edit the checkout itself.")
     ] = None
+    pull_request: Annotated[
+        bool | None,
+        Option(
+            Topic.PULL_REQUEST,
+            "Begin from the remote, push the work on a branch of its own, and open a pull request. "
+            "`branch` then names that branch.",
+            keyword="PullRequest()",
+        ),
+    ] = None
+    base: Annotated[
+        str | None,
+        Option(
+            Topic.PULL_REQUEST,
+            "The remote's branch that the pull request is for.",
+            default="the remote's default branch",
+            keyword="PullRequest(base=...)",
+        ),
+    ] = None
+    remote: Annotated[
+        str | None,
+        Option(
+            Topic.PULL_REQUEST,
+            "The remote to fetch from and push to.",
+            default="`origin`",
+            keyword="PullRequest(remote=...)",
+        ),
+    ] = None
+    draft: Annotated[
+        bool | None,
+        Option(Topic.PULL_REQUEST, "Open it as a draft.", keyword="PullRequest(draft=...)"),
+    ] = None
+    forge: Annotated[
+        ForgeKind | None,
+        Option(
+            Topic.PULL_REQUEST,
+            "`github`, `gitlab` or `gitea`, which is also Forgejo.",
+            default="found from the remote's address",
+            keyword="PullRequest(forge=...)",
+        ),
+    ] = None
 
     def make_strategy(self) -> Strategy | None:
+        if self.pull_request:
+            if self.in_place:
+                raise UsageError("`pull_request` and `in_place` exclude each other; give one.")
+            remote = "origin" if self.remote is None else self.remote
+            return PullRequest(
+                self.base, remote, bool(self.draft), branch=self.branch, forge=self.forge
+            )
+        if self.pull_request is None and (self.base or self.remote or self.draft):
+            raise UsageError("`base`, `remote` and `draft` need `pull_request`; give that too.")
         if self.branch is not None and self.in_place:
             raise UsageError("`branch` and `in_place` exclude each other; give one.")
         if self.branch is not None:
