@@ -69,7 +69,8 @@ class FleetParent(Value, frozen=True, kw_only=True):
 class Origin(Value, frozen=True, kw_only=True):
     """How to start the fleet again: its `script` with `argv`, or the `table` of a task file.
 
-    `earlier` are the fleets that the script opened before this one.
+    `earlier` are the fleets that the script opened before this one, and `only` the tasks to
+    which it was limited.
     """
 
     cwd: str
@@ -77,6 +78,7 @@ class Origin(Value, frozen=True, kw_only=True):
     argv: tuple[str, ...] = ()
     earlier: tuple[str, ...] = ()
     table: dict[str, Any] | None = None
+    only: tuple[str, ...] = ()
 
 
 class FleetSpec(Value, frozen=True, kw_only=True):

@@ -78,7 +78,12 @@ def fleet(
 
 
 def start(
-    script: Path | None = None, /, *arguments: str, replay: Text = None, json: bool = False
+    script: Path | None = None,
+    /,
+    *arguments: str,
+    only: Texts = None,
+    replay: Text = None,
+    json: bool = False,
 ) -> int:
     """Run a script that uses Sandreel, with progress, so that its fleets can be resumed.
 
@@ -88,6 +93,8 @@ def start(
         By default .sandreel/main.py, which runs in the repository's root.
     arguments
         The script's own. Put `--` before any that begin with a dash.
+    only
+        Do just this task of the script's backlog. It may be repeated.
     replay
         A fleet whose log answers the script's calls, so that nothing is run or changed.
     json
@@ -101,9 +108,12 @@ def start(
     replay = os.environ.get(REPLAY) or None if replay is None else replay
     if replay is None:
         with _one_at_a_time(path, arguments, cwd):
-            return supervise(partial(run_script, path, arguments, cwd), json, script=path)
+            work = partial(run_script, path, arguments, cwd, only=only or ())
+            return supervise(work, json, script=path)
     record = Replay(replay, Path.cwd())
-    work = partial(run_script, path, arguments, cwd, replay=record)
+    spec = opening_of(record.named).spec
+    assert isinstance(spec, FleetSpec)
+    work = partial(run_script, path, arguments, cwd, replay=record, only=spec.origin.only)
     try:
         return supervise(work, json, script=path, replay=record)
     except ScriptChanged as error:
@@ -221,7 +231,7 @@ def _resume_fleet(
     os.environ.update(env)
     work = partial(run_script, script, origin.argv, Path(origin.cwd), list(fleets.values()), retry)
     with _one_at_a_time(script, origin.argv, Path(origin.cwd)):
-        return supervise(work, json, script=script)
+        return supervise(partial(work, only=origin.only), json, script=script)
 
 
 def _after_a_move(origin: Origin, then: Path, now: Path) -> Origin:

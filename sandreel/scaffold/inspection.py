@@ -14,7 +14,8 @@ import trio
 from sandreel.actors.errors import UsageError, describe_os_error
 from sandreel.api.settings.config import Config
 from sandreel.api.settings.request import read_prompt
-from sandreel.backlog import require_merging
+from sandreel.backlog.merging import require_merging
+from sandreel.backlog.standing import Listed, with_dependencies
 from sandreel.events.spec import Limits
 from sandreel.trackers import Folder
 
@@ -56,6 +57,9 @@ async def check_tracker(root: Path, script: ast.Module) -> str:
         tasks = await folder.open_tasks(root)
         if empty := [task.id for task in tasks if task.is_empty]:
             raise UsageError(f"The task {empty[0]} in {folder.path} is empty; write or delete it.")
+        for task in with_dependencies([*map(Listed.of, tasks)]):
+            if problem := task.problem or (task.standing == "faulty" and task.reason):
+                raise UsageError(f"The task {task.id} cannot start. {problem}")
         found.append(f"{folder.path}: {len(tasks)} open")
     for call in _calls(script, "Commands"):
         for command in _given(call, "list_tasks", "close"):

@@ -70,6 +70,8 @@ class _Script:
     retry_failed: bool = False
     opened: list[str] = field(default_factory=list)
     replay: "Replay | None" = None
+    only: tuple[str, ...] = ()
+    has_backlog: bool = False
 
 
 _current = _Script(os.path.abspath("."))
@@ -82,11 +84,12 @@ def run_script(
     resume: Sequence[FleetSpec] = (),
     retry_failed: bool = False,
     replay: Replay | None = None,
+    only: Sequence[str] = (),
 ) -> None:
     """Run it as `python` would."""
     global _current
     before = _current, sys.argv, sys.path[:]
-    _current = _Script(str(cwd), list(resume), retry_failed, replay=replay)
+    _current = _Script(str(cwd), list(resume), retry_failed, replay=replay, only=tuple(only))
     sys.argv = [str(path), *argv]
     sys.path.insert(0, str(path.parent))
     # Its imports must leave no __pycache__ among the user's files.
@@ -147,6 +150,17 @@ def retries_failed() -> bool:
     return _current.retry_failed
 
 
+def take_only() -> tuple[str, ...]:
+    """The tasks that `start --only` names, for the backlog that will keep to them."""
+    _current.has_backlog = True
+    return _current.only
+
+
+def refuse_if_only_unheeded() -> None:
+    if _current.only and not _current.has_backlog:
+        raise UsageError("`--only` picks a backlog's task, but the script has opened no backlog.")
+
+
 def origin_of(fleet_id: str) -> Origin:
     main = sys.modules["__main__"]
     script = None if getattr(main, "__spec__", None) else getattr(main, "__file__", None)
@@ -157,4 +171,5 @@ def origin_of(fleet_id: str) -> Origin:
         script=script and os.path.join(_current.cwd, script),
         argv=tuple(sys.argv[1:]) if script else (),
         earlier=earlier,
+        only=_current.only,
     )

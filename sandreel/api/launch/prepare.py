@@ -21,7 +21,7 @@ from sandreel.actors.job import Job, programs_of
 from sandreel.actors.runtime import Observer
 from sandreel.actors.sandbox.backends import catalog
 from sandreel.actors.work_folders import usable_place
-from sandreel.api.fleets.scripts import refuse_if_replaying
+from sandreel.api.fleets.scripts import refuse_if_only_unheeded, refuse_if_replaying
 from sandreel.api.launch.gateway import host_network, settle, with_learning
 from sandreel.api.launch.identity import this_user
 from sandreel.api.launch.watchers import remember_secrets
@@ -84,6 +84,7 @@ class Place:
 async def prepared(request: Request, place: Place) -> AsyncIterator[Job]:
     """The job, with its claim on a branch or on the checkout."""
     refuse_if_replaying()
+    refuse_if_only_unheeded()
     repository, strategy = request.repository, request.strategy
     with ExitStack() as claims:
         if (branch := strategy.own_branch) is not None and not place.lender:

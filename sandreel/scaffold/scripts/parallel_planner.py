@@ -1,20 +1,21 @@
-"""In rounds: a planner picks tasks, and each is implemented on a branch, merged and closed.
+"""A planner picks tasks for the free slots, and each is implemented, merged and closed.
 
 Run this with `sandreel start`. The agent, the sandbox and the check are set in config.toml.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import trio
 
 from sandreel import Fleet, Output, fleet, trackers
-from sandreel.backlog import Backlog, as_json, open_backlog, require_signal
+from sandreel.backlog import Backlog, Choice, open_backlog, require_signal
 from sandreel.trackers import Task
 
 TRACKER = trackers.Folder(".sandreel/tasks")
 
 
-async def plan(f: Fleet, backlog: Backlog, tasks: list[Task]) -> list[Task]:
+async def plan(f: Fleet, backlog: Backlog, choice: Choice) -> list[Task]:
     """The tasks that can be done now, side by side."""
 
     @dataclass
@@ -22,20 +23,20 @@ async def plan(f: Fleet, backlog: Backlog, tasks: list[Task]) -> list[Task]:
         ids: list[str]
 
         def __post_init__(self) -> None:  # The planner is shown this error, and tries again.
-            if unknown := set(self.ids) - {task.id for task in tasks}:
+            if unknown := set(self.ids) - {task.id for task in choice.waiting}:
                 raise ValueError(f"these are not among the waiting tasks: {sorted(unknown)}")
 
     async with backlog.scratch_branch() as branch:
         planned = await f.run(
             name="plan",
             prompt_file=".sandreel/plan.md",
-            prompt_args={"TASKS": as_json(tasks), "LEFT_OPEN": as_json(backlog.left_open)},
+            prompt_args=choice.args,
             output=Output.object("plan", Plan, max_retries=2),
             strategy=branch,
             max_iterations=1,
             check="true",  # A task may be to fix the real check.
         )
-    return [task for task in tasks if task.id in planned.output.ids]
+    return [task for task in choice.waiting if task.id in planned.output.ids]
 
 
 async def do(f: Fleet, backlog: Backlog, task: Task) -> None:
@@ -53,11 +54,7 @@ async def do(f: Fleet, backlog: Backlog, task: Task) -> None:
 
 async def main() -> None:
     async with fleet("parallel-planner") as f, open_backlog(f, TRACKER) as backlog:
-        while tasks := await backlog.waiting():
-            chosen = await plan(f, backlog, tasks)
-            if not chosen:
-                backlog.stop("The planner chose none.")
-            await f.map(lambda task: do(f, backlog, task), chosen)
+        await backlog.work_through(partial(do, f, backlog), choose=partial(plan, f, backlog))
 
 
 if __name__ == "__main__":

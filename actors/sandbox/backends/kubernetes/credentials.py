@@ -149,7 +149,7 @@ def _unquoted(complaint: str) -> str:
 @contextmanager
 def _explained(what: str) -> Iterator[None]:
     """The client only logs a plug-in's failure, and would go on as nobody."""
-    from yaml import YAMLError  # type: ignore[import-untyped]
+    from yaml import YAMLError
 
     complaints = BufferingHandler(100)
     thread = threading.get_ident()

@@ -1,25 +1,17 @@
-"""Where tasks come from. A tracker lists the open ones and closes one, always on the host."""
+"""A tracker that is two shell commands of the user's own."""
 
-import itertools
 import os
-import re
 import signal
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
-from hashlib import sha256
 from pathlib import Path
-from typing import Protocol
 
 import msgspec
 import trio
 
-from sandreel.actors.errors import SandreelError, describe_os_error
-from sandreel.actors.inputs import read_text
+from sandreel.trackers.protocol import Task, TrackerError
 
-__all__ = ["Commands", "Folder", "Task", "Tracker", "TrackerError"]
-
-TASK_LIMIT = 1 << 20
 LIST_LIMIT = 64 << 20
 
 # Stdin is a pipe that closes however Sandreel ends, and then the command's group is killed.
@@ -33,90 +25,6 @@ kill -s KILL $!
 wait $!
 exit $status
 """
-
-
-class TrackerError(SandreelError):
-    """The tasks could not be listed, or one could not be closed."""
-
-
-class Task(msgspec.Struct, frozen=True):
-    id: str
-    title: str
-    body: str = ""
-
-    @property
-    def branch(self) -> str:
-        """The same in every fleet, so that a later one goes on with unfinished work."""
-        slug = "-".join(re.findall(r"[a-z0-9]+", self.id.lower()))[:60]
-        if slug != self.id:
-            slug += f"-{sha256(os.fsencode(self.id)).hexdigest()[:6]}"
-        return f"sandreel/task-{slug}"
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self.title or self.body)
-
-    @property
-    def args(self) -> dict[str, str]:
-        """For `prompt_args`: the whole task, as `{{TASK}}`."""
-        title = "" if self.title in ("", self.id) else f": {self.title}"
-        return {"TASK": f"Task {self.id}{title}\n\n{self.body}".strip()}
-
-
-class Tracker(Protocol):
-    """`root` is the repository's. Raise `TrackerError` for a failure."""
-
-    async def open_tasks(self, root: Path) -> list[Task]:
-        """In the order in which to do them."""
-
-    async def close_task(self, root: Path, task: Task) -> None:
-        """After a crash it may be called again for a task that it has closed."""
-
-
-@dataclass(frozen=True)
-class Folder:
-    """A Markdown file for each task, committed or not. Closing moves it to `done/`."""
-
-    path: str = ".sandreel/tasks"
-
-    async def open_tasks(self, root: Path) -> list[Task]:
-        if not (root / self.path).is_dir():
-            raise TrackerError(f"There is no folder {root / self.path}; make it, and add tasks.")
-        return [_read(file) for file in self._files(root)]
-
-    async def close_task(self, root: Path, task: Task) -> None:
-        for file in self._files(root):
-            if file.stem != task.id:
-                continue
-            if _read(file) != task:
-                raise TrackerError(f"{file} was edited meanwhile; start again to have that done.")
-            endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
-            names = (file.parent / "done" / f"{file.stem}{end}{file.suffix}" for end in endings)
-            free = next(name for name in names if not os.path.lexists(name))
-            try:
-                free.parent.mkdir(exist_ok=True)
-                file.rename(free)
-            except OSError as error:
-                raise TrackerError(describe_os_error(error)) from error
-
-    def _files(self, root: Path) -> list[Path]:
-        files = [file for file in (root / self.path).glob("[!.]*.[mM][dD]") if file.is_file()]
-        # A folder has one README, so a readme.md beside README.md is a task about one.
-        readmes = sorted(file for file in files if file.stem.lower() == "readme")
-        return sorted(set(files) - set(readmes[:1]), key=_by_number)
-
-
-def _by_number(file: Path) -> tuple[str, str]:
-    """So that 2-b comes before 10-a."""
-    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), file.stem.lower()), file.name
-
-
-def _read(file: Path) -> Task:
-    text = read_text(file, "task file", TASK_LIMIT).strip()
-    first, _, rest = text.partition("\n")
-    if heading := re.match(r"#+\s+(.+)", first):
-        return Task(file.stem, heading[1].strip(), rest.strip())
-    return Task(file.stem, file.stem if text else "", text)
 
 
 class _Listed(msgspec.Struct):

@@ -1,0 +1,169 @@
+"""Read the tracker, find out how each task stands, and report that to the fleet's log.
+
+All of this happens inside a step, whose recorded result is what the script acts on.
+"""
+
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack, suppress
+
+from sandreel.actors.errors import UsageError
+from sandreel.actors.git.locks import claim, is_claimed
+from sandreel.actors.inputs import known_names
+from sandreel.api.fleets.fleet import Fleet
+from sandreel.backlog.destination import Destination
+from sandreel.backlog.questions import Questions
+from sandreel.backlog.standing import Listed, Standing, with_dependencies
+from sandreel.events.tasks import TaskState
+from sandreel.trackers import Commands, Folder, Issues, Task, Tracker, TrackerError
+
+_STATES: dict[Standing, TaskState] = {
+    "ready": "waiting",
+    "blocked": "waiting",
+    "on_hold": "waiting",
+    "faulty": "waiting",
+    "needs_you": "needs_you",
+    "in_review": "in_review",
+    "rejected": "failed",
+    "done": "done",
+}
+
+
+class Survey:
+    def __init__(
+        self, fleet: Fleet, tracker: Tracker, destination: Destination, only: Sequence[str]
+    ) -> None:
+        self._book, self._repository = fleet._tasks, fleet._repository
+        self._tracker, self._destination, self._only = tracker, destination, only
+        self._source = _source_of(tracker)
+        self._first = True
+        self._merged: set[str] = set()
+        self._claimed: set[str] = set()
+        self.claims = ExitStack()
+        self.questions = Questions(fleet, tracker, destination)
+
+    async def read(
+        self, tried: Collection[str], closed: Collection[str], next: int
+    ) -> list[Listed]:
+        """`next` is how many of the ready tasks may start at once."""
+        tasks = {task.id: task for task in await self._tracker.open_tasks(self._repository.root)}
+        await self._book.refresh()
+        wanted = self._wanted(tasks, tried)
+        listed = []
+        for task in map(Listed.of, tasks.values()):
+            if task.id in closed or task.id in self._merged:
+                task = task.stands("done")
+            elif task.id in tried:
+                task = task.stands("tried")
+            elif task.id not in self._claimed and is_claimed(self._repository, _lock(task)):
+                task = task.stands("not_ours")
+            else:
+                task = await self._judge(task, again=next > 0)
+                next -= task.standing == "ready" and task.id in wanted and not task.depends_on
+            listed.append(task)
+        listed = with_dependencies(listed)
+        for task in listed:
+            if task.id not in tried and (task.standing != "done" or task.reason):
+                await self._report_standing(task, task.id in wanted)
+        self._book.drop_others(self._source, tasks)
+        await self._book.refresh()  # Replies have become messages.
+        return [one if one.id in wanted else one.stands("not_ours") for one in listed]
+
+    def _wanted(self, ids: Collection[str], tried: Collection[str]) -> set[str]:
+        if not self._only:
+            return set(ids)
+        known = {name.casefold(): name for name in (*ids, *tried)} | {name: name for name in ids}
+        wanted = [known.get(name) or known.get(name.casefold(), name) for name in self._only]
+        if self._first and not tried:
+            if not ids:
+                raise UsageError(f"There is no open task {wanted[0]!r}, nor any other.")
+            known_names(wanted, ids, "open task")
+        self._first = False
+        return set(wanted)
+
+    async def _judge(self, task: Listed, again: bool) -> Listed:
+        if task.problem or task.is_empty:
+            return task.stands("faulty", task.problem or "It is empty; write the task.")
+        if task.on_hold:
+            return task.stands("on_hold", task.on_hold)
+        task = await self._destination.look_up(task, again=again)
+        row = self._book.last(task.id)
+        if task.standing == "done":
+            return await self._close(task)
+        # Someone has told its agent more, or its agent has asked while it was in review.
+        asked = row and row.state == "needs_you" and row.pull_request == task.pull_request
+        if task.standing == "in_review" and row and (row.pending or asked):
+            task = task.stands("ready")
+        return await self.questions.judge(task) if task.standing == "ready" else task
+
+    async def _close(self, task: Listed) -> Listed:
+        try:
+            await self._tracker.close_task(self._repository.root, task.task)
+        except (TrackerError, UsageError) as error:
+            return task.stands("faulty", f"It was merged, but could not be closed: {error}")
+        self._merged.add(task.id)
+        return task
+
+    async def _report_standing(self, task: Listed, is_wanted: bool) -> None:
+        row, state = self._book.last(task.id), _STATES.get(task.standing)
+        if state == "needs_you":
+            if not (row and row.state == state and row.reason == task.reason):
+                self.report(task, state, task.reason, digest=await self.questions.digest(task))
+        elif state == "waiting" and not is_wanted:
+            if row is None:
+                self.report(task, state, task.reason or "`--only` left it out.")
+        elif state and not (task.standing == "ready" and self._has_asked(task.id)):
+            self.report(task, state, task.reason, branch="" if state == "done" else None)
+
+    def _has_asked(self, id: str) -> bool:
+        """A question stays on record until the task starts."""
+        row = self._book.last(id)
+        return row is not None and row.state == "needs_you"
+
+    def report_not_started(self, id: str, reason: str) -> None:
+        if self._book.last(id) and not self._has_asked(id):
+            self._book.report(id, "waiting", reason)
+
+    def report(
+        self,
+        task: Listed,
+        state: TaskState,
+        reason: str = "",
+        *,
+        digest: str | None = None,
+        branch: str | None = None,
+    ) -> None:
+        row = self._book.last(task.id)
+        # A conversation goes on only while the digest stays, and only a new text must end it.
+        kept = row.digest if row and row.digest.startswith(task.digest) else task.digest
+        self._book.report(
+            *(task.id, state, reason),
+            title=task.title,
+            source=self._source,
+            digest=digest or kept,
+            branch=branch,
+            pull_request=task.pull_request,
+        )
+
+    def claim(self, task: Task) -> bool:
+        """A task stays this fleet's to its end, also between its runs and until it is closed."""
+        if task.id not in self._claimed:
+            with suppress(UsageError):
+                self.claims.enter_context(claim(self._repository, _lock(task), task.id))
+                self._claimed.add(task.id)
+        return task.id in self._claimed
+
+
+def _lock(task: Task) -> str:
+    """By its branch, since another fleet may read the same tasks by another query."""
+    return f"task:{task.branch}"
+
+
+def _source_of(tracker: Tracker) -> str:
+    match tracker:
+        case Folder():
+            return tracker.path
+        case Issues():
+            return f"issues with the label {tracker.label}"
+        case Commands():
+            return tracker.list_tasks
+    return type(tracker).__name__
