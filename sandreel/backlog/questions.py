@@ -10,13 +10,14 @@ from functools import partial
 from msgspec.structs import replace
 
 from sandreel.api.fleets.fleet import Fleet
-from sandreel.backlog.comments import Mark, Question, Thread, for_prompt, words_of
+from sandreel.backlog.comments import Mark, Question, Thread, for_prompt, quoted, words_of
 from sandreel.backlog.destination import Destination
 from sandreel.backlog.standing import Listed
 from sandreel.replay.tasks import TaskRow
 from sandreel.trackers import Issues, Task, Tracker
 
 _HOW_TO_ANSWER = "Reply here. The next `sandreel start` gives it what people with write access say."
+_CHANGED = "The task or its branch has changed since an agent stopped with these words:"
 
 
 class Questions:
@@ -58,6 +59,8 @@ class Questions:
                 return task.stands("needs_you", question.text)
         elif row and asked_here and row.digest == await self.digest(task):
             return task.stands("needs_you", row.reason)
+        if row and asked_here and not task.follows_up:
+            task = task.noting(f"{_CHANGED}\n\n{quoted(row.reason)}")
         return task.noting(_discussion(issue, told)) if issue else task
 
     async def _is_as_asked(self, task: Task, question: Question, row: TaskRow | None) -> bool:

@@ -211,11 +211,19 @@ def test_what_is_paid_for_lands_past_the_budget_and_resume_leaves_no_branch(repo
 
 
 @slow
-def test_the_next_implementer_is_told_why_the_reviewer_refused(repo):
+@pytest.mark.parametrize("change", ["text", "branch"])
+def test_a_refusal_is_not_paid_for_again_until_a_change_and_then_it_is_passed_on(repo, change):
     do = "case $prompt in *Lacks?[4]*) work mended ;; *) work a ;; esac"
     review = 'test -e mended || { fin "Lacks $((2 + 2)) tests.\\n$BLOCKED"; exit; }'
     scaffold(repo, "sequential-reviewer", {"a": f"DO: {do}\nREVIEW: {review}"})
     cli(repo, "start", status=1)
+    assert cli_json(repo, "start", status=1)["runs"] == []
+    if change == "text":
+        write(repo, {".sandreel/tasks/a.md": f"Again.\nDO: {do}\nREVIEW: {review}"})
+    else:
+        git(repo, "switch", "-q", "sandreel/task-a")
+        commit(repo, {"a": "by hand"})
+        git(repo, "switch", "-q", "main")
     cli(repo, "start")
     assert (landed(repo), closed(repo)) == (["a", "mended"], ["a"])
 
