@@ -133,7 +133,10 @@ class IdleKilled(Decision, frozen=True):
 
 
 class AgentFinished(Decision, frozen=True, kw_only=True):
-    """The verdict. `text` is a tail of its words, and `tagged` the structured output in them."""
+    """The verdict. `text` is a tail of its words, and `tagged` the structured output in them.
+
+    `last_words` are the end of those that followed its last tool call.
+    """
 
     signal: str | None
     failure: Failure | None
@@ -142,6 +145,7 @@ class AgentFinished(Decision, frozen=True, kw_only=True):
     tagged: str | None
     conversation: ConversationState | None
     near_miss: NearMiss | None = None
+    last_words: str = ""
 
 
 class AgentSpoke(Event, frozen=True):

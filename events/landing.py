@@ -8,6 +8,7 @@ class LandingRequested(Request["LandingFinished"], frozen=True):
     """The saved work is to land on `branch`. With `hold`, it only gets a branch of its own.
 
     `final`: the branch is checked even if it has the work. `check_only`: it is known to have it.
+    A `draft` is for a task's own branch, and passes the guards but not the check.
     """
 
     branch: str
@@ -16,6 +17,7 @@ class LandingRequested(Request["LandingFinished"], frozen=True):
     final: bool = False
     check_only: bool = False
     hold: Failure | None = None
+    draft: bool = False
 
 
 class LandingFinished(Decision, frozen=True):

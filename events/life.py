@@ -109,7 +109,7 @@ class IterationEnded(Decision, frozen=True):
 
 
 class WorkInterrupted(Decision, frozen=True):
-    """The provider cut an attempt short, so the next one, or a resume, goes on from its work."""
+    """The provider or a message cut an attempt short. The next one goes on from its work."""
 
     checkpoint: Checkpoint
     conversation: KeptConversation | None = None

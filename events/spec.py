@@ -7,7 +7,7 @@ import msgspec
 from sandreel.events.access import GatewaySpec
 from sandreel.events.options import Nested, Option, Topic
 from sandreel.events.outcome import ConversationState, Handover, KeptConversation, Message, Progress
-from sandreel.events.values import Checkpoint, Failure, IgnoredFiles, Report, Value
+from sandreel.events.values import INTERRUPTED, Checkpoint, Failure, IgnoredFiles, Report, Value
 
 DEFAULT_SIGNAL = "<promise>COMPLETE</promise>"
 BLOCKED_SIGNAL = "<promise>BLOCKED</promise>"
@@ -17,6 +17,8 @@ RUN_ID = r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}(?:\.[0-9]{1,9})?"
 TRANSIENT = ("rate_limit", "overloaded", "sandbox")
 OF_THE_PROVIDER = ("rate_limit", "overloaded", "auth")
 """These failures cast no doubt on the work that was done before them."""
+CUT_SHORT = (*OF_THE_PROVIDER, INTERRUPTED.kind)
+"""After these, the next attempt goes on from the work and in the conversation."""
 
 
 class Hook(Value, frozen=True):

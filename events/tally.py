@@ -17,7 +17,14 @@ from sandreel.events.life import (
     WorkAccepted,
     WorkInterrupted,
 )
-from sandreel.events.outcome import TEXT_TAIL, Outcome, Progress, merged, with_delivered
+from sandreel.events.outcome import (
+    TEXT_TAIL,
+    KeptConversation,
+    Outcome,
+    Progress,
+    merged,
+    with_delivered,
+)
 from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import RunSpec
 from sandreel.events.tasks import MessageReceived, MessagesDelivered
@@ -102,7 +109,8 @@ class Tally:
                 so_far = replace(so_far, kept_branch=event.branch)
             case IterationEnded():
                 self._before_last_end = so_far
-                self._paid_for = self._paid_for if event.iteration.error else None
+                error = event.iteration.error
+                self._paid_for = self._paid_for if error and not error.question else None
                 done = (*so_far.iterations, event.iteration)
                 so_far = replace(so_far, interrupted=None, conversation=None)
                 so_far = replace(
@@ -135,6 +143,18 @@ class Tally:
     def paid_for(self) -> Progress | None:
         """The progress when an agent last ended well, if that work has not landed."""
         return self._paid_for and self._back_to(self._paid_for)
+
+    @property
+    def kept_conversation(self) -> KeptConversation | None:
+        """The one that the run left beside its log, if an agent can go on in it."""
+        outcome, spec = self.outcome, self.spec
+        if not (outcome and outcome.conversation):
+            return self._progress.conversation
+        if outcome.error and outcome.error.kind == "context":
+            return None
+        named = any(signal in spec.prompt.text for signal in spec.rules.completion_signals)
+        asked = named or any(one.signal_asked for one in outcome.iterations)
+        return KeptConversation(spec.run_id, outcome.conversation, asked)
 
     def _back_to(self, then: Progress) -> Progress:
         """What was spent since, and what was learnt of the branch, still holds."""

@@ -13,7 +13,7 @@ class TaskReported(Fact, frozen=True, kw_only=True, omit_defaults=True):
 
     `id` is what people call it, and `source` its tracker or task file. `digest` is a hash of its
     text. `reason` is the question, the cause of a failure, or why it waits. A task that is
-    `dropped` has left its tracker undone.
+    `dropped` has left its tracker undone. `repeated`: its state and reason were these already.
     """
 
     key: str
@@ -25,6 +25,7 @@ class TaskReported(Fact, frozen=True, kw_only=True, omit_defaults=True):
     reason: Prose = ""
     branch: str | None = None
     pull_request: str | None = None
+    repeated: bool = False
 
 
 class MessageReceived(Fact, frozen=True):

@@ -44,6 +44,10 @@ class Failure(Value, frozen=True, omit_defaults=True):
         return (self.data.get("words") or self.message) if self.kind in QUESTIONS else None
 
 
+INTERRUPTED = Failure("interrupted", "The agent was interrupted, to be given a message.")
+"""It ends an attempt, and never a run."""
+
+
 def _add(left: Number | None, right: Number | None) -> Number | None:
     if left is None or right is None:
         return right if left is None else left

@@ -14,6 +14,7 @@ from sandreel.events import (
     life,
     pull_requests,
     shells,
+    tasks,
     workspace,
 )
 from sandreel.events.base import Event, PauseNoticed, TimerFired, UnknownEvent
@@ -35,7 +36,8 @@ from sandreel.replay.wording import (
 
 def sentence(event: Event, *, whole: bool = False) -> str:
     """One line. With `whole`, a failure's or a warning's message is in it, however long it is."""
-    for topic in (_commands, _agent, _life, _work, _publishing, _check, _connections, _fleet):
+    topics = (_commands, _agent, _life, _work, _publishing, _check, _connections, _fleet, _tasks)
+    for topic in topics:
         if told := topic(event, whole):
             return told
     if isinstance(event, UnknownEvent):
@@ -104,6 +106,19 @@ def _connections(event: Event, whole: bool) -> str | None:
             return gist(event.message, 300)
         case gateway.HostsLearned(hosts):
             return f"set-up reached {gist(host_names(hosts), 400)}; others now need `allow_hosts`"
+    return None
+
+
+def _tasks(event: Event, whole: bool) -> str | None:
+    match event:
+        case tasks.TaskReported(id=id, state=state, reason=reason):
+            return f"task {gist(id)}: {state}" + (f": {gist(reason, 200)}" if reason else "")
+        case tasks.MessageReceived(message):
+            return f"a message came from {gist(message.sender)}: {gist(message.text, 200)}"
+        case tasks.InterruptRequested():
+            return "the agent is to be interrupted for it"
+        case tasks.MessagesDelivered(ids):
+            return f"the agent has had {count(len(ids), 'message')}"
     return None
 
 
@@ -190,6 +205,8 @@ def _agent(event: Event, whole: bool) -> str | None:
         case agent.IdleKilled(seconds, tool):
             during = f", during its {gist(tool)} call" if tool else ""
             return f"the agent was killed after {seconds:g} s of silence{during}"
+        case agent.AgentFinished(failure=Failure(kind="interrupted")):
+            return "the agent was interrupted"
         case agent.AgentFinished(failure=Failure() as failure):
             own = failure.kind in ("auth", "rate_limit", "overloaded")
             source = ", by the agent's own report" * own

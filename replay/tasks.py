@@ -3,8 +3,9 @@
 import shlex
 from collections import defaultdict
 from datetime import datetime
+from operator import itemgetter
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeAlias, get_args
 
 import msgspec
 
@@ -14,9 +15,13 @@ from sandreel.events.outcome import Message, merged
 from sandreel.events.tasks import TaskReported, TaskState
 from sandreel.events.values import Usage
 from sandreel.replay.index.runs import Index, Run
+from sandreel.replay.wording import gist
 
 STATES: tuple[TaskState, ...] = get_args(TaskState)
 """In the order in which they are listed."""
+LINE = 240
+_Report: TypeAlias = tuple[datetime, TaskReported, Run]
+"""When it was made, and by which fleet."""
 
 
 class TaskRow(msgspec.Struct, kw_only=True, gc=False):
@@ -68,29 +73,44 @@ def read_tasks(runs: Path) -> list[TaskRow]:
 def task_rows(runs: list[Run], waiting: dict[str, list[Message]]) -> list[TaskRow]:
     """From `Index.runs` and `Inbox.waiting`. Those that need the user first, then the newest."""
     runs_of: defaultdict[str, list[Run]] = defaultdict(list)
-    latest: dict[str, tuple[datetime, TaskReported, Run]] = {}
+    reports: defaultdict[str, list[_Report]] = defaultdict(list)
+    fleets: dict[str, tuple[Run, str]] = {}
     for run in reversed(runs):
         if key := run.links[0].task:
             runs_of[key].append(run)
         for link in run.links:
+            if link.tasks:
+                fleets[run.id] = run, run.status
             for time, report in link.tasks:
-                if report.key not in latest or latest[report.key][0] <= time:
-                    latest.pop(report.key, None)
-                    latest[report.key] = time, report, run
+                reports[report.key].append((time, report, run))
     by_fleet: defaultdict[str, list[TaskRow]] = defaultdict(list)
-    for key, (time, report, fleet) in latest.items():
+    for key, history in reports.items():
+        history.sort(key=itemgetter(0))
+        time, report, fleet = history[-1]
         if report.state != "dropped":
-            by_fleet[fleet.id].append(_row(report, time, fleet, runs_of[key], waiting.get(key, [])))
-    fleets = {run.id: run for run in runs if run.id in by_fleet}
+            own = _since_it_was_done(history, runs_of[key]) if history[1:] else runs_of[key]
+            by_fleet[fleet.id].append(_row(report, time, fleet, own, waiting.get(key, [])))
     rows, taken = [], set[str]()
-    for fleet in fleets.values():
+    for fleet, status in reversed(fleets.values()):
         for row in by_fleet[fleet.id]:
             if row.id in taken:  # The first rows of two task files are both `task-1`.
                 row.id = f"{row.id}@{fleet.id}"
             taken.add(row.id)
-            row.next = _next(row, fleet)
+            row.state, row.reason = _standing(row, fleet, status)
+            row.next = _next(row, fleet, status)
             rows.append(row)
     return sorted(rows, key=lambda row: STATES.index(row.state))
+
+
+def _since_it_was_done(history: list[_Report], runs: list[Run]) -> list[Run]:
+    """An id may be used again, and the new task has neither the old one's cost nor its messages."""
+    _, latest, fleet = history[-1]
+    for time, report, other in reversed(history):
+        if report.state == "done" and other is not fleet:
+            since = [run for run in runs if run.first.started > time]
+            if since or latest.state != "done":
+                return since
+    return runs
 
 
 def find_task(rows: list[TaskRow], name: str) -> TaskRow | None:
@@ -110,7 +130,7 @@ def _row(
     for run in runs[1:]:
         usage += run.last.usage
     told = [message for run in runs for link in run.links for message in link.messages]
-    row = TaskRow(
+    return TaskRow(
         id=report.id,
         state=report.state,
         reason=report.reason,
@@ -127,58 +147,74 @@ def _row(
         key=report.key,
         digest=report.digest,
     )
-    row.state, row.reason = _standing(row, fleet)
-    return row
 
 
-def _standing(row: TaskRow, fleet: Run) -> tuple[TaskState, str]:
+def _standing(row: TaskRow, fleet: Run, status: str) -> tuple[TaskState, str]:
     """A report may be out of date: its fleet may have died, or its question been answered."""
-    status = fleet.status
+    last, state = row.runs[-1] if row.runs else None, row.state
     if status == "damaged":
         return "failed", f"The logs of its fleet cannot be believed. {_problem(fleet)}"
-    if row.runs and row.runs[-1].last.status == "running":
-        return "running", row.runs[-1].last.name or ""
-    if row.state == "running" and status == "crashed":
+    if last and last.last.status == "running":
+        return "running", ""
+    if state == "waiting" and not row.reason and last and last.last.updated > row.updated:
+        state = "running"
+    if state == "running" and status == "crashed":
         return "failed", "Its fleet crashed."
-    if row.state == "running" and status != "running":
-        return "waiting", f"Its fleet ended first. {_problem(fleet)}".strip()
-    if row.state == "needs_you" and row.pending:
-        return "waiting", f"It has an answer from {row.pending[-1].sender}."
-    if row.state == "waiting" and not row.reason:
+    if state == "running" and status != "running":
+        return "waiting", f"Its fleet ended before it was finished. {_problem(fleet)}".strip()
+    if row.messages and (pending := row.pending):
+        if state in ("needs_you", "failed", "in_review"):
+            return "waiting", f"It has a message from {pending[-1].sender} to go on with."
+        if state == "done":
+            return "done", f"A message from {pending[-1].sender} came too late for its agent."
+    if state == "waiting" and not row.reason:
         if status == "running":
             return "waiting", "It waits for its turn."
         cause = "It crashed." if status == "crashed" else _problem(fleet)
         return "waiting", f"Its fleet ended before it started. {cause}".strip()
-    return row.state, row.reason
+    return state, row.reason
 
 
 def _problem(fleet: Run) -> str:
     return fleet.error.message if fleet.error and fleet.error.kind not in ("exit", "runs") else ""
 
 
-def _next(row: TaskRow, fleet: Run) -> str | None:
+def _next(row: TaskRow, fleet: Run, status: str) -> str | None:
     if row.state in ("done", "in_review"):
         return None
-    name = ("-- " if row.id.startswith("-") else "") + shlex.quote(row.id)
-    status = fleet.status
     if status == "damaged":
         return f"sandreel verify {fleet.id}"
     if row.state == "needs_you":
-        return f'sandreel tell {name} "..."'
+        return command_to_answer(row.id)
     if row.state == "running":
         return f"sandreel show {row.runs[-1].id if row.runs else fleet.id}"
-    if row.state == "failed" and status != "crashed" and not row.pending:
-        failed = [run for run in row.runs if run.owner and run.last.status != "completed"]
-        if failed and failed[-1] is row.runs[-1]:
-            return f"sandreel why {failed[-1].id}"
-    return None if status == "running" else command_to_go_on(row, fleet)
+    if row.state == "failed" and status != "crashed":
+        if row.runs and row.runs[-1].status != "completed":
+            return f"sandreel why {row.runs[-1].id}"
+        if status != "running" and not fleet.first.has_task_file:
+            return f"sandreel start --only={shlex.quote(row.id)}"
+    return None if status == "running" else command_to_go_on(fleet, answered=bool(row.pending))
 
 
-def command_to_go_on(row: TaskRow, fleet: Run) -> str:
+def command_to_answer(id: str) -> str:
+    return f'sandreel tell {"-- " * id.startswith("-")}{shlex.quote(id)} "..."'
+
+
+def command_to_go_on(fleet: Run, *, answered: bool = True) -> str:
     """A task file's fleet is resumed, since a new one would do all of its tasks again."""
-    if fleet.first.has_task_file:
-        retry = row.state == "failed" and not row.pending and fleet.status != "crashed"
-        return f"sandreel resume {fleet.id}" + " --retry-failed" * retry
-    if fleet.status == "crashed":
-        return f"sandreel resume {fleet.id}"
-    return "sandreel start" + (f" --only {shlex.quote(row.id)}" if row.state == "failed" else "")
+    unfinished = fleet.status in ("crashed", "cancelled") and not answered
+    resumes = fleet.first.has_task_file or unfinished
+    return f"sandreel resume {fleet.id}" if resumes else "sandreel start"
+
+
+def headline(row: TaskRow) -> str:
+    """Its question or cause, in a line."""
+    return question_in(row.reason) if row.state == "needs_you" else gist(row.reason, LINE)
+
+
+def question_in(words: str) -> str:
+    """An agent says what it has done first, so a line that is too long loses its start."""
+    lines = words.splitlines()
+    asking = [number for number, line in enumerate(lines) if "?" in line]
+    line = " ".join((lines[asking[-1]] if asking else words).split())
+    return line if len(line) <= LINE else f"…{line[-LINE:]}"

@@ -2,7 +2,7 @@
 
     idle ──AgentRequested──▶ working ◀──withdrawn── grace
                                │  └────signal──────▶  │
-                    idle kill or abort            expired or abort
+                    idle kill, message, abort        expired or abort
                                └──────▶ killed ◀──────┘
 
 `CommandExited` leads from any state back to idle, with exactly one `AgentFinished`. That comes
@@ -47,7 +47,8 @@ from sandreel.events.gateway import (
 from sandreel.events.life import AbortRequested, WarningRaised
 from sandreel.events.outcome import ConversationState
 from sandreel.events.spec import RunSpec
-from sandreel.events.values import Failure, Usage
+from sandreel.events.tasks import InterruptRequested
+from sandreel.events.values import INTERRUPTED, Failure, Usage
 
 ExchangeEvent: TypeAlias = ExchangeRequested | ExchangeRefused | AnswerArriving | ExchangeEnded
 AgentInput: TypeAlias = (
@@ -56,6 +57,7 @@ AgentInput: TypeAlias = (
     | CommandOutput
     | CommandExited
     | AbortRequested
+    | InterruptRequested
     | PauseNoticed
     | TimerFired
     | PriceFound
@@ -143,6 +145,8 @@ class AgentMachine(Machine[AgentInput]):
                 process.stopping = _Stopping(event.failure, now + LAST_REPORT, last_call)
             case AbortRequested():
                 found = self._kill(process, event.failure.kind, event.failure)
+            case InterruptRequested():
+                found = self._kill(process, INTERRUPTED.kind, INTERRUPTED)
             case CommandExited():
                 self.deadline = None
                 return self._close(process, event, record.time) + self._conclude()
@@ -352,6 +356,7 @@ class AgentMachine(Machine[AgentInput]):
             tagged=stream.tag.last if stream.tag else None,
             conversation=conversation,
             near_miss=None if failure else stream.near_miss,
+            last_words=stream.last_words,
         )
         return [*found, finished]
 

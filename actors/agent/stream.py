@@ -52,6 +52,7 @@ from sandreel.events.values import Failure
 # These keep memory and the log bounded when an agent repeats itself for ever.
 MOST_MENTIONS = 100
 MOST_WARNINGS = 20
+LAST_WORDS = 4000
 LONGEST_STDERR_LINE = 1 << 16
 
 
@@ -70,7 +71,7 @@ class Stream:
         self.retry: Retrying | None = None
         """The retry that the CLI has announced, until the stream moves on."""
         self._said: list[str] = []
-        self._said_size = 0
+        self._said_size = self._since_tool = 0
         self.meter = meter
         self.awaits_report = False
         self._calls_at_result = 0
@@ -93,6 +94,11 @@ class Stream:
         """A bounded tail of the words. They are joined only now, so that a word costs no copy."""
         self._trim()
         return "".join(self._said)
+
+    @property
+    def last_words(self) -> str:
+        """The end of what it has said since its last tool call."""
+        return self.text[-min(self._since_tool, LAST_WORDS) :] if self._since_tool else ""
 
     @property
     def near_miss(self) -> NearMiss | None:
@@ -207,6 +213,7 @@ class Stream:
                 self._zone = timezone(timedelta(minutes=item.minutes))
             case ToolCall():
                 self._end_line()
+                self._since_tool = 0
                 self._found.append(ToolCalled(item.id, item.name, brief(item.summary)))
                 self._report(self.signals.tool_called())
                 self.tools.start(item)
@@ -234,6 +241,7 @@ class Stream:
         self._found.append(AgentSpoke(text))
         self._said.append(text[-TEXT_TAIL:])
         self._said_size += len(self._said[-1])
+        self._since_tool += len(text)
         if self._said_size > 2 * TEXT_TAIL:
             self._trim()
         if self.tag:

@@ -68,7 +68,7 @@ class Turn:
             commit = yield from self._candidate(reason)
             tip = self._tip
             only_warned = yield from self._guard(commit)
-            if context.rules.check and (request.final or commit != tip):
+            if context.rules.check and not request.draft and (request.final or commit != tip):
                 self._checked, context.phase = commit, "running the check"
                 failure = yield from self._check.run(request, tip, commit)
                 context.phase = QUEUED

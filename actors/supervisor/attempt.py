@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from sandreel.actors.agent.tags import unfence
 from sandreel.actors.script import Failed, ask
+from sandreel.actors.supervisor import messages, questions
 from sandreel.actors.supervisor.context import Context
 from sandreel.actors.supervisor.inputs import Script
 from sandreel.actors.supervisor.restarts import Restarts
@@ -15,9 +18,17 @@ from sandreel.events.agent import (
     ExpansionRequested,
 )
 from sandreel.events.life import ValidationRequested
-from sandreel.events.outcome import TEXT_TAIL, ConversationState, KeptConversation, NearMiss
-from sandreel.events.spec import OF_THE_PROVIDER, OutputSpec
-from sandreel.events.values import Failure, Usage
+from sandreel.events.outcome import (
+    TEXT_TAIL,
+    ConversationState,
+    KeptConversation,
+    Message,
+    NearMiss,
+    with_delivered,
+)
+from sandreel.events.spec import CUT_SHORT, OutputSpec
+from sandreel.events.tasks import MessagesDelivered
+from sandreel.events.values import INTERRUPTED, Failure, Usage
 from sandreel.events.workspace import (
     ConversationLoadRequested,
     RefreshRequested,
@@ -34,7 +45,7 @@ TAKE_OVER = (
 
 
 class _Interrupted(NamedTuple):
-    """A conversation that the provider cut short. A remote sandbox that is replaced loses it."""
+    """A conversation that was cut short. A remote sandbox that is replaced loses it."""
 
     conversation: ConversationState
     replacements: int
@@ -66,7 +77,7 @@ class Attempts:
 
     @property
     def left_off(self) -> KeptConversation | None:
-        """The conversation that the provider has just cut short, as a resume would find it."""
+        """The conversation that has just been cut short, as a resume would find it."""
         interrupted = self._interrupted
         if interrupted and interrupted.conversation == self.conversation:
             return KeptConversation(
@@ -103,6 +114,10 @@ class Attempts:
             finished = yield from self._turn(ExpansionRequested(feedback), continued)
         self.missed = finished.near_miss
         wanted = context.spec.output
+        if context.spec.task and not finished.signal and finished.tagged is None:
+            words = finished.last_words
+            if questions.asks(words, signal_asked=self.signal_asked):
+                raise Failed(questions.question(words))
         if wanted and (finished.signal or number == context.rules.max_iterations):
             yield from self._get_output(wanted, finished)
         return finished.signal
@@ -129,7 +144,8 @@ class Attempts:
         if self._work.remote and interrupted.replacements != self._work.replacements:
             return None
         try:
-            prompt = ExpansionRequested(GO_ON, alone=True)
+            words = messages.GO_ON if self._context.undelivered else GO_ON
+            prompt = ExpansionRequested(words, alone=True)
             return (yield from self._turn(prompt, interrupted.conversation, resumed=True))
         except _NotFound as refused:
             yield self._context.warn(f"The conversation could not be resumed. {refused}")
@@ -145,13 +161,7 @@ class Attempts:
         context = self._context
         context.raise_if_halted()
         self._work.may_change()
-        expanded = yield from ask(prompt)
-        if isinstance(expanded, ExpansionFailed):
-            raise Failed(expanded.failure)
-        if not prompt.alone:
-            own = expanded.text.removesuffix(prompt.feedback or "")
-            self.signal_asked = any(signal in own for signal in context.rules.completion_signals)
-        context.raise_if_halted()
+        told = yield from self._expand(prompt)
 
         # The CLI counts in its own prices, so it can only help where the user gave none.
         left = None if context.rules.prices else context.usd_left
@@ -168,7 +178,8 @@ class Attempts:
         if conversation is self._continued and conversation and finished.conversation:
             # A restart goes on from here, so that running totals are not counted twice.
             self._continued, self._fork = finished.conversation, False
-        if finished.failure and finished.failure.kind in OF_THE_PROVIDER:
+        finished = yield from self._note_messages(finished, told)
+        if finished.failure and finished.failure.kind in CUT_SHORT:
             # A conversation that the model never answered may not be on disk, and holds nothing.
             answered = finished.conversation if finished.usage.tokens else None
             left_off = answered or (conversation if resumed else None)
@@ -180,7 +191,44 @@ class Attempts:
                 raise _NotFound(finished.failure.message)
             if unopened and finished.failure.kind == "sandbox":
                 self._interrupted = _Interrupted(unopened, self._work.replacements)
+            if finished.failure.question:
+                signals = context.rules.failure_signals
+                raise Failed(questions.with_words(finished.failure, finished.last_words, signals))
             raise Failed(context.with_its_budget(finished.failure))
+        return finished
+
+    def _expand(self, prompt: ExpansionRequested) -> Script[list[Message]]:
+        """Return the undelivered messages, all of which the prompt holds."""
+        context, told = self._context, None
+        while told != context.undelivered:  # One may come while the prompt's expressions run.
+            told = context.undelivered
+            if prompt.alone:
+                parts = messages.in_conversation(told), prompt.feedback
+            else:
+                parts = prompt.feedback, messages.after_the_prompt(context.messages)
+            feedback = "\n\n".join(filter(None, parts)) or None
+            expanded = yield from ask(replace(prompt, feedback=feedback))
+            if isinstance(expanded, ExpansionFailed):
+                raise Failed(expanded.failure)
+            if not prompt.alone:
+                own, signals = (
+                    expanded.text.removesuffix(feedback or ""),
+                    context.rules.completion_signals,
+                )
+                self.signal_asked = any(signal in own for signal in signals)
+            context.raise_if_halted()
+        return context.undelivered
+
+    def _note_messages(self, finished: AgentFinished, told: list[Message]) -> Script[AgentFinished]:
+        """An agent that ends by itself just as a message comes has not had the last word."""
+        context = self._context
+        ended_by_itself = not finished.failure or finished.failure.question
+        if told and (ended_by_itself or finished.usage.tokens):
+            ids = tuple(message.id for message in told)
+            context.messages = with_delivered(context.messages, ids)
+            yield MessagesDelivered(ids)
+        if ended_by_itself and context.undelivered and not context.halt:
+            return replace(finished, signal=None, failure=INTERRUPTED)
         return finished
 
     def _get_output(self, wanted: OutputSpec, finished: AgentFinished) -> Script[None]:

@@ -22,6 +22,7 @@ from sandreel.events.life import (
     StopRequested,
     WarningRaised,
 )
+from sandreel.events.outcome import Message
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
 
@@ -36,6 +37,7 @@ class Context:
         self.unix_time = 0.0
         self.usage = spec.progress.usage
         self.warnings = dict.fromkeys(spec.progress.warnings + spec.warnings)
+        self.messages = spec.progress.messages
         self.quotas: dict[str, float] = {}
         self.fleet_budget: FleetBudgetNoticed | None = None
         self.wake_at: float | None = None
@@ -48,6 +50,10 @@ class Context:
     def hard_halt(self) -> Failure | None:
         """A gentle halt still lets what was paid for land."""
         return None if self.gentle else self.halt
+
+    @property
+    def undelivered(self) -> list[Message]:
+        return [message for message in self.messages if not message.delivered]
 
     @property
     def usd_left(self) -> float | None:

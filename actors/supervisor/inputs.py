@@ -3,7 +3,17 @@
 from typing import TypeAlias
 
 from sandreel.actors.script import Steps, T
-from sandreel.events import agent, checks, commands, landing, life, pull_requests, shells, workspace
+from sandreel.events import (
+    agent,
+    checks,
+    commands,
+    landing,
+    life,
+    pull_requests,
+    shells,
+    tasks,
+    workspace,
+)
 from sandreel.events.base import TimerFired
 
 Replies: TypeAlias = (
@@ -46,6 +56,7 @@ SupervisorInput: TypeAlias = (
     | commands.LimitReached
     | checks.DefinitionCompared
     | checks.SandboxGivenUp
+    | tasks.MessageReceived
     | TimerFired
 )
 Script: TypeAlias = Steps[SupervisorInput, T]

@@ -30,7 +30,9 @@ class Landing:
         self._onto: str | None = None
         self.pull_request: OpenedPullRequest | None = None
 
-    def land(self, saved: SavedWork, start: str, *, final: bool) -> Script[Failure | None]:
+    def land(
+        self, saved: SavedWork, start: str, *, final: bool, draft: bool = False
+    ) -> Script[Failure | None]:
         """Land the saved commits, or return the check's failure. Anything else is raised.
 
         A `final` iteration is checked even if it has nothing to land: its signal must be true.
@@ -42,7 +44,8 @@ class Landing:
         if branch is None or (nothing_new and not (final and context.rules.check)):
             return None
         past = None if nothing_new else self._past(start)
-        verdict = yield from self._ask(LandingRequested(branch, saved, past, final, nothing_new))
+        request = LandingRequested(branch, saved, past, final, nothing_new, draft=draft)
+        verdict = yield from self._ask(request)
         self._onto = verdict.onto
         if verdict.failure and not may_be_mended(verdict.failure):
             raise Failed(verdict.failure)

@@ -44,6 +44,8 @@ and the body."""
 
 def says_done(spec: RunSpec, iteration: Iteration) -> bool:
     """Of a last iteration that ended well, so that any output which was asked for is valid."""
+    if iteration.error and iteration.error.question:
+        return False
     return bool(iteration.signal or spec.output or spec.mode == "interactive")
 
 

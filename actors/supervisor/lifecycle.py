@@ -159,6 +159,8 @@ class Lifecycle:
             workspace = closed.workspace
         except Failed as failed:
             yield context.warn(failed.failure.message)
+        for message in context.undelivered:
+            yield context.warn(f"A message from {message.sender} has not reached the agent.")
         if not failure and context.halt and context.halt.kind == "budget":
             yield context.warn(context.halt.message)
         yield RunEnded(self._outcome(failure, workspace))
@@ -199,4 +201,5 @@ class Lifecycle:
             signal_missing=asked and not says_done(spec, done[-1]),
             landed_head=work.landed if spec.borrowed else None,
             pull_request=self._landing.pull_request,
+            messages=self._context.messages,
         )

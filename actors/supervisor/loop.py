@@ -11,6 +11,7 @@ from sandreel.actors.supervisor import near_miss
 from sandreel.actors.supervisor.artifacts import Artifacts
 from sandreel.actors.supervisor.attempt import Attempts
 from sandreel.actors.supervisor.context import Context
+from sandreel.actors.supervisor.drafts import keep_draft
 from sandreel.actors.supervisor.inputs import Script
 from sandreel.actors.supervisor.landing import Landing, may_be_mended
 from sandreel.actors.supervisor.left_out import ignored_feedback
@@ -25,7 +26,7 @@ from sandreel.events.life import (
     WorkInterrupted,
 )
 from sandreel.events.outcome import Accepted, Iteration, Unsaved
-from sandreel.events.spec import OF_THE_PROVIDER
+from sandreel.events.spec import CUT_SHORT
 from sandreel.events.values import Checkpoint, Failure, Reset, SavedWork, leftovers_ref
 
 INTERRUPTIONS = ("cancelled", "log")
@@ -64,15 +65,18 @@ class Loop:
             self.started = IterationStarted(number, attempt)
             yield self.started
             label = f"iteration-{number}" + (f"-attempt-{attempt}" if attempt > 1 else "")
+            question = None
             try:
                 signal = yield from attempts.attempt(number, self._notes())
             except Failed as fault:
-                yield from self._recover(fault.failure, number, label)
-                if len(self.done) == number:
-                    return
-                continue
+                if not (self._spec.task and fault.failure.question):
+                    yield from self._recover(fault.failure, number, label)
+                    if len(self.done) == number:
+                        return
+                    continue
+                signal, question, attempts.missed = None, fault.failure, None
             iteration = replace(self._iteration(number), signal=signal, near_miss=attempts.missed)
-            iteration = replace(iteration, signal_asked=attempts.signal_asked)
+            iteration = replace(iteration, signal_asked=attempts.signal_asked, error=question)
             holder = self._spec.owner if self._spec.borrowed else None
             unsaved = Unsaved(iteration, self._work.good.head, holder or self._spec.run_id)
             yield AttemptSucceeded(unsaved)
@@ -89,7 +93,9 @@ class Loop:
             return
 
     def _is_final(self, iteration: Iteration) -> bool:
-        return iteration.signal is not None or iteration.number == self._rules.max_iterations
+        asked = iteration.error is not None and iteration.error.question is not None
+        last = iteration.number == self._rules.max_iterations
+        return iteration.signal is not None or asked or last
 
     def accept(self, unsaved: Unsaved, label: str) -> Script[Accepted]:
         iteration = unsaved.iteration
@@ -146,7 +152,7 @@ class Loop:
                     yield from self._end_for_context(failure, number, saved)
                     return
                 failure = Failure("sandbox", f"The sandbox was lost after: {failure.message}")
-            carries = saved is not None and (failure.kind in OF_THE_PROVIDER or is_spent(failure))
+            carries = saved is not None and (failure.kind in CUT_SHORT or is_spent(failure))
             left_off = self._attempts.left_off
             if saved and carries and (own or work.interrupted or left_off):
                 work.interrupted = Checkpoint(saved.head, saved.snapshot)
@@ -238,6 +244,9 @@ class Loop:
         work.latest = accepted.work
         work.mark_good(accepted.work)
         saved, refusal = yield from self._pass_hooks(accepted)
+        if iteration.error:
+            yield from self._end_with_question(replace(accepted, work=saved), refusal)
+            return
         final = self._is_final(iteration)
         while True:
             try:
@@ -284,6 +293,17 @@ class Loop:
         yield self._end(replace(iteration, commits=commits))
         if fault and goes_on:
             raise fault
+
+    def _end_with_question(self, draft: Accepted, refusal: Failure | None) -> Script[None]:
+        context = self._context
+        if refusal:
+            yield context.warn(f"The draft's last changes are only saved. {refusal.message}")
+        iteration = yield from keep_draft(
+            context, self._work, self._landing, draft, stops=INTERRUPTIONS
+        )
+        known = {commit for one in self.done for commit in one.commits}
+        commits = tuple(commit for commit in iteration.commits if commit not in known)
+        yield self._end(replace(iteration, commits=commits))
 
     def _end(self, iteration: Iteration) -> IterationEnded:
         self.done.append(iteration)

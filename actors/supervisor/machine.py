@@ -8,8 +8,19 @@ from sandreel.actors.script import Player
 from sandreel.actors.supervisor.context import Context
 from sandreel.actors.supervisor.inputs import Replies, SupervisorInput
 from sandreel.actors.supervisor.lifecycle import Lifecycle
-from sandreel.events import agent, checks, commands, landing, life, pull_requests, shells, workspace
+from sandreel.events import (
+    agent,
+    checks,
+    commands,
+    landing,
+    life,
+    pull_requests,
+    shells,
+    tasks,
+    workspace,
+)
 from sandreel.events.base import Decision, Record, TimerFired
+from sandreel.events.outcome import Message
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
 
@@ -103,6 +114,8 @@ class SupervisorMachine(Machine[SupervisorInput]):
                 return [self._lifecycle.shells.admit(event)]
             case commands.CommandExited(role="shell"):
                 self._lifecycle.shells.exited(event.command)
+            case tasks.MessageReceived(message):
+                return self._receive(message)
             case life.FleetBudgetNoticed():
                 context.fleet_budget = event
             case life.QuotaNoticed():
@@ -112,6 +125,15 @@ class SupervisorMachine(Machine[SupervisorInput]):
             case workspace.WorkRescued(ref=str(ref)):
                 return [context.warn(f"All that the crashed run had made is saved under {ref}.")]
         return []
+
+    def _receive(self, message: Message) -> list[Decision]:
+        """One that comes between two turns waits for the next. A crash may bring it twice."""
+        context, awaited = self._context, self._player.awaited
+        if any(known.id == message.id for known in context.messages):
+            return []
+        context.messages += (message,)
+        at_work = awaited is not None and isinstance(awaited.request, agent.AgentRequested)
+        return [tasks.InterruptRequested()] if at_work and not context.halt else []
 
     def _halt(self, failure: Failure | None, gentle: bool = False) -> list[Decision]:
         context = self._context

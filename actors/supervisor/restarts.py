@@ -7,7 +7,7 @@ from sandreel.actors.supervisor.context import Context
 from sandreel.actors.supervisor.inputs import Script
 from sandreel.events.life import QuotaParked, RestartScheduled
 from sandreel.events.spec import AgentSpec
-from sandreel.events.values import Failure
+from sandreel.events.values import INTERRUPTED, Failure
 
 CLOCK_SKEW = 1.0
 JUST_PAST = 10.0
@@ -38,6 +38,9 @@ class Restarts:
     def recover(self, failure: Failure) -> Script[None]:
         """Return once it is time for another attempt, or raise why there is none."""
         context, policy = self._context, self._policy
+        if failure.kind == INTERRUPTED.kind:  # No fault, so it costs no restart and no wait.
+            context.raise_if_halted()
+            return
         if context.halt or context.spec.mode == "interactive":
             # A fault that comes with a stop may be caused by it, and must not bar a resume.
             raise Failed(context.hard_halt or failure)

@@ -1,22 +1,27 @@
-"""The Supervisor's shell: rescued work, the caller's validator, shared quotas."""
+"""The Supervisor's shell: rescued work, the caller's validator, shared quotas, messages."""
 
 import time
+from contextlib import suppress
 from functools import partial
 
 import trio
 
 from sandreel.actors.effects import answer
 from sandreel.actors.errors import GitError
-from sandreel.actors.folders import log_path
+from sandreel.actors.folders import log_path, runs_folder
 from sandreel.actors.git.pins import saved_ref
+from sandreel.actors.inbox import Inbox
 from sandreel.actors.job import Job
-from sandreel.actors.runtime import Bus
+from sandreel.actors.runtime import TICK, Bus
 from sandreel.actors.sandbox.rescue import RESCUED
 from sandreel.actors.sandbox.site import Site
 from sandreel.actors.supervisor import quotas
 from sandreel.actors.work_folders import existing_work_folder
 from sandreel.events import life
 from sandreel.events.base import Event, Fact, Record
+from sandreel.events.outcome import Message
+from sandreel.events.spec import chain_of
+from sandreel.events.tasks import MessageReceived
 from sandreel.events.values import Checkpoint
 
 ACTOR = "supervisor"
@@ -25,6 +30,26 @@ ACTOR = "supervisor"
 class SupervisorShell:
     def __init__(self, nursery: trio.Nursery, bus: Bus, job: Job, site: Site) -> None:
         self._nursery, self._bus, self._job = nursery, bus, job
+        if job.spec.mode == "run" and not job.spec.only_lands:
+            nursery.start_soon(self._take_messages)
+
+    async def _take_messages(self) -> None:
+        bus, spec = self._bus, self._job.spec
+        inbox = Inbox(runs_folder(self._job.repository.root))
+        to = spec.task.key if spec.task else chain_of(spec.run_id)
+        while not (bus.ended.is_set() or bus.broken):
+            with suppress(OSError):  # A message that cannot be read or removed ends no run.
+                if found := inbox.waiting([to]).get(to):
+                    await self._move_into_log(inbox, to, found)
+            await trio.sleep(TICK)
+
+    async def _move_into_log(self, inbox: Inbox, to: str, messages: list[Message]) -> None:
+        for message in messages:
+            self._bus.post("user", MessageReceived(message))
+        with trio.CancelScope(shield=True):
+            await self._bus.durable()
+        for message in () if self._bus.broken else messages:
+            inbox.remove(to, message)
 
     def carry_out(self, record: Record[Event]) -> None:
         event, bus, root = record.event, self._bus, self._job.repository.root

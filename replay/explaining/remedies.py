@@ -124,6 +124,7 @@ class Ending(NamedTuple):
     settings: dict[str, Any]
     usage: Usage
     instead_of_resume: list[str] | None
+    of_task: bool = False
 
     def resumed(self, flags: str = "") -> list[str]:
         if self.instead_of_resume is not None:
@@ -156,6 +157,8 @@ def next_for_run(ending: Ending, iteration: int | None, prompt_file: str | None)
         return ending.resumed()
     if error and is_spent(error) and (budget := f"budget-{error.data['limit']}") in settings:
         return ending.resumed(ending.raised(budget))
+    if kind == "question" or (kind == "failure_signal" and ending.of_task):
+        return [f'sandreel tell {run} "..."']
     if kind == "internal":
         return [f"sandreel replay {run} --step"]
     commands = ["sandreel doctor"] if kind in ("auth", "sandbox") else []

@@ -129,7 +129,7 @@ def _causes_of_end(evidence: Evidence, status: str, error: Failure | None) -> li
         origins = [evidence.origin_of(error)]
     elif status in ("completed", "finished"):
         origins = [causes.latest(agent.AgentFinished, life.CloseRequested)]
-    if not error or error.kind in ("failure_signal", "no_progress"):
+    if not error or error.kind in ("failure_signal", "question", "no_progress"):
         signal = causes.latest(*(_SIGNALS[:1] if status == "completed" else _SIGNALS))
         origins.append(signal if signal > causes.latest(life.IterationStarted) else 0)
     found = {one.seq: one for seq in origins for one in _back_to(evidence, seq, _BEGINNINGS)}
@@ -201,6 +201,7 @@ def _suggest(found: Explanation, evidence: Evidence, status: str) -> None:
         instead = [f"sandreel why {shlex.quote(chain_of(spec.owner))}"]
     if isinstance(tally, Tally):
         ending = Ending(name, status, found.error, found.settings, tally.progress.usage, instead)
+        ending = ending._replace(of_task=tally.spec.task is not None)
         file = tally.spec.prompt.file if name == found.id else None
         found.next = next_for_run(ending, found.iteration, file)
     else:

@@ -154,7 +154,7 @@ class Summariser:
         summary, progress = self._summary, spec.progress
         summary.run_id, summary.owner, summary.borrowed = spec.run_id, spec.owner, spec.borrowed
         summary.sandbox, summary.image = spec.sandbox.name, spec.sandbox.image
-        summary.branch = spec.git.branch
+        summary.branch, summary.interactive = spec.git.branch, spec.mode == "interactive"
         summary.task, summary.messages = spec.task.key if spec.task else None, progress.messages
         if spec.mode == "hold":
             summary.kind, summary.for_shell = "sandbox", spec.for_shell

@@ -69,6 +69,7 @@ class Summary(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     messages: tuple[Message, ...] = ()
     tasks: tuple[tuple[datetime, TaskReported], ...] = ()
     """A fleet's last report on each of its tasks."""
+    interactive: bool = False
     has_task_file: bool = False
     events: int = 0
     hash: str = ""

@@ -1,6 +1,7 @@
 """Add up a fleet's log into the record that a resume takes over."""
 
 from collections import defaultdict
+from collections.abc import Container
 
 from msgspec.structs import replace
 
@@ -81,15 +82,18 @@ class FleetTally:
             case FleetEnded() as ended:
                 self.ended = ended
 
-    def record(self, retry_failed: bool) -> tuple[Call, ...]:
-        """The calls as a resume takes them over: those that it must make anew are unsettled."""
+    def record(self, retry_failed: bool, told: Container[str] = ()) -> tuple[Call, ...]:
+        """The calls as a resume takes them over: those that it must make anew are unsettled.
+
+        `told` are the keys of those whose agents have a message waiting.
+        """
         calls = dict(self.calls)
         inside: defaultdict[str | None, list[str]] = defaultdict(list)
         for key, call in self.calls.items():
             inside[call.within].append(key)
             if key in self._unconfirmed or retry_failed:
                 calls[key] = replace(call, given_up=None)
-            again = retry_failed or key in self._to_retry
+            again = retry_failed or key in self._to_retry or key in told
             if call.resumable:  # It goes on as it is, and is not retried.
                 calls[key] = replace(calls[key], failed_with=None)
             if call.resumable or (again and call.status == "failed"):

@@ -21,6 +21,8 @@ _GROUPS = {
         "run": ("run:run", "Run an agent in a sandbox, and land its work."),
         "fleet": ("fleets:fleet", "Start one run for each row of a file."),
         "start": ("fleets:start", "Run a fleet's script."),
+        "tasks": ("tasks:tasks", "List the tasks, with those that need you first."),
+        "tell": ("tell:tell", "Answer an agent, or interrupt it with a message."),
         "ls": ("ls:ls", "List the runs and fleets."),
         "show": ("show_events:show", "Show the status of a run or fleet."),
         "why": ("why_diff:why", "Say why a run ended as it did."),

@@ -11,6 +11,7 @@ from sandreel.events import (
     life,
     pull_requests,
     shells,
+    tasks,
     workspace,
 )
 from sandreel.events.base import Event
@@ -41,6 +42,7 @@ _ALWAYS = frozenset(
         fleet.FleetStarted,
         fleet.FleetHalted,
         fleet.FleetEnded,
+        tasks.MessageReceived,
     }
 )
 
@@ -56,6 +58,8 @@ def narrate(event: Event) -> str | None:
             warnings = (sentence(life.WarningRaised(one), whole=True) for one in spec.warnings)
             return "\n".join([sentence(event), *access_lines(spec), *warnings])
         case commands.CommandStarted() if event.invocation.role not in ("agent", "expression"):
+            return sentence(event)
+        case tasks.TaskReported(state="needs_you", repeated=False):
             return sentence(event)
         case fleet.CallEnded(call) if call.error:
             return sentence(event, whole=True)

@@ -14,8 +14,11 @@ from sandreel.api.launch.watchers import masked
 from sandreel.api.result import Result, RunError
 from sandreel.cli.display import Display, displaying
 from sandreel.cli.report import exit_status, report
-from sandreel.cli.terminal import FAILED, INTERRUPTED, print_json, say
-from sandreel.events.reader import LogError
+from sandreel.cli.task_report import as_table
+from sandreel.cli.terminal import FAILED, INTERRUPTED, out, print_json, say
+from sandreel.events.reader import LogError, LogReader
+from sandreel.events.tasks import TaskReported
+from sandreel.replay.tasks import TaskRow, read_tasks
 
 
 def supervise(
@@ -54,11 +57,21 @@ def supervise(
         and not _in_fleet(log, display)
         and (row.spec.mode != "hold" or row.outcome.error)
     )
+    rows = [] if replay else _tasks_beside(fleets)
     statuses = [report(result, as_json=False, to_stderr=json) for result in results]
+    if rows:
+        (say if json else out)(as_table(rows))
     if json:
         documents = [result.as_dict() for result in results]
         print_json(documents[0] if len(documents) == 1 else documents)
     return status or max(statuses, default=0)
+
+
+def _tasks_beside(fleets: list[Path]) -> list[TaskRow]:
+    """All that `sandreel tasks` would list, unless these fleets had nothing to do with tasks."""
+    events = (record.event for log in fleets for record in LogReader(log))
+    has_tasks = any(isinstance(event, TaskReported) for event in events)
+    return read_tasks(fleets[0].parents[1]) if has_tasks else []
 
 
 def _in_fleet(log: Path, display: Display) -> bool:

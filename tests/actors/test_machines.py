@@ -82,10 +82,15 @@ def test_a_shell_cannot_answer_with_another_requests_reply():
         as_reply(RefreshRequested(), SandboxClosed(None))
 
 
-def test_every_request_but_three_declares_its_reply():
+def test_every_request_but_four_declares_its_reply():
     asking = {kind for name, kind in EVENT_TYPES.items() if name.endswith("Requested")}
     undeclared = {kind.__name__ for kind in asking - set(REPLIES) if issubclass(kind, Decision)}
-    assert undeclared == {"CommandRequested", "KillRequested", "AbortRequested"}
+    assert undeclared == {
+        "CommandRequested",
+        "KillRequested",
+        "AbortRequested",
+        "InterruptRequested",
+    }
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """A fleet's calls: each is announced, waits its turn, and has its end recorded or recalled."""
 
+import dataclasses
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -228,7 +229,8 @@ class Calls:
         logs = chain(runs_folder(self._root), run_id)
         # A call that has failed and is not recalled is one that stopped the fleet's admissions.
         retry = (spec.retry_failed or bool(opened.call.failed_with)) and not opened.recalled
-        return await take_up(self._root, logs, place, retry) if logs else place
+        listens = not opened.recalled
+        return await take_up(self._root, logs, place, retry, listens=listens) if logs else place
 
     async def run(
         self,
@@ -240,9 +242,13 @@ class Calls:
         within: str | None = None,
     ) -> Ended:
         task = assignment.get()
-        ended = await self._run(
-            task.prepare(request) if task else request, execute, slot, spends, within
-        )
+
+        def for_task(place: Place, started: Callable[[Runner], None]) -> Awaitable[Ended]:
+            return execute(
+                dataclasses.replace(place, adapt=task.prepare if task else None), started
+            )
+
+        ended = await self._run(request, for_task, slot, spends, within)
         if isinstance(request.strategy, PullRequest) and ended.outcome.branch and ended.hash:
             reports = self.unpublished.setdefault(ended.outcome.branch, [])
             if ended.outcome.pull_request:

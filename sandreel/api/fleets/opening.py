@@ -2,7 +2,7 @@
 
 import secrets as random
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,13 +19,14 @@ from sandreel.actors.runtime import Observer, open_bus
 from sandreel.api.fleets import scripts
 from sandreel.api.fleets.calls import ACTOR, Calls
 from sandreel.api.fleets.fleet import Fleet
+from sandreel.api.fleets.notifier import Notifier
 from sandreel.api.fleets.replaying import replay_fleet
 from sandreel.api.fleets.result import FleetStopped
 from sandreel.api.launch.asyncio_bridge import require_trio
 from sandreel.api.launch.identity import this_user
 from sandreel.api.launch.interrupts import on_interrupt
 from sandreel.api.launch.nursery import plain_nursery
-from sandreel.api.launch.resume import refuse_if_running
+from sandreel.api.launch.resume import has_been_told, refuse_if_running
 from sandreel.api.launch.watchers import current_watchers, remember_secrets
 from sandreel.api.result import RunError
 from sandreel.api.settings import validation
@@ -41,9 +42,10 @@ from sandreel.events.fleet import (
     Origin,
     ScriptEnded,
 )
-from sandreel.events.reader import LogReader
+from sandreel.events.reader import LogError, LogReader
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Budget
+from sandreel.events.tally import Tally
 from sandreel.events.values import Failure
 from sandreel.replay.logs.finding import chain, next_id
 from sandreel.replay.logs.fleet_tally import FleetTally
@@ -134,8 +136,12 @@ async def open_fleet(
     shell = FleetShell(bus, machine.allowance)
     bus.observers += [watcher(bus.path) for watcher in current_watchers()]
     bus.observers += filter(None, [on_event])
+    notifier = Notifier(config.notify, spec, secrets) if config.notify else None
+    bus.observers += [notifier.see] if notifier else []
     bus.begin([machine])
     opened = Fleet(repository, config, Calls(root, spec, shell), cwd)
+    if config.notify:
+        opened._runs_on_host(config.notify)
 
     async def keep() -> None:
         with trio.CancelScope(shield=True):
@@ -148,10 +154,14 @@ async def open_fleet(
                     nursery.cancel_scope.cancel()
             finally:
                 await bus.close()
+                if notifier:
+                    notifier.close()
 
     with on_interrupt(bus.stop) as interruption:
         async with plain_nursery() as nursery:
             nursery.start_soon(keep)
+            if notifier:
+                nursery.start_soon(notifier.run)
             failure = None
             try:
                 with shell.body:
@@ -187,10 +197,22 @@ async def _take_up(
     parent = FleetParent(
         fleet_id=tally.spec.fleet_id,
         hash=reader.hash,
-        calls=tally.record(retry_failed),
+        calls=tally.record(retry_failed, await trio.to_thread.run_sync(_told, root, tally)),
         seconds=tally.seconds,
     )
     return next_id(logs), parent, tally.spec
+
+
+def _told(root: Path, fleet: FleetTally) -> set[str]:
+    """The failed calls that have a message. A tracker's tasks get theirs in a new fleet."""
+    told = set()
+    for call in fleet.runs:
+        if call.status == "failed" and (logs := chain(runs_folder(root), call.run_id or "")):
+            with suppress(LogError):
+                run = Tally.read(LogReader(logs[-1]))
+                if (fleet.spec.origin.table or not run.spec.task) and has_been_told(root, run):
+                    told.add(call.key)
+    return told
 
 
 def _secrets(repository: Repository, config: Config, earlier: FleetSpec | None) -> Secrets:

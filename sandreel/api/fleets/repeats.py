@@ -75,5 +75,7 @@ def _is_unfinished(tally: FleetTally) -> bool:
         return True
     if tally.ended.error and tally.ended.error.kind == "halted":
         return True
+    if any(call.failed_with and call.failed_with.question for call in tally.runs):
+        return True
     left = (call for call in tally.runs if call.resumable or not call.settled)
     return any(not call.error or call.error.kind != "usage" for call in left)

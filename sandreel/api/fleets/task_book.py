@@ -1,7 +1,7 @@
 """A fleet's tasks: report how each stands, and give its runs what earlier ones have left."""
 
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -15,8 +15,8 @@ from sandreel.actors.inbox import Inbox
 from sandreel.actors.runtime import Bus
 from sandreel.api.fleets.matching import fingerprint
 from sandreel.api.settings.request import Request
-from sandreel.events.outcome import KeptConversation, Message, Outcome, merged
-from sandreel.events.reader import LogReader
+from sandreel.events.outcome import Message, Outcome, merged
+from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import BLOCKED_SIGNAL, TaskSpec
 from sandreel.events.tally import Tally
 from sandreel.events.tasks import TaskReported, TaskState
@@ -33,30 +33,32 @@ class Assignment:
 
     key: str
     messages: tuple[Message, ...] = ()
-    asker: Tally | None = None
-    """The run whose question has now been answered."""
-    answers: tuple[Message, ...] = ()
+    told: Tally | None = None
+    """The task's last agent, if messages have come for it since: those are `pending`."""
+    pending: tuple[Message, ...] = ()
 
     def prepare(self, request: Request) -> Request:
-        """The run that has the asker's name goes on in its conversation, and from its work."""
+        """The run that has the name of `told` goes on in its conversation, and from its work."""
         rules = request.rules
         if request.only_lands:
             return replace(request, task=TaskSpec(key=self.key))
         if BLOCKED_SIGNAL not in (*rules.completion_signals, *rules.failure_signals):
             signals = (*rules.failure_signals, BLOCKED_SIGNAL)
             rules = msgspec.structs.replace(rules, failure_signals=signals)
-        asker, messages, kept = self.asker, self.messages, None
-        if asker and asker.outcome and asker.spec.name == request.name and not request.continues:
-            self.asker, outcome = None, asker.outcome
+        earlier, messages, kept = self.told, self.messages, None
+        if earlier and earlier.spec.name == request.name and not request.continues:
+            self.told = None
             # Another run of the task may have had them since, but not this conversation.
-            again = {answer.id: answer for answer in self.answers}
+            again = {message.id: message for message in self.pending}
             messages = tuple(again.get(message.id, message) for message in messages)
-            names = [agent.traits.name for agent in request.agents]
-            state = outcome.conversation
-            if state and asker.spec.agents[state.agent].name == names[0]:
-                state = msgspec.structs.replace(state, agent=0)
-                kept = KeptConversation(outcome.run_id, state, outcome.iterations[-1].signal_asked)
-            request = replace(request, start=outcome.unlanded, nonce=asker.spec.nonce)
+            kept = earlier.kept_conversation
+            if kept and earlier.spec.agents[kept.state.agent].name == request.agents[0].traits.name:
+                state = msgspec.structs.replace(kept.state, agent=0)
+                kept = msgspec.structs.replace(kept, state=state)
+            else:
+                kept = None
+            start = earlier.outcome.unlanded if earlier.outcome else earlier.progress.interrupted
+            request = replace(request, start=start, nonce=earlier.spec.nonce)
         task = TaskSpec(key=self.key, messages=messages, conversation=kept)
         return replace(request, rules=rules, task=task)
 
@@ -123,11 +125,8 @@ class TaskBook:
         `branch` is where its work is, and an empty one says that there is none any more.
         """
         key = self._key(id)
-        before = (
-            self._reports.get(key)
-            or self._rows.get(key)
-            or TaskReported(key=key, id=id, state=state)
-        )
+        known = self._reports.get(key) or self._rows.get(key)
+        before = known or TaskReported(key=key, id=id, state=state)
         report = TaskReported(
             key=key,
             id=id,
@@ -141,7 +140,8 @@ class TaskBook:
         )
         if self._bus and report != self._reports.get(key):
             self._reports[key] = report
-            self._bus.post(ACTOR, report)
+            repeated = known is not None and (before.state, before.reason) == (state, report.reason)
+            self._bus.post(ACTOR, msgspec.structs.replace(report, repeated=repeated))
 
     def drop_others(self, source: str, listed: Iterable[str]) -> None:
         """Take the undone tasks of this source that are no longer `listed` out of the view."""
@@ -171,12 +171,13 @@ class TaskBook:
             await self.refresh()
         mine, row = Assignment(self._key(id)), self.last(id)
         if row and row.state != "done":
-            mine.messages, mine.answers = row.messages, tuple(row.pending)
-            asked = [run for run in row.runs if run.last.error and run.last.error.question]
+            mine.messages, mine.pending = row.messages, tuple(row.pending)
             # With another text, the agent must read the task again.
-            if asked and mine.answers and self._reports.get(row.key, row).digest == row.digest:
-                log = LogReader(Path(asked[-1].logs[-1]))
-                mine.asker = await trio.to_thread.run_sync(Tally.read, log)
+            same = self._reports.get(row.key, row).digest == row.digest
+            if (run := row.agent_run) and mine.pending and same:
+                log = LogReader(Path(run.logs[-1]))
+                with suppress(LogError):  # The messages still follow the prompt.
+                    mine.told = await trio.to_thread.run_sync(Tally.read, log)
         outer = assignment.set(mine)
         try:
             yield

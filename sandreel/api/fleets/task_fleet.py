@@ -14,6 +14,7 @@ from sandreel.actors.expander.template import parse
 from sandreel.actors.git.repository import Repository
 from sandreel.api.fleets.opening import open_fleet
 from sandreel.api.fleets.repeats import only_once
+from sandreel.api.fleets.table_tasks import TableTasks
 from sandreel.api.launch.prepare import Place, check_branch, make_job
 from sandreel.api.settings.config import Config
 from sandreel.api.settings.request import Request, make_request, with_arguments
@@ -105,4 +106,5 @@ async def run_table(
             retry_failed=retry_failed,
             table=recorded,
         ) as fleet:
-            await fleet.map(fleet._start, requests)
+            tasks = TableTasks(fleet, table.title, resumed=bool(resume), start_over=start_over)
+            await tasks.do_all(requests, table.rows)

@@ -4,7 +4,7 @@ import os
 import secrets as random
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 import trio
@@ -78,6 +78,8 @@ class Place:
     """For a sandbox that is rebuilt for a shell: it has no strategy, and claims no branch."""
     host_commands: tuple[str, ...] = ()
     """Those of its fleet's tracker."""
+    adapt: Callable[[Request], Request] | None = None
+    """Gives the run its task, with what that task's earlier runs have left for it."""
 
 
 @asynccontextmanager
@@ -85,6 +87,9 @@ async def prepared(request: Request, place: Place) -> AsyncIterator[Job]:
     """The job, with its claim on a branch or on the checkout."""
     refuse_if_replaying()
     refuse_if_only_unheeded()
+    request = place.adapt(request) if place.adapt else request
+    if request.task and place.earlier and not place.afresh:
+        request = replace(request, start=place.earlier.start)
     repository, strategy = request.repository, request.strategy
     with ExitStack() as claims:
         if (branch := strategy.own_branch) is not None and not place.lender:

@@ -15,6 +15,7 @@ from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import runs_folder
 from sandreel.actors.gateway import hosts
 from sandreel.actors.git.repository import Repository
+from sandreel.actors.inbox import Inbox
 from sandreel.actors.sandbox.backends.catalog import BuiltinSandbox
 from sandreel.actors.work_folders import drop_dead_links, existing_work_folder
 from sandreel.api.launch.execute import Ended, execute, with_last_hash
@@ -28,7 +29,7 @@ from sandreel.api.settings.request import Request, make_request
 from sandreel.api.settings.strategies import STRATEGIES
 from sandreel.api.settings.validation import check_rules
 from sandreel.events.life import IterationStarted
-from sandreel.events.outcome import Outcome, Progress
+from sandreel.events.outcome import Message, Outcome, Progress, merged
 from sandreel.events.reader import LogReader
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Parent, RunSpec, chain_of
@@ -48,7 +49,18 @@ def refuse_if_running(log: Path) -> None:
         raise UsageError(f"{name} is still running; wait for it, or run `sandreel stop {name}`.")
 
 
-def progress_to_resume(tally: Tally, retry: bool) -> tuple[Progress, bool] | None:
+def has_been_told(root: Path, tally: Tally) -> bool:
+    """Whether a message waits for this run's agent."""
+    spec = tally.spec
+    to = spec.task.key if spec.task else chain_of(spec.run_id)
+    waiting = Inbox(runs_folder(root)).waiting([to]).get(to, [])
+    messages = merged(tally.progress.messages, waiting)
+    return not spec.only_lands and any(not message.delivered for message in messages)
+
+
+def progress_to_resume(
+    tally: Tally, retry: bool, told: bool = False
+) -> tuple[Progress, bool] | None:
     """What a resume takes over, and whether it starts afresh. None if the run is over for good."""
     outcome = tally.outcome
     if tally.spec.mode == "hold":
@@ -57,6 +69,17 @@ def progress_to_resume(tally: Tally, retry: bool) -> tuple[Progress, bool] | Non
     last = done[-1].error if done else None
     if error and error.of_publishing:
         return msgspec.structs.replace(tally.progress, seconds=0), False
+    if outcome and error and outcome.status == "failed" and not awaits_a_resume(error):
+        if told and done and done[-1].error and not (is_spent(error) or error.kind == "context"):
+            return _with_the_message(tally, outcome), False
+        if error.question and tally.spec.task and not told:  # It would only ask again.
+            return None
+        retry = retry or told
+    elif told and outcome and outcome.status == "cancelled":
+        so_far = tally.progress
+        if not (so_far.pending or so_far.unsaved or (done and done[-1].signal)):
+            work, kept = outcome.unlanded or so_far.interrupted, tally.kept_conversation
+            return msgspec.structs.replace(so_far, interrupted=work, conversation=kept), False
     if error and is_spent(error) and (retry or awaits_a_resume(error)):
         return tally.before_last_end if is_spent(last) else tally.progress, False
     if outcome and outcome.status == "failed" and error and retry and not _is_storage_fault(error):
@@ -71,7 +94,7 @@ def progress_to_resume(tally: Tally, retry: bool) -> tuple[Progress, bool] | Non
         if paid_for and (paid_for.pending or error.kind != "unsaved"):
             warnings = (*paid_for.warnings, *_later_work(outcome, paid_for))
             return msgspec.structs.replace(paid_for, seconds=0, warnings=warnings), False
-        return _afresh_after(outcome), True
+        return _afresh_after(outcome, tally.progress.messages), True
     if outcome and outcome.status != "cancelled" and not _is_storage_fault(error):
         return None
     return tally.before_last_end if _is_storage_fault(last) else tally.progress, False
@@ -95,25 +118,41 @@ def _later_work(outcome: Outcome, paid_for: Progress) -> tuple[str, ...]:
     return (f"The work of the iteration that failed is saved under {outcome.saved_ref}.",)
 
 
-def _afresh_after(outcome: Outcome) -> Progress:
+def _with_the_message(tally: Tally, outcome: Outcome) -> Progress:
+    """The iteration that failed is open again, with its work and its conversation."""
+    so_far = tally.progress
+    return msgspec.structs.replace(
+        so_far,
+        iterations=so_far.iterations[:-1],
+        seconds=0,
+        kept_branch=None,
+        interrupted=outcome.unlanded or so_far.checkpoint,
+        conversation=tally.kept_conversation,
+    )
+
+
+def _afresh_after(outcome: Outcome, messages: tuple[Message, ...]) -> Progress:
     assert outcome.error
     kept = f" Its work is under {outcome.saved_ref}." if outcome.saved_ref else ""
     note = f"Started over, after {outcome.run_id} failed ({outcome.error.kind}).{kept}"
-    return Progress(usage=outcome.usage, warnings=(note,))
+    return Progress(usage=outcome.usage, warnings=(note,), messages=messages)
 
 
-async def take_up(root: Path, logs: list[Path], place: Place, retry: bool = False) -> Ended | Place:
+async def take_up(
+    root: Path, logs: list[Path], place: Place, retry: bool = False, *, listens: bool = True
+) -> Ended | Place:
     """The recorded end of a finished run, or else the place of the run that goes on with it.
 
     With `retry`, a run that failed goes on with the work that it has paid for. If it has none, it
-    starts afresh, and takes over only what it has spent.
+    starts afresh, and takes over only what it has spent. If it `listens`, a run that failed and
+    has been told something since goes on with that.
     """
     refuse_if_running(logs[-1])
     for log in logs:
         drop_dead_links(root, log.parent.name)
     reader = LogReader(logs[-1])
     tally = await trio.to_thread.run_sync(Tally.read, reader)
-    resumed = progress_to_resume(tally, retry)
+    resumed = progress_to_resume(tally, retry, listens and has_been_told(root, tally))
     if resumed is None:
         assert tally.outcome
         return Ended(tally.outcome, logs[-1], reader.hash, tally.spec.nonce)
@@ -144,7 +183,8 @@ async def go_on(root: Path, place: Place, start: Callable[[Place], Awaitable[End
     again = await take_up(root, chain(runs_folder(root), place.run_id), place, retry=True)
     assert isinstance(again, Place)
     assert again.parent
-    parent = msgspec.structs.replace(again.parent, progress=_afresh_after(ended.outcome))
+    progress = _afresh_after(ended.outcome, ended.outcome.messages)
+    parent = msgspec.structs.replace(again.parent, progress=progress)
     return await start(replace(again, parent=parent, afresh=True, may_start_afresh=False))
 
 

@@ -24,6 +24,7 @@ from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.tally import Tally
 from sandreel.events.writer import has_writer
 from sandreel.replay.logs.finding import all_chains, opening_of, with_members
+from sandreel.replay.tasks import read_tasks
 
 DAY = 86400
 
@@ -136,6 +137,9 @@ async def _clear(
 def _old_families(root: Path, dead: dict[str, list[Path]], before: float) -> list[list[Path]]:
     """A fleet goes with its runs or not at all: it could not be resumed without them."""
     families = []
+    # Without these, an open question would be asked again, and its draft and answers forgotten.
+    undone = [row for row in read_tasks(runs_folder(root)) if row.state != "done"]
+    needed = {name for row in undone for name in (row.fleet, *(run.id for run in row.runs))}
     for logs in dead.values():
         with suppress(LogError):
             spec = opening_of(logs[0]).spec
@@ -144,6 +148,7 @@ def _old_families(root: Path, dead: dict[str, list[Path]], before: float) -> lis
             family = with_members(logs)
             if all(
                 chain_of(log.parent.name) in dead
+                and chain_of(log.parent.name) not in needed
                 and log.stat().st_mtime < before
                 and not existing_work_folder(root, log.parent.name)
                 for log in family

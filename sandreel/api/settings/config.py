@@ -139,6 +139,15 @@ class Config(_LoggedOptions, frozen=True, kw_only=True, omit_defaults=True):
         ),
     ] = None
 
+    notify: Annotated[
+        str | None,
+        Option(
+            Topic.FLEET,
+            "A command for the host, run with JSON on stdin when a task needs you, or the fleet "
+            "stops or ends.",
+        ),
+    ] = None
+
     @property
     def given(self) -> dict[str, Any]:
         return {k: v for k, v in msgspec.structs.asdict(self).items() if v is not None}
@@ -222,8 +231,9 @@ class Config(_LoggedOptions, frozen=True, kw_only=True, omit_defaults=True):
         return cast(RunOptions, options)
 
 
-RUN_OPTIONS = (*declared(Config), *declared(Rules))
-FLEET_OPTIONS = declared(FleetSpec)
+_OF_FLEETS = tuple(one for one in declared(Config) if one.option.topic is Topic.FLEET)
+RUN_OPTIONS = (*(one for one in declared(Config) if one not in _OF_FLEETS), *declared(Rules))
+FLEET_OPTIONS = (*declared(FleetSpec), *_OF_FLEETS)
 
 
 def as_list(value: Any) -> list[Any]:

@@ -1,0 +1,55 @@
+"""Whether an agent that gave no signal has stopped to ask, judged by its last words."""
+
+import re
+from collections.abc import Iterable
+
+from sandreel.events.values import Failure
+
+LOOKED_AT = 1500
+"""A question may be followed by the choices, or by what was done so far."""
+_CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`|^[ \t]*>[^\n]*", re.M | re.S)
+_SENTENCE_END = re.compile(r"(?<=[.!?])[*_)]*+\s+|(?<=[\u3002\uff1f])|\n")
+_ASKS = re.compile(r"[?\uff1f\u061f][*_)\s]*\Z")
+_REQUEST = re.compile(
+    r"\bplease (?:tell me|confirm|clarify|advise|specify|choose|decide)\b"
+    r"|\b(?:let me know|tell me) (?:which|whether|what|where|how)\b"
+    r"|\bI need (?:you to|your (?:decision|answer|input|approval|confirmation))\b",
+    re.I,
+)
+_NEEDS_AN_ANSWER = re.compile(
+    r"\A\W*(?:which|what|where|who|when|how|(?:can|could) you)\b|\w,? or \w", re.I
+)
+_OFFER = re.compile(r"\b(?:else|also|next|too|as well|further|more|like me to|want me to)\b", re.I)
+
+
+def asks(words: str, *, signal_asked: bool) -> bool:
+    """With no signal to give, an agent that is done often closes with an offer to do more."""
+    prose = _CODE.sub(" ", words)[-LOOKED_AT:].strip()
+    lines = [line for line in prose.splitlines() if line.strip() and not line.startswith("#")]
+    for number, line in enumerate(lines, 1):
+        sentences = [one for one in _SENTENCE_END.split(line) if one.strip()]
+        for sentence in sentences:
+            # One that its own line goes on to answer is rhetorical, unless the words end there.
+            is_open = sentence is sentences[-1] or (number == len(lines) and _is_direct(sentence))
+            question = is_open and _ASKS.search(sentence)
+            request = _REQUEST.search(sentence)
+            if signal_asked and (question or request):
+                return True
+            needs_answer = request or (question and _NEEDS_AN_ANSWER.search(sentence))
+            if needs_answer and not _OFFER.search(sentence):
+                return True
+    return False
+
+
+def _is_direct(sentence: str) -> bool:
+    return bool(re.search(r"\b(?:you|your|should|shall|which|or)\b", sentence, re.I))
+
+
+def question(words: str) -> Failure:
+    return with_words(Failure("question", "The agent stopped to ask."), words, ())
+
+
+def with_words(failure: Failure, words: str, signals: Iterable[str]) -> Failure:
+    for signal in signals:
+        words = words.replace(signal, "")
+    return Failure(failure.kind, failure.message, data={**failure.data, "words": words.strip()})
