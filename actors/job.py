@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.folders import runs_folder
@@ -13,6 +13,9 @@ from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.events.life import FleetBudgetNoticed
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import RunSpec
+
+if TYPE_CHECKING:
+    from sandreel.actors.gateway.playback.player import Script
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Job:
     routes: tuple[HeldRoute, ...] = ()
     host_env: Mapping[str, str] = field(default_factory=dict, repr=False)
     """For hooks on the host: `env`, with the keys that the Gateway holds."""
+    script: "Script | None" = field(default=None, repr=False)
+    """A re-run's recorded answers."""
 
     @property
     def folder(self) -> Path:

@@ -141,11 +141,24 @@ class Recording:
             return line.fields | {key: self[part] for key, part in line.parts.items()}
         if line.last is None:
             return msgspec.json.decode(line.value)
-        items = [self[line.last]]
-        while line.rest:
-            line = self._lines[line.rest]
-            items.append(self[line.last or ""])
-        return items[::-1]
+        return list(self.backwards(name))[::-1]
+
+    def parts_of(self, request: str) -> dict[str, str]:
+        """The hashes of a request's long fields, for a reader that does not want them all."""
+        return self._lines[request].parts
+
+    def backwards(self, name: str) -> Iterator[Any]:
+        """A list's items from the last, each read only when it is asked for."""
+        return (self[item] for item in self._items(name))
+
+    def length_of(self, name: str) -> int:
+        """Of a list. Anything else has none."""
+        return sum(1 for _ in self._items(name))
+
+    def _items(self, name: str | None) -> Iterator[str]:
+        while name and (line := self._lines[name]).last:
+            yield line.last
+            name = line.rest
 
     def _read(self) -> Iterator[bytes]:
         """As far as it can be read: after a crash the stream has no end."""

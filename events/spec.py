@@ -7,6 +7,7 @@ import msgspec
 from sandreel.events.access import GatewaySpec
 from sandreel.events.options import Nested, Option, Topic
 from sandreel.events.outcome import ConversationState, Handover, KeptConversation, Message, Progress
+from sandreel.events.rerun import RerunSpec
 from sandreel.events.values import INTERRUPTED, Checkpoint, Failure, IgnoredFiles, Report, Value
 
 DEFAULT_SIGNAL = "<promise>COMPLETE</promise>"
@@ -529,6 +530,7 @@ class RunSpec(Value, frozen=True, kw_only=True):
     changed_host_scripts: tuple[str, ...] = ()
     configured: dict[str, Any] | None = None
     gateway: GatewaySpec = GatewaySpec()
+    rerun: RerunSpec | None = None
     task: TaskSpec | None = None
 
     @property

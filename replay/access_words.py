@@ -24,6 +24,9 @@ def access_lines(spec: RunSpec) -> list[str]:
     gateway = spec.gateway
     if not gateway.access:
         return []
+    if spec.rerun:
+        hosts_given = host_names(gateway.allow_hosts) if gateway.confined else "open"
+        return [f"network after set-up: {hosts_given}", "the model's answers come from the record"]
     allowed = (*gateway.allow_hosts, *gateway.learned)
     network = {
         "listed": f"the model, and {host_names(allowed)}" if allowed else "the model",

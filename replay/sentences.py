@@ -22,6 +22,7 @@ from sandreel.events.paths import naming
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
 from sandreel.replay.access_words import host_names
+from sandreel.replay.rerun_words import rerun_sentence
 from sandreel.replay.wording import (
     NO_SIGNAL,
     call_of,
@@ -37,7 +38,7 @@ from sandreel.replay.wording import (
 def sentence(event: Event, *, whole: bool = False) -> str:
     """One line. With `whole`, a failure's or a warning's message is in it, however long it is."""
     topics = (_commands, _agent, _life, _work, _publishing, _check, _connections, _fleet, _tasks)
-    for topic in topics:
+    for topic in (*topics, rerun_sentence):
         if told := topic(event, whole):
             return told
     if isinstance(event, UnknownEvent):
@@ -89,6 +90,8 @@ def _opening(spec: RunSpec) -> str:
     what = "sandbox" if spec.mode == "hold" else "run"
     who = "no agent, " if spec.only_lands else f"{spec.agents[0].name} " if spec.agents else ""
     where = "with no sandbox" if spec.sandbox.name == "none" else f"in {spec.sandbox.name}"
+    if spec.rerun:
+        return f"re-run {spec.run_id} of {gist(spec.rerun.run_id)}: {who}{where}, landing nothing"
     to = f"landing on {spec.git.branch}" if spec.git.branch else "in place"
     to = "for a shell" if spec.for_shell else to
     return f"{'resuming ' if spec.parent else ''}{what} {spec.run_id}: {who}{where}, {to}"

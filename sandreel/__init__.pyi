@@ -28,6 +28,8 @@ from sandreel.api.fleets.opening import fleet as fleet
 from sandreel.api.fleets.result import FleetResult as FleetResult, FleetStopped as FleetStopped
 from sandreel.api.forks.fork import fork as fork
 from sandreel.api.maintenance.export import Exported as Exported, export as export
+from sandreel.api.reruns.rerun import rerun as rerun
+from sandreel.api.reruns.result import Rerun as Rerun, Reruns as Reruns
 from sandreel.api.result import (
     AgentError as AgentError,
     AuthError as AuthError,

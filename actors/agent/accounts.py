@@ -42,6 +42,8 @@ class Accounts:
     @property
     def usage(self) -> Usage:
         """Of the current process."""
+        if self._spec.rerun:  # The counts in its answers were paid for by the original.
+            return Usage(0, 0, 0, 0, 0.0)
         said = self._meter.by(self._spec.rules.prices)
         if not self._all_seen:
             return said.marked(self._partial)

@@ -46,6 +46,7 @@ from sandreel.events.gateway import (
 )
 from sandreel.events.life import AbortRequested, WarningRaised
 from sandreel.events.outcome import ConversationState
+from sandreel.events.rerun import NO_ANSWER, STOPPED, AnswerMissing, AnswerWithheld
 from sandreel.events.spec import RunSpec
 from sandreel.events.tasks import InterruptRequested
 from sandreel.events.values import INTERRUPTED, Failure, Usage
@@ -63,6 +64,8 @@ AgentInput: TypeAlias = (
     | PriceFound
     | UsageRead
     | ExchangeEvent
+    | AnswerMissing
+    | AnswerWithheld
 )
 GRACE_CAP = 5
 LAST_WORDS = 200
@@ -147,6 +150,11 @@ class AgentMachine(Machine[AgentInput]):
                 found = self._kill(process, event.failure.kind, event.failure)
             case InterruptRequested():
                 found = self._kill(process, INTERRUPTED.kind, INTERRUPTED)
+            case AnswerWithheld():
+                stopped = Failure(STOPPED, f"The re-run was stopped before turn {event.at.turn}.")
+                found = self._kill(process, STOPPED, stopped)
+            case AnswerMissing():
+                found = [] if event.side else self._go_without_answer(process, event)
             case CommandExited():
                 self.deadline = None
                 return self._close(process, event, record.time) + self._conclude()
@@ -229,6 +237,12 @@ class AgentMachine(Machine[AgentInput]):
             process.heard = process.progress_at = now
         found += self._kill(process, failure.kind, failure) if failure else []
         return found + self._arm(process, now)
+
+    def _go_without_answer(self, process: _Process, missing: AnswerMissing) -> list[Event]:
+        """After its signal, a CLI may still tell the model of a background task that has ended."""
+        message = f"The record has no answer to the request after turn {missing.after.turn}."
+        is_done = process.stream.signals.current in self._rules.completion_signals
+        return self._kill(process, NO_ANSWER, None if is_done else Failure(NO_ANSWER, message))
 
     def _start(self, request: AgentRequested) -> CommandRequested:
         if self._process:

@@ -20,6 +20,7 @@ from sandreel.events.gateway import (
 )
 from sandreel.events.life import WarningRaised
 from sandreel.events.outcome import Progress
+from sandreel.events.rerun import RerunSpec
 
 MOST_WARNINGS = 20
 START_UP = 15.0
@@ -34,6 +35,7 @@ class Connections:
         self._learning: dict[str, None] = {}
         self._of_expressions = dict.fromkeys(before.expression_hosts)
         self._warned: set[str] = set()
+        self.rerun: RerunSpec | None = None
         self.agent_has_started = before.agent_has_started
         self.now = self.start_up_ends = 0.0
         """Until then, what the running agent's CLI asks for at its start is no tool's request."""
@@ -88,11 +90,14 @@ class Connections:
     def _ground(self, asked: ConnectionRequested) -> Ground | None:
         spec, beside, where = self._spec, self._beside(asked), (asked.host, asked.port)
         access = self._access(asked)
+        if self.rerun and {one.role for one in beside} != {"hook"}:
+            # It must not repeat a push, so it has only the hosts that were given again.
+            return "allow_hosts" if hosts.matches(spec.allow_hosts, *where) else None
         if access and spec.confined and hosts.matches(access.hosts, *where):
             return "model"
         if spec.network != "listed":
             return None
-        if hosts.matches(spec.allow_hosts, *where):
+        if hosts.matches(self._allowed(asked), *where):
             return "allow_hosts"
         if hosts.matches(self._learned, *where) or any(one.learns for one in beside):
             return "set_up"
@@ -103,9 +108,15 @@ class Connections:
             return "expression"
         return None
 
+    def _allowed(self, asked: ConnectionRequested) -> tuple[str, ...]:
+        in_set_up = {one.role for one in self._beside(asked)} == {"hook"}
+        return self._spec.allow_hosts + (
+            self.rerun.set_up_hosts if self.rerun and in_set_up else ()
+        )
+
     def _may_dial(self, asked: ConnectionRequested, ground: Ground, address: str) -> bool:
         access = self._access(asked) if ground == "model" else None
-        named = (*self._spec.allow_hosts, *(access.hosts if access else ()))
+        named = (*self._allowed(asked), *(access.hosts if access else ()))
         return not hosts.is_local(address) or hosts.is_named(named, address, asked.port)
 
     def _refuse(

@@ -24,6 +24,7 @@ from sandreel.events.gateway import (
     LearningEnded,
 )
 from sandreel.events.life import AbortRequested, FleetBudgetNoticed
+from sandreel.events.rerun import PauseRequested
 from sandreel.events.spec import RunSpec
 
 GatewayInput: TypeAlias = (
@@ -38,6 +39,7 @@ GatewayInput: TypeAlias = (
     | PriceFound
     | AgentFinished
     | AbortRequested
+    | PauseRequested
 )
 
 
@@ -49,6 +51,7 @@ class GatewayMachine(Machine[GatewayInput]):
         self._connections = Connections(spec.gateway, spec.progress, self._running)
         if spec.forked_from and not spec.forked_from.trusted:  # A stranger wrote its expressions.
             self._connections.agent_has_started = True
+        self._connections.rerun = spec.rerun
         self._exchanges = Exchanges(spec, self._running)
 
     def snapshot(self) -> Snapshot:
@@ -95,6 +98,8 @@ class GatewayMachine(Machine[GatewayInput]):
             case AbortRequested():
                 self._exchanges.halt = event.failure
                 return self._exchanges.admit()
+            case PauseRequested():
+                pass  # Its shell, which plays the record, also knows of the user's shell.
             case _:
                 assert_never(event)
         return []

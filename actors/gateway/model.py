@@ -14,6 +14,7 @@ from sandreel.actors.gateway import bodies, dialects, hosts, upstream
 from sandreel.actors.gateway.client import Client, Headers, passed_on
 from sandreel.actors.gateway.exchange_log import Answer, ExchangeLog
 from sandreel.actors.gateway.keys import HeldRoute
+from sandreel.actors.gateway.playback.player import Player
 from sandreel.actors.gateway.questions import Questions
 from sandreel.events import gateway
 
@@ -61,9 +62,14 @@ async def _pass_on(
 
 class ModelRoute:
     def __init__(
-        self, questions: Questions, log: ExchangeLog, number: int, held: HeldRoute
+        self,
+        questions: Questions,
+        log: ExchangeLog,
+        number: int,
+        held: HeldRoute,
+        player: Player | None = None,
     ) -> None:
-        self._log = log
+        self._log, self._player = log, player
         self._questions, self._number, self._held = questions, number, held
         self._pool: httpcore2.AsyncConnectionPool | None = None
 
@@ -104,8 +110,11 @@ class ModelRoute:
                     assert isinstance(decision, gateway.ExchangeAllowed) and parsed is not None
                     sent = dialects.as_sent(parsed, decision.dialect, bool(decision.withheld))
                     content = bytes(body) if sent is parsed else json.dumps(sent).encode()
-                    answer.was_asked_for = True
-                    response = await self._send(request, target, content, decision.dialect)
+                    answer.was_asked_for = not self._player  # Else it is metered and recorded.
+                    if self._player:
+                        response = await self._player.answer(asked, parsed)
+                    else:
+                        response = await self._send(request, target, content, decision.dialect)
                     await _pass_on(response, client, answer, self._held)
                     error = ""
                     await client.end()

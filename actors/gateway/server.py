@@ -13,6 +13,7 @@ from sandreel.actors.gateway.client import Client
 from sandreel.actors.gateway.exchange_log import ExchangeLog
 from sandreel.actors.gateway.keys import HeldRoute
 from sandreel.actors.gateway.model import ModelRoute
+from sandreel.actors.gateway.playback.player import Player
 from sandreel.actors.gateway.proxy import Proxy
 from sandreel.actors.gateway.questions import Questions
 
@@ -37,12 +38,17 @@ async def each_request(
 
 class Server:
     def __init__(
-        self, questions: Questions, log: ExchangeLog, routes: Sequence[HeldRoute], proxies: bool
+        self,
+        questions: Questions,
+        log: ExchangeLog,
+        routes: Sequence[HeldRoute],
+        proxies: bool,
+        player: Player | None = None,
     ) -> None:
         self._questions, self._proxies = questions, proxies
         self._log = log
         self._routes = {
-            held.token.encode(): ModelRoute(questions, log, number, held)
+            held.token.encode(): ModelRoute(questions, log, number, held, player)
             for number, held in enumerate(routes)
         }
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from sandreel.actors.effects import answer
 from sandreel.actors.gateway import memory
 from sandreel.actors.gateway.questions import ACTOR, Questions
 from sandreel.actors.job import Job
@@ -12,6 +13,7 @@ from sandreel.actors.runtime import Bus
 from sandreel.actors.sandbox.site import Site
 from sandreel.events.base import Event, Record
 from sandreel.events.gateway import HostsLearned
+from sandreel.events.rerun import PauseRequested
 
 if TYPE_CHECKING:
     from sandreel.actors.gateway.server import Server
@@ -26,11 +28,20 @@ class GatewayShell:
         self._questions = Questions(partial(bus.post, ACTOR), bus.secrets)
         self._server: Server | None = None
         self._serving = 0
+        if job.script:
+            from sandreel.actors.gateway.playback.player import Player
+
+            site.player = Player(job.script, job.spec, site, bus, self._questions.tell)
+        self._player = site.player
         site.gateways.append(self._accept)
         nursery.start_soon(self._leave_at_the_end, site)
 
     def carry_out(self, record: Record[Event]) -> None:
         self._questions.hear(record.event)
+        if self._player:
+            self._player.hear(record.event)
+            if isinstance(record.event, PauseRequested):
+                self._nursery.start_soon(answer, self._bus, ACTOR, record, self._player.pause)
         # A shell's sandbox goes on after a hook fails, and so may not have learned all.
         if isinstance(record.event, HostsLearned) and not self._job.spec.for_shell:
             memory.remember(self._job.repository.root, self._job.spec, record.event.hosts)
@@ -73,6 +84,7 @@ class GatewayShell:
                 ExchangeLog(self._bus, job, self._questions.tell),
                 job.routes,
                 proxies=job.spec.gateway.confined,
+                player=self._player,
             )
             with scope:
                 await self._server.serve(stream, in_check)

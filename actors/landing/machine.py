@@ -6,6 +6,7 @@ from sandreel.actors.landing.check import Check
 from sandreel.actors.landing.context import Context
 from sandreel.actors.landing.inputs import LandingInput, Replies
 from sandreel.actors.landing.publication import Publication
+from sandreel.actors.landing.rerun import only_check
 from sandreel.actors.landing.turn import Turn
 from sandreel.actors.machine import Machine, Snapshot
 from sandreel.actors.script import Player
@@ -29,6 +30,8 @@ class LandingMachine(Machine[LandingInput]):
                 pass
             case pull_requests.PublishRequested():
                 return self._player.start(event, Publication(context, self._check, event).take())
+            case landing.LandingRequested() if context.spec.rerun:
+                return self._player.start(event, only_check(self._check, event))
             case landing.LandingRequested():
                 return self._player.start(event, Turn(context, self._check, event).take())
             case (

@@ -3,7 +3,7 @@
 import os
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import assert_never
+from typing import TYPE_CHECKING, assert_never
 
 import trio
 
@@ -45,6 +45,9 @@ from sandreel.events.shells import ShellSaveRequested, ShellWorkSaved
 from sandreel.events.spec import chain_of
 from sandreel.events.tally import Tally
 from sandreel.events.values import Failure
+
+if TYPE_CHECKING:
+    from sandreel.actors.gateway.playback.player import Player
 
 ACTOR = "sandbox"
 CONVERSATION = "conversation"
@@ -99,6 +102,8 @@ class SandboxShell:
         elif isinstance(event, CommandStarted):
             self._stops[event.command] = trio.Event()
             self._nursery.start_soon(self._run, event.command, unmask(event.invocation))
+        elif isinstance(event, CommandKilled) and event.role == "agent" and self._site.player:
+            self._nursery.start_soon(self._kill_after_shell, self._site.player, event)
         elif isinstance(event, CommandKilled | CommandTimedOut):
             if event.command in self._stops:
                 self._stops[event.command].set()
@@ -123,6 +128,11 @@ class SandboxShell:
             if isinstance(event, events.SaveRequested | events.RestoreRequested):
                 do = partial(despite_gc, self._job.repository, do)
             self._nursery.start_soon(answer, self._bus, ACTOR, record, do)
+
+    async def _kill_after_shell(self, player: "Player", killed: CommandKilled) -> None:
+        await player.before_kill(killed.reason)
+        if killed.command in self._stops:
+            self._stops[killed.command].set()
 
     async def _run(self, name: str, invocation: Invocation) -> None:
         bus, job, agent = self._bus, self._job, invocation.agent

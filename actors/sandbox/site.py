@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -17,6 +18,9 @@ from sandreel.actors.sandbox.protocol import Box, Plan, Sandbox
 from sandreel.actors.sandbox.transfer import copy_tree
 from sandreel.actors.work_folders import work_folder
 from sandreel.events.spec import RunSpec
+
+if TYPE_CHECKING:
+    from sandreel.actors.gateway.playback.player import Player
 
 CHECK = "check"
 
@@ -95,6 +99,8 @@ class Site:
         self._for_check = partial(Site, nursery, repository, spec, sandbox, programs)
         self.gateways: list[Callable[[trio.abc.Stream, bool], Awaitable[None]]] = []
         """Those of the runs that use it. A run that borrows a warm sandbox is the last."""
+        self.player: Player | None = None
+        """A re-run's, which may keep the sandbox as it is for the user's shell."""
         self._is_checks, self._has_gateway = check_base is not None, spec.gateway.network != "own"
         self._plan = Plan(
             owner=spec.run_id,

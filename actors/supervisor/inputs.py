@@ -10,6 +10,7 @@ from sandreel.events import (
     landing,
     life,
     pull_requests,
+    rerun,
     shells,
     tasks,
     workspace,
@@ -30,6 +31,7 @@ Replies: TypeAlias = (
     | landing.LandingFinished
     | pull_requests.PublishFinished
     | checks.ProgramsSought
+    | rerun.PauseEnded
     | shells.ShellWorkSaved
 )
 """To requests that only it makes. One that it does not wait for is refused."""
@@ -57,6 +59,10 @@ SupervisorInput: TypeAlias = (
     | checks.DefinitionCompared
     | checks.SandboxGivenUp
     | tasks.MessageReceived
+    | rerun.AnswerServed
+    | rerun.ResultDiffered
+    | rerun.AnswerMissing
+    | rerun.AnswerWithheld
     | TimerFired
 )
 Script: TypeAlias = Steps[SupervisorInput, T]

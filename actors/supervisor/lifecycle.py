@@ -14,6 +14,7 @@ from sandreel.actors.supervisor.left_out import ignored_warning
 from sandreel.actors.supervisor.leftovers import says_done
 from sandreel.actors.supervisor.loop import Loop
 from sandreel.actors.supervisor.programs import require_programs
+from sandreel.actors.supervisor.rerun import Rerun
 from sandreel.actors.supervisor.restarts import Restarts
 from sandreel.actors.supervisor.warm_sandbox import EXEC_LOST, hold
 from sandreel.actors.supervisor.work import Work
@@ -35,6 +36,7 @@ class Lifecycle:
         self._loop = Loop(context, restarts, work, attempts, landing, artifacts)
         self._iterations = self._loop.done
         self._landed_at_close: tuple[str, ...] = ()
+        self.rerun = Rerun(context, work, self._iterations) if self._spec.rerun else None
 
     def snapshot(self) -> Snapshot:
         work, started = self._work, self._loop.started
@@ -53,6 +55,8 @@ class Lifecycle:
             yield from self._set_up()
             if self._spec.mode == "hold":
                 self._landed_at_close = yield from hold(self._context, self._work, self._landing)
+            elif self.rerun:
+                yield from self.rerun.repeat()
             else:
                 # A resume may bring a new check, whose own fault must not count against the work.
                 if pending := self._spec.progress.pending:
@@ -66,6 +70,8 @@ class Lifecycle:
                 yield from self._landing.publish(report_of(self._outcome(None, None)))
         except Failed as failed:
             failure = failed.failure
+        if self.rerun:
+            yield from self.rerun.finish()
         yield from self._wind_up(failure)
 
     def _set_up(self) -> Script[None]:

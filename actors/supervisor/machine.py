@@ -64,6 +64,8 @@ class SupervisorMachine(Machine[SupervisorInput]):
             return []  # Nearly all of a log is another actor's output.
         context.clock, context.unix_time = record.clock, record.time.timestamp()
         decisions = self._observe(event)
+        if self._lifecycle.rerun:
+            self._lifecycle.rerun.judge.see(event)
         if isinstance(event, life.RunStarted):
             decisions += self._player.start(event, self._lifecycle.live())
         else:

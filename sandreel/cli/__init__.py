@@ -43,6 +43,7 @@ _GROUPS = {
         "shell": ("shell:shell", "Open a shell in a run's sandbox, live or rebuilt."),
         "replay": ("replay:replay", "Replay a log, step through it, or try another setting."),
         "diff": ("why_diff:diff", "Show where two runs diverge."),
+        "rerun": ("rerun:rerun", "Run the agent again on the model's recorded answers, for free."),
         "fork": ("fork:fork", "Start a new run from an iteration of an old one."),
     },
     "Audit and share": {

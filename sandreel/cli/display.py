@@ -78,7 +78,8 @@ class Row:
 
 
 class Display:
-    def __init__(self) -> None:
+    def __init__(self, table: bool = True) -> None:
+        self._has_table = table
         self.rows: dict[Path, Row] = {}
         self.fleets: list[Path] = []
         self._waiting: set[str] = set()
@@ -142,7 +143,7 @@ class Display:
         if self._live and not wanted:
             self._live.stop()
             self._live = None
-        elif wanted and not self._live and sys.stderr.isatty():
+        elif wanted and self._has_table and not self._live and sys.stderr.isatty():
             from rich.console import Console
             from rich.live import Live
 
@@ -180,8 +181,8 @@ class Display:
 
 
 @contextmanager
-def displaying() -> Iterator[Display]:
-    display = Display()
+def displaying(table: bool = True) -> Iterator[Display]:
+    display = Display(table)
     try:
         with watching(display.watch):
             yield display

@@ -64,8 +64,8 @@ def _parent(tmp_path_factory):
     ("iteration", "state"),
     [
         (1, "README.md / 0 /"),
-        (2, "README.md c1 loose / 1 1 / M README.md ?? loose"),
-        (None, "README.md c1 c2 loose / 1 2 2 / M README.md ?? loose"),
+        (2, "README.md c1 ignored loose / 1 1 / M README.md ?? loose"),
+        (None, "README.md c1 c2 ignored loose / 1 2 2 / M README.md ?? loose"),
     ],
 )
 async def test_a_fork_sees_what_the_iteration_saw_and_leaves_its_parent_alone(
@@ -141,7 +141,7 @@ async def test_an_archive_with_commits_forks_in_another_clone(_parent, tmp_path,
             await fork(whole, **options)
         git(other, "fetch", "--quiet", repo, "work:refs/remotes/origin/work")
     result = await fork(whole, **options)
-    assert seen(result) == "README.md c1 c2 loose / 1 2 2 / M README.md ?? loose"
+    assert seen(result) == "README.md c1 c2 ignored loose / 1 2 2 / M README.md ?? loose"
     assert len(result.commits) == 1  # The leftovers, and none of the parent's.
 
     shutil.unpack_archive(whole, tmp_path / "unzipped")

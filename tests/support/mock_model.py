@@ -24,6 +24,12 @@ class Reply(NamedTuple):
     call: tuple | None = None
     thinking: str = ""
     tokens: Tokens = Tokens()
+    beside: tuple = ()
+    """More calls, made at once with the first."""
+
+    @property
+    def calls(self):
+        return [self.call, *self.beside] if self.call else []
 
 
 ERRORS = {
@@ -61,7 +67,7 @@ def error(dialect, status):
 
 
 def anthropic(model, reply):
-    text, call, thinking, tokens = reply
+    text, _, thinking, tokens, _ = reply
 
     def ev(t, **k):
         return t, {"type": t, **k}
@@ -91,7 +97,7 @@ def anthropic(model, reply):
         blocks.append(({"type": "thinking", "thinking": "", "signature": ""}, deltas))
     deltas = [{"type": "text_delta", "text": c} for c in chunks(text)]
     blocks.append(({"type": "text", "text": ""}, deltas))
-    if call:
+    for call in reply.calls:
         pieces = chunks(json.dumps(call[2]), 60)
         deltas = [{"type": "input_json_delta", "partial_json": c} for c in pieces]
         blocks.append(({"type": "tool_use", "id": call[0], "name": call[1], "input": {}}, deltas))
@@ -102,14 +108,14 @@ def anthropic(model, reply):
         yield ev("content_block_stop", index=index)
     yield ev(
         "message_delta",
-        delta={"stop_reason": "tool_use" if call else "end_turn", "stop_sequence": None},
+        delta={"stop_reason": "tool_use" if reply.call else "end_turn", "stop_sequence": None},
         usage={"output_tokens": tokens.output},
     )
     yield ev("message_stop")
 
 
 def responses(model, reply):
-    text, call, thinking, tokens = reply
+    text, _, thinking, tokens, _ = reply
     seq, n = itertools.count(), next(ids)
 
     def ev(t, **k):
@@ -148,9 +154,14 @@ def responses(model, reply):
         summary = [{"type": "summary_text", "text": thinking}]
         yield from item({"id": f"rs_mock_{n}", "type": "reasoning", "summary": summary}, summary=[])
     yield from item(msg, status="in_progress", content=[])
-    if call:
+    for call in reply.calls:
         namespace, _, name = call[1].rpartition("/")
-        fc = {"id": f"fc_mock_{n}", "status": "completed", "call_id": call[0], "name": name}
+        fc = {
+            "id": f"fc_mock_{n}_{len(out)}",
+            "status": "completed",
+            "call_id": call[0],
+            "name": name,
+        }
         fc |= {"namespace": namespace} if namespace else {}
         if isinstance(call[2], str):
             yield from item({**fc, "type": "custom_tool_call", "input": call[2]}, input="")
@@ -175,7 +186,7 @@ def responses(model, reply):
 
 
 def chat(model, reply):
-    text, call, thinking, tokens = reply
+    text, _, thinking, tokens, _ = reply
     base = {
         "id": f"chatcmpl-mock-{next(ids)}",
         "object": "chat.completion.chunk",
@@ -191,12 +202,12 @@ def chat(model, reply):
         yield ev({"reasoning_content": c})
     for c in chunks(text):
         yield ev({"content": c})
-    if call:
+    for index, call in enumerate(reply.calls):
         yield ev(
             {
                 "tool_calls": [
                     {
-                        "index": 0,
+                        "index": index,
                         "id": call[0],
                         "type": "function",
                         "function": {"name": call[1], "arguments": json.dumps(call[2])},
@@ -204,7 +215,7 @@ def chat(model, reply):
                 ]
             }
         )
-    yield ev({}, "tool_calls" if call else "stop")
+    yield ev({}, "tool_calls" if reply.call else "stop")
     yield (
         None,
         {
@@ -222,10 +233,10 @@ def chat(model, reply):
 
 
 def gemini(model, reply, split=True):
-    text, call, thinking, tokens = reply
+    text, _, thinking, tokens, _ = reply
     parts = [{"text": thinking, "thought": True}] if thinking else []
     parts += [{"text": c} for c in (chunks(text) if split else [text])]
-    if call:
+    for call in reply.calls:
         parts.append({"functionCall": {"id": call[0], "name": call[1], "args": call[2]}})
     for p in parts:
         d = {

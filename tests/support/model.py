@@ -68,7 +68,10 @@ class Script:
             return Reply(self.closing, tokens=self.tokens)
         step = steps[number]
         call = (self._id(number), *step.call(tools, history))
-        return Reply(step.say, call, step.think, self.tokens)
+        beside = tuple(
+            (f"{call[0]}_{n}", *other.call(tools, history)) for n, other in enumerate(step.beside)
+        )
+        return Reply(step.say, call, step.think, self.tokens, beside)
 
 
 @dataclass

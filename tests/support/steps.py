@@ -23,6 +23,8 @@ class Step:
     _: KW_ONLY
     say: str = "On to the next step."
     think: str = ""
+    beside: tuple = ()
+    """Other steps, whose calls are made in the same reply."""
 
 
 @dataclass
@@ -47,6 +49,17 @@ class Shell(Step):
         values = {"cmd": command, "command": command, "description": "Run a command"}
         # Codex and Copilot would else leave it in the background after some seconds.
         return _fill(tools, [name], **values, yield_time_ms=30_000, initial_wait=300)
+
+
+@dataclass
+class Quoting(Step):
+    """The step that `make` gives for what `pattern` last found in the conversation."""
+
+    pattern: str
+    make: Any
+
+    def call(self, tools, history):
+        return self.make(re.findall(self.pattern, history)[-1]).call(tools, history)
 
 
 WHERE = Shell('echo "at:$PWD:end"')

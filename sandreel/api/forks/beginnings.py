@@ -29,6 +29,8 @@ def find_beginning(logs: list[Path], iteration: int | None) -> Beginning:
     if not isinstance(spec, RunSpec) or spec.mode == "hold":
         kind = "warm sandbox" if isinstance(spec, RunSpec) else "fleet"
         raise UsageError(f"{name} is a {kind}; fork one of its runs, which `sandreel ls` lists.")
+    if spec.rerun:
+        raise UsageError(f"{name} is a re-run; fork its original, {spec.rerun.run_id}.")
     # A borrowed workspace was set up by the warm sandbox.
     lender = chain(logs[-1].parent.parent, spec.owner or "") if spec.borrowed else []
     baselines = list(spec.forked_from.baselines if spec.forked_from else ())
@@ -61,6 +63,10 @@ def _beginnings(log: Path, baselines: list[str]) -> Iterator[Beginning]:
     done = spec.progress.iterations
     fault = done[-1].error if done else spec.forked_from and spec.forked_from.failed_check
 
+    ignored = spec.forked_from.ignored if spec.forked_from else None
+    ignored = spec.progress.last.ignored if spec.progress.last else ignored
+    saved_ignored = ignored
+
     def beginning(iteration: int) -> Beginning:
         point = ForkPoint(
             run_id=spec.run_id,
@@ -69,6 +75,7 @@ def _beginnings(log: Path, baselines: list[str]) -> Iterator[Beginning]:
             iteration=iteration,
             baselines=tuple(baselines),
             failed_check=fault if fault and fault.kind == "check" else None,
+            ignored=ignored,
         )
         return Beginning(log, spec, point, state, only_set_up)
 
@@ -80,10 +87,12 @@ def _beginnings(log: Path, baselines: list[str]) -> Iterator[Beginning]:
                 is_baseline = event.baseline
             case WorkSaved(work):
                 state = Checkpoint(work.head, work.snapshot)
+                saved_ignored = saved_ignored if is_baseline else work.ignored
                 baselines += [work.snapshot] if is_baseline else []
             case WorkspaceRestored():
                 state, only_set_up = event.checkpoint, False
             case IterationEnded():
                 state, only_set_up, fault = event.checkpoint, False, event.iteration.error
+                ignored = saved_ignored
             case IterationStarted(iteration, attempt=1):
                 yield beginning(iteration)

@@ -112,11 +112,17 @@ async def start_fork(
     place = Place()
     branch = await _branch(repository, request, changes, place.run_id)
     baselines = await fetch_state(repository, found, f"Iteration {found.point.iteration} began at")
+    ignored = found.point.ignored
+    if ignored and not await find_commits(repository, [ignored.commit]):
+        ignored = None
+    point = msgspec.structs.replace(
+        found.point, baselines=baselines, trusted=trust or own, ignored=ignored
+    )
     request = replace(
         request,
         strategy=Branch(branch, found.state.head),
         start=found.state if found.state.snapshot else None,
-        forked_from=msgspec.structs.replace(found.point, baselines=baselines, trusted=trust or own),
+        forked_from=point,
         warnings=tuple(warnings),
         configured=spec.configured,  # So that a retry takes a check that is mended in config.toml.
     )

@@ -163,3 +163,9 @@ async def with_learning(spec: RunSpec, repository: Repository, trusted: bool) ->
     else:
         gateway = replace(gateway, learn_from=own)
     return replace(spec, gateway=gateway)
+
+
+def to_the_record(spec: GatewaySpec) -> GatewaySpec:
+    """A re-run's routes lead to no host, and its log must not say that one was reached."""
+    routes = tuple(replace(route, upstream="", host="the record") for route in spec.routes)
+    return replace(spec, routes=routes)

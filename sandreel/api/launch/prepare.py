@@ -22,7 +22,7 @@ from sandreel.actors.runtime import Observer
 from sandreel.actors.sandbox.backends import catalog
 from sandreel.actors.work_folders import usable_place
 from sandreel.api.fleets.scripts import refuse_if_only_unheeded, refuse_if_replaying
-from sandreel.api.launch.gateway import host_network, settle, with_learning
+from sandreel.api.launch.gateway import host_network, settle, to_the_record, with_learning
 from sandreel.api.launch.identity import this_user
 from sandreel.api.launch.watchers import remember_secrets
 from sandreel.api.settings.copied_secrets import copied_secrets
@@ -75,7 +75,7 @@ class Place:
     """The parent's spec, masked."""
     observers: tuple[Observer, ...] = ()
     git: GitSpec | None = None
-    """For a sandbox that is rebuilt for a shell: it has no strategy, and claims no branch."""
+    """For a re-run, or a sandbox rebuilt for a shell: it has no strategy, and claims no branch."""
     host_commands: tuple[str, ...] = ()
     """Those of its fleet's tracker."""
     adapt: Callable[[Request], Request] | None = None
@@ -149,8 +149,9 @@ async def make_job(request: Request, place: Place) -> Job:
     programs = programs_of(agents)
     sandbox = sandbox or await catalog.choose_sandbox(repository.root, programs)
     await check_sandbox(request, sandbox, programs)
+    gets_secrets = request.trusted and not request.rerun
     environment = gather(
-        repository.root, agents, sandbox, request.env, request.plain_env, request.trusted
+        repository.root, agents, sandbox, request.env, request.plain_env, gets_secrets
     )
     if git.pull_request:
         given = [request.env, sandbox.env, *(agent.env for agent in agents)]
@@ -218,7 +219,8 @@ async def make_job(request: Request, place: Place) -> Job:
         host_commands=place.host_commands,
         changed_host_scripts=changed,
         configured=request.configured,
-        gateway=gateway.spec,
+        gateway=to_the_record(gateway.spec) if request.rerun else gateway.spec,
+        rerun=request.rerun,
     )
     return Job(
         spec=await with_learning(spec, repository, request.trusted),
@@ -231,6 +233,7 @@ async def make_job(request: Request, place: Place) -> Job:
         agent_env=gateway.per_agent,
         host_env=environment.common,
         routes=gateway.routes,
+        script=request.script,
         validate=request.output.validate if request.output else str,
         fleet_allowance=place.fleet_allowance,
     )

@@ -152,6 +152,9 @@ async def take_up(
         drop_dead_links(root, log.parent.name)
     reader = LogReader(logs[-1])
     tally = await trio.to_thread.run_sync(Tally.read, reader)
+    if tally.spec.rerun:
+        name = tally.spec.run_id
+        raise UsageError(f"{name} is a re-run; to start it again, run `sandreel rerun {name}`.")
     resumed = progress_to_resume(tally, retry, listens and has_been_told(root, tally))
     if resumed is None:
         assert tally.outcome

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
-from typing import Any, Literal, get_origin
+from typing import TYPE_CHECKING, Any, Literal, get_origin
 
 import msgspec
 
@@ -24,6 +24,7 @@ from sandreel.api.settings.config import Config, read_config, refuse_nested_sett
 from sandreel.api.settings.options import RunOptions
 from sandreel.api.settings.strategies import Merge, PullRequest, Strategy
 from sandreel.events.options import declared
+from sandreel.events.rerun import RerunSpec
 from sandreel.events.spec import (
     Continuation,
     ForkPoint,
@@ -34,6 +35,9 @@ from sandreel.events.spec import (
     TaskSpec,
 )
 from sandreel.events.values import Checkpoint
+
+if TYPE_CHECKING:
+    from sandreel.actors.gateway.playback.player import Script
 
 Mode = Literal["run", "interactive", "hold"]
 Options = Mapping[str, Any]
@@ -67,10 +71,12 @@ class Request:
     task: TaskSpec | None = None
     warnings: tuple[str, ...] = ()
     configured: dict[str, Any] | None = field(default=None, repr=False)
+    rerun: RerunSpec | None = None
+    script: "Script | None" = field(default=None, repr=False)
 
     @property
     def trusted(self) -> bool:
-        return self.forked_from is None or self.forked_from.trusted
+        return all(origin is None or origin.trusted for origin in (self.forked_from, self.rerun))
 
 
 async def find_repository(options: Options) -> Repository:

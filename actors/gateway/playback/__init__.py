@@ -1,0 +1,1 @@
+"""In a re-run, the Gateway answers from the record of the original, and reaches no model."""

@@ -1,0 +1,150 @@
+"""Compare a re-run with its original. What was not seen is null, and never "the same"."""
+
+from dataclasses import dataclass, field
+
+from sandreel.events import rerun
+from sandreel.events.base import Event
+from sandreel.events.rerun import Difference, Ending, RecordedStart, RerunSpec, RerunVerdict, TurnAt
+from sandreel.events.shells import ShellRequested
+from sandreel.events.values import INTERRUPTED
+
+MOST_LISTED = 200
+_NOT_THE_AGENTS = (
+    rerun.STOPPED,
+    INTERRUPTED.kind,
+    "cancelled",
+    "sandbox",
+    "log",
+    "workspace",
+    "budget",
+)
+
+
+@dataclass
+class _Pass:
+    """What became of one recorded start."""
+
+    start: RecordedStart
+    served: set[int] = field(default_factory=set)
+    missed_after: TurnAt | None = None
+    ending: Ending | None = None
+
+    @property
+    def unasked(self) -> list[TurnAt]:
+        start = self.start
+        turns = range(start.turns_before + 1, start.turns_before + start.turns + 1)
+        return [TurnAt(start.iteration, turn) for turn in turns if turn not in self.served]
+
+    @property
+    def kind(self) -> str | None:
+        return self.ending.failure.kind if self.ending and self.ending.failure else None
+
+    @property
+    def ran_out(self) -> bool:
+        """It used every answer, and asked for one more."""
+        return self.kind == rerun.NO_ANSWER and not self.unasked
+
+    @property
+    def is_whole(self) -> bool:
+        return self.ending is not None and self.kind not in _NOT_THE_AGENTS
+
+    @property
+    def same_outcome(self) -> bool | None:
+        if not (self.ending and self.is_whole):
+            return None
+        if self.start.cut_off and self.ran_out:
+            return True
+        recorded = self.start.ending
+        same_kind = self.kind == (recorded.failure.kind if recorded.failure else None)
+        return same_kind and self.ending.signal == recorded.signal
+
+    @property
+    def same_tree(self) -> bool | None:
+        recorded = self.start.ending.files
+        if not (self.ending and self.is_whole and self.ending.files and recorded):
+            return None
+        return self.ending.files == recorded
+
+
+def _all(answers: list[bool | None]) -> bool | None:
+    return False if False in answers else None if None in answers else True
+
+
+class Judge:
+    def __init__(self, spec: RerunSpec) -> None:
+        self._spec = spec
+        self._passes = [_Pass(start) for start in spec.starts]
+        self._current = self._passes[0]
+        self._difference: Difference | None = None
+        self._side_requests = 0
+        self.stopped_at: TurnAt | None = None
+        self.entered = False
+        """Whether anyone has had a shell, after which the files may be their doing."""
+
+    def begin(self, number: int) -> None:
+        self._current = self._passes[number]
+
+    def end(self, ending: Ending) -> None:
+        self._current.ending = ending
+
+    def see(self, event: Event) -> None:
+        match event:
+            case rerun.AnswerServed():
+                self._current.served.add(event.turn)
+            case rerun.ResultDiffered(found):
+                if not self._difference or found.at < self._difference.at:
+                    self._difference = found
+            case rerun.AnswerMissing(side=True):
+                self._side_requests += 1
+            case rerun.AnswerMissing():
+                self._current.missed_after = self._current.missed_after or event.after
+            case rerun.AnswerWithheld():
+                self.stopped_at = event.at
+            case ShellRequested():
+                self.entered = True
+
+    def verdict(self) -> RerunVerdict:
+        passes, difference = self._passes, self._difference
+        # An attempt that was lost left no tree to compare, but the last must have one.
+        with_trees = [one for one in passes if one.start.ending.files or one is passes[-1]]
+        unanswered = [
+            one.missed_after
+            for one in passes
+            if one.missed_after and not (one.start.cut_off and one.ran_out)
+        ]
+        unasked = [turn for one in passes if one.is_whole for turn in one.unasked]
+        partings = [*unanswered, *([difference.at] if difference else [])]
+        for one in passes:
+            if one.is_whole and (one.unasked or one.same_outcome is False):
+                partings.append(TurnAt(one.start.iteration, max(one.served, default=0)))
+        reached = [one for one in passes if one.ending] or passes[:1]
+        shown = next(
+            (one for one in reached if False in (one.same_tree, one.same_outcome)), reached[-1]
+        )
+        return RerunVerdict(
+            same_tree=_all([one.same_tree for one in with_trees]),
+            same_outcome=_all([one.same_outcome for one in passes]),
+            failure_gone=self._failure_gone(),
+            parted=min(partings, default=None),
+            difference=difference,
+            stopped_at=self.stopped_at,
+            unanswered=tuple(unanswered[:MOST_LISTED]),
+            unanswered_side_requests=self._side_requests,
+            unasked=tuple(unasked[:MOST_LISTED]),
+            served=sum(len(one.served) for one in passes),
+            turns=sum(one.start.turns for one in passes),
+            recorded=shown.start.ending,
+            again=shown.ending,
+        )
+
+    def _failure_gone(self) -> bool | None:
+        """Only of a failure that arose in the sandbox, and only if the re-run came that far."""
+        last, failure = self._passes[-1], self._spec.failure
+        recorded = last.start.ending.failure
+        if not (failure and recorded and recorded.kind == failure.kind) or last.start.cut_off:
+            return None
+        if not last.is_whole or last.unasked:
+            return None
+        if last.kind == recorded.kind:
+            return False
+        return True if last.kind is None or (last.ran_out and recorded.kind != "check") else None

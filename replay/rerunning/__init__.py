@@ -1,0 +1,1 @@
+"""What a re-run needs of a run's logs."""
