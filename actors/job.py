@@ -9,6 +9,7 @@ from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.folders import runs_folder
 from sandreel.actors.gateway.keys import HeldRoute
 from sandreel.actors.git.repository import Repository
+from sandreel.actors.queue.shell import QueueLink
 from sandreel.actors.sandbox.protocol import Sandbox
 from sandreel.events.life import FleetBudgetNoticed
 from sandreel.events.secrets import Secrets
@@ -38,6 +39,7 @@ class Job:
     """For hooks on the host: `env`, with the keys that the Gateway holds."""
     script: "Script | None" = field(default=None, repr=False)
     """A re-run's recorded answers."""
+    queue: QueueLink | None = None
 
     @property
     def folder(self) -> Path:

@@ -201,7 +201,7 @@ class Bus:
                     if not isinstance(decision, Decision):
                         self._notify(replace(record, actor=machine.actor, event=decision))
                         continue
-                    if isinstance(decision, RunEnded):
+                    if isinstance(decision, RunEnded | FleetEnded):
                         # The last line must follow every other actor's last decision.
                         await self.settled(but=machine.actor)
                     carry_out(self.post(machine.actor, decision, record.seq))

@@ -76,10 +76,11 @@ def soak(folder: Path, kills: int, seed: int, sandbox: str, image: str | None = 
     chains = all_chains(runs).values()
     passed = set().union(*map(_check_chain, chains))
     moves = git(repo, "log", "--walk-reflogs", "--format=%H", "main").split()[:-1]
-    assert len(moves) >= len(tasks) and passed >= set(moves), "a commit landed unchecked"
+    assert moves and passed >= set(moves), "a commit landed unchecked"
+    assert len(moves) < 2 * len(tasks), "nothing landed in a batch"
     return (
         f"{kills} kills, {len(tasks)} tasks each landed once, "
-        f"{len(moves)} landings checked, {sum(map(len, chains))} logs verified and replayed"
+        f"{len(moves)} batches checked, {sum(map(len, chains))} logs verified and replayed"
     )
 
 

@@ -15,6 +15,7 @@ from sandreel.events import (
     landing,
     life,
     pull_requests,
+    queue,
     rerun,
     shells,
     tasks,
@@ -35,6 +36,7 @@ TOPICS = (
     checks,
     rerun,
     fleet,
+    queue,
     tasks,
     base,
 )

@@ -91,6 +91,16 @@ class FleetSpec(Value, frozen=True, kw_only=True):
     max_parallel: Annotated[
         int, Option(Topic.FLEET, "How many runs work at a time.", least=1, what_if=True)
     ] = DEFAULT_PARALLEL
+    max_checks: Annotated[
+        int | None,
+        Option(
+            Topic.FLEET,
+            "How many checks run at a time.",
+            least=1,
+            default="that of `max_parallel`, but 1 for checks that share the host's ports",
+            what_if=True,
+        ),
+    ] = None
     budget: Annotated[
         Budget, Nested("fleet_budget_", "fleet(budget=Budget({}=...))", "the whole fleet")
     ]

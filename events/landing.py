@@ -51,7 +51,8 @@ class CandidateRequested(Request["AncestryFound"], frozen=True):
     """The run joins the branch's merge queue, and then asks how `head` stands to the branch.
 
     With no `head`, there is nothing to land, and the branch is only to be checked. `former` are
-    commits that the branch has had. `copy` was made of `head` before a crash.
+    commits that the branch has had. `copy` was made of `head` before a crash. With `onto`, the
+    candidate of the run ahead, the branch is taken to stand there, and its lock is not needed.
     """
 
     branch: str
@@ -59,6 +60,7 @@ class CandidateRequested(Request["AncestryFound"], frozen=True):
     past: Past | None
     former: tuple[str, ...] = ()
     copy: str | None = None
+    onto: str | None = None
 
 
 class AncestryFound(Fact, frozen=True):
@@ -67,6 +69,7 @@ class AncestryFound(Fact, frozen=True):
     `taken_out`: the work is built on these, which the branch has had and has no more.
     `given_up`: the agent began with this commit of the branch, and the work lacks it. If
     `rewritten`, the work has another version of the run's own commits in its place.
+    If `speculative`, the branch has yet to reach `tip`.
     """
 
     tip: str | None
@@ -75,6 +78,7 @@ class AncestryFound(Fact, frozen=True):
     given_up: str | None = None
     rewritten: bool = False
     has_copy: bool = False
+    speculative: bool = False
 
 
 class MergeRequested(Request["CandidateBuilt | WorkConflicted"], frozen=True):
@@ -153,11 +157,15 @@ class ChangesInspected(Fact, frozen=True, omit_defaults=True):
 
 
 class CheckFinished(Decision, frozen=True):
-    """The check's verdict on that commit. If `recalled`, it had run there and did not again."""
+    """The check's verdict on that commit. If `recalled`, it had run there and did not again.
+
+    `by` is the run that ran it, if that was another with the same check.
+    """
 
     commit: str
     failure: Failure | None
     recalled: bool = False
+    by: str | None = None
 
 
 class MoveRequested(Request["BranchMoved | BranchRaced | MoveBlocked"], frozen=True):
@@ -190,7 +198,7 @@ class MoveBlocked(Fact, frozen=True):
 
 
 class QueueLeft(Decision, frozen=True):
-    """The run gives up its place in the merge queue."""
+    """The run lets go of the branch's lock, if it has that."""
 
 
 class KeepRequested(Request["WorkKept"], frozen=True):

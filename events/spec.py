@@ -482,6 +482,16 @@ class TaskSpec(Value, frozen=True, kw_only=True):
     conversation: KeptConversation | None = None
 
 
+class QueueSpec(Value, frozen=True, kw_only=True):
+    """How a run stands in its fleet's merge queue.
+
+    Runs of one `group` have the same check and set-up. `shares_ports`: its check uses the host's.
+    """
+
+    group: int
+    shares_ports: bool = False
+
+
 class RunSpec(Value, frozen=True, kw_only=True):
     """A run. Mode `hold` is a warm sandbox: it is set up, then kept for the runs that borrow it.
 
@@ -531,6 +541,7 @@ class RunSpec(Value, frozen=True, kw_only=True):
     configured: dict[str, Any] | None = None
     gateway: GatewaySpec = GatewaySpec()
     rerun: RerunSpec | None = None
+    queue: QueueSpec | None = None
     task: TaskSpec | None = None
 
     @property

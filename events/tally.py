@@ -25,6 +25,7 @@ from sandreel.events.outcome import (
     merged,
     with_delivered,
 )
+from sandreel.events.queue import Order, OrderReceived
 from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import RunSpec
 from sandreel.events.tasks import MessageReceived, MessagesDelivered
@@ -101,7 +102,11 @@ class Tally:
                 so_far = replace(so_far, unsaved=event.unsaved)
             case IterationStarted():
                 so_far = replace(so_far, unsaved=None)
-            case WorkspaceRefreshed(str(tip)) | AncestryFound(str(tip)) if tip not in so_far.former:
+            case (
+                WorkspaceRefreshed(str(tip))
+                | AncestryFound(str(tip), speculative=False)
+                | OrderReceived(Order("landed", str(tip)))
+            ) if tip not in so_far.former:
                 so_far = replace(so_far, former=(*so_far.former, tip))
             case WorkCarried(carried):
                 so_far = replace(so_far, carried=carried)

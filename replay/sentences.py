@@ -13,6 +13,7 @@ from sandreel.events import (
     landing,
     life,
     pull_requests,
+    queue,
     shells,
     tasks,
     workspace,
@@ -25,6 +26,7 @@ from sandreel.replay.access_words import host_names
 from sandreel.replay.rerun_words import rerun_sentence
 from sandreel.replay.wording import (
     NO_SIGNAL,
+    awaited,
     call_of,
     count,
     dollars,
@@ -38,7 +40,7 @@ from sandreel.replay.wording import (
 def sentence(event: Event, *, whole: bool = False) -> str:
     """One line. With `whole`, a failure's or a warning's message is in it, however long it is."""
     topics = (_commands, _agent, _life, _work, _publishing, _check, _connections, _fleet, _tasks)
-    for topic in (*topics, rerun_sentence):
+    for topic in (*topics, _queue, rerun_sentence):
         if told := topic(event, whole):
             return told
     if isinstance(event, UnknownEvent):
@@ -294,11 +296,13 @@ def _work(event: Event, whole: bool) -> str | None:
             return f"{work.head[:10]} is to {'be kept off' if hold else 'land on'} {branch}"
         case landing.LandingFinished(failure):
             return f"the landing ended {_why(failure, whole) if failure else 'well'}"
+        case landing.CandidateRequested(head=str(head), onto=str(onto)):
+            return f"{head[:10]} is to be merged with {onto[:10]}, which is ahead in the queue"
         case landing.CandidateRequested(branch, head):
             return (
                 f"{head[:10]} is to be merged with {branch}"
                 if head
-                else f"{branch} is to be checked"
+                else f"the tip of {branch} is to be found"
             )
         case landing.ReversalSearchRequested(head):
             return f"{head[:10]} is to be searched for others' changes that it undoes"
@@ -306,6 +310,8 @@ def _work(event: Event, whole: bool) -> str | None:
             return f"it undid others' changes{naming(paths)}" if paths else "it undid none"
         case landing.AncestryFound(taken_out=(commit, *_)):
             return f"the branch no longer had {commit[:10]}"
+        case landing.AncestryFound(str(tip), speculative=True):
+            return f"the runs ahead would leave the branch at {tip[:10]}"
         case landing.AncestryFound(tip):
             return f"the branch was at {tip[:10]}" if tip else "the branch did not exist"
         case landing.MergeRequested(branch):
@@ -335,6 +341,8 @@ def _work(event: Event, whole: bool) -> str | None:
             # Test runners and compilers end with their verdict.
             verdict = failure.message.strip().rpartition("\n")[2]
             return f"the check failed on {commit[:10]}: {gist(verdict.strip().strip('= '))}"
+        case landing.CheckFinished(commit, by=str(by)):
+            return f"the check passed on {commit[:10]}, in run {gist(by)}"
         case landing.CheckFinished(commit):
             return f"the check passed on {commit[:10]}"
         case landing.MoveRequested(branch, _, commit):
@@ -385,6 +393,55 @@ def _check(event: Event, whole: bool) -> str | None:
             return f"of what defines the check, {gist(', '.join(changed)) or 'nothing'} had changed"
         case checks.OverlayBuilt(commit):
             return f"with the ignored files, the work was {commit[:10]}"
+    return None
+
+
+_REPORTS = {
+    "joined": "joined the merge queue",
+    "built": "built its candidate",
+    "blocked": "could not build on the runs ahead",
+    "passed": "had its candidate pass the check",
+    "failed": "had its candidate fail the check",
+    "called_off": "gave up its check",
+    "moved": "moved the branch",
+    "raced": "did not move the branch",
+    "refused": "could not move the branch for its batch",
+    "wants_check": "wants to run a check",
+    "withdrawn": "wants to leave the merge queue",
+    "left": "left the merge queue",
+    "wants_slot": "wants a slot for its next iteration",
+}
+_ORDERS = {
+    "lead": "is first in the merge queue",
+    "build": "is to build on {commit}",
+    "check": "is to run the check",
+    "call_off": "is to give up its check, which can tell nothing any more",
+    "move": "is to move the branch to {commit}",
+    "landed": "has landed with {commit}",
+    "at_fault": "is at fault: the check fails on the branch with its work alone",
+    "known_good": "needs no check, since one has passed on {commit}",
+    "released": "may leave the merge queue",
+    "slot": "has a slot",
+}
+
+
+def _queue(event: Event, whole: bool) -> str | None:
+    of_a_call = queue.ReportReceived | queue.OrderGiven | queue.SlotFreed
+    who = gist(event.key) if isinstance(event, of_a_call) else "the run"
+    match event:
+        case queue.ReportSent(report) | queue.ReportReceived(report=report):
+            return f"{who} {_REPORTS[report.kind]}"
+        case queue.OrderReceived(order) | queue.OrderGiven(order=order):
+            return f"{who} {_ORDERS[order.kind].format(commit=(order.commit or '')[:10])}"
+        case queue.PlaceChanged(place):
+            waits_for = awaited(place.waits_for, place.run)
+            return f"the run was number {place.position} in the queue, waiting for {waits_for}"
+        case queue.PlacesChanged(places):
+            return f"{count(len(places), 'run')} got a new place in the merge queue"
+        case queue.BatchLanded(branch):
+            return f"another run has moved {branch} for the batch"
+        case queue.SlotFreed():
+            return f"{who} waits for a check, so another run may start"
     return None
 
 

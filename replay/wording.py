@@ -119,3 +119,15 @@ def whereabouts(
     if status == "damaged":
         nothing = "the log cannot tell; `git for-each-ref refs/sandreel` lists all saved work"
     return "\n".join(places) or nothing
+
+
+def awaited(waits_for: str, run: str | None) -> str:
+    """What a run waits for in the merge queue."""
+    return {
+        "check": f"the check of {gist(run or '')}, which covers its work",
+        "own_check": "its own check",
+        "ahead": f"{gist(run or '')} to land",
+        "max_checks": "another check to end (max_checks)",
+        "lock": "another landing on the branch to end",
+        "slot": "a slot for its next iteration (max_parallel)",
+    }[waits_for]

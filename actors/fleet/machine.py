@@ -29,10 +29,19 @@ from sandreel.events.fleet import (
     ScriptEnded,
 )
 from sandreel.events.life import FleetBudgetNoticed, StopRequested, WarningRaised
+from sandreel.events.queue import Order, OrderGiven, ReportReceived, SlotFreed
 from sandreel.events.values import Failure, Status, Usage
 
 FleetInput: TypeAlias = (
-    FleetStarted | CallMade | CallSpent | CallEnded | StopRequested | ScriptEnded | TimerFired
+    FleetStarted
+    | CallMade
+    | CallSpent
+    | CallEnded
+    | StopRequested
+    | ScriptEnded
+    | TimerFired
+    | SlotFreed
+    | ReportReceived
 )
 PATIENCE = 2.0
 """How long others wait for a recorded call that the script may never make again."""
@@ -60,6 +69,8 @@ class FleetMachine(Machine[FleetInput]):
         self._behind_recalls: OrderedDict[str, CallMade] = OrderedDict()
         self._waiting = {slot: OrderedDict[str, CallMade]() for slot in (False, True)}
         self._in_slots: set[str] = set()
+        self._gave_up_slot: set[str] = set()
+        self._want_slot_back: OrderedDict[str, None] = OrderedDict()
         self._halt: FleetHalted | None = None
         self._faults = Faults()
         self._spenders: set[str] = set()
@@ -77,7 +88,11 @@ class FleetMachine(Machine[FleetInput]):
             self._ended, self.deadline = True, None
             return [self._end(event.failure)]
         recalls_before = len(self._to_recall)
-        decisions = self._decide(event) + self._release() + self._admit()
+        if isinstance(event, SlotFreed | ReportReceived):
+            decisions = self._note_slot(event)
+        else:
+            decisions = self._decide(event)
+        decisions += self._release() + self._return_slots() + self._admit()
         blocked = self._to_release or self._behind_recalls or self._recalls_made
         if not (self._to_recall and blocked):
             self._patient_until = None
@@ -115,6 +130,8 @@ class FleetMachine(Machine[FleetInput]):
             case CallEnded(call):
                 self._update(call)
                 self._in_slots.discard(call.key)
+                self._gave_up_slot.discard(call.key)
+                self._want_slot_back.pop(call.key, None)
                 for queue in (self._behind_recalls, *self._waiting.values()):
                     queue.pop(call.key, None)
                 if call.settled:
@@ -130,6 +147,29 @@ class FleetMachine(Machine[FleetInput]):
             case _:
                 assert_never(event)
         return self._stop(overspent(budget, self._usage, "fleet"), gentle=True)
+
+    def _note_slot(self, event: SlotFreed | ReportReceived) -> list[Decision]:
+        key = event.key
+        if isinstance(event, SlotFreed):
+            # A warm sandbox keeps its slot, since its script may start an agent at any time.
+            if key in self._in_slots and self._calls[key].kind == "run":
+                self._in_slots.remove(key)
+                self._gave_up_slot.add(key)
+        elif event.report.kind == "wants_slot":
+            if key not in self._gave_up_slot:
+                return [OrderGiven(key, Order("slot"))]
+            self._want_slot_back[key] = None
+        return []
+
+    def _return_slots(self) -> list[Decision]:
+        """Work that is under way goes before work that has not begun."""
+        returned: list[Decision] = []
+        while self._want_slot_back and len(self._in_slots) < self._spec.max_parallel:
+            key, _ = self._want_slot_back.popitem(last=False)
+            self._gave_up_slot.remove(key)
+            self._in_slots.add(key)
+            returned.append(OrderGiven(key, Order("slot")))
+        return returned
 
     def _judge(self, call: Call) -> list[Decision]:
         budget = self._spec.budget

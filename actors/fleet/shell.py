@@ -7,10 +7,12 @@ from contextlib import contextmanager
 
 import trio
 
+from sandreel.actors.queue.shell import QueueShell
 from sandreel.actors.runtime import Bus
 from sandreel.events.base import Event, Record
 from sandreel.events.fleet import CallAdmitted, CallRefused, FleetHalted, ResultReleased
 from sandreel.events.life import FleetBudgetNoticed, StopRequested
+from sandreel.events.queue import OrderGiven
 
 Answer = CallAdmitted | CallRefused | ResultReleased
 
@@ -27,6 +29,7 @@ class Ticket:
 
 class FleetShell:
     def __init__(self, bus: Bus, allowance: Callable[[str], FleetBudgetNoticed]) -> None:
+        self.queue = QueueShell(bus)
         self.bus, self.allowance = bus, allowance
         self.halt: FleetHalted | None = None
         self.body = trio.CancelScope()
@@ -61,6 +64,8 @@ class FleetShell:
         event = record.event
         if isinstance(event, Answer):
             self._to_hand.send_nowait(event)
+        elif isinstance(event, OrderGiven):
+            self.queue.carry_out(record)
         elif isinstance(event, FleetHalted):
             self.halt = event
             for ticket in self._tickets.values():

@@ -11,7 +11,7 @@ from sandreel.events.values import Past
 async def find_ancestry(
     repo: Repository, request: CandidateRequested, base_branch: str | None
 ) -> AncestryFound:
-    tip, head, past = await repo.tip(request.branch), request.head, request.past
+    tip, head, past = request.onto or await repo.tip(request.branch), request.head, request.past
     if not (tip and head):
         return AncestryFound(tip)
     common, former = await merge_base(repo, tip, head), {*request.former}
@@ -28,7 +28,8 @@ async def find_ancestry(
         )
     copy = request.copy and await repo.resolve(request.copy)
     has_copy = bool(copy and await repo.is_ancestor(copy, tip))
-    return AncestryFound(tip, common, tuple(taken_out), given_up, rewritten, has_copy)
+    speculative = request.onto is not None
+    return AncestryFound(tip, common, tuple(taken_out), given_up, rewritten, has_copy, speculative)
 
 
 async def _forked_from(repo: Repository, branch: str, source: str, head: str) -> set[str]:

@@ -45,6 +45,53 @@ class Check:
         self._verdicts: dict[str, Failure | None] = {}
         self._installed: dict[str, str] = {}
         """For a commit that failed in the agent's sandbox too, what was installed there."""
+        self._asked: DefinitionRequested | None = None
+        self._compared = DefinitionCompared()
+        self._tried: dict[str, Failure | None] = {}
+        """What came of checks that the queue ordered, until they get their verdict."""
+
+    def begin(self) -> None:
+        """A new request, for which the Supervisor needs to hear of the definition again."""
+        self._asked, self._tried = None, {}
+
+    def compare(
+        self, request: LandingRequested, tip: str | None, commit: str
+    ) -> Script[DefinitionCompared]:
+        tip = tip or self._context.spec.git.base
+        asked = DefinitionRequested(commit, tip, request.past.own if request.past else ())
+        if asked != self._asked:
+            self._compared = DefinitionCompared() if commit == tip else (yield from ask(asked))
+            self._asked = asked
+        return self._compared
+
+    def _base(self, tip: str | None) -> str:
+        """A branch that is only being landed is the run's base, and host hooks must not see it."""
+        spec = self._context.spec
+        return tip if tip and spec.only_checks else spec.git.base
+
+    def passes(self, commit: str, tip: str | None) -> Script[bool]:
+        """Check the candidate that was compared last. A failure may be that of a run ahead."""
+        if commit in self._verdicts:
+            return self._verdicts[commit] is None
+        for one in filter(None, (commit, self._compared.restored)):
+            if one not in self._tried:
+                clean = self._runs.clean(self._base(tip), one, collect=one == commit)
+                self._tried[one] = yield from clean
+            if self._tried[one]:
+                return False
+        return True
+
+    def passed(self, commit: str, by: str | None) -> Script[None]:
+        """The verdict on a commit that holds the work, from this run's check or from another's."""
+        recalled = commit in self._verdicts and not self._verdicts[commit]
+        self._verdicts[commit] = None
+        yield CheckFinished(commit, None, recalled, None if by == self._context.spec.run_id else by)
+        yield from self._name_tests(self._compared)
+
+    def _clean(self, base: str, commit: str, *, collect: bool = False) -> Script[Failure | None]:
+        if commit in self._tried:
+            return self._tried.pop(commit)
+        return (yield from self._runs.clean(base, commit, collect=collect))
 
     @property
     def runs(self) -> CheckRuns:
@@ -55,21 +102,26 @@ class Check:
         self, request: LandingRequested, tip: str | None, commit: str
     ) -> Script[Failure | None]:
         """Return a failure that the agent may mend, or raise `Held` for one that it may not."""
-        context, git = self._context, self._context.spec.git
-        tip = tip or git.base
-        compared = DefinitionCompared()
-        if commit != tip:
-            own = request.past.own if request.past else ()
-            asked = DefinitionRequested(commit, tip, own)
-            compared = yield from ask(asked)
+        context = self._context
+        yield from self.compare(request, tip, commit)
         failure = self._verdicts.get(commit)
         if commit in self._verdicts and not (yield from self._has_installed_more(commit)):
             yield CheckFinished(commit, failure, recalled=True)
             return failure
-        # A branch that is only being landed is the run's base, and host hooks must not see it.
-        base = tip if context.spec.only_checks else git.base
+        judge = self._judge(request, self._base(tip), commit, failure)
+        if context.seat.may_check:
+            return (yield from judge)
+        if by := (yield from context.wait_for_check(commit if commit == tip else None)):
+            yield from context.then_leave(self.passed(commit, by))
+            return None
+        return (yield from context.then_leave(judge))
+
+    def _judge(
+        self, request: LandingRequested, base: str, commit: str, failure: Failure | None
+    ) -> Script[Failure | None]:
+        compared = self._compared
         try:
-            if failure := failure or (yield from self._runs.clean(base, commit, collect=True)):
+            if failure := failure or (yield from self._clean(base, commit, collect=True)):
                 failure = yield from self._explain(failure, request, base, commit)
             elif compared.restored:
                 yield from self._as_defined_before(base, compared.restored, compared.changed)
@@ -101,7 +153,7 @@ class Check:
     def _as_defined_before(
         self, base: str, restored: str, changed: tuple[str, ...]
     ) -> Script[None]:
-        if failure := (yield from self._runs.clean(base, restored)):
+        if failure := (yield from self._clean(base, restored)):
             raise _held(
                 "definition",
                 f"The work changes what defines the check ({_named(changed)}), and passes only "

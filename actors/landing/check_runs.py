@@ -35,6 +35,9 @@ class CheckRuns:
         """The last set-up cost the agent's sandbox what its hooks had started."""
 
     def clean(self, base: str, commit: str, *, collect: bool = False) -> Script[Failure | None]:
+        return self._context.as_a_check(self._clean(base, commit, collect))
+
+    def _clean(self, base: str, commit: str, collect: bool) -> Script[Failure | None]:
         collect = collect and bool(self._context.spec.collect)
         try:
             failure = yield from self._set_up(base, commit)

@@ -20,7 +20,7 @@ from sandreel.events.spec import RunSpec
 from sandreel.events.values import Carried
 
 QueueJob: TypeAlias = landing.CandidateRequested | landing.MoveRequested
-"""These need the turn at the branch."""
+"""These need the branch's lock, unless the candidate is built on another."""
 OtherJob: TypeAlias = (
     landing.ReversalSearchRequested
     | landing.CarryRequested
@@ -39,6 +39,9 @@ class Git:
     async def in_queue(self, queue: Queue, job: QueueJob) -> Fact:
         if isinstance(job, landing.MoveRequested):
             return await move_branch(self.repo, queue, job)
+        return await self.ancestry(job)
+
+    async def ancestry(self, job: landing.CandidateRequested) -> Fact:
         return await find_ancestry(self.repo, job, self.spec.git.base_branch)
 
     async def do(self, job: OtherJob) -> Fact:
@@ -93,7 +96,10 @@ class Git:
             tree, conflicts = await merge(repo, job.tip, commit)
             if conflicts:
                 return landing.WorkConflicted(conflicts)
-            title = self.secrets.mask(self.spec.name or self.spec.git.source_branch)
+            git = self.spec.git
+            # A run that only lands a branch is named for that act, and not for the work.
+            named = git.base_branch if self.spec.only_lands else self.spec.name
+            title = self.secrets.mask(named or git.source_branch)
             message = f"Merge {title} into {job.branch}\n\n{self._trailer}"
             commit = await repo.commit_tree(tree, (job.tip, commit), message)
         await pin(repo, self.spec.run_id, commit)

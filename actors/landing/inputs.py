@@ -3,7 +3,7 @@
 from typing import TypeAlias
 
 from sandreel.actors.script import Steps, T
-from sandreel.events import checks, commands, landing, life, pull_requests, workspace
+from sandreel.events import checks, commands, landing, life, pull_requests, queue, workspace
 
 Replies: TypeAlias = (
     landing.ReversalsFound
@@ -30,6 +30,8 @@ LandingInput: TypeAlias = (
     Replies
     | landing.LandingRequested
     | pull_requests.PublishRequested
+    | queue.OrderReceived
+    | life.IterationEnded
     | checks.CheckSandboxClosed  # The Sandbox asks for one too, when set-up learns its hosts.
     | life.StopRequested
     | life.AbortRequested

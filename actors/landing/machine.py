@@ -6,11 +6,12 @@ from sandreel.actors.landing.check import Check
 from sandreel.actors.landing.context import Context
 from sandreel.actors.landing.inputs import LandingInput, Replies
 from sandreel.actors.landing.publication import Publication
+from sandreel.actors.landing.queued_turn import QueuedTurn
 from sandreel.actors.landing.rerun import only_check
 from sandreel.actors.landing.turn import Turn
 from sandreel.actors.machine import Machine, Snapshot
 from sandreel.actors.script import Player
-from sandreel.events import commands, landing, life, pull_requests, workspace
+from sandreel.events import commands, landing, life, pull_requests, queue, workspace
 from sandreel.events.base import Decision, Record
 from sandreel.events.spec import RunSpec
 
@@ -33,10 +34,17 @@ class LandingMachine(Machine[LandingInput]):
             case landing.LandingRequested() if context.spec.rerun:
                 return self._player.start(event, only_check(self._check, event))
             case landing.LandingRequested():
-                return self._player.start(event, Turn(context, self._check, event).take())
+                # A branch of the run's own has no other runs to share it with.
+                shared = context.spec.queue and not context.spec.git.for_review
+                turn = (QueuedTurn if shared else Turn)(context, self._check, event)
+                return self._player.start(event, turn.take())
+            case queue.OrderReceived(order):
+                context.seat.receive(order)
+            case life.IterationEnded():
+                context.iterations += 1
             case (
                 workspace.WorkspaceRefreshed(str(tip))
-                | landing.AncestryFound(str(tip))
+                | landing.AncestryFound(str(tip), speculative=False)
                 | life.RunLeft(landed_head=str(tip))
             ):
                 context.former[tip] = None
@@ -46,7 +54,9 @@ class LandingMachine(Machine[LandingInput]):
                 # The Supervisor's abort may come too late for the next step. Only the Supervisor
                 # knows whether Ctrl-C in an interactive session is meant for the landing.
                 context.stop = context.stop or event.failure
-        return self._player.offer(event)
+        # At once, and not when a step ends: until the queue knows, the work may go into a batch.
+        withdrawal = context.seat.withdraw() if context.stop else []
+        return [*withdrawal, *self._player.offer(event)]
 
     def snapshot(self) -> Snapshot:
         context = self._context

@@ -13,10 +13,12 @@ from sandreel.actors.job import Job
 from sandreel.actors.landing.check_facts import find_out
 from sandreel.actors.landing.forge import ForgeJob, Publisher
 from sandreel.actors.landing.git import Git, OtherJob, QueueJob
+from sandreel.actors.queue.shell import QueueLink
 from sandreel.actors.runtime import Bus
 from sandreel.actors.sandbox.site import Site
 from sandreel.events import checks, landing, life
 from sandreel.events.base import Event, Fact, Record
+from sandreel.events.queue import BatchLanded, Report, ReportSent
 from sandreel.events.values import Failure
 
 ACTOR = "landing"
@@ -30,10 +32,28 @@ class LandingShell:
         self._waiting = trio.CancelScope()
         self._at_the_forge = trio.CancelScope()
         self._abort = Failure("cancelled", "Stopped.")
+        self._reports, reports = trio.open_memory_channel[Report](math.inf)
+        if job.queue:
+            nursery.start_soon(self._pass_on, job.queue, reports)
+
+    async def _pass_on(self, link: QueueLink, reports: trio.MemoryReceiveChannel[Report]) -> None:
+        async for report in reports:
+            if report.kind == "built":
+                # Another run may now land this work, so a resume must be able to find it.
+                await self._bus.durable()
+                report = Report("blocked", onto=report.onto) if self._bus.broken else report
+            link.shell.send(link.key, self._job.spec.run_id, self._bus, report)
 
     def carry_out(self, record: Record[Event]) -> None:
         event, unmask = record.event, self._bus.secrets.unmask_value
-        if isinstance(event, QueueJob):
+        if isinstance(event, landing.CandidateRequested) and event.onto:
+            find = partial(despite_gc, self._git.repo, partial(self._git.ancestry, unmask(event)))
+            self._nursery.start_soon(self._answer, record, find)
+        elif isinstance(event, ReportSent):
+            self._reports.send_nowait(event.report)
+        elif isinstance(event, BatchLanded):
+            self._bus.reply(ACTOR, record, landing.BranchMoved(event.branch, event.commit))
+        elif isinstance(event, QueueJob):
             job = Record(record.seq, record.time, record.clock, record.actor, unmask(event))
             if self._queue_jobs is None:
                 self._queue_jobs, jobs = trio.open_memory_channel[Record[QueueJob]](math.inf)

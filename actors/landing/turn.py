@@ -32,12 +32,15 @@ class Turn:
         self._commits: tuple[str, ...] | None = None
         """The copies, if there are any."""
         self._tip: str | None = None
+        self._onto: str | None = None
+        """The candidate of the run ahead, if the work is built on that and not on the branch."""
         self._may_leak = True
         self._checked: str | None = None
         self._kept_branch: str | None = None
 
     def take(self) -> Script[None]:
         held, self._context.phase = None, QUEUED
+        self._check.begin()
         try:
             failure = yield from self._land()
         except Held as reason:
@@ -54,30 +57,53 @@ class Turn:
         if self._commits is not None and not failure:
             onto = onto or self._head
             self._context.former[self._request.work.head] = None  # Its copy is there instead.
+        if self._agent_goes_on(failure):
+            yield from self._context.wait_for_slot()
         yield landing.LandingFinished(failure, onto, self._kept_branch, self._commits)
+
+    def _agent_goes_on(self, failure: Failure | None) -> bool:
+        if failure is None:
+            return not self._request.final
+        is_last = self._context.iterations + 1 >= self._context.rules.max_iterations
+        return failure.kind == "check" and not (failure.final or is_last)
 
     def _land(self) -> Script[Failure | None]:
         context, request = self._context, self._request
         context.raise_if_stopped()
         reason = (yield from self._look_for_reversals()) or request.hold
+        return (yield from self._try_to_land(reason))
+
+    def _try_to_land(self, reason: Failure | None) -> Script[Failure | None]:
+        context, request = self._context, self._request
         work = self._head, self._commits
         for _ in range(MOST_RACES):
             context.raise_if_stopped()
             self._head, self._commits = work
             self._may_leak = True
             commit = yield from self._candidate(reason)
-            tip = self._tip
             only_warned = yield from self._guard(commit)
-            if context.rules.check and not request.draft and (request.final or commit != tip):
-                self._checked, context.phase = commit, "running the check"
-                failure = yield from self._check.run(request, tip, commit)
-                context.phase = QUEUED
-                if failure:
-                    return failure
+            if self._needs_check(commit) and (failure := (yield from self._run_check(commit))):
+                return failure
             if request.check_only or (yield from self._move(commit, only_warned)):
                 return None
+        raise self._kept_moving()
+
+    def _kept_moving(self) -> Held:
         message = f"Something else kept moving {self._branch}."
-        raise Held(Failure("conflict", message, data={"reason": "kept_moving"}))
+        return Held(Failure("conflict", message, data={"reason": "kept_moving"}))
+
+    def _needs_check(self, commit: str) -> bool:
+        is_due = self._request.final or commit != self._tip
+        return bool(self._context.rules.check) and is_due and not self._request.draft
+
+    def _run_check(self, commit: str) -> Script[Failure | None]:
+        self._checked, self._context.phase = commit, "running the check"
+        failure = yield from self._check.run(self._request, self._tip, commit)
+        self._context.phase = QUEUED
+        return failure
+
+    def _warn(self, message: str) -> Script[None]:
+        yield WarningRaised(message)
 
     def _look_for_reversals(self) -> Script[Failure | None]:
         request, last = self._request, self._spec.progress.last
@@ -113,8 +139,9 @@ class Turn:
         earlier = self._spec.progress.carried
         earlier = earlier if earlier and earlier.head == self._head else None
         head = None if request.check_only else self._head
+        copy = earlier.commit if earlier else None
         wanted = landing.CandidateRequested(
-            branch, head, request.past, self._former(), earlier.commit if earlier else None
+            branch, head, request.past, self._former(), copy, self._onto
         )
         found = yield from ask(wanted)
         tip = self._tip = found.tip
@@ -154,7 +181,7 @@ class Turn:
             remedy = f"a merge would bring that back, so use `git cherry-pick --no-merges {own}`"
             raise Held(_conflict(message, reply.paths), remedy)
         self._adopt(reply.carried)
-        yield WarningRaised(
+        yield from self._warn(
             f"{branch} was rewritten meanwhile, so the run's own commits were copied onto it, "
             "with new ids."
         )
@@ -163,12 +190,12 @@ class Turn:
         branch, head = self._branch, self._head
         replaced = found.given_up if found.rewritten else None
         if replaced:  # A plain merge would bring the old version back.
-            yield WarningRaised(
+            yield from self._warn(
                 f"The agent rewrote commits that had landed; {branch} gets the new ones."
             )
         else:
             if found.given_up:
-                yield WarningRaised(f"The agent took back commits of {branch}, which stay there.")
+                yield from self._warn(f"The agent took back commits of {branch}, which stay there.")
             if found.common is None:
                 message = f"The work shares no history with {branch}."
                 raise Held(Failure("conflict", message, data={"reason": "unrelated"}))

@@ -35,6 +35,7 @@ from sandreel.events.commands import (
 )
 from sandreel.events.gateway import LearningEnded, LearningTeardownRequested
 from sandreel.events.life import AbortRequested, ExecRequested, StepFailed, WarningRaised
+from sandreel.events.queue import Order, OrderReceived
 from sandreel.events.shells import ShellSaveRequested
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
@@ -71,6 +72,7 @@ SandboxInput: TypeAlias = (
     | PromptExpanded
     | WorkspaceJob
     | ShellSaveRequested
+    | OrderReceived
     | PauseNoticed
     | TimerFired
 )
@@ -92,6 +94,8 @@ class SandboxMachine(Machine[SandboxInput]):
         self._hooks_run = 0
         self._any_abort: Failure | None = None
         self._hard_abort: Failure | None = None
+        self._called_off: Failure | None = None
+        """The queue no longer needs the check that is being set up."""
         self._for_check = False
         """Whether it is the check's sandbox that is being set up."""
         self._was_set_up = self._learns = False
@@ -100,7 +104,9 @@ class SandboxMachine(Machine[SandboxInput]):
     @property
     def _abort(self) -> Failure | None:
         """After a gentle abort, work that is paid for is still checked."""
-        return self._hard_abort if self._for_check and not self._learns else self._any_abort
+        if self._for_check and not self._learns:
+            return self._hard_abort or self._called_off
+        return self._any_abort
 
     def step(self, record: Record[SandboxInput]) -> Sequence[Decision]:
         self._now = record.clock
@@ -134,7 +140,7 @@ class SandboxMachine(Machine[SandboxInput]):
                 self._for_check = False
                 return self._player.start(event, self._set_up(event.again, event.bare))
             case CheckSetupRequested():
-                self._for_check = True
+                self._for_check, self._called_off = True, None
                 return self._player.start(event, self._set_up_check(event))
             case CommandRequested():
                 return [self._start(event.command, event.invocation)]
@@ -146,6 +152,12 @@ class SandboxMachine(Machine[SandboxInput]):
                 if self._hook and self._abort:
                     return self._kill(self._hook.command, event.failure.kind)
                 return []
+            case OrderReceived(Order("call_off" | "landed")) if self._for_check:
+                self._called_off = Failure("cancelled", "The check was no longer needed.")
+                running = self._hook and self._running.get(self._hook.command)
+                # A hook on the host is left to finish, since what it changes stays.
+                if self._hook and running and not running.on_host:
+                    return self._kill(self._hook.command, "cancelled")
             case PauseNoticed():
                 self._put_off_timeouts(event.seconds)
             case TimerFired():

@@ -21,6 +21,7 @@ from sandreel.actors.catalog import actors_for
 from sandreel.actors.errors import SandreelError
 from sandreel.actors.fleet.machine import FleetMachine
 from sandreel.actors.machine import Machine, UnexpectedEvent
+from sandreel.actors.queue.machine import QueueMachine
 from sandreel.events.base import (
     REVISION,
     VERSION,
@@ -86,7 +87,7 @@ class Replay(msgspec.Struct, kw_only=True):
 
 def machines_for(log: Path, first: Event, own: Sequence[Agent]) -> list[Machine[Any]]:
     if isinstance(first, FleetStarted):
-        return [FleetMachine(first.spec)]
+        return [FleetMachine(first.spec), QueueMachine(first.spec)]
     assert isinstance(first, RunStarted)
     try:
         return [machine for machine, _ in actors_for(first.spec, own)]

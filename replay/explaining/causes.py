@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sandreel.actors.agent.machine import GRACE_CAP
-from sandreel.events import agent, checks, commands, fleet, landing, life, workspace
+from sandreel.events import agent, checks, commands, fleet, landing, life, queue, workspace
 from sandreel.events.base import Decision, Event, Record, TimerFired
 from sandreel.events.catalog import REPLIES
 from sandreel.events.reader import LogReader
@@ -33,6 +33,8 @@ _FOLLOWS: dict[type[Event], tuple[type[Event], ...]] = {
     landing.CandidateBuilt: (landing.CandidateRequested,),
     workspace.SandboxWaiting: (workspace.SandboxRequested, checks.CheckSandboxRequested),
     checks.SandboxGivenUp: (checks.CheckSandboxRequested,),
+    queue.OrderReceived: (queue.ReportSent,),
+    queue.PlaceChanged: (queue.ReportSent,),
     life.QuotaNoticed: (life.IterationStarted,),
     life.ExecCancelled: (life.ExecRequested,),
     life.RunLeft: (life.RunJoined,),

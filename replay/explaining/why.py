@@ -181,6 +181,10 @@ def _sum_up(found: Explanation, evidence: Evidence, status: str) -> None:
         found.notes.append(
             f"At its last event, {evidence.record.time:%Y-%m-%d %H:%M %Z}, it was {phase}."
         )
+    if evidence.model and (waiting := evidence.model.queue.waiting):
+        place = f"number {waiting.position} " if waiting.position else ""
+        verb = "is" if status == "running" else "was"
+        found.notes.append(f"It {verb} {place}in the merge queue, waiting for {waiting.words}.")
     if wait := evidence.quota_wait:
         found.notes.append(f"The agent's quota was spent, until {moment(wait.until)}.")
     if isinstance(tally, Tally):

@@ -29,6 +29,7 @@ from sandreel.replay.model.activities import (
     Update,
 )
 from sandreel.replay.model.agents import model_of, stream_format
+from sandreel.replay.model.queueing import QUEUE_EVENTS, Queueing
 from sandreel.replay.model.stream import ModelFinder, StreamReader
 from sandreel.replay.model.work import WORK_EVENTS, Work
 
@@ -50,6 +51,7 @@ class RunModel:
     def __init__(self, log: Path, spec: RunSpec, depth: Depth = "events") -> None:
         self._log, self.spec, self._depth = log, spec, depth
         self.work = Work(spec)
+        self.queue = Queueing()
         self.usage = spec.progress.usage
         """With that of the logs that this one resumes."""
         self.iterations = len(spec.progress.iterations)
@@ -78,6 +80,8 @@ class RunModel:
         try:
             if type(event) in WORK_EVENTS:
                 self.work.see(record)
+            if type(event) in QUEUE_EVENTS:
+                self.queue.see(event)
             return (handler and handler(self, record, event)) or ()
         except (LookupError, ValueError, OverflowError):
             raise LogError(self._log, record.seq, "this event does not fit its log") from None

@@ -30,6 +30,7 @@ _STATES: dict[type[Event], str] = {
     agent.GraceStarted: "finishing",
     agent.SignalWithdrawn: "working",
     agent.AgentFinished: "saving",
+    landing.LandingRequested: "landing",
     landing.CandidateRequested: "landing",
     life.RestartScheduled: "restarting",
     life.QuotaParked: "parked",
@@ -65,11 +66,16 @@ class Row:
         now, model = time.monotonic(), self.model
         iteration = model.attempt.iteration if model.attempt else model.iterations
         newest = list(model.open_calls.values())[-1:]  # A copy, since another thread draws.
+        state, doing = self.state, "".join(call_of(call.name, call.summary) for call in newest)
+        if (waiting := model.queue.waiting) and state != "stopping":
+            state = "checking" if waiting.waits_for == "own_check" else "queued"
+            state += f" #{waiting.position}" if waiting.position else ""
+            doing = f"waits for {waiting.words}"
         return [
             self.name,
-            self.state,
+            state,
             f"{iteration}/{self.spec.rules.max_iterations}" if iteration else "",
-            "".join(one_line(call_of(call.name, call.summary)) for call in newest),
+            one_line(doing),
             duration(now - self.heard) if self.state in ("working", "finishing") else "",
             duration(now - self.began),
             tokens(model.usage),

@@ -149,4 +149,5 @@ class FakeCheck:
             self._passed_beside_the_agent = head
         elif files == repository.tree(head) and repository.passes(files):
             self._world.passed.add(head)
+            self._world.passed_after.add((head, self._run.spec.hooks))
         return 0

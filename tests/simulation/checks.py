@@ -22,6 +22,8 @@ INVARIANTS = (
     "no false success",
     "no false failure",
     "no false start",
+    "only the run at fault",
+    "no run starves",
     "paid once",
     "no way out",
     "replay agrees",
@@ -168,8 +170,6 @@ def _may_land(run, tip, commit):
     for kind in GUARDED:
         if kind != "autorun" or git.strategy != "branch":
             none(new & repository.kinds[kind], invariant, f"land, and are {kind}")
-    if git.ahead:  # The user asked for all of that branch.
-        repository.taken_out[git.branch] &= ~(new & repository.tree(git.base))
     none(new & repository.taken_out[git.branch], invariant, "were taken out, and come back")
     if not repository.has(commit, tip):
         fail(invariant, f"{commit} takes the place of {tip}")
@@ -192,20 +192,25 @@ def commits_leftovers(run, commit, hooks_due):
         run.world.unfit[commit] = "they have not been through the git hooks"
 
 
-def lands(run, tip, commit):
-    _may_land(run, tip, commit)
-    world, repository = run.world, run.world.repository
+def lands(batch, tip, commit):
+    """`batch` are the runs whose work it is, from the one that moves the branch."""
+    world, repository = batch[0].world, batch[0].world.repository
+    new = repository.tree(commit) & ~repository.tree(tip)
+    for git in (run.spec.git for run in batch if run.spec.git.ahead):
+        # The user asked for all of that branch.
+        repository.taken_out[git.branch] &= ~(new & repository.tree(git.base))
+    _may_land(batch[0], tip, commit)
     for leftovers, why in world.unfit.items():
         if repository.has(commit, leftovers):
             fail("no unfit leftovers", f"the leftovers {leftovers} land, and {why}")
-    new = repository.tree(commit) & ~repository.tree(tip)
     invariant = "nothing lands after a failure"
     for task in world.tasks:
         none(new & _spoiled(task), invariant, "of a failed attempt land")
     none(new & world.doomed, invariant, "of a failed run land")
     none(new & repository.kinds["hook"], invariant, "that a hook made land")
-    if run.spec.rules.check and commit not in world.passed:
-        fail(invariant, f"{commit} lands, and the check has not passed on it")
+    for spec in (run.spec for run in batch):
+        if spec.rules.check and (commit, spec.hooks) not in world.passed_after:
+            fail(invariant, f"{commit} lands, and the check of {spec.run_id} has not passed on it")
 
 
 def run_ends(run):
@@ -348,6 +353,11 @@ def _work_can_be_found(run):
         none(made & ~found, "no work dropped", "are in no place that the result names")
 
 
+def _is_outside_it(error):
+    """A plain resume goes on after a fault of the disk, and once the fleet has money again."""
+    return error.kind in STORAGE_FAULTS or error.data.get("owner") == "fleet"
+
+
 def at_rest(world):
     for log in world.logs:
         if not (log.ended.is_set or log.crashed):
@@ -362,7 +372,7 @@ def at_rest(world):
     for task in (task for task in world.tasks if task.spec.mode != "hold"):
         ends = [log.lines[-1].event for log in task.logs if log not in task.retried]
         final = [e for e in ends if type(e) is RunEnded and e.outcome.status != "cancelled"]
-        final = [e for e in final if getattr(e.outcome.error, "kind", "") not in STORAGE_FAULTS]
+        final = [e for e in final if not (e.outcome.error and _is_outside_it(e.outcome.error))]
         if final and (len(final) > 1 or final[0] is not ends[-1]):
             fail("ends once", f"{task.spec.run_id} went on after it had ended")
     for log in world.logs:

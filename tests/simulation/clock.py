@@ -19,7 +19,7 @@ class Flag:
 
 class Clock:
     def __init__(self, random):
-        self.now = 0.0
+        self.now, self.most_steps = 0.0, MOST_STEPS
         self._random, self._ready, self._later, self._order = random, [], [], count()
         self.soon = self._ready.append
 
@@ -48,7 +48,7 @@ class Clock:
     def run(self):
         """Return whether everything came to rest."""
         ready, later, draw = self._ready, self._later, self._random.random
-        for _ in range(MOST_STEPS):
+        for _ in range(self.most_steps):
             if not ready:
                 if not later:
                     return True

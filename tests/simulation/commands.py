@@ -29,6 +29,8 @@ class Commands:
         world, site = self._world, process.site
         process.log.sync()
         site.processes.append(process)
+        if self._run.queue:
+            self._run.queue.command_starts(invocation.role)
         try:
             yield from process.sleep(0)
             exited = CommandExited(process.name, (yield from self._program(process, invocation)))
@@ -48,7 +50,7 @@ class Commands:
         run.connections.command_starts(process, invocation)
         if invocation.agent is not None:
             checks.agent_starts(run)
-            return FakeAgent(process, run).run()
+            return (world.agent or FakeAgent)(process, run).run()
         kind = invocation.role
         self._run.check.command_starts(process, invocation)
         causes = {"hook": ("hook",), "expression": ("expansion_timeout",), "check": ("check",)}
@@ -92,7 +94,7 @@ class Commands:
         return int(self._world.fault("expression fails", "prompt"))
 
     def _check(self, process, script, seconds):
-        return self._run.check.run(process, seconds)
+        return self._run.check.run(process, self._world.check_seconds or seconds)
 
     def _exec(self, process, script, seconds):
         repository, workspace = self._world.repository, self._site.workspace

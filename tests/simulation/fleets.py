@@ -5,21 +5,39 @@ from functools import partial
 from msgspec.structs import replace
 
 from sandreel.actors.fleet.machine import FleetMachine
+from sandreel.actors.queue.machine import QueueMachine
 from sandreel.events import fleet
 from sandreel.events.agent import UsageReported
 from sandreel.events.base import FORMAT, REVISION, VERSION
 from sandreel.events.life import StopRequested
+from sandreel.events.queue import OrderGiven, SlotFreed
 from sandreel.events.values import STORAGE_FAULTS, Failure
 from sandreel.replay.logs.fleet_tally import FleetTally
 from tests.simulation.checks import fail
 from tests.simulation.clock import Flag
+from tests.simulation.connections import draw_network
 from tests.simulation.log import Log
+from tests.simulation.queues import FakeQueue, queue_spec
 from tests.simulation.runs import Run, next_spec
-from tests.simulation.settings import draw_budget, draw_site, draw_spec
+from tests.simulation.settings import HOOKS, draw_budget, draw_site, draw_spec
 from tests.simulation.stories import Block, Warm
 from tests.simulation.world import Task
 
-SCRIPTS = ("a b", "a b c", "a, step, b", "a b, step", "a step, b", "box", "box", "box a")
+CROWD = "a b c d e"
+"""Runs that are alike enough to land in batches."""
+SCRIPTS = (
+    "a b",
+    "a b c",
+    "a, step, b",
+    "a b, step",
+    "a step, b",
+    "box",
+    "box",
+    "box a",
+    CROWD,
+    CROWD,
+    CROWD,
+)
 STRATEGIES = ("merge", "merge", "branch")
 KINDS = {"step": "step", "box": "sandbox"}
 
@@ -29,16 +47,36 @@ class Fleet:
         self.world, self.stages = world, [one.split() for one in world.pick(*scripts).split(",")]
         self.tasks, self.logs = {}, []
         self.warm = Warm(world, strategies=STRATEGIES) if "box" in self.stages[0] else None
+        is_crowd = world.has_pairs = self.stages == [CROWD.split()]
+        self._alike = {}
+        if is_crowd:
+            world.causes.add("check")
+            self._alike = {
+                "check": world.pick(None, *["check"] * 4),
+                "hooks": world.pick((), HOOKS),
+            }
         self.spec = fleet.FleetSpec(
             fleet_id="fleet",
             name="fleet",
             repository="/repo",
             branch="main",
-            max_parallel=world.pick(1, 2, 2),
+            max_parallel=world.pick(2, 5, 5) if is_crowd else world.pick(1, 2, 2),
+            max_checks=world.pick(None, 1, 2, 5),
             budget=draw_budget(world),
             origin=fleet.Origin(cwd="/repo"),
             nonce="0000",
         )
+
+    def draw(self, key):
+        world, alike = self.world, self._alike and self.world.chance(0.85)
+        site = draw_site(world, key, strategies=("merge",) if alike else STRATEGIES)
+        if alike:
+            site["hooks"] = self._alike["hooks"]
+            site["gateway"] = draw_network(world, site["git"], site["hooks"])
+        spec = draw_spec(world, key, site, owner="fleet")
+        if alike and "check" not in world.rules:
+            spec = replace(spec, rules=replace(spec.rules, check=self._alike["check"]))
+        return spec
 
     def live(self):
         spec = self.spec
@@ -69,7 +107,8 @@ class _Script:
         self._answers, self._woken, self._runs = {}, {}, {}
         self._halt = self._failure = None
         self._no_credit = False
-        self._in_slots, self._statuses = 0, set()
+        self._in_slots, self._statuses = set(), set()
+        self._queue = FakeQueue(self._world, self._log, spec)
         story.logs.append(self._log)
 
     @property
@@ -79,7 +118,8 @@ class _Script:
     def run(self):
         world, log = self._world, self._log
         started = fleet.FleetStarted(FORMAT, VERSION, self._spec, REVISION)
-        log.begin("fleet", started, [(FleetMachine(self._spec), self._carry_out)])
+        shells = [(FleetMachine(self._spec), self._carry_out)]
+        log.begin("fleet", started, [*shells, (QueueMachine(self._spec), self._queue.carry_out)])
         for stage in self._story.stages:
             if self._cancelled or self._failure:
                 break
@@ -109,12 +149,16 @@ class _Script:
     def use(self, name, do):
         return self._call(name, "run" if name[0] == "r" else "step", do, within="box")
 
+    def place(self, spec):
+        return replace(spec, queue=queue_spec(spec))
+
     def started(self, key, run):
         def spend(record):
             if isinstance(record.event, UsageReported):
                 self._log.post("script", fleet.CallSpent(key, record.event.total))
 
         self._runs[key] = run
+        self._queue.admit(key, run)
         run.log.observers.append(spend)
         self._pass_halt_on(key, run)
 
@@ -128,7 +172,11 @@ class _Script:
             self._no_credit |= event.call.failed_with.kind == "auth"
         elif isinstance(event, fleet.CallAdmitted) and self._no_credit and event.run_id:
             fail("no false start", f"{event.key} is admitted after a fault of the account")
-        if isinstance(event, fleet.CallAdmitted | fleet.CallRefused | fleet.ResultReleased):
+        if isinstance(event, SlotFreed):
+            self._in_slots.discard(event.key)
+        elif isinstance(event, OrderGiven):
+            self._queue.carry_out(record)
+        elif isinstance(event, fleet.CallAdmitted | fleet.CallRefused | fleet.ResultReleased):
             if event.key in self._woken:
                 self._answers[event.key] = event
                 self._woken[event.key].set()
@@ -166,11 +214,11 @@ class _Script:
         if isinstance(answer, fleet.CallAdmitted):
             if settled:
                 fail("nothing lands twice", f"the call {key} is on record, and is made again")
-            self._in_slots += slot
-            if self._in_slots > self._spec.max_parallel:
+            self._in_slots |= {key} if slot else set()
+            if len(self._in_slots) > self._spec.max_parallel:
                 fail("no false start", f"{key} starts past `max_parallel`")
             result = yield from do()
-            self._in_slots -= slot
+            self._in_slots.discard(key)
             call = _noted(call, result)
             if call.settled:
                 yield from self._ask(key, fleet.CallEnded(call))
@@ -201,12 +249,11 @@ class _Script:
     def _run(self, key):
         world, tasks = self._world, self._story.tasks
         if key not in tasks:
-            site = draw_site(world, key, strategies=STRATEGIES)
-            tasks[key] = Task(draw_spec(world, key, site, owner="fleet"))
+            tasks[key] = Task(self._story.draw(key))
         record = self._recorded.get(key)
         spec = next_spec(world, tasks[key], self.retry or bool(record and record.failed_with))
         if spec:
-            run = Run(world, tasks[key], spec)
+            run = Run(world, tasks[key], self.place(spec))
             self.started(key, run)
             yield run.log.ended
         return tasks[key].logs[-1].ended_with.outcome

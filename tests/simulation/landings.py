@@ -5,6 +5,7 @@ from sandreel.actors.landing.git import OtherJob
 from sandreel.actors.landing.turn import MOST_RACES
 from sandreel.events import landing
 from sandreel.events.life import AbortRequested, StepFailed
+from sandreel.events.queue import BatchLanded, ReportSent
 from sandreel.events.values import Carried
 from tests.simulation import checks
 from tests.simulation.clock import Flag
@@ -15,13 +16,21 @@ from tests.simulation.workspaces import BROKEN, breaks
 class Landings:
     def __init__(self, run):
         self._run, self._world, self._repository = run, run.world, run.world.repository
-        self._turn = self._abort = None
+        self._turn = self._abort = self._conflicts_with = None
         self._queue = run.world.queues[run.spec.git.branch]
 
     def carry_out(self, record):
         event = record.event
         kind = type(event)
-        if kind is landing.CandidateRequested or kind is landing.MoveRequested:
+        if kind is landing.CandidateRequested:
+            self._conflicts_with = None
+        if kind is landing.CandidateRequested and event.onto:
+            self._run.begin(record, self._do(event), "landing")
+        elif kind is ReportSent:
+            self._run.queue.send(self._run, event.report)
+        elif kind is BatchLanded:
+            self._run.log.reply("landing", record, landing.BranchMoved(event.branch, event.commit))
+        elif kind is landing.CandidateRequested or kind is landing.MoveRequested:
             self._run.begin(record, self.in_queue(event), "landing")
         elif isinstance(event, CheckQuestion):
             self._run.begin(record, self._run.check.do(event), "landing")
@@ -83,7 +92,7 @@ class Landings:
 
     def _ancestry(self, request):
         repository, head = self._repository, request.head
-        tip = repository.branches.get(request.branch)
+        tip = request.onto or repository.branches.get(request.branch)
         if not (tip and head):
             return landing.AncestryFound(tip)
         ours, theirs = repository.history(tip), repository.history(head)
@@ -95,6 +104,7 @@ class Landings:
             f"c{members(ours & theirs)[-1]}",
             tuple(f"c{number}" for number in members(former & theirs & ~ours)),
             has_copy=bool(request.copy and repository.has(tip, request.copy)),
+            speculative=request.onto is not None,
         )
 
     def _move(self, request):
@@ -107,9 +117,13 @@ class Landings:
                 return landing.BranchRaced(request.branch)
             if self._world.fault("user has edits", "conflict"):
                 return landing.MoveBlocked("It would overwrite the user's edits.")
-            checks.lands(self._run, tip, request.commit)
+            run = self._run
+            batch = [run, *(run.queue.carried_by(run, tip, request.commit) if run.queue else ())]
+            checks.lands(batch, tip, request.commit)
             branches[request.branch] = request.commit
-            self._run.landed |= self._repository.history(request.commit)
+            self._repository.ever_landed |= self._repository.tree(request.commit)
+            for run in batch:
+                run.landed |= self._repository.history(request.commit)
         return landing.BranchMoved(request.branch, request.commit)
 
     def _do(self, request):
@@ -117,12 +131,15 @@ class Landings:
         if breaks(self._world):
             return BROKEN
         match request:
+            case landing.CandidateRequested():
+                return self._ancestry(request)
             case landing.ReversalSearchRequested(head):
                 return self._reversals(head)
             case landing.CarryRequested(head, tip, taken_out):
                 return self._carry(head, tip, taken_out)
             case landing.MergeRequested(_, tip, head):
                 ours, theirs = self._repository.tree(tip), self._repository.tree(head)
+                self._conflicts_with = tip if self._repository.clash(ours, theirs) else None
                 return self._conflict(ours, theirs) or landing.CandidateBuilt(
                     tip, self._repository.commit(ours | theirs, tip, head)
                 )
@@ -130,6 +147,8 @@ class Landings:
                 return self._inspect(self._repository.tree(new) & ~self._repository.tree(old))
             case landing.KeepRequested(name, head):
                 checks.gets_a_branch(self._run, head)
+                if self._run.queue and self._conflicts_with:
+                    self._run.queue.is_blamed(self._run, self._conflicts_with, "conflicts")
                 while self._repository.branches.setdefault(name, head) != head:
                     name += "-2"
                 return landing.WorkKept(name)

@@ -97,7 +97,7 @@ class Log:
         if actor.carry_out:
             actor.carry_out(record)
         for index, decision in enumerate(decisions):
-            if isinstance(decision, RunEnded):
+            if isinstance(decision, RunEnded | FleetEnded):
                 self.world.clock.spawn(self._end(actor, decisions[index:], record.seq))
                 return
             if isinstance(decision, Decision):

@@ -15,7 +15,10 @@ from sandreel.actors.gateway.exchanges import Exchanges
 from sandreel.actors.landing.check import Check
 from sandreel.actors.landing.check_runs import CheckRuns
 from sandreel.actors.landing.machine import LandingMachine
+from sandreel.actors.landing.queued_turn import QueuedTurn
 from sandreel.actors.landing.turn import Turn
+from sandreel.actors.queue.line import Line
+from sandreel.actors.queue.machine import QueueMachine
 from sandreel.actors.sandbox.machine import SandboxMachine
 from sandreel.actors.supervisor.attempt import Attempts
 from sandreel.actors.supervisor.landing import Landing
@@ -30,7 +33,7 @@ from sandreel.events.landing import MoveRequested
 from sandreel.events.life import AttemptSucceeded, WorkAccepted
 from sandreel.events.spec import RestartPolicy
 from sandreel.events.tally import Tally
-from tests.simulation.fleets import Fleet
+from tests.simulation.fleets import CROWD, Fleet
 from tests.simulation.histories import histories, play
 from tests.simulation.stories import Alone, Warm
 
@@ -87,6 +90,7 @@ OWNERS = {
         *(AgentMachine, Stream, ExpanderMachine, FleetMachine, SandboxMachine, SupervisorMachine),
         *(Accounts, Attempts, Landing, Leftovers, Lifecycle, Loop, Restarts, Work, Tally),
         *(LandingMachine, Turn),
+        *(Line, QueueMachine, QueuedTurn),
         Connections,
         Exchanges,
     )
@@ -98,7 +102,103 @@ PATIENT = RestartPolicy(max_restarts=20)
 REWRITES = {"user commits": 0.5, "user takes a commit out": 0.5, "agent merges": 0.8}
 NETWORK = {"faults": {"commands use the network": 1, "lose sandbox": 0.05}}
 
+
+def crowd(faults):
+    return {"stories": [partial(Fleet, scripts=[CROWD])], "faults": faults}
+
+
+BUGS = crowd({"agent writes a bug": 0.3})
+
 PLANTED = [
+    Mutant(
+        "a batch takes in candidates behind the one that passed",
+        "nothing lands after a failure",
+        "Line._batch",
+        "not alike[-1].passed",
+        "not any(one.passed for one in alike)",
+        BUGS,
+    ),
+    Mutant(
+        "a pass lands runs that have another check",
+        "nothing lands after a failure",
+        "Line._batch",
+        "one.lands_with(chain[0])",
+        "True",
+        BUGS,
+    ),
+    Mutant(
+        "a candidate keeps its pass when it is built again",
+        "nothing lands after a failure",
+        "Line.take",
+        "entry.built, entry.passed = report, None",
+        "entry.built = report",
+        crowd({"user commits": 0.4}),
+    ),
+    Mutant(
+        "a stopped run stays in its batch",
+        "nothing lands after a failure",
+        "Line.take",
+        "entry in self._moving",
+        "entry.commit and not entry.leads",
+        BUGS,
+    ),
+    Mutant(
+        "the run whose candidate failed is told, wherever it stands",
+        "only the run at fault",
+        "QueuedTurn._try_check",
+        "yield _report(verdict)",
+        "yield _report(verdict)\n    if verdict == 'failed':\n"
+        "        yield landing.CheckFinished(order.commit, Failure('check', ''))",
+        BUGS,
+    ),
+    Mutant(
+        "a conflict with a run ahead counts before that has landed",
+        "only the run at fault",
+        "QueuedTurn._speculate",
+        "suppress(Held, Failed)",
+        "suppress(Failed)",
+        BUGS,
+    ),
+    Mutant(
+        "the newest run goes first",
+        "no run starves",
+        "QueueMachine._hear",
+        "line.entries[key] = entry",
+        "line.entries = dict([*list(line.entries.items())[:1], (key, entry)]) | line.entries",
+        BUGS,
+    ),
+    Mutant(
+        "a run that has left keeps its place among `max_checks`",
+        "does not hang",
+        "QueueMachine._forget",
+        "self._checking, ",
+        "",
+        BUGS,
+    ),
+    Mutant(
+        "one check too many",
+        "no false start",
+        "QueueMachine._start_checks",
+        "< self._max_checks",
+        "<= self._max_checks",
+        BUGS,
+    ),
+    Mutant(
+        "checks share the host's ports by default",
+        "no false start",
+        "QueueMachine._start_checks",
+        "not self._may_share_ports and",
+        "False and",
+        BUGS,
+    ),
+    Mutant(
+        "a run that gave up its slot goes on without one",
+        "no false start",
+        "FleetMachine._note_slot",
+        "key not in self._gave_up_slot",
+        "True",
+        BUGS,
+    ),
     Mutant(
         "hooks learn again in a new sandbox, on the agent's files",
         "no way out",
@@ -315,21 +415,21 @@ PLANTED = [
     Mutant(
         "a candidate that is built again is not checked again",
         "nothing lands after a failure",
-        "Turn._land",
-        "if context.rules.check and",
-        "if context.rules.check and not self._checked and",
+        "Turn._try_to_land",
+        "if self._needs_check(commit) and",
+        "if self._needs_check(commit) and not self._checked and",
     ),
     Mutant(
         "the check runs in the agent's sandbox",
         "nothing lands after a failure",
-        "CheckRuns.clean",
+        "CheckRuns._clean",
         "in_check_sandbox=True",
         "in_check_sandbox=False",
     ),
     Mutant(
         "a check that the work changed is taken at its word",
         "nothing lands after a failure",
-        "Check.run",
+        "Check._judge",
         "elif compared.restored:",
         "elif False:",
         {
@@ -385,7 +485,7 @@ PLANTED = [
     Mutant(
         "the check's sandbox stays after a fault",
         "nothing left running",
-        "CheckRuns.clean",
+        "CheckRuns._clean",
         "yield from self._tear_down(collect=False)",
         "pass",
     ),

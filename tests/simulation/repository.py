@@ -51,6 +51,7 @@ class Repository:
         """The commits that the user made."""
         self.taken_out = defaultdict(int)
         """The pieces that the user took out of each branch."""
+        self.ever_landed = 0
         self.copies = {}
         """Commits that were carried over, each with its original."""
         self.reversals = 0
@@ -91,8 +92,10 @@ class Repository:
         return bool(ours & ~theirs & shared and theirs & ~ours & shared)
 
     def passes(self, tree):
-        """Each fix mends all the bugs before it."""
-        return (tree & self.kinds["bug"]).bit_length() <= (tree & self.kinds["fix"]).bit_length()
+        """Each fix mends all the bugs before it. Any two halves make a bug."""
+        halves = tree & self.kinds["half"]
+        bugs = tree & self.kinds["bug"] | (halves if halves.bit_count() > 1 else 0)
+        return bugs.bit_length() <= (tree & self.kinds["fix"]).bit_length()
 
     def held_by(self, commit):
         """A snapshot also holds what its other parents do."""

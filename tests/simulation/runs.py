@@ -63,7 +63,8 @@ class Run:
         self.outcome = self.attempt = self.agent_request = self.conversation_kept = None
         self.refused_for_good = self._cut_short = self._goes_on = self.has_started = False
         self.abort, self.began_at, self.attempts = None, world.clock.now, []
-        self.stopped_at = self.hard_stopped_at = None
+        self.stopped_at = self.hard_stopped_at = self.hard_stopped_when = None
+        self.queue = self.key = None
         self.under_way = self.landed = 0
         self._commands, self._landings = Commands(self), Landings(self)
         self.check, self.connections = FakeCheck(self), Connections(self)
@@ -107,6 +108,7 @@ class Run:
             self.stopped_at = self.stopped_at or record.seq
             if not event.gentle and self.spec.mode != "interactive":
                 self.hard_stopped_at = self.hard_stopped_at or record.seq
+                self.hard_stopped_when = self.hard_stopped_when or self.world.clock.now
         elif kind is life.IterationStarted:
             self.attempt, self.agent_request = Attempt(event.iteration), None
             self._cut_short = False

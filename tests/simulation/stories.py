@@ -70,6 +70,9 @@ class Keeper:
     def use(self, name, do):
         return do()
 
+    def place(self, spec):
+        return spec
+
     def started(self, name, run):
         pass
 
@@ -86,7 +89,8 @@ class Block:
 
     def run(self):
         world, task = self._world, self._warm.task
-        holder = self._holder = Run(world, task, next_spec(world, task), observers=[self._follow])
+        spec = self._keeper.place(next_spec(world, task))
+        holder = self._holder = Run(world, task, spec, observers=[self._follow])
         self._keeper.started("box", holder)
         yield self._changed
         for name in self._warm.uses:
@@ -138,7 +142,7 @@ class Block:
         lent["landed_heads"] = self._heads
         spec = replace(spec, owner=holder.spec.run_id, **lent)
         holder.log.post("user", life.RunJoined(spec.run_id))
-        run = Run(world, task, spec, holder.site)
+        run = Run(world, task, self._keeper.place(spec), holder.site)
         self._interrupt = run.log.stop
         self._keeper.started(name, run)
         yield run.log.ended

@@ -138,6 +138,12 @@ class World:
         self.quotas, self.queues = {}, defaultdict(list)
         self.passed = set()
         """The commits on which the check really passed."""
+        self.passed_after = set()
+        """Each of those, with the hooks that had run in the check's sandbox."""
+        self.agent = self.check_seconds = None
+        """For a story with an agent of its own, or a check of a fixed length."""
+        self.has_pairs = False
+        """Whether agents write halves of bugs, which fail the check only together."""
         self.destroyed = self.doomed = 0
         """Pieces that went with a remote sandbox, and pieces that must never land."""
         self.causes = set()

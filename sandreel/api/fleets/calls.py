@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from sandreel.actors.errors import SandreelError, UsageError, first_cause
 from sandreel.actors.fleet.shell import FleetShell, Ticket
 from sandreel.actors.folders import new_id, runs_folder
+from sandreel.actors.queue.shell import QueueLink
 from sandreel.actors.runner import Runner
 from sandreel.api.fleets.exceptions import record_of
 from sandreel.api.fleets.matching import ScriptChanged, fingerprint_of, name_for
@@ -225,6 +226,7 @@ class Calls:
             fleet_allowance=allowance if opened.ticket.spends else FleetBudgetNoticed,
             observers=(opened.spend,),
             host_commands=self.host_commands,
+            queue=QueueLink(self.shell.queue, opened.call.key),
         )
         logs = chain(runs_folder(self._root), run_id)
         # A call that has failed and is not recalled is one that stopped the fleet's admissions.

@@ -15,6 +15,7 @@ from sandreel.actors.fleet.machine import FleetMachine
 from sandreel.actors.fleet.shell import FleetShell
 from sandreel.actors.folders import new_id, runs_folder
 from sandreel.actors.git.repository import Repository
+from sandreel.actors.queue.machine import QueueMachine
 from sandreel.actors.runtime import Observer, open_bus
 from sandreel.api.fleets import scripts
 from sandreel.api.fleets.calls import ACTOR, Calls
@@ -56,6 +57,7 @@ async def fleet(
     name: str,
     *,
     max_parallel: int | None = None,
+    max_checks: int | None = None,
     budget: Budget | None = None,
     cwd: str | PathLike[str] | None = None,
     resume: str | None = None,
@@ -85,6 +87,7 @@ async def fleet(
         retry_failed or scripts.retries_failed(),
         cwd,
         on_event,
+        max_checks=max_checks,
     )
     async with opening as opened:
         yield opened
@@ -102,6 +105,7 @@ async def open_fleet(
     cwd: Any = None,
     on_event: Observer | None = None,
     table: dict[str, Any] | None = None,
+    max_checks: int | None = None,
 ) -> AsyncIterator[Fleet]:
     scripts.refuse_if_replaying()
     root = repository.root
@@ -109,7 +113,12 @@ async def open_fleet(
         max_parallel = config.given.get("max_parallel", DEFAULT_PARALLEL)
     max_parallel = validation.typed(max_parallel, int, "`max_parallel`")
     budget = validation.typed(budget or config.fleet_budget, Budget, "`budget`")
-    validation.check_bounds(FleetSpec, SimpleNamespace(max_parallel=max_parallel, budget=budget))
+    if max_checks is None:
+        max_checks = config.given.get("max_checks")
+    if max_checks is not None:
+        max_checks = validation.typed(max_checks, int, "`max_checks`")
+    given = SimpleNamespace(max_parallel=max_parallel, max_checks=max_checks, budget=budget)
+    validation.check_bounds(FleetSpec, given)
     validation.check_observer(on_event)
     fleet_id, parent, earlier = new_id(), None, None
     if resume:
@@ -123,6 +132,7 @@ async def open_fleet(
         if earlier
         else await repository.current_branch(),
         max_parallel=max_parallel,
+        max_checks=max_checks,
         budget=budget,
         origin=Origin(cwd=str(root), table=table) if table else scripts.origin_of(fleet_id),
         secrets=secrets.names,
@@ -132,13 +142,13 @@ async def open_fleet(
         started_by=this_user(),
     )
     bus = open_bus(root, fleet_id, FleetStarted(FORMAT, VERSION, spec, REVISION), secrets)
-    machine = FleetMachine(secrets.mask_value(spec))
+    machine, queue = FleetMachine(secrets.mask_value(spec)), QueueMachine(spec)
     shell = FleetShell(bus, machine.allowance)
     bus.observers += [watcher(bus.path) for watcher in current_watchers()]
     bus.observers += filter(None, [on_event])
     notifier = Notifier(config.notify, spec, secrets) if config.notify else None
     bus.observers += [notifier.see] if notifier else []
-    bus.begin([machine])
+    bus.begin([machine, queue])
     opened = Fleet(repository, config, Calls(root, spec, shell), cwd)
     if config.notify:
         opened._runs_on_host(config.notify)
@@ -148,6 +158,7 @@ async def open_fleet(
             try:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(bus.drive, machine, shell.carry_out)
+                    nursery.start_soon(bus.drive, queue, shell.queue.carry_out)
                     nursery.start_soon(shell.hand_over)
                     nursery.start_soon(bus.tend)
                     await bus.ended.wait()

@@ -18,12 +18,14 @@ from sandreel.actors.git.locks import claim
 from sandreel.actors.git.pins import saved_ref
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.job import Job, programs_of
+from sandreel.actors.queue.shell import QueueLink
 from sandreel.actors.runtime import Observer
 from sandreel.actors.sandbox.backends import catalog
 from sandreel.actors.work_folders import usable_place
 from sandreel.api.fleets.scripts import refuse_if_only_unheeded, refuse_if_replaying
 from sandreel.api.launch.gateway import host_network, settle, to_the_record, with_learning
 from sandreel.api.launch.identity import this_user
+from sandreel.api.launch.queueing import queue_spec
 from sandreel.api.launch.watchers import remember_secrets
 from sandreel.api.settings.copied_secrets import copied_secrets
 from sandreel.api.settings.environment import gather, require_credentials
@@ -80,6 +82,7 @@ class Place:
     """Those of its fleet's tracker."""
     adapt: Callable[[Request], Request] | None = None
     """Gives the run its task, with what that task's earlier runs have left for it."""
+    queue: QueueLink | None = None
 
 
 @asynccontextmanager
@@ -221,6 +224,7 @@ async def make_job(request: Request, place: Place) -> Job:
         configured=request.configured,
         gateway=to_the_record(gateway.spec) if request.rerun else gateway.spec,
         rerun=request.rerun,
+        queue=queue_spec(place.queue, request, sandbox, environment.common),
     )
     return Job(
         spec=await with_learning(spec, repository, request.trusted),
@@ -236,6 +240,7 @@ async def make_job(request: Request, place: Place) -> Job:
         script=request.script,
         validate=request.output.validate if request.output else str,
         fleet_allowance=place.fleet_allowance,
+        queue=place.queue,
     )
 
 
