@@ -66,13 +66,23 @@ def own_key() -> SigningKey:
     path = key_file()
     try:
         if not os.path.lexists(path):
-            _make_key(path)
+            _make_key(path, os.urandom(32))
         return _read_key(path)
     except OSError as error:
         raise BadKey(
             f"The signing key {path} cannot be read or made ({error.strerror}); fix that, "
             "or set SANDREEL_CONFIG_DIR to a folder of your own."
         ) from None
+
+
+def adopt_key(seed: bytes) -> SigningKey:
+    """Make this the user's key, on a machine that has none yet."""
+    path, key = key_file(), SigningKey(seed)
+    if not os.path.lexists(path):
+        _make_key(path, seed)
+    if _read_key(path).public != key.public:
+        raise BadKey(f"{path} holds another key; set SANDREEL_CONFIG_DIR to a new folder.")
+    return key
 
 
 def _read_key(path: Path) -> SigningKey:
@@ -83,8 +93,7 @@ def _read_key(path: Path) -> SigningKey:
     raise BadKey(f"The signing key {path} is damaged; restore it, or remove it to get a new one.")
 
 
-def _make_key(path: Path) -> None:
-    seed = os.urandom(32)
+def _make_key(path: Path, seed: bytes) -> None:
     public = SigningKey(seed).public
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with suppress(FileExistsError):  # Another process was first, and its key counts.

@@ -1,7 +1,8 @@
 """A tracker's tasks on their way through a fleet: a branch each, then delivery, then closing.
 
 Each use of the tracker, the forge or git that decides something is a step of the fleet, so a
-resumed script takes the same turns. A task is tried once in a fleet, so no loop is endless.
+resumed script takes the same turns. A fleet tries a task once, and again only for a new
+message, so no loop is endless.
 """
 
 from collections.abc import AsyncIterator, Iterable
@@ -14,26 +15,31 @@ import msgspec
 import trio
 
 from sandreel.actors.errors import SandreelError, UsageError
+from sandreel.actors.forge.api import ForgeFault
+from sandreel.actors.forge.remote import open_remote
 from sandreel.actors.git.locks import claim
 from sandreel.actors.git.repository import printable
 from sandreel.api.fleets import scripts
 from sandreel.api.fleets.fleet import Fleet
+from sandreel.api.fleets.task_book import assignment
 from sandreel.api.result import RunError
 from sandreel.api.settings.config import read_config
-from sandreel.api.settings.strategies import Strategy
+from sandreel.api.settings.strategies import PullRequest, Strategy
 from sandreel.backlog.destination import Delivered, Destination
 from sandreel.backlog.dispatch import Choose, Dispatcher, Do
 from sandreel.backlog.giving_up import LeftOpen, brief, explain, require_signal
 from sandreel.backlog.merging import Merging, require_merging
+from sandreel.backlog.reviewing import Reviewing
 from sandreel.backlog.standing import Listed
-from sandreel.backlog.survey import Survey
+from sandreel.backlog.survey import Progress, Survey
 from sandreel.events.fleet import FleetSpec
 from sandreel.events.spec import chain_of
 from sandreel.events.tasks import TaskState
 from sandreel.replay.logs.finding import opening_of
-from sandreel.trackers import Commands, Task, Tracker, TrackerError
+from sandreel.trackers import Commands, Issues, Task, Tracker, TrackerError
 
 MOST_RESOLUTIONS = 2
+FORGE_WAITS = (5, 30, 120)
 SHARED_FAULTS = ("auth", "hook", "rate_limit")
 """Every further task would meet these too."""
 
@@ -44,6 +50,7 @@ class _Attempt:
     state: TaskState = "failed"
     reason: str = "The script did not merge it."
     digest: str | None = None
+    is_over: bool = False
 
 
 class Backlog:
@@ -92,14 +99,35 @@ class Backlog:
         self._stopped = self._stopped or reason
 
     async def _read(self, free: int) -> list[Listed]:
-        return await self._survey.read(set(self._tried), set(self._closed), free)
+        # At first the user may still be there. Later, a forge's bad minute is not to end the night.
+        for wait in FORGE_WAITS if self._tried else ():
+            try:
+                return await self._survey.read(self._progress(), free)
+            except (ForgeFault, TrackerError) as error:
+                fault = error if isinstance(error, ForgeFault) else error.__cause__
+                if not (isinstance(fault, ForgeFault) and fault.transient):
+                    raise
+                await trio.sleep(max(wait, min(fault.retry_after or 0, 3600)))
+        return await self._survey.read(self._progress(), free)
+
+    def _progress(self) -> Progress:
+        stuck = {
+            name: one.task.messages
+            for name, one in self._tried.items()
+            if one.is_over and one.state in ("needs_you", "failed")
+        }
+        return Progress(set(self._tried), set(self._closed), stuck)
+
+    def _is_new(self, task: Listed) -> bool:
+        before = self._tried.get(task.id)
+        return before is None or not set(task.messages) <= set(before.task.messages)
 
     def _take_in(self, listed: list[Listed]) -> None:
         merged = {k: t for k, t in self._listed.items() if t.standing == "done" and t.reason}
         self._listed = {task.id: task for task in listed} | merged
 
     def _offered(self, listed: Iterable[Listed]) -> list[Listed]:
-        ready = [t for t in listed if t.standing == "ready" and t.id not in self._tried]
+        ready = [t for t in listed if t.standing == "ready" and self._is_new(t)]
         room = 0 if self._stopped else max(self._max_tasks - len(self._tried), 0)
         return [task for task in ready if not task.is_empty][:room]
 
@@ -117,16 +145,20 @@ class Backlog:
 
     def _attempt_at(self, task: Task) -> _Attempt:
         listed = self._listed.get(task.id) or Listed.of(task)
-        return self._tried.setdefault(task.id, _Attempt(listed))
+        if self._is_new(listed):
+            self._tried[task.id] = _Attempt(listed)
+        return self._tried[task.id]
 
     @asynccontextmanager
     async def attempt(self, task: Task) -> AsyncIterator[Strategy]:
         """Gives the task's branch. A failed run or `LeftOpen` ends the block, and only that."""
         fleet, destination, attempt = self._fleet, self._destination, self._attempt_at(task)
+        self._delivering.discard(task.id)
         await fleet.step(f"prepare {task.id}", destination.drop_if_merged, task.branch)
         self._survey.report(attempt.task, "running")
         try:
             async with fleet._tasks.working_on(task.id):
+                await self._forget_lost_draft()
                 yield destination.strategy(task.branch)
         except RunError as error:
             await self._note_failure(attempt, error)
@@ -139,9 +171,14 @@ class Backlog:
             digest=attempt.digest,
             branch=task.branch if has_work or attempt.state == "in_review" else "",
         )
-        where = f"on the branch {task.branch}"
-        if has_work and where not in attempt.reason:
-            attempt.reason += f" Its work is {where}."
+        attempt.is_over = True
+
+    async def _forget_lost_draft(self) -> None:
+        """Logs may have come from another clone without it, as when it holds a secret."""
+        if (mine := assignment.get()) and mine.told and mine.told.outcome:
+            draft = mine.told.outcome.unlanded
+            if draft and not await self._fleet._repository.resolve(draft.snapshot or draft.head):
+                mine.told = None
 
     async def _note_failure(self, attempt: _Attempt, error: RunError) -> None:
         result, questions = error.result, self._survey.questions
@@ -156,7 +193,7 @@ class Backlog:
             attempt.state, attempt.reason = "needs_you", question
             attempt.digest = await self._fleet.step(f"note {run}", partial(questions.digest, task))
             try:
-                await self._fleet.step(f"ask {run}", partial(questions.ask, task, run, question))
+                await questions.ask(task, run, question)
             except SandreelError as fault:
                 scripts.note(f"The question of {task.id} was not posted. {fault}")
 
@@ -234,13 +271,14 @@ class Backlog:
             if name in self._tried or task.standing == "not_ours":
                 continue
             if task.standing == "ready" and self._stopped:
-                self._survey.report_not_started(name, self._stopped)
+                self._survey.report_not_started(task, self._stopped)
             reason = brief(task.reason or self._stopped or "")
             verb = {"done": "closed", "in_review": "in review", "needs_you": "needs you"}
             lines.append(f"{name}: {verb.get(task.standing, 'not started')}. {reason}".strip())
             undone += task.standing in ("ready", "faulty", "needs_you")
             blocked += task.standing == "blocked"
-        print("\n".join(map(printable, lines)) or "There are no open tasks.", flush=True)
+        if not (lines and scripts.ends_with_task_list()):
+            print("\n".join(map(printable, lines)) or "There are no open tasks.", flush=True)
         # To wait for a review, or for a task that is on hold, is no failure.
         return undone + blocked * bool(undone or self._only), len(lines)
 
@@ -254,7 +292,7 @@ async def open_backlog(
         raise UsageError("Tasks that were left open are tried again by `sandreel start`; use that.")
     if isinstance(tracker, Commands):
         fleet._runs_on_host(tracker.list_tasks, tracker.close)
-    backlog = Backlog(fleet, tracker, await _destination_of(fleet), max_tasks)
+    backlog = Backlog(fleet, tracker, await _destination_of(fleet, tracker), max_tasks)
     try:
         with backlog._survey.claims as claims:
             if not fleet.replaying:
@@ -272,8 +310,18 @@ async def open_backlog(
         raise SystemExit(f"Tasks left undone: {undone} of {total}.")
 
 
-async def _destination_of(fleet: Fleet) -> Destination:
-    require_merging(read_config(fleet._repository.root))
+async def _destination_of(fleet: Fleet, tracker: Tracker) -> Destination:
+    config = read_config(fleet._repository.root)
+    require_merging(config)
+    if isinstance(wanted := config.make_strategy(), PullRequest):
+
+        async def fetch_base() -> str:
+            remote = await open_remote(fleet._repository, wanted.remote, wanted.base, wanted.forge)
+            await remote.fetch()
+            return remote.base
+
+        has_issues = isinstance(tracker, Issues) and tracker.remote in (None, wanted.remote)
+        return Reviewing(fleet, wanted, await fleet.step("find the base", fetch_base), has_issues)
     target = await fleet.step("find the target", fleet._repository.current_branch)
     if target is None:
         raise UsageError("HEAD is detached, so there is no branch to merge into; check one out.")

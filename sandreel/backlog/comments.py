@@ -13,6 +13,7 @@ from typing import Literal
 import msgspec
 
 from sandreel.actors.forge.protocol import Comment
+from sandreel.actors.landing.description import JOINER, quoted
 from sandreel.events.spec import BLOCKED_SIGNAL, DEFAULT_SIGNAL
 
 LONGEST = 8000
@@ -25,11 +26,15 @@ _WORKFLOWS = ("github-actions[bot]", "gitea-actions", "forgejo-actions")
 
 
 class Mark(msgspec.Struct, frozen=True, omit_defaults=True):
-    """`feedback` are the ids of what the agent was given. `digest` is the task's, when it asked."""
+    """`subject` is the run that asked or answered, or the pull request that was merged.
 
-    kind: Literal["question", "answer"]
-    run: str
-    digest: str = ""
+    `feedback` are the ids of the comments and failed jobs that the agent was given. `digests` are
+    those of a task that asks: as its own clone has it, and as any other would.
+    """
+
+    kind: Literal["question", "answer", "merged"]
+    subject: str
+    digests: tuple[str, ...] = ()
     feedback: tuple[str, ...] = ()
 
 
@@ -66,15 +71,19 @@ class Thread:
         return [(mark, one) for one in self.comments if (mark := _mark_of(one))]
 
     @property
+    def answered(self) -> set[str]:
+        return {id for mark, _ in self.marks if mark.kind == "answer" for id in mark.feedback}
+
+    @property
     def question(self) -> Question | None:
-        """The agent's, if that is the last that Sandreel said."""
+        """The agent's, if that is the last that Sandreel said. All it has not seen is a reply."""
         for mark, comment in self.marks[-1:]:
             if mark.kind == "question":
-                later = self.comments[self.comments.index(comment) :]
-                return Question(mark, comment, [one for one in self.remarks if one in later])
+                seen = self.answered.union(mark.feedback)
+                return Question(mark, comment, [one for one in self.remarks if one.id not in seen])
         return None
 
-    async def post(self, mark: Mark, before: str, words: str, after: str = "") -> None:
+    async def post(self, mark: Mark, before: str, words: str = "", after: str = "") -> None:
         """Once, however often it is called. `words` are an agent's, and stay text."""
         if mark not in (posted for posted, _ in self.marks):
             for signal in (DEFAULT_SIGNAL, BLOCKED_SIGNAL):
@@ -91,15 +100,15 @@ def _mark_of(comment: Comment) -> Mark | None:
     return None
 
 
-def quoted(text: str) -> str:
-    """As a code block that nothing in it can end."""
+def fenced(text: str) -> str:
+    """For a prompt: as a code block that nothing in it can end."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}"
 
 
 def words_of(own: Comment) -> str:
     found = _QUOTED.search(own.body.replace("\r\n", "\n"))
-    return found[2] if found else ""
+    return found[2].replace(JOINER, "") if found else ""
 
 
 def for_prompt(comment: Comment) -> str:

@@ -40,6 +40,18 @@ class Destination(ABC):
         """What has become of work that was delivered before."""
         return task
 
+    async def anew(self, task: Listed) -> Listed:
+        """For a task that is to be done again, though its pull request is over."""
+        return task.stands("ready")
+
+    async def state_of(self, branch: str) -> str | None:
+        """That of its latest pull request."""
+        return None
+
+    async def pushed(self, branch: str) -> str | None:
+        """Where any other clone would find this branch."""
+        return None
+
     async def thread(self, task: Listed, *, fresh: bool = False) -> Thread | None:
         """Where its work is being discussed, if it is."""
         return None
@@ -49,7 +61,7 @@ class Destination(ABC):
         return await self._repository.tip(branch)
 
     async def share_draft(self, task: Listed) -> None:  # noqa: B027
-        """Let another clone go on with it."""
+        """Let another clone go on with it. It makes calls of the fleet, so it is no step."""
 
     async def drop_if_merged(self, branch: str) -> bool:
         """Says whether it holds unmerged work. An empty one would start a later try in the past."""

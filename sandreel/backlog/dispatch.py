@@ -140,7 +140,7 @@ class Dispatcher:
                 start, choose_from = self._pick(backlog._offered(listed), free, ended)
                 if start or choose_from or not under_way:
                     left = [task.id for task in backlog.left_open if task.id not in under_way]
-                    brief = _without_texts(listed, {*start, *choose_from})
+                    brief = _without_texts(listed, start)
                     return _Offer(brief, start, choose_from, under_way, left, ended, progress)
             with trio.move_on_after(getattr(backlog._tracker, "poll_seconds", POLL_SECONDS)):
                 await changed.wait()
@@ -157,8 +157,9 @@ class Dispatcher:
         return [], [task.id for task in ready if has_news]
 
 
-def _without_texts(listed: list[Listed], keep: set[str]) -> list[Listed]:
+def _without_texts(listed: list[Listed], start: list[str]) -> list[Listed]:
     """Or the log would hold every task's text once for each task."""
+    keep = set(start) or {task.id for task in listed if task.standing == "ready"}
     return [
         task if task.id in keep else msgspec.structs.replace(task, body="", notes="")
         for task in listed

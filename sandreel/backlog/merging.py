@@ -15,6 +15,10 @@ from sandreel.backlog.standing import Listed
 
 def require_merging(config: Config) -> None:
     """A backlog would go against these settings, and change the branch that they are to spare."""
+    if config.pull_request and config.branch is not None:
+        raise UsageError(
+            f"Each task gets a branch of its own, but {CONFIG} sets `branch`; remove it."
+        )
     if config.branch is not None or config.in_place:
         setting = "in_place" if config.in_place else "branch"
         raise UsageError(

@@ -30,6 +30,8 @@ class Listed(Task, frozen=True, omit_defaults=True):
     reason: str = ""
     follows_up: bool = False
     """It has an answer or a review to go on with, so there is nothing to plan."""
+    messages: tuple[str, ...] = ()
+    """The ids of those that waited for it. A fleet tries a task again only for a newer one."""
     pull_request: str = ""
     feedback: tuple[str, ...] = ()
     """The ids of the comments and failed jobs that its notes hold."""

@@ -5,6 +5,7 @@ All of this happens inside a step, whose recorded result is what the script acts
 
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.git.locks import claim, is_claimed
@@ -28,6 +29,15 @@ _STATES: dict[Standing, TaskState] = {
 }
 
 
+@dataclass(frozen=True)
+class Progress:
+    """A fleet's own. `stuck` are the tasks that asked or failed, with the messages they had."""
+
+    tried: set[str]
+    closed: set[str]
+    stuck: dict[str, tuple[str, ...]]
+
+
 class Survey:
     def __init__(
         self, fleet: Fleet, tracker: Tracker, destination: Destination, only: Sequence[str]
@@ -37,14 +47,14 @@ class Survey:
         self._source = _source_of(tracker)
         self._first = True
         self._merged: set[str] = set()
+        self._followed: set[str] = set()
         self._claimed: set[str] = set()
         self.claims = ExitStack()
         self.questions = Questions(fleet, tracker, destination)
 
-    async def read(
-        self, tried: Collection[str], closed: Collection[str], next: int
-    ) -> list[Listed]:
+    async def read(self, progress: Progress, next: int) -> list[Listed]:
         """`next` is how many of the ready tasks may start at once."""
+        tried, closed = progress.tried, progress.closed
         tasks = {task.id: task for task in await self._tracker.open_tasks(self._repository.root)}
         await self._book.refresh()
         wanted = self._wanted(tasks, tried)
@@ -53,7 +63,7 @@ class Survey:
             if task.id in closed or task.id in self._merged:
                 task = task.stands("done")
             elif task.id in tried:
-                task = task.stands("tried")
+                task = await self._judge_again(task, progress.stuck.get(task.id))
             elif task.id not in self._claimed and is_claimed(self._repository, _lock(task)):
                 task = task.stands("not_ours")
             else:
@@ -64,8 +74,8 @@ class Survey:
         for task in listed:
             if task.id not in tried and (task.standing != "done" or task.reason):
                 await self._report_standing(task, task.id in wanted)
+        await self._follow_unlisted(tasks)
         self._book.drop_others(self._source, tasks)
-        await self._book.refresh()  # Replies have become messages.
         return [one if one.id in wanted else one.stands("not_ours") for one in listed]
 
     def _wanted(self, ids: Collection[str], tried: Collection[str]) -> set[str]:
@@ -88,12 +98,21 @@ class Survey:
         task = await self._destination.look_up(task, again=again)
         row = self._book.last(task.id)
         if task.standing == "done":
-            return await self._close(task)
+            if not await self.questions.was_reopened(task):
+                return await self._close(task)
+            task = await self._destination.anew(task)
         # Someone has told its agent more, or its agent has asked while it was in review.
         asked = row and row.state == "needs_you" and row.pull_request == task.pull_request
         if task.standing == "in_review" and row and (row.pending or asked):
             task = task.stands("ready")
         return await self.questions.judge(task) if task.standing == "ready" else task
+
+    async def _judge_again(self, task: Listed, had: tuple[str, ...] | None) -> Listed:
+        if had is not None and not (task.problem or task.on_hold):
+            judged = await self._judge(task, again=False)
+            if judged.standing == "ready" and not set(judged.messages) <= set(had):
+                return judged
+        return task.stands("tried")
 
     async def _close(self, task: Listed) -> Listed:
         try:
@@ -101,7 +120,22 @@ class Survey:
         except (TrackerError, UsageError) as error:
             return task.stands("faulty", f"It was merged, but could not be closed: {error}")
         self._merged.add(task.id)
+        await self.questions.announce_merge(task)
         return task
+
+    async def _follow_unlisted(self, listed: Collection[str]) -> None:
+        """A merge may have closed a task's issue, so that the tracker no longer lists it."""
+        for row in self._book.others(self._source, listed):
+            if row.state == "in_review" and row.branch and row.id not in self._followed:
+                task = Listed(row.id, row.title, pull_request=row.pull_request or "")
+                state = await self._destination.state_of(row.branch)
+                if state == "merged":
+                    await self.questions.announce_merge(task)
+                    reason = f"It was merged into {self._destination.target}."
+                    self._book.report(row.id, "done", reason, branch="")
+                elif state == "closed":
+                    self._book.report(row.id, "dropped")
+                self._followed.add(row.id)
 
     async def _report_standing(self, task: Listed, is_wanted: bool) -> None:
         row, state = self._book.last(task.id), _STATES.get(task.standing)
@@ -119,9 +153,9 @@ class Survey:
         row = self._book.last(id)
         return row is not None and row.state == "needs_you"
 
-    def report_not_started(self, id: str, reason: str) -> None:
-        if self._book.last(id) and not self._has_asked(id):
-            self._book.report(id, "waiting", reason)
+    def report_not_started(self, task: Listed, reason: str) -> None:
+        if not self._has_asked(task.id):
+            self.report(task, "waiting", reason)
 
     def report(
         self,

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import trio
 from cyclopts import Parameter
@@ -20,7 +20,7 @@ from sandreel.api.settings.request import find_repository
 from sandreel.api.settings.validation import shell_text
 from sandreel.cli.flags import Text
 from sandreel.cli.terminal import columns, out, print_json, say
-from sandreel.scaffold import machine
+from sandreel.scaffold import machine, workflow
 from sandreel.scaffold.catalog import TEMPLATES, TRACKERS
 from sandreel.scaffold.git_hooks import detect_git_hooks
 from sandreel.scaffold.needed_hosts import needed_hosts
@@ -67,6 +67,7 @@ def init(
     list_command: Text = None,
     close_command: Text = None,
     pull_request: bool | None = None,
+    ci: Literal["github"] | None = None,
     yes: bool = False,
     json: bool = False,
 ) -> int:
@@ -82,6 +83,8 @@ def init(
         For a custom tracker: closes the task whose id is in the variable TASK_ID.
     pull_request
         Deliver the work as pull requests, and not by merging it into the checked-out branch.
+    ci
+        Also write a workflow that turns labelled issues into pull requests each night.
     yes
         Ask nothing, and take the defaults.
     json
@@ -94,10 +97,12 @@ def init(
         "agent": agent and agent.replace("_", "-"),
         "model": model,
         "sandbox": sandbox,
-        "tracker": tracker or ("custom" if list_command or close_command else None),
+        "tracker": tracker or ("custom" if list_command or close_command else ci),
         "list_command": list_command,
         "close_command": close_command,
     }
+    if ci and pull_request is None:
+        pull_request = True
     asking = not yes and sys.stdin.isatty() and sys.stderr.isatty()
     if not (asking or yes or pull_request is not None or any(given.values())):
         raise UsageError("There is no terminal to ask on; give --yes to take the defaults.")
@@ -112,6 +117,11 @@ def init(
         has_remote = bool(trio.run(repository.git, "remote"))
         pull_request = asking and has_remote and _wants_pull_requests()
     answers = replace(answers, pull_request=pull_request)
+    if ci:
+        workflow.require_fit_for_ci(
+            answers.template, answers.tracker, answers.sandbox, pull_request
+        )
+        answers = answers if configured else replace(answers, sandbox="docker")
     config = existing if configured else Config(agent=answers.agent, model=answers.model)
     chosen = config.make_agent()
     fit = trio.run(machine.fit, root, answers.sandbox, chosen)
@@ -120,6 +130,9 @@ def init(
     hosts = [] if fit.sandbox == "none" else list(needed_hosts(root, config.env or {}))
     files = render(answers, chosen, fit.setting, toolchains, git_hooks, hosts)
     written = write_new(root / ".sandreel", files)
+    if ci:
+        files[workflow.PATH] = workflow.workflow(chosen)
+        written += write_new(root, {workflow.PATH: files[workflow.PATH]})
 
     old_script = "main.py" not in written  # Whatever was asked for, that is what runs.
     steps = [
@@ -131,7 +144,7 @@ def init(
         *([_hosts_step(hosts)] if hosts and "config.toml" in written else []),
         *([_FORGE_STEP] if answers.pull_request else []),
         "See that all is ready: sandreel doctor",
-        "Set the agent to work: sandreel start",
+        *(workflow.workflow_steps(chosen) if ci else ["Set the agent to work: sandreel start"]),
     ]
     summary = {
         "template": None if old_script else answers.template,

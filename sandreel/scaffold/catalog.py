@@ -34,9 +34,9 @@ class TrackerKind:
     debian: tuple[str, ...] = ()
     npm: tuple[str, ...] = ()
     token: str | None = None
+    forge: str | None = None
 
 
-# Only labelled issues are taken: anyone may open an issue, but only a maintainer can label it.
 TRACKERS = {
     "folder": TrackerKind(
         "Markdown files in .sandreel/tasks/",
@@ -45,18 +45,21 @@ TRACKERS = {
     "github": TrackerKind(
         "GitHub issues with the label sandreel",
         "Install gh, run `gh auth login`, and give an issue the label sandreel.",
-        "gh issue list --label sandreel --limit 100 --json number,title,body --jq reverse",
-        'gh issue close "$TASK_ID" --reason completed',
+        forge="github",
         debian=("gh",),
         token="GH_TOKEN",
     ),
     "gitlab": TrackerKind(
         "GitLab issues with the label sandreel",
         "Install glab, run `glab auth login`, and give an issue the label sandreel.",
-        "glab issue list --label sandreel -P 100 --order created_at --sort asc -O json",
-        'glab issue close "$TASK_ID"',
+        forge="gitlab",
         debian=("glab",),
         token="GITLAB_TOKEN",
+    ),
+    "gitea": TrackerKind(
+        "Gitea or Forgejo issues with the label sandreel",
+        "Export GITEA_TOKEN, and give an issue the label sandreel.",
+        forge="gitea",
     ),
     "beads": TrackerKind(
         "the issues that Beads says are ready",

@@ -1,4 +1,4 @@
-"""What can be told of `main.py` and its tracker by reading, with neither of them run."""
+"""What can be told of `main.py` and its tracker without running the script or a command."""
 
 import ast
 import re
@@ -17,7 +17,7 @@ from sandreel.api.settings.request import read_prompt
 from sandreel.backlog.merging import require_merging
 from sandreel.backlog.standing import Listed, with_dependencies
 from sandreel.events.spec import Limits
-from sandreel.trackers import Folder
+from sandreel.trackers import Folder, Issues
 
 SCRIPT = Path(".sandreel/main.py")
 
@@ -61,11 +61,24 @@ async def check_tracker(root: Path, script: ast.Module) -> str:
             if problem := task.problem or (task.standing == "faulty" and task.reason):
                 raise UsageError(f"The task {task.id} cannot start. {problem}")
         found.append(f"{folder.path}: {len(tasks)} open")
+    for call in _calls(script, "Issues"):
+        with suppress(ValueError, TypeError):  # It is given more than literals.
+            named = {one.arg or "": ast.literal_eval(one.value) for one in call.keywords}
+            found.append(
+                await _check_issues(root, Issues(*map(ast.literal_eval, call.args), **named))
+            )
     for call in _calls(script, "Commands"):
         for command in _given(call, "list_tasks", "close"):
             if program := await _check_command(root, command):
                 found.append(f"{program}: found, but not run")
     return "; ".join(dict.fromkeys(found)) or "there is none that can be checked without running it"
+
+
+async def _check_issues(root: Path, issues: Issues) -> str:
+    tasks = await issues.open_tasks(root)
+    if refused := [task for task in tasks if task.problem]:
+        raise UsageError(f"Issue {refused[0].id} cannot start. {refused[0].problem}")
+    return f"issues with the label {issues.label}: {len(tasks)} open"
 
 
 async def _check_command(root: Path, command: str) -> str | None:

@@ -83,6 +83,8 @@ def _script(answers: Answers) -> str:
     script = _read(f"scripts/{answers.template.replace('-', '_')}.py")
     if answers.tracker == "folder":
         return script
+    if forge := TRACKERS[answers.tracker].forge:
+        return script.replace(_FOLDER, f'trackers.Issues(label="sandreel", forge="{forge}")')
     tracker = (
         "trackers.Commands(\n"
         f"    list_tasks={_python_string(answers.list_command)},\n"

@@ -14,6 +14,7 @@ from sandreel.actors.forge.address import connect, find_forge
 from sandreel.actors.forge.api import ForgeFault
 from sandreel.actors.forge.protocol import Comment, Forge, in_order
 from sandreel.actors.git.repository import Repository
+from sandreel.api.settings.config import read_config
 from sandreel.events.spec import ForgeKind
 from sandreel.trackers.issue_apis import GitLabIssues, HubIssues, Issue, IssueApi, Note
 from sandreel.trackers.protocol import Task, TrackerError
@@ -47,10 +48,13 @@ class _Connection:
 
 @dataclass(frozen=True)
 class Issues:
-    """The open issues with this label, oldest first, on the forge that `remote` leads to."""
+    """The open issues with this label, oldest first, on the forge that `remote` leads to.
+
+    `remote` and `forge` are by default those of config.toml.
+    """
 
     label: str = "sandreel"
-    remote: str = "origin"
+    remote: str | None = None
     forge: ForgeKind | None = None
     _connections: dict[Path, _Connection] = field(
         default_factory=dict, init=False, repr=False, compare=False
@@ -100,7 +104,9 @@ class Issues:
 
     async def _connect(self, root: Path) -> _Connection:
         if root not in self._connections:
-            address = await find_forge(await Repository.discover(root), self.remote, self.forge)
+            config, repository = read_config(root), await Repository.discover(root)
+            remote = self.remote or config.remote or "origin"
+            address = await find_forge(repository, remote, self.forge or config.forge)
             forge = connect(address)
             kind = GitLabIssues if address.kind == "gitlab" else HubIssues
             self._connections[root] = _Connection(forge, kind(forge.api))

@@ -4,7 +4,9 @@ import json
 from contextlib import chdir, redirect_stdout
 from io import BytesIO, TextIOWrapper
 
+from sandreel.actors.folders import runs_folder
 from sandreel.cli import invoke
+from sandreel.replay.tasks import read_tasks
 from tests.support.repos import git, write
 from tests.support.scenario import PRELUDE
 
@@ -53,6 +55,10 @@ def scaffold(repo, template, tasks=None, *flags, planner="plan $(waiting)", sand
     lines = "\n".join(f"{key} = {json.dumps(value)}" for key, value in settings.items())
     config.write_text(config.read_text().replace('agent = "gemini"', lines))
     write(repo / ".sandreel/tasks", {f"{name}.md": text for name, text in (tasks or {}).items()})
+
+
+def states(repo):
+    return {row.id: (row.state, row.reason) for row in read_tasks(runs_folder(repo))}
 
 
 def closed(repo):

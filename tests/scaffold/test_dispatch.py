@@ -5,17 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from sandreel.actors.folders import runs_folder
-from sandreel.replay.tasks import read_tasks
-from tests.scaffold.project import branches, closed, landed, scaffold
+from tests.scaffold.project import branches, closed, landed, scaffold, states
 from tests.support.repos import write
 from tests.support.scenario import cli, cli_json, spawn, wait_until
 
 pytestmark = pytest.mark.slow
-
-
-def states(repo):
-    return {row.id: (row.state, row.reason) for row in read_tasks(runs_folder(repo))}
 
 
 def after(*names, text):
@@ -32,6 +26,7 @@ def test_no_slot_waits_for_a_task_that_hangs_and_the_night_resumes_and_replays(r
         "2-first": do("first"),
         "3-second": after("2", text=f"DO: test -e first && {do('second')[4:]}"),
         "4-last": after("1-hangs", text="DO: test -e hung && work last"),
+        "7-asks": 'DO: case $prompt in *Blu[e]*) work blue ;; *) fin "Which?"; exit ;; esac',
         "5-old": "---\nstatus: Done\n---\nDO: work old",
     }
     scaffold(repo, "parallel-planner", tasks, max_parallel=2)
@@ -41,19 +36,22 @@ def test_no_slot_waits_for_a_task_that_hangs_and_the_night_resumes_and_replays(r
             write(repo / ".sandreel", {"added": do("added")})
             (repo / ".sandreel/added").rename(repo / ".sandreel/tasks/6-added.md")
             wait_until(lambda: len(closed(repo)) == 3, 120)
+            wait_until(lambda: states(repo)["7-asks"] == ("needs_you", "Which?"), 120)
+            cli(repo, "tell", "7-asks", "Blue")
+            wait_until(lambda: len(closed(repo)) == 4, 120)
             now = states(repo)
         finally:
             process.kill()
             process.communicate()
     assert (now["1-hangs"][0], now["4-last"]) == ("running", ("waiting", "It waits for 1-hangs."))
     (tmp_path / "go").touch()
-    result = cli_json(repo, "resume")
-    assert result["status"] == "completed" and not result["warnings"]
+    result = cli_json(repo, "resume", status=1)  # The run that asked did not end well.
+    assert not result["warnings"]
     assert (tmp_path / "paid").read_text().split() == ["first", "second", "added"]
-    assert landed(repo) == ["added", "first", "hung", "last", "second"]
+    assert landed(repo) == ["added", "blue", "first", "hung", "last", "second"]
     assert {state for state, _ in states(repo).values()} == {"done"}
     assert branches(repo) == ["main"]
-    cli(repo, "start", "--replay", result["fleet_id"])
+    cli(repo, "start", "--replay", result["fleet_id"], status=1)
 
 
 def test_only_the_named_task_is_done_and_none_whose_dependency_failed(repo):

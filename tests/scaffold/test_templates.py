@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from tests.scaffold.project import branches, closed, landed, scaffold
+from tests.scaffold.project import branches, closed, landed, scaffold, states
 from tests.support.engines import HOST_VARIABLES, require
 from tests.support.repos import commit, git, write
 from tests.support.scenario import cli, cli_json, spawn, wait_until
@@ -69,16 +69,12 @@ def test_tasks_that_fail_stay_open_and_the_rest_go_on(repo, template):
     done = cli(repo, "start", "--json", status=1)
     assert (landed(repo), closed(repo)) == (["good"], ["5-good"])
     assert json.loads(done.stdout)["status"] == "failed"
-    for said in (
-        "1-crash: left open",
-        "2-idle: left open. The agent changed nothing",
-        "No such API",
-        "Its work is on the branch sandreel/task-4-endless",
-        "5-good: merged into main",
-        "Tasks left undone: 4 of 5",
-    ):
-        assert said in done.stderr
-    assert branches(repo) == ["main", "sandreel/task-4-endless"]
+    assert "Tasks left undone: 4 of 5" in done.stderr
+    now = states(repo)
+    assert [now[name][0] for name in tasks] == ["failed", "failed", "needs_you", "failed", "done"]
+    assert "The agent changed nothing" in now["2-idle"][1] and "No such API" in now["3-blocked"][1]
+    assert branches(repo) == ["main", "sandreel/task-3-blocked", "sandreel/task-4-endless"]
+    assert "sandreel/task-4-endless" in done.stderr.partition("\nTASK ")[2]
 
 
 @each(LOOPS, quick=("parallel-planner",))
@@ -149,8 +145,8 @@ def test_resolving_is_no_way_to_change_the_scripts(repo):
     commit(repo, {"same": "b\n"})
     resolve = "unite same; mkdir .sandreel; work .sandreel/new.py"
     scaffold(repo, "simple-loop", {"a": f"DO: true\nRESOLVE: {resolve}"})
-    lines = cli(repo, "start", status=1).stdout.splitlines()
-    [report] = (line for line in lines if line.startswith("a: left open"))
+    cli(repo, "start", status=1)
+    _, report = states(repo)["a"]
     assert "changes .sandreel/" in report and report.count("on the branch") == 1
     assert (landed(repo), closed(repo)) == (["same"], [])
 
@@ -161,7 +157,7 @@ def test_a_merge_that_fails_the_check_goes_to_an_agent(repo):
     commit(repo, {"b": "b"})
     tasks = {"a": "DO: true\nRESOLVE: git merge -q main >/dev/null; work glue"}
     scaffold(repo, "simple-loop", tasks, check="test ! -e a || test ! -e b || test -e glue")
-    assert "a: merged into main" in cli(repo, "start", status=1).stdout  # One run did fail.
+    cli(repo, "start", status=1)  # One run did fail.
     assert (landed(repo), closed(repo)) == (["a", "b", "glue"], ["a"])
 
 
@@ -177,8 +173,9 @@ def test_what_the_reviewer_refuses_does_not_land(repo):
 @pytest.mark.parametrize(("planner", "said"), [("plan a ghost", "ghost"), ("plan", "chose none")])
 def test_a_plan_of_unknown_tasks_or_of_none_starts_nothing(repo, planner, said):
     scaffold(repo, "parallel-planner", {"a": "DO: work a"}, planner=f"work stray; {planner}")
-    report = cli(repo, "start", status=1).stdout
-    assert "a: not started" in report and said in report
+    cli(repo, "start", status=1)
+    state, reason = states(repo)["a"]
+    assert state == "waiting" and said in reason
     assert (landed(repo), branches(repo)) == ([], ["main"])
 
 
@@ -231,7 +228,7 @@ def test_a_refusal_is_not_paid_for_again_until_a_change_and_then_it_is_passed_on
 def test_an_empty_task_goes_to_no_agent(repo):
     scaffold(repo, "simple-loop", {"a": "", "b": " \n"})
     done = cli(repo, "start", "--json", status=1)
-    assert "a: not started. It is empty" in done.stderr
+    assert states(repo)["a"] == ("waiting", "It is empty; write the task.")
     assert (json.loads(done.stdout)["runs"], closed(repo)) == ([], [])
 
 
@@ -240,7 +237,7 @@ def test_a_task_that_the_users_edits_block_has_one_branch_and_lands_on_resume(re
     scaffold(repo, "simple-loop", {"a": "DO: work README.md"})
     write(repo, {"README.md": "mine"})
     done = cli(repo, "start", status=1)
-    assert "(README.md)" in done.stdout and done.stdout.count("on the branch") == 1
+    assert "(README.md)" in done.stdout and "sandreel/task-a" in done.stdout
     assert branches(repo) == ["main", "sandreel/task-a"]
     git(repo, "restore", "README.md")
     cli(repo, "resume")
@@ -258,7 +255,8 @@ def test_closing_a_committed_task_is_no_uncommitted_change(repo):
 @slow
 def test_a_bad_key_is_not_tried_on_every_task(repo):
     scaffold(repo, "simple-loop", {"a": "DO: fail 401; exit 1", "b": "DO: work b"})
-    assert "b: not started" in cli(repo, "start", status=1).stdout
+    cli(repo, "start", status=1)
+    assert states(repo)["b"] == ("waiting", "The fault of `implement a` would only come again.")
     assert landed(repo) == []
 
 
@@ -348,7 +346,8 @@ def test_a_tracker_that_never_runs_dry_is_cut_off(repo):
     scaffold(repo, "simple-loop", None, "--list-command", listing, "--close-command", "true")
     script = repo / ".sandreel/main.py"
     script.write_text(script.read_text().replace("f, TRACKER)", "f, TRACKER, max_tasks=2)"))
-    assert "3: not started. `max_tasks` is 2." in cli(repo, "start", status=1).stdout
+    cli(repo, "start", status=1)
+    assert states(repo)["3"] == ("waiting", "`max_tasks` is 2.")
 
 
 @slow
@@ -385,6 +384,6 @@ def test_a_check_that_fails_says_why_and_the_fleets_clock_only_goes_on(repo):
     script.write_text(script.read_text().replace("max_iterations=5", "max_iterations=1"))
     done = cli(repo, "start", status=1)
     assert re.search(r"the check failed on \w+: 1 failed\n", done.stderr)
-    assert re.search(r"a: left open.* 1 failed ==\. See `sandreel why \w+`", done.stdout)
+    assert re.search(r" 1 failed ==\. See `sandreel why \w+`", states(repo)["a"][1])
     times = re.findall(r"(?m)^\d:\d\d(?= implement)", done.stderr)
     assert times == sorted(times) and times[-1] != "0:00"

@@ -8,7 +8,7 @@ from tests.support.clis import unavailable
 
 
 def tools(name) -> Path:
-    """The bin folder of "new-git", "old-python", "forges" or "hooks"."""
+    """The bin folder of "new-git", "old-python", "forges", "actionlint" or "hooks"."""
     default = Path(tempfile.gettempdir(), "sandreel-tools")
     folder = Path(os.environ.get("SANDREEL_TEST_TOOLS", default), name)
     if not (folder / "installed").exists():

@@ -72,6 +72,7 @@ class _Script:
     replay: "Replay | None" = None
     only: tuple[str, ...] = ()
     has_backlog: bool = False
+    by_command: bool = False
 
 
 _current = _Script(os.path.abspath("."))
@@ -89,7 +90,9 @@ def run_script(
     """Run it as `python` would."""
     global _current
     before = _current, sys.argv, sys.path[:]
-    _current = _Script(str(cwd), list(resume), retry_failed, replay=replay, only=tuple(only))
+    _current = _Script(
+        str(cwd), list(resume), retry_failed, replay=replay, only=tuple(only), by_command=True
+    )
     sys.argv = [str(path), *argv]
     sys.path.insert(0, str(path.parent))
     # Its imports must leave no __pycache__ among the user's files.
@@ -148,6 +151,11 @@ def note(text: str) -> None:
 
 def retries_failed() -> bool:
     return _current.retry_failed
+
+
+def ends_with_task_list() -> bool:
+    """Whether the command that runs the script will list the tasks."""
+    return _current.by_command and not _current.replay
 
 
 def take_only() -> tuple[str, ...]:

@@ -143,6 +143,11 @@ class TaskBook:
             repeated = known is not None and (before.state, before.reason) == (state, report.reason)
             self._bus.post(ACTOR, msgspec.structs.replace(report, repeated=repeated))
 
+    def others(self, source: str, listed: Iterable[str]) -> list[TaskRow]:
+        """The tasks of this source that are no longer `listed`."""
+        keys = set(map(self._key, listed))
+        return [row for row in self._rows.values() if row.source == source and row.key not in keys]
+
     def drop_others(self, source: str, listed: Iterable[str]) -> None:
         """Take the undone tasks of this source that are no longer `listed` out of the view."""
         keys = set(map(self._key, listed))
