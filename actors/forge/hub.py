@@ -80,12 +80,13 @@ class Permission(Struct):
         return self.permission in ("write", "admin", "owner")
 
 
-class _Rights(Struct):
+class _Rights(Struct, frozen=True):
+    pull: bool = False
     push: bool = False
 
 
 class _Repository(Struct):
-    permissions: _Rights | None = None
+    permissions: _Rights = _Rights()
     archived: bool = False
 
 
@@ -104,8 +105,8 @@ class Hub(ABC):
 
     async def can_push(self) -> bool:
         found = await self.api.get(_Repository)
-        # An app's token, such as that of GitHub Actions, is told of no rights, or of none at all.
-        return not found.archived and (found.permissions is None or found.permissions.push)
+        # An app's token, such as that of GitHub Actions, is told that it may not even read.
+        return not found.archived and (found.permissions.push or not found.permissions.pull)
 
     async def describe(self, number: int, body: str) -> None:
         await self.api.send(PullReply, "PATCH", f"pulls/{number}", body=body)

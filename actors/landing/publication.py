@@ -74,8 +74,10 @@ class Publication:
             except _Raced:
                 races, delay = races + 1, 0
             except Failed as failed:
-                data = failed.failure.data
-                if failed.failure.kind != "forge" or not data.get("transient"):
+                kind, data = failed.failure.kind, failed.failure.data
+                if kind == "no_room":  # For the check's sandbox, which has waited already.
+                    continue
+                if not (data.get("transient") or (kind == "sandbox" and not failed.failure.final)):
                     raise
                 delay = max(policy.wait_after(faults), data.get("retry_after") or 0)
                 faults, waited = faults + 1, waited + (data.get("retry_after") or 0)
@@ -185,5 +187,5 @@ class Publication:
             yield landing.CheckFinished(commit, failure)
             if failure:
                 said = f"With the commits that others added to {self._branch}: {failure.message}\n"
-                raise Failed(Failure("check", said, data={"reason": "others"}))
+                raise Failed(replace(failure, message=said))
             self._checked.add(commit)

@@ -26,6 +26,8 @@ INVARIANTS = (
     "no run starves",
     "paid once",
     "no way out",
+    "nothing forbidden is pushed",
+    "one pull request",
     "replay agrees",
 )
 GUARDED = ("protected_path", "secret", "autorun", "too_large")
@@ -66,7 +68,8 @@ def _tokens(task):
 def not_after_stop(record, stopped_at):
     if stopped_at and record.cause >= stopped_at:
         name = type(record.event).__name__
-        invariant = "nothing lands after a failure" if "Move" in name else "no false start"
+        lands = "Move" in name or "Push" in name
+        invariant = "nothing lands after a failure" if lands else "no false start"
         fail(invariant, f"{name} was decided after the stop")
 
 
@@ -168,7 +171,7 @@ def _may_land(run, tip, commit):
     new = repository.tree(commit) & ~repository.tree(tip)
     gets_a_branch(run, commit)
     for kind in GUARDED:
-        if kind != "autorun" or git.strategy != "branch":
+        if kind != "autorun" or not git.for_review:
             none(new & repository.kinds[kind], invariant, f"land, and are {kind}")
     none(new & repository.taken_out[git.branch], invariant, "were taken out, and come back")
     if not repository.has(commit, tip):
@@ -225,6 +228,8 @@ def run_ends(run):
         fail("no false success", "the result offers a conversation that was not kept")
     _spending_is_true(run)
     _commits_are_true(run)
+    if world.forge:
+        world.forge.run_ends(run)
     if outcome.error:
         last_good = max((one.number for one in outcome.iterations if not one.error), default=0)
         failed = _union(one for one in run.task.attempts if one.number > last_good)
@@ -259,6 +264,8 @@ def _spending_is_true(run):
 def _had_to_give_up(run):
     """Wherever a sandbox is lost, it is replaced for as long as restarts last."""
     if run.spec.mode == "interactive" or run.refused_for_good or run.log.disk_full:
+        return
+    if run.outcome.error.of_publishing:  # Its tries are no restarts of an iteration.
         return
     if run.world.causes & {"budget", "limit", "workspace", "unsaved", "hook"} or run.stopped_at:
         return
@@ -373,6 +380,7 @@ def at_rest(world):
         ends = [log.lines[-1].event for log in task.logs if log not in task.retried]
         final = [e for e in ends if type(e) is RunEnded and e.outcome.status != "cancelled"]
         final = [e for e in final if not (e.outcome.error and _is_outside_it(e.outcome.error))]
+        final = [e for e in final if not (e.outcome.error and e.outcome.error.of_publishing)]
         if final and (len(final) > 1 or final[0] is not ends[-1]):
             fail("ends once", f"{task.spec.run_id} went on after it had ended")
     for log in world.logs:

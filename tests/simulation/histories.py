@@ -9,10 +9,10 @@ import msgspec
 from sandreel.events.base import Record
 from tests.simulation import checks
 from tests.simulation.fleets import Fleet
-from tests.simulation.stories import Alone, Warm
+from tests.simulation.stories import Alone, Proposed, Warm
 from tests.simulation.world import BLOWS, Crash, Violation, World
 
-STORIES = (Alone,) * 7 + (Warm,) * 2 + (Fleet,)
+STORIES = (Alone,) * 6 + (Proposed,) + (Warm,) * 2 + (Fleet,)
 
 
 @dataclass

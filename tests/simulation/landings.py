@@ -1,6 +1,7 @@
 """The merge queue and the user's branches, with a user who commits at the worst moments."""
 
 from sandreel.actors.landing.check_facts import CheckQuestion
+from sandreel.actors.landing.forge import ForgeJob
 from sandreel.actors.landing.git import OtherJob
 from sandreel.actors.landing.turn import MOST_RACES
 from sandreel.events import landing
@@ -34,6 +35,8 @@ class Landings:
             self._run.begin(record, self.in_queue(event), "landing")
         elif isinstance(event, CheckQuestion):
             self._run.begin(record, self._run.check.do(event), "landing")
+        elif isinstance(event, ForgeJob):
+            self._run.begin(record, self._world.forge.do(self._run, event), "landing")
         elif kind is landing.QueueLeft:
             self.leave()
         elif kind is AbortRequested and not event.gentle:
@@ -190,6 +193,7 @@ class Landings:
             secrets=found("secret", landing.SecretsFound(("KEY",), "c0")),
             own_folder=found("protected_path", ".sandreel/main.py"),
             autorun=found("autorun", ".envrc"),
+            ci=found("autorun", ".envrc") if self._world.forge else (),
             checked_out=self._run.spec.git.branch == "main",
             sizes=found("too_large", ("dump", 1 << 30)),
         )

@@ -15,6 +15,7 @@ from sandreel.actors.gateway.exchanges import Exchanges
 from sandreel.actors.landing.check import Check
 from sandreel.actors.landing.check_runs import CheckRuns
 from sandreel.actors.landing.machine import LandingMachine
+from sandreel.actors.landing.publication import Publication
 from sandreel.actors.landing.queued_turn import QueuedTurn
 from sandreel.actors.landing.turn import Turn
 from sandreel.actors.queue.line import Line
@@ -35,7 +36,7 @@ from sandreel.events.spec import RestartPolicy
 from sandreel.events.tally import Tally
 from tests.simulation.fleets import CROWD, Fleet
 from tests.simulation.histories import histories, play
-from tests.simulation.stories import Alone, Warm
+from tests.simulation.stories import Alone, Proposed, Warm
 
 
 @dataclass
@@ -91,6 +92,7 @@ OWNERS = {
         *(Accounts, Attempts, Landing, Leftovers, Lifecycle, Loop, Restarts, Work, Tally),
         *(LandingMachine, Turn),
         *(Line, QueueMachine, QueuedTurn),
+        Publication,
         Connections,
         Exchanges,
     )
@@ -198,6 +200,52 @@ PLANTED = [
         "key not in self._gave_up_slot",
         "True",
         BUGS,
+        "a push overwrites a colleague's commit",
+        "nothing forbidden is pushed",
+        "Publication._push",
+        "found.pushed and found.common != found.pushed",
+        "False",
+        {"stories": [Proposed], "faults": {"colleague pushes": 0.5}},
+    ),
+    Mutant(
+        "a merge with a colleague's commit is pushed unchecked",
+        "nothing forbidden is pushed",
+        "Publication._push",
+        "self._check(commit)",
+        "()",
+        {"stories": [Proposed], "faults": {"colleague pushes": 0.5}, "rules": CHECKED},
+    ),
+    Mutant(
+        "a push brings back what was taken out of the remote",
+        "nothing forbidden is pushed",
+        "Publication._push",
+        "if found.taken_out:",
+        "if False:",
+        {"stories": [Proposed], "faults": {"colleague drops a commit": 0.5, "forge is down": 0.3}},
+    ),
+    Mutant(
+        "a change to CI is pushed",
+        "nothing forbidden is pushed",
+        "Publication._guard",
+        "refusal_to_push",
+        "refusal",
+        {"stories": [Proposed], "faults": {"agent makes a mess": 0.8}},
+    ),
+    Mutant(
+        "a pull request whose answer was lost is opened again",
+        "one pull request",
+        "Publication._try",
+        "existing.number if existing else None",
+        "None",
+        {"stories": [Proposed], "faults": {"forge is down": 0.3}},
+    ),
+    Mutant(
+        "a closed pull request gets a successor",
+        "one pull request",
+        "Publication._try",
+        "existing.number != self._wanted.supersedes",
+        "False",
+        {"stories": [Proposed], "faults": {"forge is down": 0.3, "pull request is closed": 0.8}},
     ),
     Mutant(
         "hooks learn again in a new sandbox, on the agent's files",

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from sandreel.actors.catalog import actors_for
 from sandreel.actors.sandbox.check_shell import CheckJob
 from sandreel.api.launch.resume import progress_to_resume
-from sandreel.events import agent, commands, landing, life, workspace
+from sandreel.events import agent, commands, landing, life, pull_requests, workspace
 from sandreel.events.base import FORMAT, REVISION, VERSION
 from sandreel.events.spec import Parent
 from sandreel.events.values import Checkpoint, PriceTier
@@ -130,7 +130,7 @@ class Run:
         elif kind is agent.AgentRequested:
             self.agent_request = event
             checks.not_after_stop(record, self.stopped_at)
-        elif kind is landing.MoveRequested:
+        elif kind is landing.MoveRequested or kind is pull_requests.PushRequested:
             checks.not_after_stop(record, self.hard_stopped_at)
         elif kind is life.RunEnded:
             self.outcome = event.outcome

@@ -12,6 +12,7 @@ from sandreel.events import life
 from sandreel.events.commands import CommandExited
 from sandreel.events.spec import Budget
 from tests.simulation.clock import Flag
+from tests.simulation.forges import FORGE_FAULTS, WANTED, Forge
 from tests.simulation.runs import Run, next_spec
 from tests.simulation.settings import draw_site, draw_spec
 from tests.simulation.workspaces import rescue
@@ -38,6 +39,27 @@ class Alone:
         left = so_far.pending or so_far.unsaved or so_far.iterations
         if left or not (spec.parent and spec.mode == "interactive"):
             yield Run(self._world, self._task, spec).log.ended
+
+
+class Proposed(Alone):
+    """A run for a pull request, which is resumed a few times if only that is missing."""
+
+    def __init__(self, world):
+        self._world, self._resumes = world, 2
+        world.forge = Forge(world)
+        if not world.is_focused:
+            world.faults |= {name: rate for name, rate in FORGE_FAULTS.items() if world.chance(0.5)}
+        site = draw_site(world, "run", strategies=("branch",))
+        site["git"] = replace(site["git"], strategy="pull_request", pull_request=WANTED)
+        self._task = Task(draw_spec(world, "run", site))
+
+    def live(self):
+        while spec := next_spec(self._world, self._task):
+            run = Run(self._world, self._task, spec)
+            yield run.log.ended
+            self._resumes -= 1
+            if not (run.outcome.error and run.outcome.error.of_publishing) or self._resumes < 0:
+                return
 
 
 class Warm:

@@ -13,6 +13,7 @@ from sandreel.events.base import Decision
 from sandreel.events.catalog import EVENT_TYPES
 from tests.simulation.__main__ import main
 from tests.simulation.checks import INVARIANTS
+from tests.simulation.forges import FORGE_FAULTS
 from tests.simulation.histories import histories, play
 from tests.simulation.mutants import FOUND, PLANTED
 from tests.simulation.survey import survey
@@ -36,7 +37,7 @@ def test_a_thousand_seeds_reach_every_decision_error_and_fault_and_break_nothing
     decisions = {name for name, kind in EVENT_TYPES.items() if issubclass(kind, Decision)}
     # The API refuses a request before there is a log, and a bug breaks an invariant here.
     errors = {kind for kinds in _ERRORS.values() for kind in kinds} - {"usage", "internal"}
-    wanted = {*decisions, *errors, *FAULTS, *BLOWS, "completed", "finished"}
+    wanted = {*decisions, *errors, *FAULTS, *FORGE_FAULTS, *BLOWS, "completed", "finished"}
     assert wanted - thousand.seen == set()
 
 

@@ -128,6 +128,7 @@ class World:
             name: min(rate * scale, 0.8) for name, rate in FAULTS.items() if random.random() < share
         }
         self.faults = self.faults if faults is None else faults
+        self.is_focused = faults is not None
         self.git_hooks = "git hook refuses" in self.faults
         """Whether the workspaces have any."""
         self.unfit = {}
@@ -149,6 +150,8 @@ class World:
         self.causes = set()
         """The kinds of failure for which the world has given cause."""
         self.story = []
+        self.forge = None
+        """Set by a story that has one."""
         self._time = (None, None)
 
     @property
