@@ -1,6 +1,7 @@
 """Gitea and Forgejo, through their API."""
 
 import os
+import re
 
 from msgspec import Struct
 
@@ -10,6 +11,7 @@ from sandreel.actors.forge.protocol import LOG_TAIL, FailedJob, Pull, newest
 from sandreel.actors.forge.transports import Http
 
 TOKEN = "GITEA_TOKEN"
+_JOB_PAGE = re.compile(r"/(actions/runs/\d+/jobs/\d+)$")
 _ADVICE = f"{TOKEN} needs write access to the repository and its issues."
 
 
@@ -52,6 +54,8 @@ class Gitea(Hub):
             )
         transport = Http(f"{url}/api/v1", {"Authorization": f"token {token}"})
         super().__init__(Api(url, f"repos/{path}", transport, {"limit": 50}, _ADVICE))
+        self._site = Api(url, path, Http(url, {}), {}, "")
+        """It takes no token, but serves a public repository's logs to anyone."""
 
     async def can_write(self, login: str) -> bool:
         try:
@@ -130,7 +134,11 @@ class Gitea(Hub):
         for one in failed:
             own = (job for job in jobs if one.target_url and job.html_url.endswith(one.target_url))
             job = next(own, None)
-            log = await self.api.log(f"actions/jobs/{job.id}/logs", LOG_TAIL) if job else None
+            log = None
+            if job:
+                log = await self.api.log(f"actions/jobs/{job.id}/logs", LOG_TAIL)
+            elif page := _JOB_PAGE.search(one.target_url):
+                log = await self._site.log(f"{page[1]}/logs", LOG_TAIL)
             summary = f"{one.description}\n{one.target_url}".strip()
             found.append(FailedJob(id=f"status-{one.id}", name=one.context, log=log or summary))
         return found
@@ -146,4 +154,4 @@ class Gitea(Hub):
         except ForgeFault as fault:
             if fault.transient:
                 raise
-            return []  # Actions are off, or this version's API does not have them.
+            return []  # Only an administrator may list them, and not in every version.

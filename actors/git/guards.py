@@ -4,13 +4,14 @@ import mmap
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 import trio
 
 from sandreel.actors.git.autorun import is_for_ci, running_by_themselves
+from sandreel.actors.git.proposed import proposed_by
 from sandreel.actors.git.repository import (
     GITLINK,
     Change,
@@ -38,9 +39,15 @@ class _Move:
     old: str
     new: str
     changes: list[Change]
+    reviewed: str | None = None
+    """A commit whose history is not the work's, though `old` may lack it."""
+
+    @property
+    def revisions(self) -> list[str]:
+        return [self.new, *(f"^{commit}" for commit in (self.old, self.reviewed) if commit)]
 
     async def touched(self) -> set[str]:
-        commits = (await self.repo.git("rev-list", self.new, f"^{self.old}", "--")).split()
+        commits = (await self.repo.git("rev-list", *self.revisions, "--")).split()
         # A merge can bring an old version back, with no commit that changes the path.
         paths = [change.path for change in self.changes] + await self.repo.paths_changed_by(commits)
         return {os.path.join(self.path, path) for path in paths}
@@ -51,6 +58,10 @@ async def inspect_changes(
 ) -> ChangesInspected:
     """Paths are matched here, since in the log a secret's mask may stand for a part of one."""
     moves = await _moves(repo, request.old, request.new)
+    if proposed := await proposed_by(repo, spec.git, request.new):
+        own = [change for change in moves[0].changes if change.path in proposed.paths]
+        modules = [m for m in moves[1:] if any(f"{m.path}/".startswith(f"{c.path}/") for c in own)]
+        moves = [replace(moves[0], changes=own, reviewed=proposed.fork), *modules]
     changes, patterns = moves[0].changes, spec.rules.protected_paths
     touched: list[str] = []
     if patterns or spec.copied:
@@ -88,7 +99,7 @@ async def _sizes(moves: Sequence[_Move], spec: RunSpec) -> tuple[tuple[str, int]
     """The largest files in any new commit, even if removed since: a push sends those too."""
     least, sizes = min(spec.rules.limits.landed_file, NOTABLE_SIZE), []
     for move in moves:
-        revisions = [move.new, f"^{move.old}"]
+        revisions = move.revisions
         if spec.git.target_ref and not move.path:  # The agent may have merged the user's own.
             revisions.append(f"^{spec.git.target_ref}")
         args = ("rev-list", "--objects", "--ignore-missing", "--stdin")
@@ -112,7 +123,7 @@ async def _moves(repo: Repository, old: str, new: str, path: str = "") -> list[_
 
 async def _added(move: _Move, values: list[bytes]) -> set[bytes]:
     """The values that are in any new file, name or message, even if removed since."""
-    repo, revisions = move.repo, [move.new, f"^{move.old}"]
+    repo, revisions = move.repo, move.revisions
     args = ("rev-list", "--objects", "--no-object-names", "--stdin")
     objects = await repo.run(*args, stdin=lines(revisions))
     with tempfile.TemporaryFile() as spool:
@@ -138,7 +149,8 @@ async def _is_known(repo: Repository, move: _Move, value: bytes) -> bool:
     """In the user's name or address, or in a file already, to which no edit could else land."""
     if value in os.fsencode(" ".join(await repo.identity())):
         return True
-    args = ("grep", "--quiet", "--fixed-strings", "--all-match", "-f", "-", move.old, "--")
+    before = filter(None, (move.old, move.reviewed))
+    args = ("grep", "--quiet", "--fixed-strings", "--all-match", "-f", "-", *before, "--")
     return not (await move.repo.run(*args, stdin=value, accept=(1,))).code
 
 

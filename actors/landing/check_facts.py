@@ -3,6 +3,7 @@
 import re
 from typing import TypeAlias
 
+from sandreel.actors.git.proposed import proposed_by
 from sandreel.actors.git.repository import printable
 from sandreel.actors.job import Job
 from sandreel.actors.landing.definition import Definition
@@ -40,6 +41,8 @@ async def find_out(job: Job, question: CheckQuestion) -> Fact:
         return OverlayBuilt(await commit_with(repo, question.commit, files, "With ignored files"))
     assert spec.rules.check
     versions = await Versions.of(repo, question.commit, question.tip, spec.git.base, question.own)
+    if proposed := await proposed_by(repo, spec.git, question.commit):
+        versions = versions.only(proposed.paths)
     earlier = await Definition(versions).earlier(spec.rules.check) if versions.before else {}
     restored = None
     if earlier:

@@ -18,10 +18,10 @@ MOST_BODY = 60_000
 """GitHub takes 65,536 characters."""
 
 _ACTIVE = re.compile(
-    r"@(?=\S)"  # a mention
+    r"^(?=[^\S\n]*/)"  # a quick action
+    r"|@(?=\S)"  # a mention
     r"|[#!](?=\d)|\b(?i:gh|gl)-(?=\d)|(?<=[A-Z0-9_]{2})-(?=\d)|\[(?=\w+:)"  # an issue, Jira's too
-    r"|/(?:issues|pulls?|merge_requests|work_items|incident)/(?=\d)"  # or its address
-    r"|^(?=[^\S\n]*/)"  # a quick action
+    r"|(?<=/)(?:issues|pulls?|merge_requests|work_items|incident)/(?=\d)"  # or its address
     r"|<(?=!--)",  # one of our markers
     re.MULTILINE,
 )

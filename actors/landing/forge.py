@@ -85,9 +85,9 @@ async def _survey(remote: Remote, branch: str) -> events.RemoteSurveyed:
     base, pushed = await remote.fetch(branch)
     # Asked last: a merge may delete the branch, which must not then look like one never pushed.
     pull = await remote.forge.find(branch, remote.base)
-    taken_out = await _taken_out(remote, branch, local, base, pushed)
+    gone = await taken_out(remote, branch, local, base, pushed)
     fork = await merge_base(repo, base, local)
-    if (taken_out or not fork) and await remote.deepen():
+    if (gone or not fork) and await remote.deepen():
         return await _survey(remote, branch)
     args = ("log", "--no-show-signature", "--no-merges", "--reverse", "--format=%s")
     subjects = (await repo.git(*args, local, f"^{base}", "--")).split("\n")
@@ -103,12 +103,12 @@ async def _survey(remote: Remote, branch: str) -> events.RemoteSurveyed:
         fork=fork,
         changes=bool(fork and await repo.changes(fork, local)),
         subject=printable(next((one for one in subjects if one != SUBJECT), "")[:1000]),
-        taken_out=taken_out,
+        taken_out=gone,
         pull_request=found,
     )
 
 
-async def _taken_out(
+async def taken_out(
     remote: Remote, branch: str, local: str, base: str, pushed: str | None
 ) -> tuple[str, ...]:
     """Perhaps a secret that was committed by mistake."""

@@ -59,19 +59,6 @@ def refusal_to_push(spec: RunSpec, found: ChangesInspected) -> Failure | None:
     return refusal(spec, replace(found, checked_out=False))
 
 
-def in_both(one: ChangesInspected, other: ChangesInspected) -> ChangesInspected:
-    """What was found in a commit, whichever of two others it was compared with."""
-    names = {name for found in other.secrets for name in found.names}
-    lists = ("own_folder", "policy", "copied", "autorun", "sizes", "ci")
-    shared = {
-        field: tuple(entry for entry in getattr(one, field) if entry in theirs)
-        for field in lists
-        for theirs in [set(getattr(other, field))]
-    }
-    secrets = tuple(found for found in one.secrets if names.intersection(found.names))
-    return replace(one, secrets=secrets, **shared)
-
-
 def unsafe_base(spec: RunSpec) -> Failure | None:
     """Why the run may not begin, if its host hooks would run what an agent wrote."""
     if paths := _not_allowed(spec, spec.changed_host_scripts):

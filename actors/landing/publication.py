@@ -172,8 +172,8 @@ class Publication:
     def _guard(self, fork: str, pushed: str | None, commit: str) -> Script[None]:
         found = yield from self._inspect(fork, commit)
         self._autorun = found.autorun
-        if pushed:  # What the base or the remote's branch has already is not this push's doing.
-            found = guards.in_both(found, (yield from self._inspect(pushed, commit)))
+        if pushed:  # What the remote's branch has already is not this push's doing.
+            found = yield from self._inspect(pushed, commit)
         spec = self._spec
         if failure := guards.leak(spec, found) or guards.refusal_to_push(spec, found):
             raise Failed(failure)

@@ -60,6 +60,11 @@ class Versions:
         deleted = (path for path, (status, _) in to_tip.items() if status == "A")
         return cls(repo, commit, before, frozenset(deleted), frozenset(to_tip))
 
+    def only(self, paths: frozenset[str]) -> "Versions":
+        """As if the work had changed no other."""
+        before = {path: entry for path, entry in self.before.items() if path in paths}
+        return Versions(self.repo, self.commit, before, self.deleted & paths, self.unlanded & paths)
+
     async def current(self, path: str) -> Entry | None:
         if path == "." or path.startswith(("/", "../")) or path == ".." or "\0" in path:
             return None

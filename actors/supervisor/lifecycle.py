@@ -180,7 +180,8 @@ class Lifecycle:
         if not failure and len(done) == len(spec.progress.iterations):
             work.latest = spec.progress.last or work.latest  # It was resumed only to be wound up.
         unlanded = work.latest if spec.git.branch is None else work.unlanded
-        saved_ref = unlanded.ref if unlanded else work.earlier_ref if failure else None
+        all_landed = not failure or failure.of_publishing
+        saved_ref = unlanded.ref if unlanded else None if all_landed else work.earlier_ref
         if work.latest and work.latest.ignored and (unlanded or not saved_ref):
             saved_ref = work.latest.ignored.ref
         commits = [commit for one in done for commit in (*one.commits, one.held) if commit]

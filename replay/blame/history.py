@@ -96,6 +96,9 @@ class History:
         args = ("rev-list", "--reverse", "--topo-order", "--ignore-missing", "--stdin")
         return self._text(*args, stdin=lines(revisions)).split()
 
+    def merge_base(self, one: str, other: str) -> str | None:
+        return self._text("merge-base", *_checked([one, other]), check=False) or None
+
     def saved_refs(self) -> list[tuple[str, list[str]]]:
         """Each ref of saved work, with its snapshot and that commit's parents."""
         form = "--format=%(refname) %(objectname) %(parent)"

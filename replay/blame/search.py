@@ -195,7 +195,9 @@ class Search:
             kept = alike and (not line or git.adds(line, other.parents, other.id))
             if kept and (match := self._as(other, "author")):
                 return match
-        return self._squashed(commit, line, patch, paths) if patch else None
+        if not patch:
+            return None
+        return self._squashed(commit, line, patch, paths) or self._proposed(commit, line, patch)
 
     def _as(self, original: Commit, by: By) -> Match | None:
         match = self._recorded(original) or self._under_ref(original)
@@ -221,6 +223,31 @@ class Search:
             ):
                 adding = [one for one in made if line and git.adds(line, one.parents, one.id)]
                 return self._as((adding or made)[-1], "squash")
+        return None
+
+    def _proposed(self, commit: Commit, line: Line | None, patch: str) -> Match | None:
+        """A forge's squash of a pull request, which may hold several runs' and people's work."""
+        git, branches = self._git, defaultdict[str, list[Summary]](list)
+        for _, link in sorted(self.links.values(), key=lambda entry: entry[1].started):
+            if link.branch and int(link.started.timestamp()) <= commit.committed:
+                branches[link.branch].append(link)
+        paths = set(map(printable, git.paths(commit.id)))
+        touching = [of for of in branches.values() if any(paths & {*one.files} for one in of)]
+        for links in sorted(touching, key=lambda of: of[-1].started, reverse=True)[:MOST_COMPARED]:
+            newest = self.trail(links[-1].run_id)
+            if not (newest and newest.spec.git.pull_request):
+                continue
+            tips = [landed.tip for link in links for landed in link.landings]
+            own = git.commits(git.between(tips, commit.parents))
+            fork = git.merge_base(own[-1].id, commit.parents[0]) if own else None
+            trails = filter(None, (self.trail(link.run_id) for link in links))
+            named = any(commit.subject.endswith(f"(#{one.pull_request})") for one in trails)
+            if not fork or not (named or git.patch_id(own[-1], since=fork) == patch):
+                continue
+            if line:
+                own = [one for one in own if git.adds(line, one.parents, one.id)][-1:]
+            if match := next(filter(None, (self._as(one, "squash") for one in own)), None):
+                return match
         return None
 
     def _changing(self, paths: set[str], before: Commit | None) -> list[Run]:

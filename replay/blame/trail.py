@@ -10,6 +10,7 @@ import msgspec
 from sandreel.events.base import Event, Record
 from sandreel.events.landing import CandidateBuilt, CandidateRequested, WorkCarried
 from sandreel.events.life import IterationStarted, RunStarted, WorkAccepted
+from sandreel.events.pull_requests import PullRequestOpened
 from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import SavedWork
@@ -50,6 +51,7 @@ class Trail:
     copies: dict[str, str] = field(default_factory=dict)
     """Commits made for a branch that was rewritten, each with its original."""
     last_began: int = 0
+    pull_request: int | None = None
 
     @property
     def given(self) -> list[str]:
@@ -79,6 +81,8 @@ def read_trail(log: Path) -> Trail | None:
                     trail.saves[-1].accepted = True
                 case WorkCarried(carried):
                     trail.copies |= carried.copies
+                case PullRequestOpened(opened):
+                    trail.pull_request = opened.number
                 case CandidateRequested():
                     head = event.head
                 case CandidateBuilt(tip, commit) if head and tip and commit not in (tip, head):

@@ -222,3 +222,19 @@ def test_doctor_and_a_run_try_the_access_before_an_agent_is_paid(gitea, tmp_path
     paying = agent_flags(f"touch {tmp_path}/paid")
     assert "git push origin" in cli(repo, "run", "--prompt", "Go.", *paying, status=2).stderr
     assert not (tmp_path / "paid").exists() and not logs(repo)
+
+
+async def test_what_arrives_from_the_base_is_not_the_works_and_blame_sees_through_it(gitea):
+    repo, strategy = gitea.clone(), PullRequest(branch="task")
+    first = await run(repo, "work a one", strategy=strategy)
+    reviewed = {".gitea/workflows/ci.yml": "{}", ".sandreel/x.md": "", "check.sh": "test -e b"}
+    gitea.commit(reviewed)
+    script = "git merge -q --no-edit main; work b; work a two"
+    second = await run(repo, script, strategy=strategy, check="sh check.sh")
+    assert second.pull_request == first.pull_request and not second.warnings
+    gitea.commit({"c": "by a reviewer\n"}, "task", user="reviewer")
+    squash = gitea.merge(first.pull_request.number)
+    git(repo, "pull", "--quiet")
+    found = [sandreel.blame(what, cwd=repo).origin for what in (squash, "a:1", "a:2", "c:1")]
+    runs = [first.run_id, first.run_id, second.run_id, None]
+    assert [origin and origin.run_id for origin in found] == runs

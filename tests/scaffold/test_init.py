@@ -50,6 +50,14 @@ def test_it_asks_on_a_terminal_for_what_no_flag_gave(repo):
     assert {"review.md", "tasks/README.md"} <= files_of(repo).keys()
 
 
+@pytest.mark.slow
+def test_with_a_remote_it_asks_about_pull_requests(repo):
+    git(repo, "remote", "add", "origin", "https://github.com/o/r")
+    status, shown = on_a_terminal(repo, "\n\n\n\nperhaps\ny\n", *DOCKER)
+    assert status == 0 and "Type yes or no" in shown and "CI will run the agents' code" in shown
+    assert read_config(repo).pull_request
+
+
 def test_ending_the_input_writes_nothing(repo):
     status, shown = on_a_terminal(repo, "1\n\x04")
     assert (status, files_of(repo)) == (2, {}) and "nothing was written" in shown

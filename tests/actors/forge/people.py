@@ -17,6 +17,9 @@ class OnMock:
     def log_in_as(self, user):
         self._mock.login = user
 
+    def make_private(self):
+        """The mock answers nobody without a token anyway."""
+
     def push(self, branch):
         return self._mock.head
 
@@ -51,6 +54,9 @@ class OnGitea:
 
     def log_in_as(self, user):
         self._monkeypatch.setenv("GITEA_TOKEN", self._gitea.tokens[user])
+
+    def make_private(self):
+        self._api("PATCH", private=True)
 
     def push(self, branch):
         files = [{"operation": "create", "path": "a.txt", "content": b64encode(b"a\n").decode()}]

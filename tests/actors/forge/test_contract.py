@@ -79,3 +79,6 @@ async def test_reviews_failed_jobs_and_who_may_write(people):
     assert await forge.can_push()
     people.log_in_as("stranger")
     assert not await connect(people.address).can_push()
+    people.make_private()
+    people.log_in_as("owner")
+    assert await connect(people.address).failed_jobs(await forge.find("work", "main")) == [job]
