@@ -26,7 +26,7 @@ def without_tokens(
     def tokens_in(env: Mapping[str, str]) -> list[str]:
         return [name for name, value in env.items() if name in TOKENS or value in values]
 
-    if named := [name for env in given for name in tokens_in(env)]:
+    if named := [name for env in (*given, environment.agents_only) for name in tokens_in(env)]:
         raise UsageError(
             f"{named[0]} is a forge's token, and none enters the sandbox of a pull request's run. "
             "Leave it out, or give a token of the agent's own under another name."

@@ -70,7 +70,7 @@ def test_flags_go_on_top_of_the_config(config, flags, strategy):
 def test_a_forges_token_is_withheld_under_any_name(monkeypatch):
     monkeypatch.setenv("GITEA_TOKEN", "the-hosts-own")
     declared = {"GH_TOKEN": "one", "ALIAS": "the-hosts-own", "NPM_TOKEN": "weaker"}
-    left, warnings = without_tokens(Environment(declared, (declared,), {}, ()), [])
+    left, warnings = without_tokens(Environment(declared, (declared,), {}, {}), [])
     assert left.common == left.per_agent[0] == {"NPM_TOKEN": "weaker"} and len(warnings) == 2
     with pytest.raises(UsageError, match="ALIAS is a forge's token"):
         without_tokens(left, [{"ALIAS": "the-hosts-own"}])
