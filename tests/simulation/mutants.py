@@ -200,6 +200,8 @@ PLANTED = [
         "key not in self._gave_up_slot",
         "True",
         BUGS,
+    ),
+    Mutant(
         "a push overwrites a colleague's commit",
         "nothing forbidden is pushed",
         "Publication._push",
