@@ -7,13 +7,13 @@ One marked `in_cluster` joins the cluster's, where pods reach the nodes' address
 """
 
 import os
-import subprocess
+import re
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
 
+from tests.real.sealed import run_sealed
 from tests.support import clis, engines
 from tests.support.model import scripted_model
 
@@ -26,20 +26,21 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "in_cluster: runs in the cluster's network namespace")
 
 
-def way_in(item):
+def network_for(item):
+    """The process whose network namespace the test joins, or None for a new one."""
     if sys.platform != "linux" or os.getuid() != 0:
         clis.unavailable("The real CLIs run in a network namespace, which needs root on Linux.")
     if marker := item.get_closest_marker("in_engine"):
         if marker.kwargs.get("remote"):
             engines.require("remote-docker")
             pid = Path(os.environ["DOCKER_CERT_PATH"]).with_name("run") / "remote-dockerd.pid"
-            return ["nsenter", "--net", "--target", pid.read_text().strip()]
+            return pid.read_text().strip()
         engines.require("docker")
-        return ["nsenter", "--net", "--target", os.environ["SANDREEL_TEST_NETNS_PID"]]
+        return os.environ["SANDREEL_TEST_NETNS_PID"]
     if item.get_closest_marker("in_cluster"):
         engines.require("kubernetes")
-        return ["nsenter", "--net", "--target", os.environ["SANDREEL_TEST_CLUSTER_NETNS_PID"]]
-    return ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+        return os.environ["SANDREEL_TEST_CLUSTER_NETNS_PID"]
+    return None
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -52,21 +53,13 @@ def pytest_pyfunc_call(pyfuncitem):
     env = {name: value for name, value in os.environ.items() if name.startswith(kept)}
     env |= {SEALED: "1", "SANDREEL_TEST_AGENTS": str(agents), "LANG": "C.UTF-8"}
     env["PATH"] = f"{agents}/bin:{Path(sys.executable).parent}:{SYSTEM_PATH}"
-    again = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", pyfuncitem.nodeid]
-    with tempfile.TemporaryDirectory() as home:
-        done = subprocess.run(
-            [*way_in(pyfuncitem), *again],
-            cwd=pyfuncitem.config.rootpath,
-            env={**env, "HOME": home},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-        )
-    summary = done.stdout.strip().rpartition("\n")[2]
-    if done.returncode == 0 and summary.startswith("1 skipped"):
-        pytest.skip(done.stdout)
-    if done.returncode or not summary.startswith("1 passed"):
-        pytest.fail(done.stdout + done.stderr, pytrace=False)
+    root, network = pyfuncitem.config.rootpath, network_for(pyfuncitem)
+    status, output = run_sealed(pyfuncitem.nodeid, root, env, network)
+    summary = output.strip().rpartition("\n")[2]
+    if status == 0 and summary.startswith("1 skipped"):
+        pytest.skip(output)
+    if status or not re.search(r"^1 passed", output, re.MULTILINE):
+        pytest.fail(output, pytrace=False)
     return True
 
 

@@ -30,6 +30,7 @@ _CLIS = {
     "copilot": ("gpt-4.1", "/v1", "COPILOT_PROVIDER_API_KEY", {"COPILOT_OFFLINE": "true"}),
 }
 NAMES = tuple(_CLIS)
+MODELS = {model for model, *_ in _CLIS.values()}
 
 
 def unavailable(reason):
