@@ -226,6 +226,13 @@ def _share_connections(client: "APIClient", address: str) -> None:
     client.mount(client.base_url, OnePool(f"http+{address}", client.timeout))
 
 
+def _api_version(client: "APIClient") -> str:
+    """By a ping. To tell its version Podman surveys the machine, which on a busy one takes long."""
+    answer = client.get(f"{client.base_url}/_ping", timeout=client.timeout)
+    answer.raise_for_status()
+    return answer.headers.get("Api-Version", client.api_version)
+
+
 async def connect(name: str, host: str | None) -> Engine:
     """The engine, once it has answered. All of a process's sandboxes share the introduction."""
     find = docker_endpoint if name == "docker" else podman_endpoint
@@ -235,9 +242,9 @@ async def connect(name: str, host: str | None) -> Engine:
         client = await in_thread(_client, endpoint, "1.41", HELLO_SECONDS)
         engine = Engine(name.title(), endpoint, client)
         with client:
-            said = await engine.call("answer", lambda: client.version(False), HELLO_SECONDS)
-        ready = await in_thread(_client, endpoint, said["ApiVersion"], CALL_SECONDS)
-        info = await engine.call("describe itself", ready.info, 3 * HELLO_SECONDS)
+            version = await engine.call("answer", lambda: _api_version(client), HELLO_SECONDS)
+        ready = await in_thread(_client, endpoint, version, CALL_SECONDS)
+        info = await engine.call("describe itself", ready.info)
         features = {
             each.partition(",")[0].removeprefix("name=")
             for each in info.get("SecurityOptions") or ()
