@@ -16,7 +16,7 @@ fi
 export GIT_INDEX_FILE="$dir/index.sandreel"
 trap 'rm -f "$GIT_INDEX_FILE" "$GIT_INDEX_FILE.lock" "$dir/index.lock"' EXIT
 trap '' HUP INT TERM
-rm -f "$GIT_INDEX_FILE.lock" # from a power cut
+[ ! -e "$GIT_INDEX_FILE.lock" ] || rm -f "$GIT_INDEX_FILE.lock" # from a power cut
 
 # These two are refs, so with reftable they are not files.
 under_way=$(git rev-list --no-walk --ignore-missing CHERRY_PICK_HEAD REVERT_HEAD --) || exit 1

@@ -59,9 +59,10 @@ for key in core.fsmonitor core.untrackedCache core.ignoreStat core.splitIndex co
 done
 
 # A filter from set-up may be what encrypts a file. One from the agent could mangle it, or hang.
-defined=
-keys=$(git config --name-only --get-regexp '^filter\..*\.') || :
+defined= configured_hook=
+keys=$(git config --name-only --get-regexp '^filter\..*\.|^hook\..*\.event$') || :
 for key in $keys; do
+    case $key in hook.*) configured_hook=yes && continue ;; esac
     name=${key#filter.}
     name=${name%.*}
     defined=$defined$name$NL

@@ -12,8 +12,10 @@ from sandreel.actors.concurrency import once
 from sandreel.actors.errors import UsageError
 from sandreel.actors.git.host import Answer, require_git, run_git
 from sandreel.actors.open_files import allow_many_files
+from sandreel.actors.per_loop import per_loop
 
 GITLINK = "160000"
+_TWO_IDS = re.compile(r"([0-9a-f]{40}|[0-9a-f]{64}) ([0-9a-f]{40}|[0-9a-f]{64})")
 _PLAIN_NAME = re.compile(r"[\w-]+(/[\w-]+)*", re.ASCII)
 
 
@@ -39,6 +41,10 @@ class Change:
     mode: str
     id: str
     status: str
+
+
+# The save, the guards and the landing each ask how the same two commits differ.
+_last_changes = per_loop(dict[tuple[Path, str, str], list[Change]])
 
 
 @dataclass(frozen=True)
@@ -204,10 +210,16 @@ class Repository:
         """How two commits or trees differ."""
         if old == new:
             return []
+        if (key := (self.common_dir, old, new)) in _last_changes():
+            return list(_last_changes()[key])
         args = ("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new, "--")
         fields = (await self.run(*args)).fields
         rows = zip((field.split(" ") for field in fields[::2]), fields[1::2], strict=True)
-        return [Change(path, mode, oid, status) for (_, mode, _, oid, status), path in rows]
+        changes = [Change(path, mode, oid, status) for (_, mode, _, oid, status), path in rows]
+        if _TWO_IDS.fullmatch(f"{old} {new}"):  # A name may stand for another commit the next time.
+            _last_changes().clear()
+            _last_changes()[key] = list(changes)
+        return changes
 
     async def paths_changed_by(self, commits: Sequence[str]) -> list[str]:
         """A merge counts for what it has that none of its parents had."""

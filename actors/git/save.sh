@@ -38,10 +38,16 @@ tmp=$(mktemp -d "$SANDREEL_SCRATCH/save.XXXXXX")
 trap 'rm -rf "$tmp"' EXIT
 report() { printf '%s %s\n' "$1" "$2"; }
 
-own=$(git rev-parse --quiet --verify "refs/heads/$branch^{commit}" || :)
-head=$(git rev-parse --quiet --verify 'HEAD^{commit}' || echo "${own:-$fallback}")
+# HEAD is nearly always on the agent's branch, and then one call tells all three.
+found=$(git rev-parse 'HEAD^{commit}' --symbolic-full-name HEAD 2>/dev/null) || found=
+head=${found%%"$NL"*} own=${found%%"$NL"*} on=${found#*"$NL"}
+if [ "$on" != "refs/heads/$branch" ]; then
+    own=$(git rev-parse --quiet --verify "refs/heads/$branch^{commit}" || :)
+    head=$(git rev-parse --quiet --verify 'HEAD^{commit}' || echo "${own:-$fallback}")
+    on=$(git symbolic-ref --quiet HEAD || :)
+fi
 report own "$own"
-report on "$(git symbolic-ref --quiet HEAD || :)"
+report on "$on"
 for name in $defined; do report filter "$name"; done
 [ ! -d "$GIT_DIR/lfs/objects" ] || report lfs yes
 if [ -n "$hooks" ]; then
@@ -49,7 +55,7 @@ if [ -n "$hooks" ]; then
     for name in pre-commit prepare-commit-msg commit-msg; do
         [ ! -x "$folder/$name" ] || report hook "$name"
     done
-    ! git config --get-regexp '^hook\..*\.event$' >/dev/null || report hook configured
+    [ -z "$configured_hook" ] || report hook configured
 fi
 
 # Reports "OLD NEW" for the commits that HEAD gained by a move, if the files may not have moved too.
@@ -108,7 +114,7 @@ then
     git read-tree "$head"
     : >"$tmp/entries"
 fi
-flags=$(cut -c1 "$tmp/entries" | uniq)
+flags=$(cut -c1 "$tmp/entries")
 case $flags in
 *M*) report unfinished yes ;;
 *) ! unfinished || report unfinished yes ;;
@@ -165,8 +171,7 @@ if [ -z "$module" ] && [ -d "$GIT_DIR/worktrees" ]; then
 fi
 
 tips=$(
-    git for-each-ref --format='%(objectname)' refs/heads
-    git for-each-ref --format='%(objectname)^{commit}' refs/tags |
+    git for-each-ref --format='%(objectname)^{commit}' refs/heads refs/tags |
         git cat-file --batch-check='%(objectname)' 2>/dev/null | while IFS= read -r line; do
         case $line in (*" "*) ;; (*) echo "$line" ;; esac
     done
@@ -190,7 +195,7 @@ report snapshot "$snapshot"
 echo
 
 # The user may have pruned a commit that the clone was once told of.
-printf '%s\n' $known $sent | cut -c2- | git cat-file --batch-check='^%(objectname)' | {
+for line in $known $sent; do echo "${line#^}"; done | git cat-file --batch-check='^%(objectname)' | {
     echo "$snapshot"
     while IFS= read -r line; do
         case $line in ^*) echo "$line" ;; esac

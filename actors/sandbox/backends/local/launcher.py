@@ -13,22 +13,27 @@ On Linux a keeper is a subreaper, so no process can stop being its descendant. E
 to the system's init, and are found by their process group or by a tag in their environment.
 
 Under bubblewrap it starts once for each sandbox, so it imports little, and nothing of Sandreel.
+`signal`, `socket` and `contextlib` would double its start-up time, so it does without them.
 Without a sandbox one `parent` starts, and forks a launcher for each socket that it is sent.
 """
 
+import _socket
 import ctypes
 import fcntl
 import marshal
 import os
 import resource
 import select
-import signal
-import socket
 import sys
 import termios
 import time
 import warnings  # noqa: F401 - os.execvpe imports it, when the library may be out of our reach
-from contextlib import suppress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal
 
 PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 4, 15, 36
 IGNORED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGPIPE)
@@ -41,16 +46,37 @@ def prctl(option: int, value: int | bytes) -> None:
         LIBC.prctl(option, value, 0, 0, 0)
 
 
+def send_descriptors(line: _socket.socket, descriptors: list[int]) -> None:
+    rights = b"".join(each.to_bytes(4, sys.byteorder) for each in descriptors)
+    line.sendmsg([b"+"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
+
+
+def receive_line(control: _socket.socket) -> tuple[bytes, _socket.socket | None]:
+    """A request and the socket that came with it. There is none once Sandreel has gone."""
+    request, attached, *_ = control.recvmsg(1, _socket.CMSG_LEN(4))
+    if not (attached and attached[0][2]):
+        return request, None
+    line = _socket.socket(fileno=int.from_bytes(attached[0][2], sys.byteorder))
+    os.set_inheritable(line.fileno(), False)
+    return request, line
+
+
 def descendants() -> dict[int, list[int]]:
     """Linux's own lists of children. Unlike a look at every process, they cost a fleet nothing."""
     children: dict[int, list[int]] = {}
     pending = [os.getpid()]
     for pid in pending:
         found = children[pid] = []
-        with suppress(OSError):
-            for thread in os.listdir(f"/proc/{pid}/task"):
-                with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb") as file:
+        try:
+            threads = os.listdir(f"/proc/{pid}/task")
+        except OSError:
+            continue
+        for thread in threads:
+            try:
+                with open(f"/proc/{pid}/task/{thread}/children", "rb") as file:
                     found += map(int, file.read().split())
+            except OSError:
+                continue
         pending += (child for child in found if child not in children)
     return children
 
@@ -153,12 +179,12 @@ def become(argv: list[bytes], env: dict[bytes, bytes], folder: bytes, stdio: lis
         os._exit(126)
 
 
-def keep(line: socket.socket, tag: str) -> None:
+def keep(line: _socket.socket, tag: str) -> None:
     """Run one command, and end with all that it started."""
     prctl(PR_SET_CHILD_SUBREAPER, 1)
     wakeup = watch_children()
     line.setblocking(True)
-    with line.makefile("rb") as file:
+    with open(line.fileno(), "rb", closefd=False) as file:
         request = file.read(int(file.readline()))
     argv, env, folder, size, keep_children, kill_after = marshal.loads(request)
     if size:
@@ -168,7 +194,7 @@ def keep(line: socket.socket, tag: str) -> None:
     else:
         stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
         theirs, stdio = [stdin[1], stdout[0], stderr[0]], [stdin[0], stdout[1], stderr[1]]
-    socket.send_fds(line, [b"+"], theirs)
+    send_descriptors(line, theirs)
     started, starting = os.pipe()
     try:
         pid = os.fork()
@@ -215,18 +241,20 @@ def keep(line: socket.socket, tag: str) -> None:
         tree.kill()
 
 
-def send_listener(descriptor: int) -> None:
+def send_listener(line: _socket.socket) -> None:
     """A socket stays in the network that it was made in, so Sandreel can accept on this one."""
-    with socket.socket(fileno=descriptor) as line, socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        listener.listen(socket.SOMAXCONN)
-        socket.send_fds(line, [b"+"], [listener.fileno()])
+    listener = _socket.socket()
+    listener.bind(("127.0.0.1", 0))
+    listener.listen(_socket.SOMAXCONN)
+    send_descriptors(line, [listener.fileno()])
+    listener.close()
+    line.close()
 
 
-def serve(control: socket.socket) -> None:
+def serve(control: _socket.socket) -> None:
     prctl(PR_SET_CHILD_SUBREAPER, 1)
     prefix, count = os.urandom(8).hex(), 0
-    keepers: dict[int, tuple[socket.socket, str]] = {}
+    keepers: dict[int, tuple[_socket.socket, str]] = {}
     everything = Tree(prefix)
     wakeup = watch_children()
     try:
@@ -239,23 +267,22 @@ def serve(control: socket.socket) -> None:
             while everything.ended:
                 pid, status = everything.ended.popitem()
                 if pid in keepers:
-                    line, tag = keepers.pop(pid)
+                    ended, tag = keepers.pop(pid)
                     if status:  # The keeper was killed, and its tree has fallen to us.
                         orphans = Tree(tag, spared=frozenset(keepers))
                         orphans.kill()
                         everything.ended |= orphans.ended
-                    line.close()
+                    ended.close()
             if control.fileno() not in ready:
                 continue
-            request, descriptors, *_ = socket.recv_fds(control, 1, 1)
-            if not descriptors:
+            request, line = receive_line(control)
+            if not line:
                 return
             if request == b"L":
-                send_listener(descriptors[0])
+                send_listener(line)
                 control.sendall(b"+")
                 continue
-            os.set_inheritable(descriptors[0], False)
-            line, tag, count = socket.socket(fileno=descriptors[0]), f"{prefix}.{count}.", count + 1
+            tag, count = f"{prefix}.{count}.", count + 1
             try:
                 pid = os.fork()
             except BlockingIOError:
@@ -281,18 +308,16 @@ def serve(control: socket.socket) -> None:
         os._exit(0)
 
 
-def fork_launchers(control: socket.socket) -> None:
+def fork_launchers(control: _socket.socket) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps them.
     control.sendall(b"+")
-    while descriptors := socket.recv_fds(control, 1, 1)[1]:
-        with socket.socket(fileno=descriptors[0]) as line:
-            line.set_inheritable(False)
-            control.sendall(b"+")
-            try:
-                if os.fork():
-                    continue
-            except BlockingIOError:
-                continue
+    while line := receive_line(control)[1]:
+        control.sendall(b"+")
+        try:
+            is_child = os.fork() == 0
+        except BlockingIOError:
+            is_child = False
+        if is_child:
             try:
                 control.close()
                 os.setsid()
@@ -300,10 +325,11 @@ def fork_launchers(control: socket.socket) -> None:
                 serve(line)
             finally:
                 os._exit(1)
+        line.close()
     os._exit(0)
 
 
-def prepare(uid: int = -1, gid: int = -1, processes: int = 0) -> socket.socket:
+def prepare(uid: int = -1, gid: int = -1, processes: int = 0) -> _socket.socket:
     for number in IGNORED:
         signal.signal(number, signal.SIG_IGN)
     if uid >= 0:
@@ -316,7 +342,7 @@ def prepare(uid: int = -1, gid: int = -1, processes: int = 0) -> socket.socket:
         resource.setrlimit(resource.RLIMIT_NPROC, (processes, processes))
     prctl(PR_SET_DUMPABLE, 0)  # Commands have our uid, but must not trace us.
     prctl(PR_SET_NAME, b"sandreel-init")  # An agent's `killall python` is not meant for us.
-    control = socket.socket(fileno=os.dup(0))
+    control = _socket.socket(fileno=os.dup(0))
     os.dup2(1, 0)
     return control
 
