@@ -245,7 +245,8 @@ async def test_a_fleets_failures_are_grouped_by_cause(repo):
             options = {"agent": scripted(scripts[name]), "sandbox": sandreel.no_sandbox()}
             return await fleet.run(name=name, prompt="Go.", **options)
 
-        await fleet.map(start, scripts)
+        await fleet.map(start, "acde")
+        await fleet.map(start, "b")  # Last, since a refused key lets no further run start.
     found = explain(fleet.result.log)
     groups = [(group.kind, sorted(one.name for one in group.runs)) for group in found.groups]
     assert groups[0] == ("agent", ["a", "c"])

@@ -217,15 +217,25 @@ async def test_a_dropped_connection_costs_its_own_command_at_most(
 async def test_a_sandbox_ends_when_we_fall_silent_with_the_connection_open(
     kind, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(control_shell, "LEASE_SECONDS", 4)
+    lease, create = 10, Pod.create
+
+    async def create_then_shorten(pod):
+        """A pod's first lease has to last until we connect, however long that takes."""
+        await create(pod)
+        monkeypatch.setattr(control_shell, "LEASE_SECONDS", lease)
+
+    if kind == "kubernetes":
+        monkeypatch.setattr(Pod, "create", create_then_shorten)
+    else:
+        monkeypatch.setattr(control_shell, "LEASE_SECONDS", lease)
     monkeypatch.setattr(control_shell, "BEAT_SECONDS", 0.3)
     sleep = sleeper()
     async with sandbox_named(kind).open(make_plan(tmp_path)) as box:
         await output(box, f"{sleep} &", keep_children=True)
-        await trio.sleep(5.5)
+        await trio.sleep(lease + 1.5)
         assert alive(sleep)
         monkeypatch.setattr(control_shell, "BEAT_SECONDS", 600)
-        await until(lambda: not alive(sleep), 30)
+        await until(lambda: not alive(sleep), lease + 30)
         with pytest.raises(SandboxError, match="ended itself" if kind == "kubernetes" else None):
             await Run(box)("true")
 
