@@ -1,4 +1,6 @@
 BIN := .venv/bin
+# Each worker compiles all the tests, unless it may keep what it or another has compiled.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto
 NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
 PYTHONS := $(or $(PYTHON),python3 python3.15 python3.14 python3.13 python3.12 python3.11)
 FOUND = $(shell for p in $(PYTHONS); do $$p -c '$(NEW_ENOUGH)' 2>/dev/null && echo $$p && break; done)
@@ -15,10 +17,10 @@ demo: .venv/installed
 	$(BIN)/sandreel demo
 
 test: .venv/installed-dev compiled
-	$(BIN)/pytest -q -n auto -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: .venv/installed-dev compiled
-	$(BIN)/pytest -q -n auto -m slow
+	$(PYTEST) -m slow
 
 test-all: test test-slow
 

@@ -13,6 +13,10 @@ def pytest_xdist_auto_num_workers():
     return 2 * os.cpu_count()  # Many tests wait for a timer or a container.
 
 
+def pytest_configure():
+    gc.set_threshold(50_000)  # At the usual 700, collections take a tenth of the tests' time.
+
+
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection goes through all the modules and tests again.
 

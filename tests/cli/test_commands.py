@@ -1,11 +1,11 @@
 import json
 import os
-import resource
 import shutil
 import subprocess
 
 import pytest
 
+from tests.support.processes import small_files
 from tests.support.repos import git, make_repo, write
 from tests.support.scenario import agent_flags, cli, cli_json, events, finish, logs, spawn
 
@@ -121,11 +121,8 @@ def test_a_place_that_cannot_work_is_refused_with_the_remedy(tmp_path):
 
 @pytest.mark.crashes
 def test_a_log_that_cannot_grow_stops_the_run_and_loses_nothing(repo, tmp_path):
-    def small_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, resource.RLIM_INFINITY))
-
     script = f'if mkdir {tmp_path}/once; then echo x > half; yes; else work a; fin "$DONE"; fi'
-    result = cli_json(repo, *GO, *agent_flags(script), preexec_fn=small_files, status=1)
+    result = cli_json(repo, *GO, *agent_flags(script), prepare=small_files, status=1)
     assert result["error"]["kind"] == "log" and "make room" in result["error"]["message"]
     assert git(repo, "show", f"{result['saved_ref']}:half") == "x"
     assert cli_json(repo, "resume")["status"] == "completed"
@@ -152,14 +149,14 @@ def test_a_disk_that_fills_up(repo, tmp_path):
 
 @pytest.mark.parametrize(("script", "status"), [(":", 0), ("exit 3", 1)])
 def test_a_closed_pipe_leaves_the_exit_status_as_it_is(repo, script, status):
-    process = spawn(repo, *GO, *agent_flags(script), "--json")
+    process = spawn(repo, *GO, *agent_flags(script), "--json", fresh=True)
     process.stdout.close()
     assert process.wait() == status and "Traceback" not in process.stderr.read()
     cli(repo, *GO, *agent_flags(script), status=status, preexec_fn=lambda: os.close(1))
 
 
 def test_the_demo(tmp_path):
-    done = finish(spawn(tmp_path, "demo", env={"TMPDIR": str(tmp_path)}, stderr=subprocess.PIPE))
+    done = finish(spawn(tmp_path, "demo", env={"TMPDIR": str(tmp_path)}, fresh=True))
     for text in (
         "a script, not a model",
         "The sandbox is",

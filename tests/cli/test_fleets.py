@@ -1,9 +1,8 @@
-import resource
-
 import pytest
 
 from benchmarks.crashes import soak
 from tests.support.engines import sandbox_named
+from tests.support.processes import small_files
 from tests.support.repos import git, write
 from tests.support.scenario import agent_flags, cli, cli_json, finish, logs, spawn
 
@@ -129,13 +128,10 @@ def test_failed_tasks_can_be_tried_again_with_a_larger_budget(repo, tmp_path):
 
 @pytest.mark.crashes
 def test_a_task_whose_log_could_not_grow_is_resumed(repo, tmp_path):
-    def small_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, resource.RLIM_INFINITY))
-
     write(repo, {"p.md": "{{FILE}}", "t.csv": "FILE\na\n"})
     flags = agent_flags(f"mkdir {tmp_path}/once && yes; work a")
     first = cli_json(
-        repo, "fleet", "p.md", "--tasks", "t.csv", *flags, preexec_fn=small_files, status=1
+        repo, "fleet", "p.md", "--tasks", "t.csv", *flags, prepare=small_files, status=1
     )
     assert first["runs"][0]["error"]["kind"] == "log"
     assert cli_json(repo, "resume")["status"] == "finished" and (repo / "a").exists()

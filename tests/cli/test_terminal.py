@@ -1,6 +1,5 @@
 """What a person sees and types, through a pseudo-terminal."""
 
-import fcntl
 import os
 import pty
 import select
@@ -10,6 +9,7 @@ import termios
 import pytest
 
 from tests.support.engines import LOCAL_KINDS, configure
+from tests.support.processes import take_the_terminal
 from tests.support.repos import write
 from tests.support.scenario import agent_flags, cli, events, logs, spawn, wait_until
 
@@ -24,8 +24,7 @@ class Terminal:
             *args,
             env={"TERM": "xterm-256color"},
             **dict.fromkeys(("stdin", "stdout", "stderr"), self.device),
-            start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            prepare=take_the_terminal,
         )
 
     def read(self):

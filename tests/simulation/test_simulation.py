@@ -42,7 +42,9 @@ def test_a_thousand_seeds_reach_every_decision_error_and_fault_and_break_nothing
 
 
 def test_a_sweep_kills_at_every_position():
-    unharmed, *struck = histories(1, sweep=True)
+    lengths = {play(seed, {}).world.position: seed for seed in range(1, 16)}
+    short = lengths[min(length for length in lengths if length >= 40)]  # Its square is the cost.
+    unharmed, *struck = histories(short, sweep=True)
     killed = [min(one.blows) for one in struck if one.world.struck[0] == "kill"]
     assert killed == list(range(1, unharmed.world.position + 1))
     for history in struck:

@@ -13,8 +13,8 @@ import pytest
 import sandreel
 from sandreel.actors.folders import runs_folder
 from sandreel.events.seal import sealed
-from tests.support.fork_server import run_forked
-from tests.support.processes import command_lines
+from tests.support.fork_server import Forked
+from tests.support.processes import command_lines, pauses
 
 DONE = "<promise>COMPLETE</promise>"
 PATIENCE = 150
@@ -84,15 +84,23 @@ def logs(repo):
     return sorted(runs_folder(Path(repo)).glob("*/events.jsonl"))
 
 
-def spawn(cwd, *args, env=None, **options):
-    """Start the `sandreel` command."""
+def spawn(cwd, *args, env=None, fresh=False, prepare=None, **options):
+    """Start the `sandreel` command: `fresh` in a new Python, and otherwise forked if it can be.
+
+    The child calls `prepare` first, which is a function of `tests.support.processes`.
+    """
     options = {
         "stdin": subprocess.DEVNULL,
         "stdout": subprocess.PIPE,
         "stderr": subprocess.PIPE,
     } | options
-    argv = [sys.executable, "-m", "sandreel", *map(str, args)]
-    return subprocess.Popen(argv, cwd=cwd, env={**os.environ, **(env or {})}, text=True, **options)
+    fresh = fresh or any(name.startswith(READ_AT_START_UP) for name in env or ())
+    args, env = list(map(str, args)), {**os.environ, **(env or {})}
+    if fresh or not options.keys() <= {"stdin", "stdout", "stderr"}:
+        argv = [sys.executable, "-m", "sandreel", *args]
+        options.setdefault("preexec_fn", prepare)
+        return subprocess.Popen(argv, cwd=cwd, env=env, text=True, **options)
+    return Forked(args, cwd, env, prepare=prepare, **options)
 
 
 def _checked(done, status):
@@ -102,16 +110,16 @@ def _checked(done, status):
 
 
 def finish(process, status=0, seconds=PATIENCE):
-    printed = process.communicate(timeout=seconds)
+    try:
+        printed = process.communicate(timeout=seconds)
+    finally:
+        process.kill()
     return _checked(subprocess.CompletedProcess(process.args, process.returncode, *printed), status)
 
 
 def cli(cwd, *args, status=0, env=None, **options):
     """Run the `sandreel` command, which must exit with `status` and show no traceback."""
-    if options or any(name.startswith(READ_AT_START_UP) for name in env or ()):
-        return finish(spawn(cwd, *args, env=env, **options), status)
-    env = {**os.environ, **(env or {})}
-    return _checked(run_forked(cwd, list(map(str, args)), env, PATIENCE), status)
+    return finish(spawn(cwd, *args, env=env, **options), status)
 
 
 def cli_json(cwd, *args, **options):
@@ -119,10 +127,10 @@ def cli_json(cwd, *args, **options):
 
 
 def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, pauses()
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never came about"
-        time.sleep(0.02)
+        time.sleep(next(pause))
     return found
 
 

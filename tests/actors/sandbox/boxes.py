@@ -13,7 +13,7 @@ import pytest
 import trio
 
 from sandreel.actors.sandbox.protocol import Command, Exit, Plan
-from tests.support.processes import command_lines
+from tests.support.processes import command_lines, pauses
 
 CONTAINERS = ("docker", "podman")
 
@@ -66,9 +66,10 @@ async def succeeds(box, script) -> bool:
 
 
 async def until(condition, seconds=60):
+    pause = pauses()
     with trio.fail_after(seconds):
         while not condition():
-            await trio.sleep(0.02)
+            await trio.sleep(next(pause))
 
 
 def sleeper() -> str:
@@ -81,10 +82,10 @@ def alive(command) -> int:
 
 
 def wait_for(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, pauses()
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.02)
+        time.sleep(next(pause))
 
 
 OWNER = """
