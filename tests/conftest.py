@@ -17,6 +17,20 @@ def pytest_configure():
     gc.set_threshold(50_000)  # At the usual 700, collections take a tenth of the tests' time.
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Tests with a timeout of their own are long, and one that began last would be waited for.
+
+    Each worker is dealt an equal stretch of the list, so they go to the start of those.
+    """
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    long = [item for item in items if item.get_closest_marker("timeout")]
+    items[:] = [item for item in items if not item.get_closest_marker("timeout")]
+    stretch = (len(items) + len(long)) // workers
+    for worker in range(workers):
+        items[worker * stretch : worker * stretch] = long[worker::workers]
+
+
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection goes through all the modules and tests again.
 

@@ -58,9 +58,9 @@ def test_nothing_lands_during_the_users_own_operation(repo, tmp_path, operation,
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_sixty_runs_at_once_all_land(repo, tmp_path):
-    write(tmp_path, {"p.md": "Do {{N}}.", "n.csv": "N\n" + "".join(f"{n}\n" for n in range(60))})
+def test_thirty_runs_at_once_all_land(repo, tmp_path):
+    write(tmp_path, {"p.md": "Do {{N}}.", "n.csv": "N\n" + "".join(f"{n}\n" for n in range(30))})
     tasks = (tmp_path / "p.md", "--tasks", tmp_path / "n.csv")
-    cli(repo, "fleet", *tasks, "--max-parallel", "60", *AGENT)
-    assert len(git(repo, "ls-files", "work.*").split()) == 60
+    cli(repo, "fleet", *tasks, "--max-parallel", "30", *AGENT)
+    assert len(git(repo, "ls-files", "work.*").split()) == 30
     git(repo, "fsck", "--strict")

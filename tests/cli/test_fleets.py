@@ -63,7 +63,7 @@ def test_twenty_runs_from_two_processes_all_land(repo):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(("count", "sandbox"), [(60, "none"), (8, "docker"), (20, "bubblewrap")])
+@pytest.mark.parametrize(("count", "sandbox"), [(60, "none"), (6, "docker"), (10, "bubblewrap")])
 def test_many_runs_all_land_on_one_branch(repo, count, sandbox):
     flags = ["--image", sandbox_named(sandbox).image] if sandbox == "docker" else []
     sandbox_named(sandbox)

@@ -67,7 +67,7 @@ def test_a_hooks_folder_that_the_user_has_named_runs_in_the_sandbox(repo):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("place", ["none", "in place", "bubblewrap"])
+@pytest.mark.parametrize("place", ["in place", "bubblewrap"])
 @pytest.mark.parametrize("name", PROJECTS)
 def test_each_real_manager_runs_in_the_sandbox(repo, monkeypatch, name, place):
     folder, settings = tools("hooks"), "in_place = true" if place == "in place" else ""

@@ -261,11 +261,13 @@ def test_a_bad_key_is_not_tried_on_every_task(repo):
 
 
 @slow
-@pytest.mark.parametrize("template", LOOPS)
 @pytest.mark.parametrize(
-    "how",
-    [pytest.param(signal.SIGKILL, marks=pytest.mark.crashes), signal.SIGINT],
-    ids=["killed", "stopped"],
+    ("template", "how"),
+    [
+        *(pytest.param(each, signal.SIGKILL, marks=pytest.mark.crashes) for each in LOOPS),
+        (LOOPS[0], signal.SIGINT),
+        (LOOPS[-1], signal.SIGINT),
+    ],
 )
 def test_resume_repeats_no_finished_task(repo, tmp_path, template, how):
     reached = tmp_path / "reached"

@@ -26,7 +26,8 @@ def root(tmp_path):
     return make_repo(tmp_path / "repo", {"a.txt": "a\n", "b.txt": "b\n", ".gitignore": "*.log\n"})
 
 
-LOCAL = ["none", *slow("busybox", "bubblewrap", "docker")]
+LOCAL = ["none", *slow("busybox", "bubblewrap")]
+"""A local container is given the same mounts as bubblewrap, which stands for it here."""
 
 
 @pytest.fixture(params=LOCAL)

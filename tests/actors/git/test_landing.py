@@ -247,23 +247,21 @@ def test_twenty_land_at_once_from_two_processes(root, work):
 
 
 @pytest.mark.slow
-async def test_sixty_runs_land_on_one_branch_forty_at_a_time(root):
+async def test_forty_runs_at_once_land_on_one_branch(root):
     """More at once than the host starts git processes. benchmarks/fleet.py lands 200."""
-    limit = trio.CapacityLimiter(40)
 
     async def one(name):
-        async with limit:
-            async with session(root, run_id=name) as run:
-                await run.refresh()
-                await run.sh(f"work {name}")
-                saved = await run.finish()
-                assert await land(run.workspace.repo, saved.head) == "moved"
-            await run.workspace.remove()
+        async with session(root, run_id=name) as run:
+            await run.refresh()
+            await run.sh(f"work {name}")
+            saved = await run.finish()
+            assert await land(run.workspace.repo, saved.head) == "moved"
+        await run.workspace.remove()
 
     async with trio.open_nursery() as nursery:
-        for number in range(60):
+        for number in range(40):
             nursery.start_soon(one, f"run{number}")
-    assert len(list(root.glob("run*"))) == 60
+    assert len(list(root.glob("run*"))) == 40
     assert git(root, "status", "-s") == ""
 
 

@@ -11,6 +11,9 @@ from tests.support.repos import commit, git, write
 CONFLICT = "git checkout -qb side; work a.txt side; git checkout -q -; work a.txt mine"
 
 
+@pytest.mark.parametrize(
+    "sandbox", ["none", *slow("busybox", "bubblewrap", "docker", "remote-docker")], indirect=True
+)
 async def test_commits_come_back_with_their_ids_and_land(root, sandbox):
     async with session(root, sandbox) as run:
         await run.refresh()

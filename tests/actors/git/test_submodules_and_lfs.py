@@ -26,9 +26,19 @@ def outer(tmp_path, root):
     return root
 
 
-@pytest.mark.parametrize("in_place", [False, *slow(True)])
+@pytest.mark.parametrize(
+    ("sandbox", "in_place"),
+    [
+        ("none", False),
+        *(pytest.param(kind, True, marks=pytest.mark.slow) for kind in ("none", "bubblewrap")),
+        *(
+            pytest.param(kind, False, marks=pytest.mark.slow)
+            for kind in ("busybox", "docker", "remote-docker")
+        ),
+    ],
+    indirect=["sandbox"],
+)
 async def test_submodule_commits_come_back(outer, sandbox, in_place):
-    in_place &= not sandbox.remote  # There is no such run.
     for module in ("vendor/lib", "vendor/lib/deep"):
         git(outer / module, "config", "user.name", "Ada")
         git(outer / module, "config", "user.email", "test@example.com")

@@ -143,6 +143,7 @@ def sha256(tmp_path, root):
 @pytest.mark.parametrize(
     "kind", [shallow, linked, *slow(partial, borrowing, separate, symlinked, sha256)]
 )
+@pytest.mark.parametrize("sandbox", ["none", *slow("bubblewrap", "remote-docker")], indirect=True)
 async def test_every_kind_of_repository_works(tmp_path, root, sandbox, kind):
     commit(root, {"deep/c.txt": "old"})
     commit(root, {"deep/c.txt": "c"})

@@ -58,7 +58,6 @@ def reverting(repo, path="theirs"):
     return git(repo, "log", "--branches", "-m", "--diff-filter=D", "--format=%s", "--", path)
 
 
-@pytest.mark.parametrize("strategy", [Merge(), Branch("task")], ids=["merge", "branch"])
 @pytest.mark.parametrize(
     "script",
     [
@@ -79,7 +78,18 @@ def reverting(repo, path="theirs"):
         ),
     ],
 )
-async def test_a_reversal_is_held_and_its_branch_has_both_sides(repo, strategy, script):
+async def test_a_reversal_is_held_and_its_branch_has_both_sides(repo, script):
+    await assert_held_with_both_sides(repo, Merge(), script)
+
+
+@pytest.mark.parametrize(
+    "script", [f"work b; {SQUASH}", *slow("work b; git merge -q -s ours -m Merge main")]
+)
+async def test_a_reversal_is_kept_off_a_runs_own_branch_too(repo, script):
+    await assert_held_with_both_sides(repo, Branch("task"), script)
+
+
+async def assert_held_with_both_sides(repo, strategy, script):
     result = await failed(repo, kind="reversal", strategy=strategy, **second(repo, script))
     assert result.error.data == {"paths": ["theirs"]} and reverting(repo) == ""
     assert f"git merge {result.branch}" in result.error.message

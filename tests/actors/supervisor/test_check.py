@@ -15,7 +15,8 @@ import sandreel
 from sandreel import Hook
 from sandreel.actors.agent.protocol import Traits
 from sandreel.actors.sandbox import check_shell
-from tests.support.engines import EACH_KIND, EVERY_KIND, configure, sandbox_named
+from tests.actors.git.harness import slow
+from tests.support.engines import EVERY_KIND, configure, sandbox_named
 from tests.support.repos import commit, git, make_repo, write
 from tests.support.scenario import (
     agent_flags,
@@ -33,7 +34,7 @@ from tests.support.scenario import (
 SAVE = 'git add -A; git commit -qm Work; fin "$DONE"'
 
 
-@pytest.fixture(params=[*EACH_KIND, pytest.param("remote-docker", marks=pytest.mark.slow)])
+@pytest.fixture(params=["none", *slow("docker", "remote-docker")])
 def sandbox(request):
     return sandbox_named(request.param)
 
@@ -66,6 +67,7 @@ def assert_held(repo, result, reason):
     assert f"git merge {result.branch}" in result.error.message
 
 
+@pytest.mark.parametrize("sandbox", ["none", "bubblewrap", *slow("remote-docker")], indirect=True)
 async def test_the_check_has_the_copies_and_the_set_up_and_nothing_of_the_agents(
     repo, sandbox, workspaces
 ):
@@ -363,8 +365,13 @@ async def test_collect_takes_what_the_check_made(repo, sandbox):
 
 @pytest.mark.slow
 @pytest.mark.crashes
-@pytest.mark.parametrize("then", ["resume", "gc"])
-@pytest.mark.parametrize("kind", ["none", "bubblewrap", "docker", "remote-docker", "kubernetes"])
+@pytest.mark.parametrize(
+    ("kind", "then"),
+    [
+        *((kind, "resume") for kind in ("none", "docker", "remote-docker")),
+        *((kind, "gc") for kind in ("bubblewrap", "docker", "kubernetes")),
+    ],
+)
 def test_nothing_of_the_checks_sandbox_outlives_a_kill(repo, workspaces, kind, then):
     sleep = f"sleep 600.{os.getpid()}"
     configure(repo, kind)
