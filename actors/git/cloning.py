@@ -69,9 +69,10 @@ class Cloner:
 
     async def clone(self, repo: Repository, base: str, git_dir: Path, path: str) -> list[Clone]:
         """Clone `repo` at `base`, and then each submodule of which the user has a copy."""
-        await pin(repo, self.run_id, base)
-        config = await read_config(repo, "--list")
         given = await shared_refs(repo, self.branch, {} if path else self.fetched)
+        tips = (oid for ref, oid in given.items() if ref.startswith("refs/heads/"))
+        await pin(repo, self.run_id, base, on_a_branch=base in tips and not self.fetched)
+        config = await read_config(repo, "--list")
         if path and not self.in_place:
             given = {ref: oid for ref, oid in given.items() if not ref.startswith("refs/heads/")}
         clone = Clone(

@@ -8,9 +8,13 @@ def saved_ref(run_id: str, label: str) -> str:
     return f"refs/sandreel/{run_id}/{label}"
 
 
-async def pin(repo: Repository, run_id: str, commit: str) -> None:
+async def pin(repo: Repository, run_id: str, commit: str, *, on_a_branch: bool = False) -> None:
     """Keep a commit from being pruned while a run depends on it."""
-    await write_ref(repo, f"refs/sandreel/pins/{run_id}/{commit}", commit)
+    ref = f"refs/sandreel/pins/{run_id}/{commit}"
+    if on_a_branch:  # So it is whole, and a gc that is under way spares it.
+        await repo.git("update-ref", ref, commit)
+    else:
+        await write_ref(repo, ref, commit)
 
 
 async def drop_pins(repo: Repository, run_id: str) -> None:

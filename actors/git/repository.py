@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -43,6 +44,7 @@ class Change:
     status: str
 
 
+_new_enough: set[str | None] = set()
 # The save, the guards and the landing each ask how the same two commits differ.
 _last_changes = per_loop(dict[tuple[Path, str, str], list[Change]])
 
@@ -60,7 +62,9 @@ class Repository:
         if not cwd.is_dir():
             raise UsageError(f"{cwd} is not a folder. Name one inside a git repository.")
         allow_many_files()  # Every run begins here.
-        await once("git version", lambda: require_git(cwd))
+        if (program := shutil.which("git")) not in _new_enough:
+            await once(("git version", program), lambda: require_git(cwd))
+            _new_enough.add(program)
         found = await run_git(
             cwd,
             *("rev-parse", "--is-bare-repository", "--path-format=absolute", "--show-toplevel"),

@@ -198,18 +198,16 @@ class Saver:
         for reason in filter(_DISK_FULL.search, report["unsaved"]):  # No fault of the work's.
             raise GitError(f"The work could not be saved: {printable(reason[:500])}.")
         [snapshot] = report["snapshot"]
-        tree, *parents = (
-            await repo.git("rev-parse", f"{snapshot}^{{tree}}", f"{snapshot}^@")
-        ).split()
-        if not parents:
+        asked = (f"{snapshot}^{{tree}}", f"{snapshot}^^{{tree}}", f"{snapshot}^@")
+        if (found := await repo.run("rev-parse", *asked, accept=(128,))).code:
             raise GitError("The sandbox sent a snapshot without the commit that it is of.")
-        head, *extras = parents
+        tree, committed, head, *extras = found.text.split()
         await write_ref(repo, self.ref, snapshot, reflog=True)
         clone.head, clone.snapshot = head, snapshot
 
         if self.baseline:
             clone.baseline = (head, tree)
-        uncommitted = await repo.changes(head, tree)
+        uncommitted = await repo.changes(committed, tree)
         for baseline in filter(None, (clone.baseline, *clone.inherited) if uncommitted else ()):
             before = {(c.path, c.mode, c.id) for c in await repo.changes(*baseline)}
             uncommitted = [c for c in uncommitted if (c.path, c.mode, c.id) not in before]

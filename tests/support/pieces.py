@@ -4,6 +4,11 @@ from itertools import cycle
 
 from hypothesis import settings
 from hypothesis import strategies as st
+from hypothesis.internal.conjecture import providers
+
+# Hypothesis would parse every module that happens to be loaded, for constants to try. That takes
+# seconds, and makes a seeded test's examples depend on which tests came before it.
+providers._get_local_constants = lambda: providers._local_constants
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 sizes = st.lists(st.integers(1, 12), min_size=1, max_size=5)

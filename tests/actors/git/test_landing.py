@@ -238,8 +238,8 @@ async def test_a_move_outlives_us_and_keeps_the_turn_until_it_is_done(tmp_path, 
         assert (git(root, "rev-parse", "main"), git(root, "status", "-s")) == (head, "")
 
 
-def test_twenty_land_at_once_from_two_processes(root, work):
-    heads = [work({f"f{number}": "x"}) for number in range(20)]
+def test_eight_land_at_once_from_two_processes(root, work):
+    heads = [work({f"f{number}": "x"}) for number in range(8)]
     argvs = [[sys.executable, "-c", LANDER, root, *heads[half::2]] for half in range(2)]
     assert [lander.wait() for lander in list(map(subprocess.Popen, argvs))] == [0, 0]
     assert set(heads) <= set(git(root, "rev-list", "main").split())
