@@ -69,22 +69,19 @@ def test_a_value_is_data(folder, command, expected):
         assert found == {expected.replace("@", value)}
 
 
-def words(inner):
-    """Shell words that stand for the value alone, around a word that does."""
-    return st.one_of(
-        inner.map(lambda word: f'"$(printf %s {word})"'),
-        inner.map(lambda word: f"${{NO:-{word}}}"),
-        inner.map(lambda word: f'"$(case a in (a) printf %s {word};; esac)"'),
-        inner.map(lambda word: f"''{word}\"\""),
-    )
+WRAPPERS = ('"$(printf %s @)"', "${NO:-@}", '"$(case a in (a) printf %s @;; esac)"', "''@\"\"")
+"""Shell words that stand for the value alone, around a word that does."""
 
 
 @settings(seeded, max_examples=60)
 @given(
-    st.recursive(st.sampled_from(["{{K}}", "'{{K}}'", '"{{K}}"', '"${NO:-{{K}}}"']), words),
+    st.sampled_from(["{{K}}", "'{{K}}'", '"{{K}}"', '"${NO:-{{K}}}"']),
+    st.lists(st.sampled_from(WRAPPERS), max_size=7),
     joined(*"'\"\\$`*? \n;&|(){}#~é", "$(touch x)"),
 )
-def test_any_value_is_data_at_any_depth(folder, word, value):
+def test_any_value_is_data_at_any_depth(folder, word, wrappers, value):
+    for wrapper in wrappers:
+        word = wrapper.replace("@", word)
     assert outputs(folder, f"printf '<%s>' {word}", value + ".") == {f"<{value}.>"}
 
 
