@@ -19,11 +19,12 @@ class TurnAt(Value, frozen=True, order=True):
 class Ending(Value, frozen=True, kw_only=True):
     """How one start of the agent ended. `failure` is the agent's, or else the check's.
 
-    `files` is the tree that it left, and `snapshot` a commit of that tree, if they were saved.
+    If its work was saved, it left `head` and the tree `files`, of which `snapshot` is a commit.
     """
 
     signal: str | None = None
     failure: Failure | None = None
+    head: str | None = None
     files: str | None = None
     snapshot: str | None = None
 

@@ -113,7 +113,7 @@ class Rerun:
         ending = Ending(signal=None if failure else finished.signal, failure=failure)
         if self.judge.entered:
             return ending
-        return replace(ending, files=saved.files, snapshot=saved.snapshot)
+        return replace(ending, head=saved.head, files=saved.files, snapshot=saved.snapshot)
 
     def _check(self, start: RecordedStart, saved: SavedWork) -> Script[Failure | None]:
         """With the same files it is the recorded candidate, which has what was merged with it."""

@@ -143,7 +143,7 @@ class _Fold:
                 self._state = Checkpoint(work.head, work.snapshot)
                 self._trees[work.snapshot] = work.files
                 self._ignored = self._ignored if self._baseline else work.ignored
-                saved = {"files": work.files, "snapshot": work.snapshot}
+                saved = {"head": work.head, "files": work.files, "snapshot": work.snapshot}
                 if self._awaits_save and not self._baseline:
                     self._amend(ending=replace(self.starts[-1].recorded.ending, **saved))
                 elif self._baseline and self._only_set_up and not self.starts:

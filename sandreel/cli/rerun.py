@@ -91,9 +91,9 @@ def _tree(result: Rerun) -> str:
     if result.same_tree is not False:
         return "the same" if result.same_tree else "not compared"
     then, now = result.verdict.recorded, result.verdict.again
-    if not (result.paths and then.snapshot and now and now.snapshot):
+    if not (result.paths and then.files and now and now.files):
         return "differs"
-    command = f"git diff {then.snapshot[:10]} {now.snapshot[:10]}"
+    command = f"git diff {then.files[:10]} {now.files[:10]}"
     return f"differs in {some_of(result.paths, 5)} (see `{command}`)"
 
 

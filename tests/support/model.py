@@ -56,7 +56,7 @@ class Script:
 
     def speaker(self, history):
         """The script that this conversation follows: a subagent's own, or else this one."""
-        for step in self.steps or ():
+        for step in (one for first in self.steps or () for one in (first, *first.beside)):
             if isinstance(step, Subagent) and step.task in history and not self.position(history):
                 return step.script
         return self

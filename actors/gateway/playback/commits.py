@@ -1,8 +1,8 @@
 """Make the workspace's git history look as it did to the original's agent.
 
-A commit's hash depends on the second in which it was made. So once the agent has made a commit that
-equals one of the original's in its tree, parents, author and message, its branches move to that
-one. Hashes that the model quotes, or writes into a file, are then right as they are. No file
+A commit's hash depends on who made it, and when. So once the agent has made a commit that
+equals one of the original's in its tree, parents and message, its branches move to that one.
+Hashes that the model quotes, or writes into a file, are then right as they are. No file
 changes by this, so it cannot make two trees look the same.
 """
 
@@ -15,7 +15,7 @@ from sandreel.actors.sandbox.capture import capture
 from sandreel.actors.sandbox.protocol import Box, Command
 
 MOST_COMMITS = 2000
-_Identity: TypeAlias = tuple[bytes, tuple[bytes, ...], bytes, bytes]
+_Identity: TypeAlias = tuple[bytes, tuple[bytes, ...], bytes]
 _GIT = 'git() { command git -c core.hooksPath=/dev/null "$@"; }\n'
 _REWIND = _GIT + (
     '[ -z "$1" ] || [ "$(git symbolic-ref -q HEAD)" = "$1" ] || git update-ref "$1" "$2"\n'
@@ -47,8 +47,7 @@ class _Commit(NamedTuple):
         head, _, message = self.raw.partition(b"\n\n")
         fields = [line.partition(b" ")[::2] for line in head.split(b"\n")]
         parents = tuple(twins.get(value, value) for name, value in fields if name == b"parent")
-        named = dict(fields)
-        return named.get(b"tree", b""), parents, named.get(b"author", b"").split(b">")[0], message
+        return dict(fields).get(b"tree", b""), parents, message
 
 
 def _commits(batch: bytes) -> list[_Commit]:
@@ -70,8 +69,8 @@ class Commits:
 
     @classmethod
     async def read(cls, repository: Repository, ends: Iterable[str], base: str) -> "Commits":
-        """Those of the original, which lie between `base` and these snapshots."""
-        wanted = lines([*(f"{end}^@" for end in ends), f"^{base}"])
+        """Those of the original, which lie between `base` and these."""
+        wanted = lines([*ends, f"^{base}"])
         listed = await repository.run("rev-list", f"-{MOST_COMMITS}", "--stdin", stdin=wanted)
         batch = await repository.run("cat-file", "--batch", stdin=listed.stdout)
         return cls(_commits(batch.stdout))

@@ -75,12 +75,12 @@ async def plan(repository: Repository, logs: list[Path], wanted: Wanted) -> tupl
         set_up_hosts=hosts.checked(read_config(root).allow_hosts or ())
         + ((*spec.gateway.allow_hosts, *spec.gateway.learned) if trusted else ()),
     )
-    ends = [start.ending.snapshot for start in starts if start.ending.snapshot in there]
+    ends = there.intersection(one for s in starts for one in (s.ending.head, s.ending.snapshot))
     script = Script(
         exchanges=[start.exchanges for start in chosen],
         tips=[start.tip if start.tip in there else spec.git.base for start in chosen],
         workspace=original.workspace or WORKDIR if spec.sandbox.name == "none" else WORKDIR,
-        commits=await Commits.read(repository, filter(None, ends), spec.git.base),
+        commits=await Commits.read(repository, ends, spec.git.base),
         enter=enter,
     )
     git = await _nowhere(repository, spec.git)
@@ -223,7 +223,13 @@ async def _fetch(
         recorded, check = start.recorded, start.recorded.check or RecordedCheck()
         if recorded.state and not start.only_set_up:
             needed += filter(None, (recorded.state.head, recorded.state.snapshot))
-        useful += (start.tip, recorded.ending.snapshot, check.commit, check.tip)
+        useful += (
+            start.tip,
+            recorded.ending.head,
+            recorded.ending.snapshot,
+            check.commit,
+            check.tip,
+        )
         useful.append(recorded.ignored.commit if recorded.ignored else None)
     named = [*needed, *filter(None, useful)]
 

@@ -12,7 +12,6 @@ from sandreel.actors.git.repository import Repository, printable
 from sandreel.actors.runner import Runner
 from sandreel.api.launch.asyncio_bridge import also_under_asyncio
 from sandreel.api.launch.execute import Ended, execute
-from sandreel.api.maintenance.bundles import find_commits
 from sandreel.api.reruns.planning import Wanted, plan
 from sandreel.api.reruns.result import Rerun, Reruns
 from sandreel.api.settings import validation
@@ -30,6 +29,7 @@ from sandreel.replay.logs.finding import (
     with_earlier,
     with_members,
 )
+from sandreel.replay.logs.ids import OBJECT_ID
 from sandreel.replay.lookup import resolve
 
 Run = str | PathLike[str]
@@ -166,9 +166,10 @@ def _not_repeated(spec: RerunSpec) -> Failure | None:
 
 
 async def _paths(repository: Repository, verdict: RerunVerdict) -> tuple[str, ...]:
-    ends = (verdict.recorded.snapshot, verdict.again.snapshot if verdict.again else None)
-    found = await find_commits(repository, filter(None, ends))
-    if verdict.same_tree is not False or len(found) < 2:
+    then, now = verdict.recorded.files or "", verdict.again.files if verdict.again else None
+    if not (now and now != then and OBJECT_ID.fullmatch(then)):
         return ()
-    changes = await repository.changes(*found.values())
+    if (await repository.run("cat-file", "-t", then, accept=(1, 128))).text != "tree":
+        return ()  # It came in an archive without its commits.
+    changes = await repository.changes(then, now)
     return tuple(printable(change.path) for change in changes[:MOST_PATHS])
