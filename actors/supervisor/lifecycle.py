@@ -145,7 +145,7 @@ class Lifecycle:
             yield context.warn(f"What a shell changed is not saved. {failed.failure.message}")
             if not work.gone:
                 work.may_change()
-        if work.ignored and not self._spec.for_shell:
+        if work.ignored and not (self._spec.for_shell or self.rerun):
             yield context.warn(ignored_warning(work.ignored))
         if work.clean:
             yield from self._artifacts.keep_conversation()

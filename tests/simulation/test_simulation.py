@@ -35,6 +35,7 @@ def test_a_thousand_seeds_reach_every_decision_error_and_fault_and_break_nothing
     thousand.add(survey(range(1, 40), sweep_every=1000, **idle))
     assert thousand.failures == []
     decisions = {name for name, kind in EVENT_TYPES.items() if issubclass(kind, Decision)}
+    decisions -= {"RerunJudged", "PauseRequested"}  # See tests/actors/supervisor/test_rerun.py.
     # The API refuses a request before there is a log, and a bug breaks an invariant here.
     errors = {kind for kinds in _ERRORS.values() for kind in kinds} - {"usage", "internal"}
     wanted = {*decisions, *errors, *FAULTS, *FORGE_FAULTS, *BLOWS, "completed", "finished"}

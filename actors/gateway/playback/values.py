@@ -22,16 +22,17 @@ _TIME = re.compile(
     rf"|(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?(?:{_MONTH} +\d\d?|\d\d? {_MONTH})"
     rf"(?:,? +(?:{_CLOCK}|\d{{4}}))+(?: [+-]\d{{4}})?"
     rf"|(?<![:.])\d\d:\d\d:\d\d(?:[.,]\d+)?|\d{{1,9}} (?:second|minute|hour|day|week)s? ago"
-    rf"|(?<!\.)(?:\d{{1,9}}m)?\d{{1,9}}(?:\.\d+)? ?{_UNIT}"
+    rf"|(?<![.=])(?<!= )(?<!timeout: )(?:\d{{1,9}}m)?\d{{1,9}}(?:\.\d+)? ?{_UNIT}"
     rf"|(?:duration|elapsed)\w{{0,9}}\W{{1,3}}[\d.]+)\b"
 )
 _REMINDER = re.compile(r"<system-reminder>(?:[^<]|<(?!/?system-reminder>))*+</system-reminder>")
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-_TEMPORARY = r"(?:/var)?/tmp/[\w./-]*\w"
+_OF_A_CLI = r"/home/\w+/\.(?:claude|codex|copilot|gemini|pi|local/share/opencode)"
+_TEMPORARY = rf"(?:(?:/var)?/tmp|{_OF_A_CLI})/[\w./-]*\w"
 _TOKEN = re.compile(rf"(?<![\w.]){_TEMPORARY}|{_UUID}|\w+|\S")
 _HASH = re.compile(r"[0-9a-f]{7,12}|[0-9a-f]{40}")
 _NAMES_AN_ID = re.compile(
-    r"(?i:\b(?:p[pg]?ids?|process|port|(?:agent|task|shell|session|chunk|job|bash)[ _]?id|id)"
+    r"(?i:\b(?:p[pg]?ids?|process|port|(?:agent|task|shell|session|chunk|job|bash)[ _]?id|(?-i:ID))"
     r"|(?:token count|tokens)|localhost|127\.0\.0\.1|0\.0\.0\.0)\W{1,3}\Z"
 )
 _PRINTS_PIDS = re.compile(r"\$[!$]|\$BASHPID|\b(?:ps|pgrep|pidof|lsof|getpid)\b")
@@ -46,6 +47,12 @@ _ARGUMENTS = ("partial_json", "arguments", "input", "args", "action")
 
 def _lines(text: str) -> list[str]:
     return [line.rstrip() for line in _REMINDER.sub("", text).strip().splitlines()]
+
+
+def _timeless(line: str) -> str:
+    """A rule that fills the line is shorter beside a longer time."""
+    plain, times = _TIME.subn("TIME", line)
+    return re.sub("=+", "=", plain) if times else plain
 
 
 def _stretches(old: list[str], new: list[str]) -> list[tuple[range, range]]:
@@ -63,7 +70,10 @@ def _is_id(old: str, new: str, before: str, prints_pids: bool) -> bool:
         return prints_pids or as_hash or bool(_NAMES_AN_ID.search(before))
     if len(old) == len(new) and _HASH.fullmatch(old) and _HASH.fullmatch(new):
         return True
-    if all(re.fullmatch(f"{_UUID}|{_TEMPORARY}|0x[0-9a-f]{{8,}}", one) for one in (old, new)):
+    if all(re.fullmatch(_TEMPORARY, one) for one in (old, new)):
+        changed = set(re.split("[/.]", old)) ^ set(re.split("[/.]", new))
+        return all(len(piece) >= 6 or not piece.isalpha() for piece in changed)
+    if all(re.fullmatch(f"{_UUID}|0x[0-9a-f]{{8,}}", one) for one in (old, new)):
         return True
     return len(old) == len(new) >= 6 and bool(_NAMES_AN_ID.search(before))
 
@@ -87,7 +97,7 @@ class Values:
         old, new = _lines(self._moved(recorded)), _lines(live)
         if old == new or (_UNORDERED.search(call) and sorted(old) == sorted(new)):
             return ""
-        plain_old, plain_new = ([_TIME.sub("TIME", one) for one in side] for side in (old, new))
+        plain_old, plain_new = (list(map(_timeless, side)) for side in (old, new))
         prints_pids = bool(_PRINTS_PIDS.search(call))
         for ours, theirs in _stretches(plain_old, plain_new):
             for one, other in zip(ours, theirs, strict=False):
