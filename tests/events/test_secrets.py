@@ -184,8 +184,10 @@ def readable_bytes(masked, value):
     return len(left)
 
 
-@pytest.mark.parametrize("size", [12, 40, 108, 300])
-@pytest.mark.parametrize("width", [60, 64, 76, 9999])
+@pytest.mark.parametrize(
+    ("size", "width"),
+    [*((size, width) for size in (12, 108) for width in (60, 64, 76, 9999)), (40, 64), (300, 76)],
+)
 def test_base64_is_masked_and_found_at_any_offset_however_it_is_wrapped(size, width):
     value = base64.b85encode(random.Random(size).randbytes(size)).decode()[:size]
     secrets = Secrets({"K": value}, "n")

@@ -2,11 +2,11 @@ import json
 import os
 import signal
 import subprocess
-import sys
 
 import pytest
 
 from sandreel.trackers import Commands, Folder, Task, TrackerError
+from tests.support.fork_server import python
 from tests.support.repos import write
 from tests.support.scenario import alive, wait_until
 
@@ -92,7 +92,7 @@ def test_a_command_does_not_outlive_a_killed_sandreel(tmp_path):
         "import trio; from sandreel.trackers import Commands\n"
         "trio.run(Commands(list_tasks='sleep $((86300 + 12)) & wait', close='').open_tasks, '.')"
     )
-    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) as process:
+    with python(script, cwd=tmp_path) as process:
         try:
             wait_until(lambda: alive("sleep 86312"))
         finally:

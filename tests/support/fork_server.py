@@ -23,14 +23,17 @@ _CONTEXT.set_forkserver_preload([__name__, "tests.support.preloaded"])
 
 
 class Forked:
-    """As much of `subprocess.Popen` as the tests use, in text mode."""
+    """As much of `subprocess.Popen` as the tests use, in text mode.
 
-    def __init__(self, args, cwd, env, stdin, stdout, stderr, prepare=None):
+    It runs the command, or else the Python in `code`, with `args`.
+    """
+
+    def __init__(self, args, cwd, env, stdin, stdout, stderr, prepare=None, code=None):
         self.args, self._reading = args, None
         with ExitStack() as theirs:
             pairs = [_ends(stdin, "w", theirs), *(_ends(s, "r", theirs) for s in (stdout, stderr))]
             (self.stdin, self.stdout, self.stderr), passed = zip(*pairs, strict=True)
-            arguments = args, cwd, env, passed, prepare
+            arguments = args, cwd, env, passed, prepare, code
             self._child = _CONTEXT.Process(target=_be_the_command, args=arguments, daemon=True)
             self._child.start()
         self.pid = self._child.pid
@@ -77,6 +80,12 @@ class Forked:
         self.wait()
 
 
+def python(code, *args, cwd=None, env=None, stdin=subprocess.DEVNULL, stdout=1):
+    """Start what `python -c` would, in a process that has imported Sandreel already."""
+    args, env = list(map(str, args)), dict(os.environ if env is None else env)
+    return Forked(args, cwd or os.getcwd(), env, stdin, stdout, 2, code=code)
+
+
 class _Descriptor:
     """Arrives in the child as a descriptor of its own."""
 
@@ -112,7 +121,7 @@ def _read(pipe):
         return pipe.read()
 
 
-def _be_the_command(args, cwd, env, descriptors, prepare):
+def _be_the_command(args, cwd, env, descriptors, prepare, code):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
@@ -131,6 +140,6 @@ def _be_the_command(args, cwd, env, descriptors, prepare):
     sys.argv = ["sandreel", *args]
     atexit._clear()
     try:
-        main()
+        main() if code is None else exec(code, {"__name__": "__main__"})
     finally:
         atexit._run_exitfuncs()  # multiprocessing leaves by os._exit.

@@ -1,12 +1,16 @@
-"""What the fork server imports once, so that no command has to."""
+"""What the fork server does once, so that no command has to."""
 
 import gc
+from contextlib import suppress
 from importlib import import_module
 
-from sandreel.cli import COMMANDS
+from cyclopts import App, CycloptsError
+
+from sandreel.actors.agent.signals import SignalWatcher
+from sandreel.cli import COMMANDS, make_app
+from tests.support.scenario import DONE
 
 for name in (
-    "pytest",  # Each child imports the parent's main module.
     "cryptography.hazmat.primitives.asymmetric.ed25519",
     "docker",
     "platformdirs",
@@ -20,6 +24,28 @@ for name in (
     *(f"sandreel.cli.{where.partition(':')[0]}" for where, _ in COMMANDS.values()),
 ):
     import_module(name)
+
+SignalWatcher([DONE], anywhere=False)  # `re` keeps the pattern that this compiles.
+
+# To collect the flags of these commands takes as long as the rest of a short run. Parsing writes
+# to the collection, so there is a spare one, which each child takes at most once.
+_assemble, _spare = App.assemble_argument_collection, {}
+
+
+def _keep_a_spare(app, **options):
+    _spare[app.default_command, *options.items()] = _assemble(app, **options)
+    return _assemble(app, **options)
+
+
+def _take_the_spare(app, **options):
+    return _spare.pop((app.default_command, *options.items()), None) or _assemble(app, **options)
+
+
+App.assemble_argument_collection = _keep_a_spare
+for name in ("run", "fleet"):
+    with suppress(CycloptsError):
+        make_app(name).parse_args([name, "--no-such-flag"], exit_on_error=False, print_error=False)
+App.assemble_argument_collection = _take_the_spare
 
 gc.freeze()  # A collection would write to each of these objects, and so copy its page.
 gc.set_threshold(50_000)

@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 
 import pytest
 import trio
@@ -15,6 +13,7 @@ from sandreel.events.landing import BranchMoved, BranchRaced, MergeRequested, Mo
 from sandreel.events.secrets import Secrets
 from sandreel.events.values import Checkpoint
 from tests.actors.git.harness import files_of, land, session, slow, spec_for
+from tests.support.fork_server import python
 from tests.support.repos import commit, git, write
 
 LANDER = """
@@ -226,7 +225,7 @@ async def test_a_move_outlives_us_and_keeps_the_turn_until_it_is_done(tmp_path, 
                 await half_way()
                 nursery.cancel_scope.cancel()
         else:
-            with subprocess.Popen([sys.executable, "-c", LANDER, root, head]) as lander:
+            with python(LANDER, root, head) as lander:
                 await half_way()
                 lander.kill()
         with trio.move_on_after(0.2):
@@ -240,8 +239,8 @@ async def test_a_move_outlives_us_and_keeps_the_turn_until_it_is_done(tmp_path, 
 
 def test_eight_land_at_once_from_two_processes(root, work):
     heads = [work({f"f{number}": "x"}) for number in range(8)]
-    argvs = [[sys.executable, "-c", LANDER, root, *heads[half::2]] for half in range(2)]
-    assert [lander.wait() for lander in list(map(subprocess.Popen, argvs))] == [0, 0]
+    landers = [python(LANDER, root, *heads[half::2]) for half in range(2)]
+    assert [lander.wait() for lander in landers] == [0, 0]
     assert set(heads) <= set(git(root, "rev-list", "main").split())
     assert git(root, "status", "-s") == ""
 

@@ -1,5 +1,4 @@
 import subprocess
-import sys
 
 import pytest
 import trio
@@ -8,6 +7,7 @@ from trio.testing import wait_all_tasks_blocked
 from sandreel.actors.errors import UsageError
 from sandreel.actors.git.locks import claim, merge_queue
 from sandreel.actors.git.repository import Repository
+from tests.support.fork_server import python
 
 HOLDER = """
 import pathlib, sys, trio
@@ -36,8 +36,7 @@ async def test_a_claim_refuses_only_the_same_name(root):
 
 async def test_locks_hold_across_processes_and_go_with_their_holder(root):
     repo = await Repository.discover(root)
-    argv = [sys.executable, "-c", HOLDER, root]
-    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+    with python(HOLDER, root, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()
         with pytest.raises(UsageError), claim(repo, "main", "main"):
             pass

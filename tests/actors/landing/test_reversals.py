@@ -1,14 +1,12 @@
 """No branch gets a reversal of work that the agent never had in its files."""
 
-import subprocess
-import sys
-
 import pytest
 
 from sandreel import Branch, InPlace, LandingError, Merge, no_sandbox, open_sandbox
 from tests.actors.git.harness import slow
 from tests.actors.supervisor.test_landing import when
 from tests.support.engines import EACH_KIND, sandbox_named
+from tests.support.fork_server import python
 from tests.support.repos import commit, git
 from tests.support.scenario import cli_json, events, failed, logs, run, scripted
 
@@ -187,7 +185,7 @@ async def test_a_conflict_may_be_resolved_wholly_the_agents_way(repo):
 async def test_it_is_found_in_work_that_is_taken_from_a_crashed_run(repo):
     git(repo, "update-ref", "refs/heads/ahead", commit(repo, {"theirs": "x"}))
     git(repo, "reset", "--hard", "HEAD~")
-    subprocess.run([sys.executable, "-c", DIES_BEFORE_THE_SAVE, repo], check=False)
+    python(DIES_BEFORE_THE_SAVE, repo).wait()
     [log] = logs(repo)
     result = cli_json(repo, "resume", log.parent.name, status=1)
     assert result["error"]["kind"] == "reversal" and reverting(repo) == ""
@@ -197,9 +195,9 @@ async def test_it_is_found_in_work_that_is_taken_from_a_crashed_run(repo):
 @pytest.mark.crashes
 def test_work_that_was_taken_from_a_crashed_run_is_its_own_after_another_crash(repo):
     """Once it has landed, it must not pass for someone else's, which the agent then undoes."""
-    subprocess.run([sys.executable, "-c", DIES_TWICE, repo], check=False)
+    python(DIES_TWICE, repo).wait()
     assert [events(log)[-1]["type"] for log in logs(repo)] == ["AttemptSucceeded"]
-    subprocess.run([sys.executable, "-c", DIES_TWICE, repo, "resume"], check=False)
+    python(DIES_TWICE, repo, "resume").wait()
     assert cli_json(repo, "resume")["status"] == "finished"
     assert (repo / "a").read_text() == "a\na\n" and len(logs(repo)) == 3
 

@@ -3,8 +3,6 @@
 import os
 import pickle
 import random
-import subprocess
-import sys
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +11,7 @@ import pytest
 import trio
 
 from sandreel.actors.sandbox.protocol import Command, Exit, Plan
+from tests.support.fork_server import python
 from tests.support.processes import command_lines, pauses
 
 CONTAINERS = ("docker", "podman")
@@ -89,29 +88,21 @@ def wait_for(condition, seconds=60):
 
 
 OWNER = """
-import pickle, sys, trio
+import os, pickle, sys, trio
 from tests.actors.sandbox.boxes import Run
 
 async def main(sandbox, plan, script, settings):
     async with sandbox.open(plan) as box:
         await Run(box)(script, **settings)
 
-trio.run(main, *pickle.load(sys.stdin.buffer))
+os.setsid()
+trio.run(main, *pickle.loads(bytes.fromhex(sys.argv[1])))
 """
 
 
-def start_owner(sandbox, plan, script, *, env=None, **settings) -> subprocess.Popen:
+def start_owner(sandbox, plan, script, *, env=None, **settings):
     """Another Sandreel process, which runs `script` in a sandbox."""
-    process = subprocess.Popen(
-        [sys.executable, "-c", OWNER],
-        stdin=subprocess.PIPE,
-        cwd=Path(__file__).parents[3],
-        env=env,
-        start_new_session=True,
-    )
-    with process.stdin:
-        pickle.dump((sandbox, plan, script, settings), process.stdin)
-    return process
+    return python(OWNER, pickle.dumps((sandbox, plan, script, settings)).hex(), env=env)
 
 
 def owners(folder) -> dict[str, tuple[int, int]]:
