@@ -97,7 +97,7 @@ def _origin(search: Search, match: Match, line: Line | None) -> Origin:
             trail = search.trail(parent.run_id) or trail
             began = trail.last_began
         if began:
-            attempt = read_attempt(trail, began, line.path if line else None)
+            attempt = read_attempt(trail, began, line)
     run = search.runs[chain_of(spec.run_id)]
     return Origin(
         **msgspec.structs.asdict(attempt),

@@ -7,6 +7,7 @@ from typing import Literal
 
 import msgspec
 
+from sandreel.actors.agent.protocol import SubagentWords, Words
 from sandreel.events.base import Event, Record
 from sandreel.events.landing import CandidateBuilt, CandidateRequested, WorkCarried
 from sandreel.events.life import IterationStarted, RunStarted, WorkAccepted
@@ -15,9 +16,13 @@ from sandreel.events.reader import LogError, LogReader
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import SavedWork
 from sandreel.events.workspace import SaveRequested, WorkSaved
+from sandreel.replay.blame.history import Line
+from sandreel.replay.blame.writer import Writer, find_writer
 from sandreel.replay.model import activities
 from sandreel.replay.model.fold import RunModel
+from sandreel.replay.rerunning.turns import Turns
 
+WORDS = 2000
 Kind = Literal["agent", "leftovers", "snapshot", "merge", "setup", "exec"]
 
 
@@ -110,16 +115,28 @@ class Attempt(msgspec.Struct, kw_only=True):
     prompt: str | None = None
     tool_calls: list[ToolCall] = []
     blind: bool = False
+    written_by: Writer | None = None
+    """For a line, the call that wrote it, if one has its text."""
 
 
-def read_attempt(trail: Trail, began: int, path: str | None) -> Attempt:
+def read_attempt(trail: Trail, began: int, line: Line | None) -> Attempt:
+    path, words, said = line.path if line else None, "", dict[activities.ToolCall, str]()
     model, updates = RunModel(trail.log, trail.spec, "output"), list[activities.Update]()
     with suppress(LogError, OSError):
         for record in LogReader(trail.log):
             if record.seq > began and isinstance(record.event, IterationStarted):
                 break
             if record.seq >= began:
-                updates += (one for one in model.see(record) if isinstance(one, activities.Began))
+                for update in model.see(record):
+                    match update:
+                        case activities.Began():
+                            updates.append(update)
+                        case Words(text) | SubagentWords(text):
+                            words = (words + text + "\n" * getattr(update, "ends", True))[-WORDS:]
+                        case activities.InputPrinted(call):
+                            said[call] = words.strip()
+                        case activities.OutputPrinted():
+                            words = ""
     updates += model.close()
     begun = [one.activity for one in updates if isinstance(one, activities.Began)]
     found = Attempt(blind=model.blind)
@@ -139,4 +156,7 @@ def read_attempt(trail: Trail, began: int, path: str | None) -> Attempt:
         for call in begun
         if isinstance(call, activities.ToolCall)
     ]
+    if line and found.iteration:
+        text, turns = line.text.decode(errors="replace"), Turns(trail.log, found.iteration)
+        found.written_by = find_writer(list(said.items()), turns, line.path, text)
     return found

@@ -8,7 +8,9 @@ A deadline that the new settings leave alone, or move by less than a timer's own
 the recorded one did. Any other is timed on the log's clock, between the recorded events.
 """
 
+from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,17 +20,21 @@ from msgspec.structs import replace
 
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.machine import Machine, UnexpectedEvent
-from sandreel.events.agent import SignalIgnored
+from sandreel.events.agent import SignalIgnored, UsageReported
 from sandreel.events.base import Decision, Event, PauseNoticed, Record, TimerFired
 from sandreel.events.commands import CommandRequested
 from sandreel.events.comparing import decided
-from sandreel.events.fleet import FleetStarted
-from sandreel.events.life import RunStarted
-from sandreel.events.reader import LogReader
+from sandreel.events.fleet import FleetEnded, FleetStarted
+from sandreel.events.life import IterationStarted, RunEnded, RunStarted
+from sandreel.events.reader import LogError, LogReader
+from sandreel.events.spec import RunSpec
+from sandreel.events.values import Usage
+from sandreel.replay.debugging.outcomes import Change, outcome_of
 from sandreel.replay.debugging.recompute import Divergence, Replayer, machines_for, shown
 from sandreel.replay.debugging.settings import with_settings
+from sandreel.replay.model.fold import difference
 from sandreel.replay.sentences import sentence
-from sandreel.replay.wording import duration, first_unlike
+from sandreel.replay.wording import count, dollars, duration, first_unlike, with_cause
 
 LAG = 0.025
 """A shell lets the readers run for this long before it posts a timer."""
@@ -39,7 +45,8 @@ _QUOTES = {"data", "seconds", "waited", "timeout", "budget_usd", "budgeted"}
 class Difference(msgspec.Struct, frozen=True, kw_only=True):
     """The first decision that differs. It comes after event `seq` of `log`, at `clock`.
 
-    `recorded` or `recomputed` is null where that side decides nothing then.
+    `recorded` or `recomputed` is null where that side decides nothing then. `outcome` says what
+    that means for the run, and `really` how it did end.
     """
 
     log: str
@@ -51,6 +58,8 @@ class Difference(msgspec.Struct, frozen=True, kw_only=True):
     after: str
     was: str
     would: str
+    outcome: str
+    really: str
 
 
 def _essence(value: Any) -> Any:
@@ -88,6 +97,11 @@ class Trial:
         changed = replace(first.event, spec=with_settings(spec, values))
         self.replayer = Replayer(log, first.event, adapters)
         self._new = {one.actor: one for one in machines_for(log, changed, adapters)}
+        self._rules = [
+            one.rules if isinstance(one, RunSpec) else None for one in (spec, changed.spec)
+        ]
+        self._iteration = len(spec.progress.iterations) if isinstance(spec, RunSpec) else 0
+        self._usage = spec.progress.usage if isinstance(spec, RunSpec) else Usage()
         self._requests: dict[str, CommandRequested] = {}
 
     def run(self) -> Difference | Divergence | None:
@@ -100,7 +114,13 @@ class Trial:
                 return replayer.report.divergence
             if replayer.report.unchecked_from:
                 return None
-            if found := self._timers_before(record) or self._both(record):
+            if found := self._timers_before(record):
+                return found
+            if isinstance(record.event, IterationStarted):
+                self._iteration = record.event.iteration
+            elif isinstance(record.event, UsageReported):
+                self._usage = record.event.total
+            if found := self._both(record):
                 return found
             self._last = record
         return None
@@ -139,10 +159,8 @@ class Trial:
                 if isinstance(event, CommandRequested):
                     self._requests[event.command] = event
             if pair := _first_unlike(_counted([one for by, one in old if by == actor]), new):
-                would = None
-                if given is None and deadline is not None:
-                    would = f"nothing yet: the deadline is {deadline - record.clock:.3f} s away"
-                return self._difference(record, record.clock, actor, *pair, would=would)
+                wait = deadline - record.clock if given is None and deadline is not None else None
+                return self._difference(record, record.clock, actor, *pair, wait=wait)
         return None
 
     def _as_it_would_be(self, record: Record[Event]) -> Record[Event] | None:
@@ -166,8 +184,18 @@ class Trial:
         old: Event | None,
         new: Event | None,
         was: str | None = None,
-        would: str | None = None,
+        wait: float | None = None,
     ) -> Difference:
+        would = None if wait is None else f"nothing yet: the deadline is {wait:.3f} s away"
+        change = Change(
+            old=old,
+            new=new,
+            clock=clock,
+            iteration=self._iteration,
+            old_rules=self._rules[0],
+            new_rules=self._rules[1],
+            wait=wait,
+        )
         return Difference(
             log=str(self._log),
             seq=after.seq,
@@ -178,4 +206,21 @@ class Trial:
             after=sentence(after.event),
             was=was or (sentence(old) if old else "no such decision"),
             would=would or (sentence(new) if new else "no such decision"),
+            outcome=outcome_of(change),
+            really=self._real_end(),
         )
+
+    def _real_end(self) -> str:
+        last = self._last
+        with suppress(LogError):
+            last = deque(chain([last], self._records), maxlen=1)[0]
+        match last.event:
+            case RunEnded(outcome):
+                how = with_cause(outcome.status, outcome.error, outcome.signal_missing)
+                done = count(len(outcome.iterations), "iteration")
+                told = f"{how} at {duration(last.clock)}, after {done}"
+                later = difference(outcome.usage, self._usage)
+                return told + f"; {dollars(later)} was spent from there on" * bool(later.cost_usd)
+            case FleetEnded(status=status, error=error):
+                return f"{with_cause(status, error)} at {duration(last.clock)}"
+        return "its log has no end"

@@ -9,12 +9,14 @@ from sandreel.actors.watch import brief
 from sandreel.events.values import Failure
 from sandreel.replay.debugging.settings import as_typed
 from sandreel.replay.explaining.failed_runs import Group
+from sandreel.replay.explaining.tool_history import ToldCall
 from sandreel.replay.logs.finding import name_of
-from sandreel.replay.wording import count, duration, gist, labelled, quoted, some_of
+from sandreel.replay.wording import call_of, count, duration, gist, labelled, quoted, some_of
 
 MOST_NAMED = 8
 MOST_GROUPS = 8
 MOST_WARNINGS = 3
+MOST_CALLS = 3
 
 
 class Step(msgspec.Struct, frozen=True):
@@ -28,6 +30,8 @@ class OpenTool(msgspec.Struct, frozen=True):
     seq: int
     name: str
     summary: str
+    output: str = ""
+    """So far, if its CLI prints that."""
 
 
 class Explanation(msgspec.Struct, kw_only=True):
@@ -50,6 +54,11 @@ class Explanation(msgspec.Struct, kw_only=True):
     open_tool: OpenTool | None
     last_words: str
     stderr: str
+    open_in_subagents: list[ToldCall] = []
+    failed_calls: list[ToldCall] = []
+    repeated_calls: list[ToldCall] = []
+    failing_tests: list[str] = []
+    context: str | None = None
     work: str | None = None
     groups: list[Group] = []
     refused: list[str] = []
@@ -77,7 +86,12 @@ def lines_of(found: Explanation) -> list[str]:
     settings = (f"{name} = {gist(as_typed(value))}" for name, value in found.settings.items())
     fields: list[tuple[str, object]] = [
         ("setting", "\n".join(settings)),
-        ("open tool", tool and f"{gist(f'{tool.name}: {tool.summary}', 200)} (event {tool.seq})"),
+        ("open tool", tool and "\n".join([_call(tool), *_output(tool.output, from_end=True)])),
+        ("subagent", _calls(found.open_in_subagents, from_end=True)),
+        ("failed call", _calls(found.failed_calls)),
+        ("repeated", _calls(found.repeated_calls)),
+        ("tests", _tests(found.failing_tests)),
+        ("context", found.context),
         ("last words", found.last_words not in said and _quoted(found.last_words)),
         ("stderr", found.stderr not in said and _quoted(found.stderr)),
         ("work", found.work),
@@ -92,6 +106,41 @@ def lines_of(found: Explanation) -> list[str]:
 
 def last_lines(text: str, lines: int) -> str:
     return "\n".join(brief(line, 300) for line in text.strip().split("\n")[-lines:])
+
+
+def _call(call: OpenTool | ToldCall) -> str:
+    where = f"event {call.seq}"
+    if isinstance(call, ToldCall):
+        where = f"{call.times:,} times, last at {where}" if call.times > 1 else where
+        where += f", in {gist(call.within)}" if call.within else ""
+    return f"{gist(call_of(call.name, call.summary), 200)} ({where})"
+
+
+def _output(text: str, from_end: bool) -> list[str]:
+    """Why a call failed may be in its first line or its last."""
+    lines = [brief(line, 200) for line in text.split("\n") if line.strip()]
+    if len(lines) > 4:
+        lines = lines[-4:] if from_end else [*lines[:2], "…", *lines[-2:]]
+    return quoted(lines, "")
+
+
+def most_telling(calls: list[ToldCall], number: int) -> list[ToldCall]:
+    """An edit comes first for a place, and then the call that was made most often, or last."""
+    return sorted(calls, key=lambda call: (call.edits, call.times, call.seq))[-number:]
+
+
+def _calls(calls: list[ToldCall], from_end: bool = False) -> str:
+    chosen, lines = most_telling(calls, MOST_CALLS), []
+    for call in sorted(chosen, key=lambda call: call.seq):
+        lines += [_call(call), *_output(call.output, from_end)]
+    rest = len(calls) - len(chosen)
+    return "\n".join([*lines, f"and {rest:,} more, which --json lists"] if rest else lines)
+
+
+def _tests(names: list[str]) -> str:
+    lines = [f"failed: {gist(name, 200)}" for name in names[:MOST_NAMED]]
+    rest = len(names) - len(lines)
+    return "\n".join([*lines, "and more, which --json lists"] if rest else lines)
 
 
 def _message(message: str) -> list[str]:

@@ -104,6 +104,7 @@ def _of_outcome(spec: RunSpec, status: str, error: Failure | None) -> list[str]:
         return []
     return {
         "check": ["max-iterations"],
+        "context": ["max-iterations"],
         "no_progress": ["max-stalled"],
         "protected_path": ["allow-protected"],
         "secret": ["allow-secrets"],
@@ -125,6 +126,8 @@ class Ending(NamedTuple):
     usage: Usage
     instead_of_resume: list[str] | None
     of_task: bool = False
+    unlisted_hosts: Sequence[str] = ()
+    """Those that the agent asked for in vain."""
 
     def resumed(self, flags: str = "") -> list[str]:
         if self.instead_of_resume is not None:
@@ -177,6 +180,7 @@ def next_for_run(ending: Ending, iteration: int | None, prompt_file: str | None)
         fork += ending.raised(name)
     elif settings.get("max-iterations") == 1:  # Any other number, a fork has to itself again.
         fork += " --max-iterations 3"
+    fork += "".join(f" --allow-host {shlex.quote(one)}" for one in ending.unlisted_hosts[:3])
     return [*commands, fork]
 
 

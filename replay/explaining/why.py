@@ -12,6 +12,7 @@ from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.tally import Tally
 from sandreel.events.values import Failure
 from sandreel.events.writer import has_writer
+from sandreel.replay.explaining.agent_faults import AgentFaults
 from sandreel.replay.explaining.causes import REQUESTS
 from sandreel.replay.explaining.evidence import Evidence
 from sandreel.replay.explaining.explanation import Explanation, OpenTool, Step, last_lines, lines_of
@@ -145,7 +146,9 @@ def _whole_chain(evidence: Evidence, causes: list[Record[Event]]) -> list[int]:
 
 def _open_tool(evidence: Evidence) -> OpenTool | None:
     call = evidence.open_tool
-    return OpenTool(call.began.seq, call.name, call.summary) if call else None
+    if call is None:
+        return None
+    return OpenTool(call.began.seq, call.name, call.summary, evidence.tools.told(call).output)
 
 
 def _sum_up(found: Explanation, evidence: Evidence, status: str) -> None:
@@ -193,7 +196,9 @@ def _sum_up(found: Explanation, evidence: Evidence, status: str) -> None:
         warnings = (tally.outcome or tally.progress).warnings
         found.warnings = [warning for warning in warnings if warning not in tally.refusals]
     _suggest(found, evidence, status)
-    _suggest_for_hang(found, evidence)
+    hung = _suggest_for_hang(found, evidence)
+    if isinstance(tally, Tally) and what == "Run":
+        AgentFaults(found, evidence, tally, hung).explain()
 
 
 def _suggest(found: Explanation, evidence: Evidence, status: str) -> None:
@@ -206,6 +211,7 @@ def _suggest(found: Explanation, evidence: Evidence, status: str) -> None:
     if isinstance(tally, Tally):
         ending = Ending(name, status, found.error, found.settings, tally.progress.usage, instead)
         ending = ending._replace(of_task=tally.spec.task is not None)
+        ending = ending._replace(unlisted_hosts=list(evidence.unlisted_hosts))
         file = tally.spec.prompt.file if name == found.id else None
         found.next = next_for_run(ending, found.iteration, file)
     else:
@@ -215,11 +221,11 @@ def _suggest(found: Explanation, evidence: Evidence, status: str) -> None:
             found.notes.append("Raise the budget in the script or config.toml before you resume.")
 
 
-def _suggest_for_hang(found: Explanation, evidence: Evidence) -> None:
+def _suggest_for_hang(found: Explanation, evidence: Evidence) -> bool:
     """A time budget that is shorter than the timeouts ends a hang before they can."""
     budget = found.settings.get("budget-seconds")
     if not budget or evidence.silence < min(budget / 2, LONG_SILENCE):
-        return
+        return False
     during = f", in its {gist(found.open_tool.name)} call" if found.open_tool else ""
     found.notes.append(
         f"The agent had made no progress for {duration(evidence.silence)}{during}. "
@@ -230,6 +236,7 @@ def _suggest_for_hang(found: Explanation, evidence: Evidence) -> None:
         f"sandreel show {run} --prompt {iteration}",
         f"sandreel fork {run} --iteration {iteration}",
     ]
+    return True
 
 
 def _work(evidence: Evidence, tally: Tally, status: str) -> str:

@@ -70,7 +70,9 @@ class RunModel:
         """Those that were open when this attempt's agent was killed or ended."""
         self.blind = False
         """Whether an agent ran whose output does not show its tool calls."""
-        self._attempt_is_open = self._turn_is_open = self._killed = self._plain_text = False
+        self.killed = False
+        """Whether the latest turn's agent has been told to stop."""
+        self._attempt_is_open = self._turn_is_open = self._plain_text = False
         self._usage_before = self.usage
         self._stream: StreamReader | None = None
         self._finder: ModelFinder | None = None
@@ -132,7 +134,7 @@ class RunModel:
             usage_seq=record.seq,
             unpriced=not self.spec.only_lands,
         )
-        self._turn_is_open, self._killed, self.stuck_calls = True, False, []
+        self._turn_is_open, self.killed, self.stuck_calls = True, False, []
         self._usage_before = self.usage
         return [*updates, Began(self.turn)]
 
@@ -214,7 +216,7 @@ class RunModel:
         return updates
 
     def _kill_requested(self, record: Record[Event], event: commands.KillRequested) -> None:
-        self._killed |= event.role == "agent"
+        self.killed |= event.role == "agent"
 
     def _command_exited(self, record: Record[Event], event: commands.CommandExited) -> Updates:
         if not (command := self.commands.pop(event.command, None)):
@@ -239,7 +241,7 @@ class RunModel:
         if not (call := self.open_calls.pop(event.id, None)):
             return ()
         call.ended, call.failed = record, event.is_error
-        if self._killed and len(self.stuck_calls) < MOST_OPEN_TOOLS:
+        if self.killed and len(self.stuck_calls) < MOST_OPEN_TOOLS:
             self.stuck_calls.append(call)  # A dying CLI may close its calls.
         return (Ended(call),)
 

@@ -4,7 +4,7 @@ from sandreel.actors.watch import brief
 from sandreel.cli.terminal import columns, one_line, out, print_json
 from sandreel.replay.blame import Blame, Origin
 from sandreel.replay.blame import blame as find
-from sandreel.replay.wording import count, local_time
+from sandreel.replay.wording import call_of, count, local_time, quoted
 
 PROMPT_LINES, TOOL_CALLS = 20, 20
 _KINDS = {
@@ -14,6 +14,11 @@ _KINDS = {
     "merge": "Sandreel made this merge to land the run's work",
     "setup": "it was there after the run's set-up, before any agent ran",
     "exec": "a command in the warm sandbox made it, and no agent",
+}
+_HOW = {
+    "edit": "The model wrote it in {}",
+    "part": "The model wrote a part of it in {}",
+    "command": "The model's command in {} has its text",
 }
 _MATCHES = {
     "id": "by its id, in the log",
@@ -48,7 +53,8 @@ def _report(found: Blame) -> list[str]:
     commit = f"{found.commit[:10]} {brief(found.subject or '')}" if found.commit else "none yet"
     rows += [["Commit", commit]]
     if origin := found.origin:
-        lines = [columns(rows + _facts(origin)), *_prompt(origin), *_tool_calls(origin)]
+        lines = [columns(rows + _facts(origin)), *_writer(origin), *_prompt(origin)]
+        lines += _tool_calls(origin)
     else:
         rows += [["Author", found.author]] if found.author else []
         lines = [columns(rows), "", "No run made it, as far as the logs here show."]
@@ -81,6 +87,24 @@ def _facts(origin: Origin) -> list[list[str]]:
         + ("" if origin.seal == "sealed" else f"; see `sandreel verify {origin.run_id}`"),
     }
     return [[name, value] for name, value in facts.items() if value]
+
+
+def _writer(origin: Origin) -> list[str]:
+    if not (call := origin.written_by):
+        return []
+    turn = f"turn {call.turn}" if call.turn else "this call"
+    event = f" (event {call.seq})" if call.seq else ""
+    lines = ["", f"{_HOW[call.how].format(turn)}{event}"]
+    lines += quoted(map(brief, call.words.splitlines()[-3:]))
+    lines.append(f"  {brief(one_line(call_of(call.name, call.text)))}")
+    if call.others:
+        lines.append(
+            f"  {count(call.others, 'earlier call')} added the same text, and may be the one."
+        )
+    if call.turn:
+        where = f"{origin.run_id} --iteration {origin.iteration} --until {call.turn}"
+        lines.append(f"  To look around just before it: sandreel rerun {where} --shell")
+    return lines
 
 
 def _prompt(origin: Origin) -> list[str]:

@@ -20,7 +20,7 @@ from sandreel.replay.debugging.settings import as_typed
 from sandreel.replay.debugging.states import position
 from sandreel.replay.logs.finding import name_of, up_to_log, with_members
 from sandreel.replay.lookup import resolve
-from sandreel.replay.wording import count, duration, first_unlike, labelled
+from sandreel.replay.wording import count, first_unlike, labelled
 
 
 def replay(
@@ -50,7 +50,7 @@ def replay(
     speed
         Play at this speed: 1 is as it happened, 10 is ten times as fast.
     settings
-        NAME=VALUE, such as idle-timeout=5: show the first decision that would have differed.
+        NAME=VALUE, such as idle-timeout=5: say how the run would have gone otherwise.
         May be repeated.
     log
         Of a resumed run, go only as far as this log, in which --until and --step then count.
@@ -187,18 +187,15 @@ def _what_if(logs: list[Path], pairs: list[str], adapters: Sequence[Agent], json
         all_ = count(found.decisions, "decision")
         out(f"With {changed}, no decision would have differed ({all_} compared).")
     else:
-        out(f"With {changed}, this is the first decision that would have differed.")
         for one in found.differences:
             log = Path(one.log)
             resumed = len(logs) > 1 and log in logs
             where = f"{name_of(log)}, log {logs.index(log) + 1}" if resumed else name_of(log)
-            after = f"event {one.seq}: {one.after}"
-            sides = [("after", after), ("recorded", one.was), ("instead", one.would)]
-            title = f"In {where}, at {duration(one.clock)}, by the {one.actor} actor:"
-            out("\n".join(["", title, *labelled(list(sides), 10)]))
+            sides = [("from", f"event {one.seq} of {where}: {one.after}"), ("really", one.really)]
+            out("\n".join([f"With {changed}, {one.outcome}.", *labelled(list(sides), 8), ""]))
         forks = any(one.actor != "fleet" for one in found.differences)
         remedy = " `sandreel fork` tries it for real." if forks else ""
-        out(f"\nThe log cannot tell what would have followed.{remedy}")
+        out(f"The log cannot tell what would have followed.{remedy}")
     return 0 if ok else FAILED
 
 

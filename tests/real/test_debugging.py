@@ -30,6 +30,9 @@ def test_the_walk_through_holds_with_claude_code(model, tmp_path, monkeypatch):
     sessions = "".join(blocks(PAGE, "console"))
     sessions = sessions.replace("--agent-command 'sh agent.sh' --agent-format", "--agent")
     sessions = sessions.replace("--sandbox none", "--sandbox bubblewrap")  # It refuses root.
+    # A real CLI can be re-run, and reports its cost.
+    sessions = re.sub(r"sandreel shell (\w+)", r"sandreel rerun \1 --iteration 2 --shell", sessions)
+    sessions = sessions.replace("after 2 iterations\n", "after 2 iterations…\n")
     # A real tool call can take a second by itself, so the timeouts are six times as long.
     timeouts = r"(?:(?<=tool-timeout )|(?<=tool-timeout = )|(?<=tool-timeout: ))[13]\b|\b1(?= s\b)"
     sessions = re.sub(timeouts, lambda found: str(6 * int(found[0])), sessions)

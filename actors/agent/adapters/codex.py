@@ -114,6 +114,7 @@ class Codex(Cli, frozen=True, kw_only=True, tag="codex"):
     package = "@openai/codex"
     version = "0.177.4"
     model_provider = "openai"
+    refused_edit = r"error=(?P<tool>apply_patch) verification failed: (?P<reason>.*(?:\n.*)?)"
     before_stream = TELL_ZONE
 
     effort: str | None = None

@@ -29,6 +29,8 @@ class Cli(Settings, frozen=True, kw_only=True):
     """A script for `sh` that prints what the parser needs and the CLI does not tell."""
     model_marker: ClassVar[bytes] = b""
     """If its stream names the model early on, what each line that does so contains."""
+    refused_edit: ClassVar[str] = ""
+    """A pattern for stderr, if only that tells of a failed edit. It has a `tool` and a `reason`."""
     model_provider: ClassVar[str | None] = None
     """Whose models it runs, by OpenTelemetry's name, if they are always one provider's."""
     provider_in_model: ClassVar[bool] = False

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import shutil
 from functools import partial
 
@@ -10,6 +11,8 @@ import sandreel
 from sandreel import Branch, InPlace, UsageError
 from sandreel.cli import invoke
 from sandreel.replay.blame import blame
+from tests.replay.explaining.test_agent_faults import bash
+from tests.replay.explaining.test_agent_faults import call as tool_call
 from tests.support.repos import commit, git, make_repo, write
 from tests.support.scenario import (
     agent_flags,
@@ -322,3 +325,30 @@ async def test_the_commit_that_replaces_amended_work_is_sandreels(repo):
     await run(repo, script, max_iterations=2)
     assert told(repo, ":/Replace", "kind", "iteration") == ("merge", 2)
     assert told(repo, "a:2", "kind", "iteration") == ("agent", 2)
+
+
+async def test_a_line_leads_to_the_call_that_wrote_it_and_not_to_one_that_only_holds_it(repo):
+    def tool(name, error=False, **arguments):
+        return tool_call(name, {"file_path": "/workspace/src/a", **arguments}, "ok", error)
+
+    lines = ["kept", "added", "x = 2 * y", "echoed", "}", "}", "formatted"]
+    script = "".join(
+        [
+            "say 'To begin.'\n" + tool("Write", content="kept\nx = 1 + y\n}\n"),
+            tool("Write", content="kept\nx = 1 + y\n}\nmore"),
+            tool("Edit", old_string="kept", new_string="kept\nadded\n}"),
+            tool("Edit", error=True, old_string="none", new_string="added"),
+            tool("Edit", old_string="1 + y", new_string="2 * y"),
+            tool_call("Write", {"file_path": "/workspace/other/a", "content": "added"}, "ok"),
+            bash("echo echoed >> src/a", "") + bash("grep echoed src/a", "echoed"),
+            f"mkdir src; printf '%s\\n' {shlex.join(lines)} > src/a; git add .; git commit -qm A",
+        ]
+    )
+    seqs = [one["seq"] for one in events((await run(repo, script)).log, "ToolCalled")]
+    found = [blame(f"src/a:{n}", cwd=repo).origin.written_by for n in range(1, 8)]
+    assert [one and (seqs.index(one.seq), one.how, one.others) for one in found] == [
+        *[(0, "edit", 0), (2, "edit", 0), (4, "part", 0), (6, "command", 0)],
+        *[(2, "edit", 1), (2, "edit", 1), None],
+    ]
+    assert "wrote it in this call" in (text := cli(repo, "blame", "src/a:1").stdout)
+    assert "| To begin." in text and "rerun" not in text

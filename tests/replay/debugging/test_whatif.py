@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from sandreel import UsageError
@@ -110,7 +112,45 @@ def test_a_new_timer_goes_off_on_the_logs_clock(recorded):
     signalled = events(log)[events(log, "SignalSeen")[0]["cause"] - 1]["clock"]
     found = report("replay", log, "--set", "grace=.05", status=1)["difference"]
     assert found["clock"] == pytest.approx(signalled + 0.05, abs=1e-5)
-    assert "0.15 s later" in command("replay", log, "--set", "grace=.05", status=1)[0]
+    assert "0.15 s later" in found["was"]
+
+
+@pytest.mark.parametrize(
+    ("name", "pair", "outcome"),
+    [
+        ("idle_timeout", "max-iterations=1", "the run would have stopped after iteration 1."),
+        (
+            "idle_timeout",
+            "tool-timeout=60",
+            r"not have been killed at .* in iteration 2, but .* 59",
+        ),
+        ("idle_timeout", "restart-on=idle_timeout", "iteration 2 would have started again"),
+        ("idle_timeout", "budget-usd=0.2", r"stopped \(budget\) at .* in iteration 1"),
+        ("completed", "idle-timeout=0.15", "been killed .* and the run would have failed"),
+        ("completed", "expansion-timeout=0.05", "would have failed .* prompt timed out"),
+        ("completed", "failure-signal=one", "one would have counted as the signal to fail the run"),
+        ("completed", "signal=OTHER", "would not have counted as a signal"),
+        ("completed", "grace=60", "would not have been closed"),
+        ("overloaded", "max-restarts=0", r"would have failed \(overloaded\) .* with no restart"),
+        ("overloaded", "backoff=9", r"again after [\d.]+ s, and not 0\.0"),
+        ("finished", "max-iterations=2", "could have gone on after iteration 1"),
+        (
+            "finished",
+            "commit-leftovers=true",
+            "uncommitted in iteration 1 would have been committed",
+        ),
+        ("no_progress", "max-stalled=1", r"would have failed \(no_progress\) after iteration 1"),
+        ("no_progress", "max-stalled=0", "would have gone on to iteration 3"),
+    ],
+)
+def test_a_difference_is_told_as_what_it_means_for_the_run(recorded, name, pair, outcome):
+    first, _, really, *_ = command("replay", recorded[name], "--set", pair, status=1)[0].split("\n")
+    assert re.search(outcome, first) and name.replace("finished", "finished at") in really
+
+
+def test_what_was_spent_after_the_difference_is_told(recorded):
+    found = what_if(recorded["completed"], idle_timeout=0.15).difference
+    assert found.really.endswith("after 1 iteration; $0.50 was spent from there on")
 
 
 def test_a_stall_of_the_recording_is_not_taken_for_silence(recorded, tmp_path):
@@ -130,6 +170,7 @@ def test_a_stall_of_the_recording_is_not_taken_for_silence(recorded, tmp_path):
 def test_a_fleet_has_settings_of_its_own_and_passes_others_to_its_runs(sample):
     fleet = sample["sample"]
     assert sides(fleet, fleet_budget_usd=0.1) == (None, "FleetHalted")
+    assert "stopped its runs (budget)" in what_if(fleet, fleet_budget_usd=0.1).difference.outcome
     assert sides(fleet, fleet_budget_usd=100) is None
     [one] = what_if(fleet, idle_timeout=600).differences
     assert one.log == str(sample["idle"][0]) and one.recorded["type"] == "IdleKilled"

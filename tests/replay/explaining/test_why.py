@@ -239,7 +239,7 @@ async def test_a_fleets_failures_are_grouped_by_cause(repo):
         "d": "echo 'disk full' >&2; exit 3",
         "e": "true",
     }
-    async with sandreel.fleet("f", cwd=repo) as fleet:
+    async with sandreel.fleet("f", cwd=repo, max_parallel=len(scripts)) as fleet:
 
         async def start(name):
             options = {"agent": scripted(scripts[name]), "sandbox": sandreel.no_sandbox()}

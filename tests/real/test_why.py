@@ -1,0 +1,41 @@
+"""What `why` and `blame` make of the real CLIs' jobs."""
+
+import pytest
+
+from sandreel import blame, explain
+from tests.real.test_jobs import failure_of
+from tests.support.clis import real_agent
+from tests.support.model import Script
+from tests.support.repos import git
+from tests.support.steps import WHERE, Edit, Shell, Subagent, Write
+
+pytestmark = pytest.mark.slow
+HANG = "echo waiting for the lock; sleep 600"
+
+
+# Codex tells of a failed edit only on stderr. Gemini prints no subagent's calls, and makes up ids.
+@pytest.mark.parametrize("name", ["claude-code", "codex", "gemini"])
+async def test_a_failed_edit_a_hang_and_the_turn_behind_each_line_are_named(name, repo, model):
+    hang = Shell(HANG) if name == "codex" else Subagent("Look around", Script(steps=[Shell(HANG)]))
+    steps = [
+        WHERE,
+        Write("a.txt", "first line\nsecond line\n"),
+        Edit("a.txt", "second line", "better line", say="That can be better."),
+        Shell("echo 'third line' >> a.txt; git add a.txt; git commit -qm Lines; cat a.txt"),
+        Edit("a.txt", "no such line", "x"),
+        hang,
+    ]
+    model.script = Script(steps=steps)
+    result = await failure_of(repo, real_agent(name, model.url), tool_timeout=10)
+
+    found = explain(result.log)
+    (failed,) = found.failed_calls
+    assert failed.edits and "a.txt" in failed.summary + failed.output
+    (hung,) = [found.open_tool] if name == "codex" else found.open_in_subagents
+    assert HANG in hung.summary and ("waiting for the lock" in hung.output) == (name != "gemini")
+    assert found.next[0] == f"sandreel rerun {result.run_id} --iteration 1 --shell"
+
+    git(repo, "merge", "-q", result.saved_ref)
+    calls = [blame(f"a.txt:{line}", cwd=repo).origin.written_by for line in (1, 2, 3)]
+    assert [(one.turn, one.how) for one in calls] == [(2, "edit"), (3, "edit"), (4, "command")]
+    assert calls[1].words == ("" if name == "codex" else "That can be better.")
