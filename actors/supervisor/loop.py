@@ -27,7 +27,7 @@ from sandreel.events.life import (
 )
 from sandreel.events.outcome import Accepted, Iteration, Unsaved
 from sandreel.events.spec import CUT_SHORT
-from sandreel.events.values import Checkpoint, Failure, Reset, SavedWork, leftovers_ref
+from sandreel.events.values import INTERRUPTED, Checkpoint, Failure, Reset, SavedWork, leftovers_ref
 
 INTERRUPTIONS = ("cancelled", "log")
 """These end a run without ending its iteration, which a resume takes up again."""
@@ -191,7 +191,8 @@ class Loop:
                 if not work.gone:
                     yield context.warn(f"The work could not all be saved. {failed.failure.message}")
                     # After `context` a resume would go on to the next iteration, without the work.
-                    cause = failed.failure if failure.kind == "context" else failure
+                    no_fault = failure.kind in ("context", INTERRUPTED.kind)
+                    cause = failed.failure if no_fault else failure
                     raise Failed(context.hard_halt or cause) from None
         self._attempts.conversation = None
         if self._attempts.agent_asked:

@@ -20,16 +20,21 @@ def exit_status(result: Result[Any] | FleetResult) -> int:
     return 0 if result.ok else INTERRUPTED if result.status == "cancelled" else FAILED
 
 
-def report(result: Result[Any] | FleetResult, as_json: bool, to_stderr: bool = False) -> int:
+def report(
+    result: Result[Any] | FleetResult,
+    as_json: bool,
+    to_stderr: bool = False,
+    list_runs: bool = True,
+) -> int:
     """A failure goes to stderr with the progress, so that it is seen when stdout is captured."""
     if as_json:
         print_json(result.as_dict())
-    (out if result.ok and not (as_json or to_stderr) else say)(describe(result))
+    (out if result.ok and not (as_json or to_stderr) else say)(describe(result, list_runs))
     return exit_status(result)
 
 
-def describe(result: Result[Any] | FleetResult) -> str:
-    return _fleet(result) if isinstance(result, FleetResult) else _run(result)
+def describe(result: Result[Any] | FleetResult, list_runs: bool = True) -> str:
+    return _fleet(result, list_runs) if isinstance(result, FleetResult) else _run(result)
 
 
 def _block(title: str, fields: list[tuple[str, object]]) -> str:
@@ -84,7 +89,7 @@ def _landed(run: Result[Any]) -> int:
     return len(run.commits)
 
 
-def _fleet(result: FleetResult) -> str:
+def _fleet(result: FleetResult, list_runs: bool) -> str:
     name, error, typed = chain_of(result.fleet_id), result.error, name_of(result.log)
     rows = [["RUN", "NAME", "STATUS", "COMMITS", "COST", "CAUSE"]]
     for run in result.runs:
@@ -101,7 +106,10 @@ def _fleet(result: FleetResult) -> str:
     statuses = {result.status, *(run.status for run in result.runs)}
     resumable = statuses & set(RESUMABLE) or (error and error.kind in ("halted", "script", "log"))
     resumable = resumable or any(run.error and run.error.of_publishing for run in result.runs)
-    retry = "failed" in {run.status for run in result.runs} and not (error and error.kind == "exit")
+    failed = (run for run in result.runs if run.status == "failed")
+    retry = any(run.error and run.error.kind != "question" for run in failed) and not (
+        error and error.kind == "exit"
+    )
     score = f"{well} of {count(len(result.runs), 'run')} ended well" if result.runs else "no runs"
     summary = _block(
         f"Fleet {name} ({result.name}): {result.status}, {score}",
@@ -115,4 +123,4 @@ def _fleet(result: FleetResult) -> str:
             ("retry", retry and typed == name and f"sandreel resume {name} --retry-failed"),
         ],
     )
-    return f"{columns(rows)}\n{summary}" if result.runs else summary
+    return f"{columns(rows)}\n{summary}" if result.runs and list_runs else summary

@@ -58,7 +58,9 @@ def supervise(
         and (row.spec.mode != "hold" or row.outcome.error)
     )
     rows = [] if replay else _tasks_beside(fleets)
-    statuses = [report(result, as_json=False, to_stderr=json) for result in results]
+    # A script has several runs for each task, and `sandreel show` lists those.
+    brief = bool(rows and script)
+    statuses = [report(one, as_json=False, to_stderr=json, list_runs=not brief) for one in results]
     if rows:
         (say if json else out)(as_table(rows))
     if json:

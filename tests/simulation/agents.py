@@ -59,6 +59,12 @@ class FakeAgent:
             limit = f'{{"status":"rejected","resetsAt":{until}}}'
             self._process.print(f'{{"type":"rate_limit_event","rate_limit_info":{limit}}}\n')
             return self._report_error(429)
+        if self._spec.task and world.fault("agent asks", "question"):
+            attempt.asked = True
+            self._say("Which of the two should I use?")
+            if not self._plain:
+                self._process.print('{"type":"result","subtype":"success"}\n')
+            return 0
         if world.fault("agent fails"):
             return (yield from self._fail())
         yield from self._finish()
@@ -193,6 +199,7 @@ class FakeAgent:
         if how == "give up":
             world.causes.add("failure_signal")
             self._say(GIVE_UP)
+            self._attempt.asked = self._spec.task is not None
             return 0
         if world.chance(0.3):
             self._say(DONE)

@@ -28,6 +28,7 @@ INVARIANTS = (
     "no way out",
     "nothing forbidden is pushed",
     "one pull request",
+    "messages arrive",
     "replay agrees",
 )
 GUARDED = ("protected_path", "secret", "autorun", "too_large")
@@ -122,7 +123,7 @@ def _takes_over(run, before, attempt):
     kept = same_agent and before.conversation in run.site.conversations
     if kept and (not request.conversation or request.conversation.id != before.conversation):
         fail("paid once", f"the conversation {before.conversation} is not taken up")
-    taken = (before.pieces if before.interrupted else before.inherited) & files
+    taken = (before.pieces if before.interrupted or before.told else before.inherited) & files
     attempt.pieces = attempt.inherited = taken
     before.pieces &= ~taken
 
@@ -133,8 +134,12 @@ def _is_wanted(run, attempt):
         fail("no false start", f"iteration {attempt.number} is one too many")
     if before and before.done and not (rules.check and "check" in run.world.causes):
         fail("no false start", f"iteration {attempt.number} starts after the signal")
+    if before and before.asked:
+        fail("paid once", f"iteration {attempt.number} starts with the question unanswered")
     run.attempts.append(attempt)
-    restarts = sum(a.number == b.number and not a.met_quota for a, b in pairwise(run.attempts))
+    restarts = sum(
+        a.number == b.number and not (a.met_quota or a.told) for a, b in pairwise(run.attempts)
+    )
     allowed = (rules.restarts.max_restarts + 1) * len(run.spec.agents) - 1
     if restarts > allowed and rules.restarts.within is None:
         fail("no false start", f"the agent starts again {restarts} times, and may {allowed}")
@@ -207,12 +212,16 @@ def lands(batch, tip, commit):
         if repository.has(commit, leftovers):
             fail("no unfit leftovers", f"the leftovers {leftovers} land, and {why}")
     invariant = "nothing lands after a failure"
+    run = batch[0]
+    if run.spec.git.for_review and run.task.attempts and run.task.attempts[-1].asked:
+        new &= ~_union(run.task.latest.values())  # A draft may go on the task's own branch.
+        commit = None
     for task in world.tasks:
         none(new & _spoiled(task), invariant, "of a failed attempt land")
     none(new & world.doomed, invariant, "of a failed run land")
     none(new & repository.kinds["hook"], invariant, "that a hook made land")
     for spec in (run.spec for run in batch):
-        if spec.rules.check and (commit, spec.hooks) not in world.passed_after:
+        if spec.rules.check and commit and (commit, spec.hooks) not in world.passed_after:
             fail(invariant, f"{commit} lands, and the check of {spec.run_id} has not passed on it")
 
 

@@ -111,6 +111,8 @@ def crowd(faults):
 
 BUGS = crowd({"agent writes a bug": 0.3})
 
+TOLD = {"stories": [Alone], "faults": {"user tells the agent": 0.8}}
+
 PLANTED = [
     Mutant(
         "a batch takes in candidates behind the one that passed",
@@ -248,6 +250,53 @@ PLANTED = [
         "existing.number != self._wanted.supersedes",
         "False",
         {"stories": [Proposed], "faults": {"forge is down": 0.3, "pull request is closed": 0.8}},
+    Mutant(
+        "a message does not interrupt the agent",
+        "messages arrive",
+        "SupervisorMachine._receive",
+        "if at_work and",
+        "if False and",
+        TOLD,
+    ),
+    Mutant(
+        "an agent that ends just as a message comes has the last word",
+        "messages arrive",
+        "Attempts._note_messages",
+        "if ended_by_itself and context.undelivered",
+        "if False and context.undelivered",
+        TOLD,
+    ),
+    Mutant(
+        "a new conversation lacks the messages that an earlier one had",
+        "messages arrive",
+        "Attempts._expand",
+        "after_the_prompt(context.messages)",
+        "after_the_prompt(told)",
+        TOLD,
+    ),
+    Mutant(
+        "a resume forgets the messages",
+        "messages arrive",
+        "Tally.see",
+        "merged(so_far.messages, [event.message])",
+        "()",
+        TOLD,
+    ),
+    Mutant(
+        "a message sets the agent's work aside",
+        "paid once",
+        "Loop._recover",
+        "failure.kind in CUT_SHORT",
+        "failure.kind in CUT_SHORT[:-1]",
+        TOLD,
+    ),
+    Mutant(
+        "a draft lands on the user's branch",
+        "nothing lands after a failure",
+        "Loop.conclude",
+        "if iteration.error:",
+        "if False:",
+        {"stories": [Alone], "faults": {"agent asks": 0.8}},
     ),
     Mutant(
         "hooks learn again in a new sandbox, on the agent's files",

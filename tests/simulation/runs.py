@@ -16,6 +16,7 @@ from tests.simulation.connections import Connections, with_agents
 from tests.simulation.exchanges import Exchanges
 from tests.simulation.landings import Landings
 from tests.simulation.log import Log
+from tests.simulation.messages import Messages
 from tests.simulation.sites import Site
 from tests.simulation.world import EPOCH, Attempt
 
@@ -69,6 +70,7 @@ class Run:
         self._commands, self._landings = Commands(self), Landings(self)
         self.check, self.connections = FakeCheck(self), Connections(self)
         self.exchanges = Exchanges(self)
+        self.log.observers.append(Messages(self).watch)
         task.logs.append(self.log)
         task.names.append(spec.run_id)
         if task not in world.tasks:
@@ -113,7 +115,10 @@ class Run:
             self.attempt, self.agent_request = Attempt(event.iteration), None
             self._cut_short = False
         elif kind is agent.AgentFinished:
-            self._cut_short = event.failure and event.failure.kind in ("rate_limit", "overloaded")
+            kinds = ("rate_limit", "overloaded", "interrupted")
+            self._cut_short = event.failure and event.failure.kind in kinds
+            if event.failure and event.failure.kind == "interrupted":
+                self.attempt.sound = self.attempt.asked = False
             if self._cut_short and event.conversation and event.usage.tokens:
                 self.attempt.conversation = event.conversation.id
                 self.attempt.agent = event.conversation.agent

@@ -82,6 +82,8 @@ def draw_spec(world, run_id, site, **fixed):
         repository, base = world.repository, site["git"].base
         files = repository.tree(base) | repository.piece("inherited")
         drawn["start"] = Checkpoint(base, repository.commit(files, base))
+    if "agent asks" in world.faults:
+        drawn["task"] = spec.TaskSpec(key=run_id)
     settings = site | drawn | world.settings | fixed
     return spec.RunSpec(run_id=run_id, repository="/repo", nonce="0000", **settings)
 

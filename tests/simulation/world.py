@@ -47,6 +47,8 @@ FAULTS = {
     "queue is busy": 0.5,
     "script changes": 0.3,
     "commands use the network": 0.7,
+    "user tells the agent": 0.6,
+    "agent asks": 0.3,
 }
 
 
@@ -86,6 +88,10 @@ class Attempt:
     """The pieces that the next attempt must find, as they were saved after an interruption."""
     set_aside: bool = False
     """It failed, and a retry went back to the iteration before it."""
+    told: bool = False
+    """A message came, so the next attempt may take over its pieces."""
+    asked: bool = False
+    """It stopped to ask, and its work is a draft."""
     agent: int = 0
     conversation: str | None = None
     """The conversation that this agent's next attempt must go on with, while its sandbox lasts."""
@@ -105,6 +111,11 @@ class Task:
     most_tokens: int = 0
     """With `most_usd`, all that its agents have ever reported."""
     most_usd: float = 0
+    told: list = field(default_factory=list)
+    """The ids of all messages for it. `inbox` has those that no log has yet."""
+    inbox: list = field(default_factory=list)
+    heard: set = field(default_factory=set)
+    """Those that its latest conversation was given."""
 
     @property
     def latest(self):

@@ -85,6 +85,8 @@ class TableTasks:
             branch = None
         if error and error.question:
             book.report(task.id, "needs_you", error.question, branch=branch or "")
+        elif not error and outcome.pull_request:
+            book.report(task.id, "in_review", branch=branch, pull_request=outcome.pull_request.url)
         elif not error:
             book.report(task.id, "done", branch=branch or "")
         elif ended.hash is None and error.kind != "usage":
