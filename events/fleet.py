@@ -31,7 +31,7 @@ class Call(Value, frozen=True, kw_only=True):
     `given_up` is how old the fleet was, in seconds, when the script itself cancelled it.
     `raised` is a step's exception. `failed_with` is why a run or sandbox failed, and a `resumable`
     run failed by a fault of the disk or of git.
-    `signal_missing` is that of a run's outcome.
+    `signal_missing` is that of a run's outcome, and `task` the key of the task that it is for.
     """
 
     key: str
@@ -50,6 +50,7 @@ class Call(Value, frozen=True, kw_only=True):
     resumable: bool = False
     failed_with: Failure | None = None
     signal_missing: bool = False
+    task: str | None = None
 
     @property
     def settled(self) -> bool:

@@ -11,6 +11,7 @@ import msgspec
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.inbox import Inbox
+from sandreel.actors.supervisor.questions import LINE, question_in
 from sandreel.events.outcome import Message, merged
 from sandreel.events.tasks import TaskReported, TaskState
 from sandreel.events.values import Usage
@@ -19,7 +20,6 @@ from sandreel.replay.wording import gist
 
 STATES: tuple[TaskState, ...] = get_args(TaskState)
 """In the order in which they are listed."""
-LINE = 240
 _Report: TypeAlias = tuple[datetime, TaskReported, Run]
 """When it was made, and by which fleet."""
 
@@ -155,7 +155,8 @@ def _standing(row: TaskRow, fleet: Run, status: str) -> tuple[TaskState, str]:
     if status == "damaged":
         return "failed", f"The logs of its fleet cannot be believed. {_problem(fleet)}"
     if last and last.last.status == "running":
-        return "running", ""
+        queued = last.last.queued
+        return "running", f"In the merge queue, it waits for {queued.words}." if queued else ""
     if state == "waiting" and not row.reason and last and last.last.updated > row.updated:
         state = "running"
     if state == "running" and status == "crashed":
@@ -210,11 +211,3 @@ def command_to_go_on(fleet: Run, *, answered: bool = True) -> str:
 def headline(row: TaskRow) -> str:
     """Its question or cause, in a line."""
     return question_in(row.reason) if row.state == "needs_you" else gist(row.reason, LINE)
-
-
-def question_in(words: str) -> str:
-    """An agent says what it has done first, so a line that is too long loses its start."""
-    lines = words.splitlines()
-    asking = [number for number, line in enumerate(lines) if "?" in line]
-    line = " ".join((lines[asking[-1]] if asking else words).split())
-    return line if len(line) <= LINE else f"…{line[-LINE:]}"

@@ -263,7 +263,8 @@ class FleetMachine(Machine[FleetInput]):
 
     def _end(self, error: Failure | None) -> FleetEnded:
         runs = tuple(call for call in self._calls.values() if call.kind != "step")
-        failed = [run for run in runs if run.error or run.status in ("failed", "cancelled")]
+        judged = _without_answered(runs)
+        failed = [run for run in judged if run.error or run.status in ("failed", "cancelled")]
         halt = self._halt.failure if self._halt else None
         unmade = [k for k, call in self._calls.items() if call.settled and k not in self._made]
         warnings = () if halt or error or self._faults.stopped else _unmade(unmade, "did not make")
@@ -275,11 +276,22 @@ class FleetMachine(Machine[FleetInput]):
             message = f"{len(failed)} of {len(runs)} runs did not end well."
             some = Failure("runs", message, data={"failed": len(failed), "runs": len(runs)})
             error = stopped or halt or some
-        elif not error and any(run.kind == "run" and run.status != "completed" for run in runs):
+        elif not error and any(run.kind == "run" and run.status != "completed" for run in judged):
             status = "finished"
         # The running total has the marks of every report so far, so it is added up afresh.
         usage = sum((call.usage for call in self._calls.values()), Usage())
         return FleetEnded(status=status, usage=usage, runs=runs, warnings=warnings, error=error)
+
+
+def _without_answered(runs: tuple[Call, ...]) -> list[Call]:
+    """A question is no failure of the fleet's once its task has gone on."""
+    last = {run.task: run.number for run in sorted(runs, key=lambda run: run.number)}
+    return [
+        run
+        for run in runs
+        if not (run.task and run.failed_with and run.failed_with.question)
+        or last[run.task] == run.number
+    ]
 
 
 def _unmade(keys: list[str], verb: str) -> tuple[str, ...]:

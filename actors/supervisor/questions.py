@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from sandreel.events.values import Failure
 
+LINE = 240
 LOOKED_AT = 1500
 """A question may be followed by the choices, or by what was done so far."""
 _CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`|^[ \t]*>[^\n]*", re.M | re.S)
@@ -46,10 +47,22 @@ def _is_direct(sentence: str) -> bool:
 
 
 def question(words: str) -> Failure:
-    return with_words(Failure("question", "The agent stopped to ask."), words, ())
+    message = f"The agent stopped to ask: {question_in(words)}"
+    return Failure("question", message, data={"words": words.strip()})
 
 
-def with_words(failure: Failure, words: str, signals: Iterable[str]) -> Failure:
+def with_words(gave_up: Failure, words: str, signals: Iterable[str]) -> Failure:
+    """The failure of an agent that gave a failure signal, with the reason that it gave."""
     for signal in signals:
         words = words.replace(signal, "")
-    return Failure(failure.kind, failure.message, data={**failure.data, "words": words.strip()})
+    words = words.strip()
+    message = f"{gave_up.message} It said: {question_in(words)}" if words else gave_up.message
+    return Failure(gave_up.kind, message, data={**gave_up.data, "words": words})
+
+
+def question_in(words: str) -> str:
+    """An agent says what it has done first, so a line that is too long loses its start."""
+    lines = words.splitlines()
+    asking = [number for number, line in enumerate(lines) if "?" in line]
+    line = " ".join((lines[asking[-1]] if asking else words).split())
+    return line if len(line) <= LINE else f"…{line[-LINE:]}"

@@ -145,6 +145,7 @@ class Summariser:
             summary.usage, summary.iterations = model.usage, model.iterations
             summary.tool_calls, summary.landings = model.tool_calls, tuple(model.work.landings)
             summary.files, summary.saved = tuple(model.work.files), tuple(model.work.saved)
+            summary.queued = model.queue.waiting
             summary.spends = tuple(map(_spend_of, self._turns))
             if self._turns and not summary.model:
                 summary.model = self._turns[0].model

@@ -10,6 +10,7 @@ from sandreel.events.outcome import Message
 from sandreel.events.spec import Person
 from sandreel.events.tasks import TaskReported
 from sandreel.events.values import Failure, Usage
+from sandreel.replay.model.queueing import Waiting
 from sandreel.replay.model.work import Landed
 
 
@@ -69,6 +70,7 @@ class Summary(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     messages: tuple[Message, ...] = ()
     tasks: tuple[tuple[datetime, TaskReported], ...] = ()
     """A fleet's last report on each of its tasks."""
+    queued: Waiting | None = None
     interactive: bool = False
     has_task_file: bool = False
     events: int = 0

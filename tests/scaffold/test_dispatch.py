@@ -45,13 +45,13 @@ def test_no_slot_waits_for_a_task_that_hangs_and_the_night_resumes_and_replays(r
             process.communicate()
     assert (now["1-hangs"][0], now["4-last"]) == ("running", ("waiting", "It waits for 1-hangs."))
     (tmp_path / "go").touch()
-    result = cli_json(repo, "resume", status=1)  # The run that asked did not end well.
+    result = cli_json(repo, "resume")
     assert not result["warnings"]
     assert (tmp_path / "paid").read_text().split() == ["first", "second", "added"]
     assert landed(repo) == ["added", "blue", "first", "hung", "last", "second"]
     assert {state for state, _ in states(repo).values()} == {"done"}
     assert branches(repo) == ["main"]
-    cli(repo, "start", "--replay", result["fleet_id"], status=1)
+    cli(repo, "start", "--replay", result["fleet_id"])
 
 
 def test_only_the_named_task_is_done_and_none_whose_dependency_failed(repo):

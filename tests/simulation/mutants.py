@@ -250,6 +250,7 @@ PLANTED = [
         "existing.number != self._wanted.supersedes",
         "False",
         {"stories": [Proposed], "faults": {"forge is down": 0.3, "pull request is closed": 0.8}},
+    ),
     Mutant(
         "a message does not interrupt the agent",
         "messages arrive",

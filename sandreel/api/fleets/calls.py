@@ -186,6 +186,7 @@ class Calls:
             number=next(self._numbers),
             within=within,
             run_id=None if kind == "step" else new_id(),
+            task=task.key if kind == "run" and (task := assignment.get()) else None,
         )
         with self.shell.ticket(call.key, spends) as ticket:
             opened = OpenCall(self, ticket, call, slot)

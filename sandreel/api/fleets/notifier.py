@@ -17,13 +17,14 @@ import msgspec
 import trio
 
 from sandreel.actors.errors import describe_os_error
+from sandreel.actors.supervisor.questions import question_in
 from sandreel.api.fleets.scripts import note
 from sandreel.events.base import Event, Record
 from sandreel.events.fleet import AdmissionStopped, FleetEnded, FleetHalted, FleetSpec
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import chain_of
 from sandreel.events.tasks import TaskReported
-from sandreel.replay.tasks import STATES, command_to_answer, question_in
+from sandreel.replay.tasks import STATES, command_to_answer
 from sandreel.replay.wording import gist
 
 TIMEOUT = 30
