@@ -1,6 +1,6 @@
 """A person's shell in the agent's sandbox. What they type and see there is not logged."""
 
-from sandreel.events.base import Decision, Fact, Request
+from sandreel.events.base import Decision, Fact
 from sandreel.events.spec import Person
 from sandreel.events.values import SavedWork
 
@@ -20,13 +20,11 @@ class ShellRefused(Decision, frozen=True):
     command: str
 
 
-class ShellSaveRequested(Request["ShellWorkSaved"], frozen=True):
-    """A shell may have changed the workspace, which is about to be reset or removed."""
-
-    label: str
-
-
 class ShellWorkSaved(Fact, frozen=True):
-    """The workspace as that shell left it. None of it lands, and no resume starts from it."""
+    """What a shell had changed was saved before a reset or the teardown, or there was a `problem`.
 
-    work: SavedWork
+    None of it lands, and no resume starts from it.
+    """
+
+    work: SavedWork | None
+    problem: str | None = None

@@ -27,6 +27,7 @@ from sandreel.events.outcome import (
 )
 from sandreel.events.queue import Order, OrderReceived
 from sandreel.events.reader import LogError, LogReader
+from sandreel.events.shells import ShellWorkSaved
 from sandreel.events.spec import RunSpec
 from sandreel.events.tasks import MessageReceived, MessagesDelivered
 from sandreel.events.values import Failure
@@ -128,6 +129,8 @@ class Tally:
                 self.workspace_matters = not self.spec.sandbox.remote
             case TeardownRequested():
                 self.workspace_matters = event.keep_workspace and not self.spec.sandbox.remote
+            case ShellWorkSaved(None):
+                self.workspace_matters = not self.spec.sandbox.remote
             case RunEnded():
                 self.outcome = event.outcome
         self._progress = so_far

@@ -133,7 +133,7 @@ def _commands(event: Event, whole: bool) -> str | None:
             return f"{_subject(name, invocation.role)} is to run"
         case shells.ShellRequested(by=by):
             return f"{gist(by.login)} on {gist(by.host)} asked for a shell in the sandbox"
-        case shells.ShellWorkSaved(work):
+        case shells.ShellWorkSaved(work) if work:
             return f"the workspace as a shell left it is saved under {gist(work.ref, 200)}"
         case commands.CommandStarted(name, commands.Invocation(role="shell") as invocation):
             return f"started {_subject(name, 'shell')}: {gist(shlex.join(invocation.argv))}"

@@ -36,7 +36,6 @@ from sandreel.events.commands import (
 from sandreel.events.gateway import LearningEnded, LearningTeardownRequested
 from sandreel.events.life import AbortRequested, ExecRequested, StepFailed, WarningRaised
 from sandreel.events.queue import Order, OrderReceived
-from sandreel.events.shells import ShellSaveRequested
 from sandreel.events.spec import RunSpec
 from sandreel.events.values import Failure
 from sandreel.events.workspace import (
@@ -71,7 +70,6 @@ SandboxInput: TypeAlias = (
     | CommandExited
     | PromptExpanded
     | WorkspaceJob
-    | ShellSaveRequested
     | OrderReceived
     | PauseNoticed
     | TimerFired

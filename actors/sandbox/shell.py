@@ -10,6 +10,7 @@ import trio
 from sandreel.actors.agent.adapters.keys import model_keys
 from sandreel.actors.agent.protocol import Turn
 from sandreel.actors.effects import answer, failure_of
+from sandreel.actors.errors import GitError, SandreelError
 from sandreel.actors.folders import log_path, runs_folder
 from sandreel.actors.gateway.environment import routed
 from sandreel.actors.git.landing import carry
@@ -22,6 +23,7 @@ from sandreel.actors.sandbox import console, transfer
 from sandreel.actors.sandbox.check_shell import CheckJob, CheckShell
 from sandreel.actors.sandbox.protocol import Command
 from sandreel.actors.sandbox.rescue import rescue
+from sandreel.actors.sandbox.shell_edits import differs
 from sandreel.actors.sandbox.shell_server import ShellServer
 from sandreel.actors.sandbox.site import Site
 from sandreel.actors.work_folders import make_work_folder
@@ -41,7 +43,7 @@ from sandreel.events.commands import (
 from sandreel.events.life import AbortRequested, ExecRequested, StepFailed
 from sandreel.events.outcome import KeptConversation
 from sandreel.events.reader import LogReader
-from sandreel.events.shells import ShellSaveRequested, ShellWorkSaved
+from sandreel.events.shells import ShellWorkSaved
 from sandreel.events.spec import chain_of
 from sandreel.events.tally import Tally
 from sandreel.events.values import Failure
@@ -118,9 +120,6 @@ class SandboxShell:
             self._nursery.start_soon(
                 answer, self._bus, ACTOR, record, partial(self._check.do, unmask(event))
             )
-        elif isinstance(event, ShellSaveRequested):
-            do = partial(despite_gc, self._job.repository, partial(self._save_for_shell, event))
-            self._nursery.start_soon(answer, self._bus, ACTOR, record, do)
         elif isinstance(event, SetupJob):
             self._nursery.start_soon(answer, self._bus, ACTOR, record, partial(self._set_up, event))
         elif isinstance(event, events.WorkspaceJob):
@@ -193,8 +192,27 @@ class SandboxShell:
         stderr.flush()
         bus.post(ACTOR, exited)
 
-    async def _save_for_shell(self, request: ShellSaveRequested) -> Fact:
-        return ShellWorkSaved(await self._site.workspace.save(self._site.box, request.label))
+    async def _save_shell_edits(self) -> None:
+        """Raises if some may be lost. In place, nothing resets or removes the files."""
+        site, job = self._site, self._job
+        edits, known = site.shell_edits, site.shell_edits.known
+        if not edits.unsaved or job.spec.git.in_place:
+            return
+        label = f"shell-{self._bus.last.seq}"
+        label = f"{job.spec.run_id}/{label}" if job.spec.borrowed else label
+        work = await edits.saving(partial(site.workspace.save, site.box, label))
+        if work.stranded is not None:
+            raise GitError(work.stranded)
+        if await differs(job.repository, work, known):
+            self._bus.post(ACTOR, ShellWorkSaved(work))
+
+    async def _must_keep_for_shell(self) -> bool:
+        try:
+            await despite_gc(self._job.repository, self._save_shell_edits)
+        except SandreelError as error:
+            self._bus.post(ACTOR, ShellWorkSaved(None, str(error)))
+            return True
+        return False
 
     def _agent_env(self, agent: int, launch_env: dict[str, str]) -> dict[str, str]:
         return {**self._site.env, **self._job.env, **launch_env, **self._job.agent_env[agent]}
@@ -248,17 +266,20 @@ class SandboxShell:
         match request:
             case events.RefreshRequested():
                 tip = await workspace.refresh(
-                    site.box, undisturbed=site.undisturbed and not site.shells
+                    site.box, undisturbed=site.undisturbed and not site.shell_edits.open
                 )
                 return events.WorkspaceRefreshed(
                     tip if workspace.target == job.spec.git.branch else None
                 )
             case events.SaveRequested(label, message, baseline):
                 leftovers = Leftovers(message, request.hold, request.take_up) if message else None
-                work = await workspace.save(site.box, label, leftovers=leftovers, baseline=baseline)
+                work = await site.shell_edits.saving(
+                    partial(workspace.save, site.box, label, leftovers=leftovers, baseline=baseline)
+                )
                 site.undisturbed = True
                 return events.WorkSaved(work)
             case events.RestoreRequested(checkpoint, onto, ignored):
+                await self._save_shell_edits()
                 if onto:
                     checkpoint = await carry(job.repository, checkpoint, onto) or checkpoint
                     # A resume starts from here, perhaps long after this run's pins have gone.
@@ -266,6 +287,7 @@ class SandboxShell:
                     ref = saved_ref(job.spec.run_id, f"checked-{state[:10]}")
                     await write_ref(job.repository, ref, state)
                 await workspace.restore(site.box, checkpoint, ignored)
+                site.shell_edits.known = checkpoint
                 return events.WorkspaceRestored(checkpoint)
             case events.ConversationLoadRequested() | events.ConversationKeepRequested():
                 await self._copy_conversation(request)
@@ -279,7 +301,7 @@ class SandboxShell:
                     await drop_pins(job.repository, job.spec.run_id)
                     kept = workspace.keeping_place if keep else None
                 else:
-                    kept = await site.tear_down(keep)
+                    kept = await site.tear_down(keep or await self._must_keep_for_shell())
                 return events.SandboxClosed(str(kept) if kept else None)
             case _:
                 assert_never(request)

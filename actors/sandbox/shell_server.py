@@ -125,7 +125,7 @@ class ShellServer:
             terminal=Terminal(size, client.keys, client.resizes) if size else None,
             stdin_stream=None if size else client.keys,
         )
-        site.shells += 1
+        site.shell_edits.enter()
         try:
             async with helpers() as nursery:
                 nursery.start_soon(end_on, stop)
@@ -136,7 +136,8 @@ class ShellServer:
         except Exception as error:
             exited = CommandExited(name, None, lost=failure_of(error).message, role="shell")
         finally:
-            site.shells, site.undisturbed = site.shells - 1, False
+            site.shell_edits.leave()
+            site.undisturbed = False
         why = "The run is ending, and has closed the shell." if stopped_by_run else exited.lost
         async with helpers() as nursery:
             nursery.start_soon(_give_up_after, stop, nursery.cancel_scope)

@@ -15,6 +15,7 @@ from sandreel.actors.git.repository import Repository
 from sandreel.actors.git.workspace import Workspace
 from sandreel.actors.sandbox.backends.catalog import no_sandbox
 from sandreel.actors.sandbox.protocol import Box, Plan, Sandbox
+from sandreel.actors.sandbox.shell_edits import ShellEdits
 from sandreel.actors.sandbox.transfer import copy_tree
 from sandreel.actors.work_folders import work_folder
 from sandreel.events.spec import RunSpec
@@ -112,8 +113,7 @@ class Site:
         )
         self.undisturbed = True
         """No command has run in the workspace since it was made or saved."""
-        self.shells = 0
-        """How many of `sandreel shell` are open."""
+        self.shell_edits = ShellEdits(spec.git.base)
         self._filling = False
         self.host_holds_ports = self.sandbox_holds_ports = False
         """A hook has left a process running there, which may listen on a port of the host's."""

@@ -32,7 +32,6 @@ Replies: TypeAlias = (
     | pull_requests.PublishFinished
     | checks.ProgramsSought
     | rerun.PauseEnded
-    | shells.ShellWorkSaved
 )
 """To requests that only it makes. One that it does not wait for is refused."""
 SupervisorInput: TypeAlias = (
@@ -47,6 +46,7 @@ SupervisorInput: TypeAlias = (
     | life.ExecCancelled
     | life.RunLeft
     | shells.ShellRequested
+    | shells.ShellWorkSaved
     | life.CloseRequested
     | workspace.WorkRescued
     | workspace.SetupFinished

@@ -16,6 +16,7 @@ from sandreel.actors.supervisor.loop import Loop
 from sandreel.actors.supervisor.programs import require_programs
 from sandreel.actors.supervisor.rerun import Rerun
 from sandreel.actors.supervisor.restarts import Restarts
+from sandreel.actors.supervisor.shells import Shells
 from sandreel.actors.supervisor.warm_sandbox import EXEC_LOST, hold
 from sandreel.actors.supervisor.work import Work
 from sandreel.events.life import RecoveryRequested, RunEnded
@@ -29,7 +30,7 @@ class Lifecycle:
         self._context, self._spec, self._rules = context, context.spec, context.rules
         restarts = self._restarts = Restarts(context)
         work = self._work = Work(context, restarts)
-        self.shells = work.shells
+        self.shells = Shells(context)
         attempts = self._attempts = Attempts(context, work, restarts)
         landing = self._landing = Landing(context, work)
         artifacts = self._artifacts = Artifacts(context, work, attempts)
@@ -54,7 +55,9 @@ class Lifecycle:
         try:
             yield from self._set_up()
             if self._spec.mode == "hold":
-                self._landed_at_close = yield from hold(self._context, self._work, self._landing)
+                self._landed_at_close = yield from hold(
+                    self._context, self._work, self._landing, self.shells
+                )
             elif self.rerun:
                 yield from self.rerun.repeat()
             else:
@@ -139,12 +142,6 @@ class Lifecycle:
     def _wind_up(self, failure: Failure | None) -> Script[None]:
         context, work = self._context, self._work
         yield from self.shells.close()
-        try:
-            yield from work.save_for_shells()
-        except Failed as failed:
-            yield context.warn(f"What a shell changed is not saved. {failed.failure.message}")
-            if not work.gone:
-                work.may_change()
         if work.ignored and not (self._spec.for_shell or self.rerun):
             yield context.warn(ignored_warning(work.ignored))
         if work.clean:

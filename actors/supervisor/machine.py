@@ -34,7 +34,6 @@ _PHASES: dict[type, str] = {
     agent.AgentRequested: "waiting for the agent",
     life.ValidationRequested: "validating the output",
     workspace.SaveRequested: "saving the work",
-    shells.ShellSaveRequested: "saving what a shell changed",
     workspace.RestoreRequested: "restoring the workspace",
     landing.LandingRequested: "landing",
     pull_requests.PublishRequested: "opening the pull request",
@@ -114,6 +113,8 @@ class SupervisorMachine(Machine[SupervisorInput]):
                 context.note(event.message)
             case shells.ShellRequested():
                 return [self._lifecycle.shells.admit(event)]
+            case shells.ShellWorkSaved():
+                return [self._lifecycle.shells.saved(event)]
             case commands.CommandExited(role="shell"):
                 self._lifecycle.shells.exited(event.command)
             case tasks.MessageReceived(message):

@@ -1,16 +1,11 @@
-"""The shells that people open in the sandbox.
+"""The shells that people open in the sandbox. None holds a run up: the run closes it at its end."""
 
-A shell never holds a run up: the run closes it at its end. What a person changes in the workspace
-is saved with the agent's work, or else by itself before the workspace is reset or removed.
-"""
-
-from sandreel.actors.script import Await, ask
+from sandreel.actors.script import Await
 from sandreel.actors.supervisor.context import Context
 from sandreel.actors.supervisor.inputs import Script
 from sandreel.events.base import Decision
 from sandreel.events.commands import CommandExited, CommandRequested, Invocation, KillRequested
-from sandreel.events.shells import ShellRefused, ShellRequested, ShellSaveRequested
-from sandreel.events.values import SavedWork
+from sandreel.events.shells import ShellRefused, ShellRequested, ShellWorkSaved
 
 
 class Shells:
@@ -18,13 +13,11 @@ class Shells:
         self._context = context
         self._open: dict[str, None] = {}
         self._closed = False
-        self._entered = self._saved_after = self._saves = 0
 
     def admit(self, request: ShellRequested) -> Decision:
         if self._closed:
             return ShellRefused(request.command)
         self._open[request.command] = None
-        self._entered += 1
         invocation = Invocation(
             argv=request.argv, role="shell", terminal=request.terminal, keyless=True
         )
@@ -33,6 +26,16 @@ class Shells:
     def exited(self, command: str) -> None:
         self._open.pop(command, None)
 
+    def saved(self, event: ShellWorkSaved) -> Decision:
+        if event.work is None:
+            message = f"What `sandreel shell` may have changed could not be saved. {event.problem}"
+        else:
+            message = (
+                f"The workspace as `sandreel shell` left it is saved under {event.work.ref}, "
+                "and has not landed."
+            )
+        return self._context.warn(message)
+
     def close(self) -> Script[None]:
         self._closed = True
         for command in list(self._open):
@@ -40,29 +43,3 @@ class Shells:
         while self._open:
             self._context.phase = "closing shells"
             yield Await(CommandExited)
-
-    @property
-    def finished(self) -> int:
-        """How many shells a save that begins now covers. An open one may change more after it."""
-        return self._saved_after if self._open else self._entered
-
-    def mark_saved(self, finished: int) -> None:
-        self._saved_after = finished
-
-    def save(self, prefix: str, latest: SavedWork | None) -> Script[SavedWork | None]:
-        """Save what a shell may have changed since `latest`. The labels begin with `prefix`."""
-        # In place, the files are the user's own, and nothing resets or removes them.
-        if self._saved_after == self._entered or self._context.spec.git.in_place:
-            return None
-        self._saves += 1
-        finished = self.finished
-        work = (yield from ask(ShellSaveRequested(f"{prefix}-{self._saves}"))).work
-        if work.stranded is None:
-            self.mark_saved(finished)
-        same = latest and (latest.head, latest.files) == (work.head, work.files)
-        if not same and (work.commits or work.dirty or work.extra):
-            yield self._context.warn(
-                f"The workspace as `sandreel shell` left it is saved under {work.ref}, "
-                "and has not landed."
-            )
-        return work

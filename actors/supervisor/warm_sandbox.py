@@ -6,6 +6,7 @@ from sandreel.actors.script import Await, Failed
 from sandreel.actors.supervisor.context import Context
 from sandreel.actors.supervisor.inputs import Script
 from sandreel.actors.supervisor.landing import Landing
+from sandreel.actors.supervisor.shells import Shells
 from sandreel.actors.supervisor.work import Work
 from sandreel.actors.watch import Watch
 from sandreel.events.commands import Invocation
@@ -15,7 +16,7 @@ from sandreel.events.values import Failure
 EXEC_LOST = "What `exec` did since the last run went with the sandbox."
 
 
-def hold(context: Context, work: Work, landing: Landing) -> Script[tuple[str, ...]]:
+def hold(context: Context, work: Work, landing: Landing, shells: Shells) -> Script[tuple[str, ...]]:
     """Return the commits that landed at the close."""
     yield from work.insist(work.replace_if_lost)
     start, handover, commands_since_run = work.good.head, None, False
@@ -34,7 +35,7 @@ def hold(context: Context, work: Work, landing: Landing) -> Script[tuple[str, ..
             invocation = Invocation(argv=argv, role="exec", timeout=event.timeout, root=event.root)
             yield from context.run_command(Watch(event.command), invocation)
 
-    yield from work.shells.close()
+    yield from shells.close()
     work.take_over(handover)
     try:
         saved = None if work.gone else (yield from work.save("close"))

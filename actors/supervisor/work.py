@@ -15,7 +15,6 @@ from sandreel.actors.script import Asking, Failed, Reply, T, ask
 from sandreel.actors.supervisor.context import Context
 from sandreel.actors.supervisor.inputs import Script
 from sandreel.actors.supervisor.restarts import Restarts
-from sandreel.actors.supervisor.shells import Shells
 from sandreel.actors.supervisor.workspace_state import State, Step
 from sandreel.events.base import Request
 from sandreel.events.outcome import Handover
@@ -48,7 +47,6 @@ class Work:
         """The agent's ignored files as they were last saved. A new workspace is given them."""
         self.earlier_ref = spec.progress.saved_ref
         self.replacements = 0
-        self.shells = Shells(context)
         self._good_files: str | None = None
         self._set_up_failure: Failure | None = None
         self._state = State.SAVED
@@ -155,7 +153,6 @@ class Work:
         request, baseline = replace(request, label=self._label(request.label)), request.baseline
         for losses in count():
             try:
-                shells_finished = self.shells.finished
                 saved = yield from self.ask(request)
                 break
             except Failed as failed:
@@ -172,27 +169,12 @@ class Work:
             self._do(Step.CHANGE)
             raise Failed(Failure("unsaved", f"Nothing has landed. {saved.work.stranded}"))
         self._do(Step.SAVE)
-        self.shells.mark_saved(shells_finished)
         if saved.work.extra and not baseline:
             yield self._context.warn(
                 "Commits on another branch, a tag or a stash of the agent's do not land; "
                 f"`git log --graph {saved.work.ref}` shows them."
             )
         return saved.work
-
-    def save_for_shells(self) -> Script[None]:
-        """A person may change the workspace at any time, also after the run has saved it."""
-        if self.gone:
-            return
-        try:
-            work = yield from self.shells.save(self._label("shell"), self.latest)
-        except Failed as failed:
-            if failed.failure.kind == "sandbox":
-                self.lose()
-            raise
-        if work and work.stranded is not None:
-            self._do(Step.CHANGE)
-            raise Failed(Failure("unsaved", work.stranded))
 
     def _label(self, label: str) -> str:
         spec = self._context.spec
@@ -201,7 +183,6 @@ class Work:
     def restore(
         self, checkpoint: Checkpoint, onto: str | None = None, ignored: IgnoredFiles | None = None
     ) -> Script[Checkpoint]:
-        yield from self.save_for_shells()
         reset = self._state.after(Step.RESET)  # Refused before anything is asked for.
         request = RestoreRequested(checkpoint, onto, ignored.commit if ignored else None)
         restored = yield from self.ask(request)

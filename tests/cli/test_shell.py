@@ -81,10 +81,13 @@ def test_a_live_sandbox_is_entered_as_the_agents_user_and_the_log_says_so(repo, 
     assert "exit 7" in cli(repo, "audit", "--show", "actions").stdout
 
 
-def test_what_is_changed_after_the_last_save_is_kept_and_no_reader_holds_the_run_up(repo, tmp_path):
+@pytest.mark.parametrize("status", [0, 1], ids=["removed", "reset for a second check"])
+def test_what_is_changed_after_the_last_save_is_kept_and_no_reader_holds_the_run_up(
+    repo, tmp_path, status
+):
     configure(repo, "none")
     go = tmp_path / "go"
-    check = f"until [ -e {go} ]; do sleep 0.05; done"
+    check = f"until [ -e {go} ]; do sleep 0.05; done; exit {status}"
     running = spawn(repo, "run", "--check", check, *flags("work a; say $DONE"))
     log = reached(repo, "CheckSandboxStarted")
 
@@ -96,13 +99,13 @@ def test_what_is_changed_after_the_last_save_is_kept_and_no_reader_holds_the_run
     assert not alive("sleep 86402")
 
     unread = spawn(repo, "shell", "last", "--", f"echo late > late; touch {go}; yes")
-    finish(running)
+    finish(running, status)
     unread.kill()
     unread.communicate()
     (warning,) = events(log, "RunEnded")[0]["outcome"]["warnings"]
     ref = re.search(r"refs/[^,]*", warning)[0]
     assert git(repo, "show", f"{ref}:late") == "late"
-    assert (repo / "a").exists() and not (repo / "late").exists()
+    assert (repo / "a").exists() != status and not (repo / "late").exists()
 
 
 @pytest.mark.parametrize("option", ["--in-place", "--sandbox-options"])

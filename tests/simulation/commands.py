@@ -47,6 +47,8 @@ class Commands:
 
     def _program(self, process, invocation):
         run, world, script = self._run, self._world, invocation.argv[-1]
+        if invocation.role == "shell":  # Its connections have the rights of what runs beside it.
+            return self._shell(process)
         run.connections.command_starts(process, invocation)
         if invocation.agent is not None:
             checks.agent_starts(run)
@@ -95,6 +97,10 @@ class Commands:
 
     def _check(self, process, script, seconds):
         return self._run.check.run(process, self._world.check_seconds or seconds)
+
+    def _shell(self, process):
+        yield from process.sleep(self._world.pick(0, 0.5, 30, 1e7))
+        return 0
 
     def _exec(self, process, script, seconds):
         repository, workspace = self._world.repository, self._site.workspace

@@ -28,6 +28,7 @@ from sandreel.actors.supervisor.lifecycle import Lifecycle
 from sandreel.actors.supervisor.loop import Loop
 from sandreel.actors.supervisor.machine import SupervisorMachine
 from sandreel.actors.supervisor.restarts import Restarts
+from sandreel.actors.supervisor.shells import Shells
 from sandreel.actors.supervisor.work import Work
 from sandreel.events.agent import SignalSeen
 from sandreel.events.landing import MoveRequested
@@ -91,6 +92,7 @@ OWNERS = {
         *(AgentMachine, Stream, ExpanderMachine, FleetMachine, SandboxMachine, SupervisorMachine),
         *(Accounts, Attempts, Landing, Leftovers, Lifecycle, Loop, Restarts, Work, Tally),
         *(LandingMachine, Turn),
+        Shells,
         *(Line, QueueMachine, QueuedTurn),
         Publication,
         Connections,
@@ -114,6 +116,22 @@ BUGS = crowd({"agent writes a bug": 0.3})
 TOLD = {"stories": [Alone], "faults": {"user tells the agent": 0.8}}
 
 PLANTED = [
+    Mutant(
+        "a run ends while a person's shell is open",
+        "nothing left running",
+        "Lifecycle._wind_up",
+        "yield from self.shells.close()",
+        "pass",
+        {"stories": [Alone], "faults": {"a person enters": 1}},
+    ),
+    Mutant(
+        "a person gets a shell in a run that is ending",
+        "nothing left running",
+        "Shells.admit",
+        "if self._closed:",
+        "if False:",
+        {"stories": [Alone], "faults": {"a person enters": 1}},
+    ),
     Mutant(
         "a batch takes in candidates behind the one that passed",
         "nothing lands after a failure",

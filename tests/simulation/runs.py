@@ -17,6 +17,7 @@ from tests.simulation.exchanges import Exchanges
 from tests.simulation.landings import Landings
 from tests.simulation.log import Log
 from tests.simulation.messages import Messages
+from tests.simulation.shells import Shells
 from tests.simulation.sites import Site
 from tests.simulation.world import EPOCH, Attempt
 
@@ -75,7 +76,7 @@ class Run:
         task.names.append(spec.run_id)
         if task not in world.tasks:
             world.tasks.append(task)
-        self.log.observers += [self._watch, self.check.watch, *observers]
+        self.log.observers += [self._watch, self.check.watch, Shells(self).watch, *observers]
         stand_ins = {
             "supervisor": self._for_supervisor,
             "sandbox": self._for_sandbox,

@@ -140,6 +140,7 @@ class World:
         }
         self.faults = self.faults if faults is None else faults
         self.is_focused = faults is not None
+        self.has_shells = "a person enters" in faults if faults is not None else seed % 7 == 3
         self.git_hooks = "git hook refuses" in self.faults
         """Whether the workspaces have any."""
         self.unfit = {}

@@ -15,6 +15,7 @@ from sandreel.actors.errors import UsageError
 from sandreel.actors.git.pins import saved_ref
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.sandbox.rescue import RESCUED
+from sandreel.actors.sandbox.shell_edits import differs
 from sandreel.api.forks.beginnings import Beginning
 from sandreel.api.forks.fork import fetch_state, inherit
 from sandreel.api.launch.prepare import Place
@@ -68,7 +69,7 @@ async def enter_rebuilt(
                 error = caught
     finally:
         with trio.CancelScope(shield=True):
-            if saves and await _differs(repository, saves[-1], found):
+            if saves and await differs(repository, saves[-1], found.state):
                 tell(
                     f"Your changes have not landed. They are saved under {saves[-1].ref}:\n"
                     f"  git diff {(found.state.snapshot or found.state.head)[:10]} {saves[-1].ref}"
@@ -141,12 +142,3 @@ async def _request(
         warnings=inherited.warnings,
     )
     return request, Place(git=git)
-
-
-async def _differs(repository: Repository, work: SavedWork, found: Beginning) -> bool:
-    state = found.state
-    if work.head != state.head or work.extra:
-        return True
-    if state.snapshot is None:
-        return work.dirty
-    return bool(await repository.changes(state.snapshot, work.snapshot))
