@@ -28,6 +28,8 @@ from sandreel.events.queue import (
 QueueInput: TypeAlias = ReportReceived | CallEnded | ScriptEnded
 EXACT_PLACES = 20
 """Further back, a run is told only when it has moved up by a tenth, or the logs would swell."""
+MOST_WAITING = 100
+"""Further back, a run keeps its slot. Each has a sandbox, and more would land no sooner."""
 
 
 @dataclass
@@ -156,7 +158,7 @@ class QueueMachine(Machine[QueueInput]):
         for key, place in news.items():
             # The first in line keeps its slot, so runs that go one at a time each see the last.
             waits = place.position > 1 or place.waits_for != "own_check"
-            if waits and key not in self._freed:
+            if waits and place.position <= MOST_WAITING and key not in self._freed:
                 self._freed.add(key)
                 yield SlotFreed(key)
 

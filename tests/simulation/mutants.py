@@ -163,6 +163,7 @@ PLANTED = [
         "entry in self._moving",
         "entry.commit and not entry.leads",
         BUGS,
+        caught_at=109,
     ),
     Mutant(
         "the run whose candidate failed is told, wherever it stands",

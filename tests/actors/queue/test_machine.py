@@ -111,6 +111,15 @@ def test_only_the_run_at_fault_is_told_and_the_others_land(max_checks, faults, a
     assert set(runs.moves) <= {commit for round in runs.rounds for commit in round}
 
 
+def test_far_back_in_a_long_queue_a_run_keeps_its_slot_until_it_has_moved_up():
+    runs = Runs(1)
+    runs.join(keys := [chr(0x100 + number) for number in range(110)])
+    assert runs.freed == keys[1:100]
+    runs.end_checks()
+    runs.end_checks()
+    assert runs.freed == keys[1:]
+
+
 def test_one_check_at_a_time_finds_the_fault_by_halves():
     runs = Runs(1, "k")
     runs.join("abcdefghijklmnopq")
