@@ -158,6 +158,7 @@ def _config(
         "# budget_seconds = 3600",
         "# fleet_budget_tokens = 50_000_000",
         "# max_parallel = 4",
+        "# max_checks = 4",
         "",
         "# Set-up, in the sandbox, before the agent starts.",
     ]

@@ -126,11 +126,11 @@ class FakeAgent:
     def _work(self):
         world, repository, workspace = self._world, self._world.repository, self._site.workspace
         kinds = ["work"]
-        if world.chance(0.1 if world.has_pairs else 0.3):
+        if world.chance(0.1 if world.is_crowd else 0.3):
             kinds.append("shared")
         if world.fault("agent writes a bug", "check"):
             kinds.append("bug")
-        elif world.has_pairs and world.chance(0.4):
+        elif world.is_crowd and world.chance(0.4):
             kinds.append("half")
         elif world.chance(0.7):
             kinds.append("fix")

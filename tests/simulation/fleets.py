@@ -47,7 +47,7 @@ class Fleet:
         self.world, self.stages = world, [one.split() for one in world.pick(*scripts).split(",")]
         self.tasks, self.logs = {}, []
         self.warm = Warm(world, strategies=STRATEGIES) if "box" in self.stages[0] else None
-        is_crowd = world.has_pairs = self.stages == [CROWD.split()]
+        is_crowd = world.is_crowd = self.stages == [CROWD.split()]
         self._alike = {}
         if is_crowd:
             world.causes.add("check")

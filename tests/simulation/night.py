@@ -79,7 +79,6 @@ class _Worker(FakeAgent):
 @dataclass
 class Morning:
     hours: float
-    completed: int
     told: int
     """Runs that got a failed check's feedback."""
     checks: int
@@ -101,5 +100,5 @@ def play_night(seed, runs=200, parallel=20, max_checks=None):
         seen["checks"] += type(event) is CommandStarted and event.invocation.role == "check"
         seen["told"] += type(event) is CheckFinished and event.failure is not None
         tips |= {event.commit} if type(event) is BranchMoved else set()
-    completed = sum(run.status == "completed" for run in fleet.ended_with.runs)
-    return Morning(fleet.lines[-1].clock / 3600, completed, seen["told"], seen["checks"], len(tips))
+    assert [run.status for run in fleet.ended_with.runs] == ["completed"] * runs
+    return Morning(fleet.lines[-1].clock / 3600, seen["told"], seen["checks"], len(tips))

@@ -57,8 +57,10 @@ class FakeQueue:
     def _watch(self, run, event):
         if type(event) is CheckFinished and event.failure:
             self.is_blamed(run, event.commit, "gets the check's failure")
-        elif type(event) is queue.PlaceChanged and self._world.chance(0.01):
-            self._world.clock.after(self._world.moment(), run.log.stop)  # The script cancels it.
+        elif (
+            type(event) is queue.PlaceChanged and self._world.is_crowd and self._world.chance(0.01)
+        ):
+            self._world.clock.after(self._world.moment(), run.log.stop)
 
     def is_blamed(self, run, commit, how):
         if run.spec.borrowed or run.spec.mode == "hold":  # It shares a workspace with others.

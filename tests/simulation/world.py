@@ -155,8 +155,8 @@ class World:
         """Each of those, with the hooks that had run in the check's sandbox."""
         self.agent = self.check_seconds = None
         """For a story with an agent of its own, or a check of a fixed length."""
-        self.has_pairs = False
-        """Whether agents write halves of bugs, which fail the check only together."""
+        self.is_crowd = False
+        """In a crowd, agents write halves of bugs, and the script cancels a run that waits."""
         self.destroyed = self.doomed = 0
         """Pieces that went with a remote sandbox, and pieces that must never land."""
         self.causes = set()
