@@ -21,6 +21,8 @@ LONGEST_CHAIN = 32
 """Unless `max_checks` is higher. A fault makes every candidate behind it worthless."""
 TRUSTED_AFTER = 3
 """After this many full chains have landed, a batch is expected to pass, and gets one check."""
+UNCHECKED_BATCH = 8
+"""With no check, a move waits for this many if more are being built. Their slots wait with it."""
 
 
 @dataclass(eq=False)
@@ -172,9 +174,8 @@ class Line:
         if stale and not stale.doing and has_room and base:
             stale.built = None
             orders.append(self._order(stale, Order("build", base)))
-        # With no check to wait for, waiting for the next candidate is what makes a batch.
-        may_move = front.leads and not front.doing and (front.has_check or not self._is_building)
-        if batch and batch[0] is front and may_move:
+        is_due = front.has_check or len(batch) >= UNCHECKED_BATCH or not self._is_building
+        if batch and batch[0] is front and front.leads and not front.doing and is_due:
             self._moving = batch
             orders.append(self._order(front, Order("move", batch[-1].commit, by=batch[-1].run_id)))
         return orders
