@@ -563,6 +563,11 @@ class RunSpec(Value, frozen=True, kw_only=True):
         )
 
     @property
+    def trusted(self) -> bool:
+        """It is not, if its prompt and commands come from a stranger's log."""
+        return all(origin is None or origin.trusted for origin in (self.forked_from, self.rerun))
+
+    @property
     def for_shell(self) -> bool:
         """Whether it is another run's sandbox, rebuilt by `sandreel shell`. Nothing of it lands."""
         return self.mode == "hold" and self.forked_from is not None

@@ -68,9 +68,13 @@ class RefreshRequested(Request["WorkspaceRefreshed"], frozen=True):
 
 
 class WorkspaceRefreshed(Fact, frozen=True):
-    """They are. `tip` is that of the branch to land on, if it is among them."""
+    """They are. `tip` is that of the branch to land on, if it is among them.
+
+    `target` is where the user's own branch stands, which may be another.
+    """
 
     tip: str | None = None
+    target: str | None = None
 
 
 class SaveRequested(Request["WorkSaved"], frozen=True):

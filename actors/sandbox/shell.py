@@ -269,7 +269,7 @@ class SandboxShell:
                     site.box, undisturbed=site.undisturbed and not site.shell_edits.open
                 )
                 return events.WorkspaceRefreshed(
-                    tip if workspace.target == job.spec.git.branch else None
+                    tip if workspace.target == job.spec.git.branch else None, tip
                 )
             case events.SaveRequested(label, message, baseline):
                 leftovers = Leftovers(message, request.hold, request.take_up) if message else None

@@ -69,6 +69,14 @@ def with_earlier(logs: list[Path]) -> list[Path]:
     return links[: links.index(last) + 1] if last in links else logs
 
 
+def or_its_original(logs: list[Path]) -> list[Path]:
+    """A re-run stands for the run that it repeats, if that is beside it."""
+    spec = opening_of(logs[-1]).spec
+    rerun = spec.rerun if isinstance(spec, RunSpec) else None
+    original = log_beside(logs[-1], rerun.run_id) if rerun else None
+    return with_earlier([original]) if original else logs
+
+
 def next_id(logs: list[Path]) -> str:
     return f"{chain_of(logs[-1].parent.name)}.{len(logs) + 1}"
 

@@ -33,8 +33,8 @@ _FROM_OUTSIDE = (
 @dataclass
 class Start:
     recorded: RecordedStart
-    tip: str
-    """Where the target branch stood."""
+    tip: str | None
+    """Where the target branch stood, if that is known."""
     only_set_up: bool
     """It began from what the hooks had made of the base, and nothing else."""
     exchanges: list[Exchange] = field(default_factory=list)
@@ -90,7 +90,9 @@ class _Fold:
         self.failure: Failure | None = None
         self._state, self._trees = Checkpoint(""), dict[str | None, str]()
         self._ignored: IgnoredFiles | None = None
-        self._iteration, self._attempt, self._prompt, self._tip = 0, 0, "", ""
+        self._iteration, self._attempt, self._prompt = 0, 0, ""
+        self._tip: str | None = None
+        self._signal: str | None = None
         self._only_set_up = self._new_attempt = self._baseline = self._running = False
         self._conversations: dict[str, int] = {}
         self._check = RecordedCheck()
@@ -111,9 +113,7 @@ class _Fold:
                 if self._stream and event.role == "agent" and event.stream == "stdout":
                     self._stream.feed(event.data, record.clock)
             case life.RunStarted(spec=spec):
-                self.spec, self.failure = spec, None
-                self._state, self._tip = Checkpoint(spec.git.base), self._tip or spec.git.base
-                self._only_set_up = not (spec.borrowed or spec.git.in_place)
+                self._begin_log(spec)
             case _ if record.seq == 1:
                 raise UsageError(f"{name_of(self._log)} is not the log of a run.")
             case agent.AgentRequested():
@@ -131,12 +131,24 @@ class _Fold:
             case _:
                 self._see_work(event)
 
+    def _begin_log(self, spec: RunSpec) -> None:
+        git = spec.git
+        if self.starts and (
+            git.base != self.spec.git.base
+            or len(spec.progress.iterations) + 1 < self.starts[-1].recorded.iteration
+        ):  # A retry has started over, and nothing of the earlier logs is in its work.
+            self.starts, self.set_up, self._conversations, self._iteration = [], Ending(), {}, 0
+        self.spec, self.failure, self._state = spec, None, Checkpoint(git.base)
+        # A log of 0.1.0 does not say. A branch that was there before had gone its own way.
+        self._tip = None if git.for_review and not git.ahead else git.base
+        self._only_set_up = not (spec.borrowed or git.in_place)
+
     def _see_work(self, event: Event) -> None:
         match event:
             case workspace.WorkspaceCreated():
                 self.workspace = self.workspace or event.path
-            case workspace.WorkspaceRefreshed(str(tip)):
-                self._tip = tip
+            case workspace.WorkspaceRefreshed():
+                self._tip = event.target or event.tip or self._tip
             case workspace.SaveRequested():
                 self._baseline = event.baseline
             case workspace.WorkSaved(work):
@@ -164,11 +176,11 @@ class _Fold:
                 self._checked(commit, failure)
 
     def _checked(self, commit: str, failure: Failure | None) -> None:
+        """The last counts: the branch may have moved, or a resume may have mended the check."""
         start = self.starts[-1].recorded
-        if start.check is None and not start.ending.failure:
-            ending = (
-                replace(start.ending, signal=None, failure=failure) if failure else start.ending
-            )
+        if start.check or not start.ending.failure:
+            signal = None if failure else self._signal
+            ending = replace(start.ending, signal=signal, failure=failure)
             self._amend(check=replace(self._check, commit=commit), ending=ending)
 
     def _begin_start(self, request: agent.AgentRequested, clock: float) -> None:
@@ -212,7 +224,8 @@ class _Fold:
         failure = finished.failure if finished else None
         if not finished:
             failure = Failure("cancelled", "The log ends while the agent runs.")
-        ending = Ending(signal=finished.signal if finished else None, failure=failure)
+        self._signal = finished.signal if finished else None
+        ending = Ending(signal=self._signal, failure=failure)
         cut_off = failure is not None and self._came_from_outside(failure, start)
         self._amend(turns=len(turns), ending=ending, cut_off=cut_off)
 
@@ -229,8 +242,10 @@ class _Fold:
 
     def _read_record(self, start: Start) -> str | None:
         spec, number = self.spec, start.recorded.agent
+        if not 0 <= number < len(spec.agents):
+            return "its log names an agent that it does not have"
         if all(route.agent != number for route in spec.gateway.routes):
-            name = spec.agents[number].name if number < len(spec.agents) else "its agent"
+            name = spec.agents[number].name
             return (
                 f"{name} did not reach its model through the Gateway, so its answers were not "
                 "recorded, and only the built-in Claude Code prints them whole"
@@ -242,6 +257,6 @@ class _Fold:
         try:
             self._recording = self._recording or Recording(self._log)
             start.exchanges = exchanges_of(self._recording, self._logged)
-        except (OSError, KeyError):
+        except (OSError, LookupError, TypeError, AttributeError):
             return f"{RECORDING}, the record beside its log, is missing or was changed"
         return None

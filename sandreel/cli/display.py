@@ -89,14 +89,14 @@ class Display:
         self.rows: dict[Path, Row] = {}
         self.fleets: list[Path] = []
         self._waiting: set[str] = set()
-        self._crowded = False
+        self.crowded = False
         self._fleet_began: float | None = None
         self._recalled = 0
         self._live: Live | None = None
 
     def watch(self, log: Path) -> Observer:
         # The words of runs side by side would only be noise. Their logs have them.
-        narrator = Narrator(words=not self._crowded)
+        narrator = Narrator(words=not self.crowded)
 
         def see(record: Record[Event]) -> None:
             event = record.event
@@ -107,7 +107,7 @@ class Display:
             if isinstance(event, fleet.ResultReleased) and event.recalled:
                 self._recalled += 1  # A long fleet has thousands.
                 return
-            label = f"{row.name}: " if row and row.spec.owner else ""
+            label = f"{row.name}: " if row and (row.spec.owner or self.crowded) else ""
             # A fleet's runs each count from 0, and their lines are mixed.
             began = self._fleet_began if label else None
             clock = record.clock if began is None else time.monotonic() - began
@@ -126,14 +126,14 @@ class Display:
                 self._show_table(event.spec.mode != "interactive")
             case fleet.FleetStarted():
                 self.fleets.append(log)
-                self._crowded = event.spec.max_parallel > 1
+                self.crowded = event.spec.max_parallel > 1
                 self._fleet_began = time.monotonic()
             case fleet.CallMade(slot=True):
                 self._waiting.add(event.call.key)
             case fleet.CallAdmitted() | fleet.CallRefused() | fleet.ResultReleased():
                 self._waiting.discard(event.key)
             case fleet.FleetEnded():
-                self._crowded, self._waiting, self._fleet_began = False, set(), None
+                self.crowded, self._waiting, self._fleet_began = False, set(), None
             case _ if row := self.rows.get(log):
                 row.see(record)
                 if row.outcome and all(other.outcome for other in self.rows.values()):

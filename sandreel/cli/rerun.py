@@ -56,10 +56,12 @@ def rerun(
         until=until,
         trust=trust,
         shell=shell,
+        tell=say,
         changes={key: value for key, value in flags.options(None).items() if value},
         with_flags=replace(flags, env=env).config,
     )
-    with displaying(table=not shell):
+    with displaying(table=not shell) as display:
+        display.crowded = max_parallel > 1
         result = trio.run(start_reruns, list(runs) or ["last"], wanted, max_parallel)
     if flags.json:
         print_json(result.as_dict())

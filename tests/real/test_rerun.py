@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+import re
 import subprocess
 import tarfile
 from pathlib import Path
@@ -10,7 +12,8 @@ import pytest
 
 import sandreel
 from sandreel.events.rerun import TurnAt
-from tests.support.clis import NAMES, real_agent
+from tests.replay.test_walkthrough import PAGE, VARYING, blocks
+from tests.support.clis import NAMES, installation, real_agent
 from tests.support.engines import sandbox_named
 from tests.support.model import DONE, Script, scripted_model
 from tests.support.repos import commit, git, write
@@ -20,6 +23,11 @@ from tests.support.servers import serving
 from tests.support.steps import Shell, Subagent
 
 pytestmark = pytest.mark.slow
+MAKEFILE = """test:
+\t@echo half > half.txt; [ -e /tmp/database ] || sleep 731; echo 12 passed
+start-db:
+\t@touch /tmp/database
+"""
 
 
 async def record(repo, name, script, agent=None, **options):
@@ -61,26 +69,27 @@ def seeks(process):
     return f"grep -l '{process[:-1]}[{process[-1]}]' /proc/*/cmdline >/dev/null && echo alive\n"
 
 
+def assert_it_shows(shown, printed):
+    wanted, printed = (re.sub(VARYING, "#", one) for one in (shown.split("…\n")[1], printed))
+    assert printed.startswith(wanted)
+
+
 async def test_a_hang_is_reproduced_entered_and_cured_by_a_hook(repo):
-    waits = "echo half > half.txt; [ -e /tmp/database ] || sleep 731; echo connected"
-    original = await record(repo, "claude-code", Script(waits), tool_timeout=5)
+    """As the first section of docs/debugging.md has it."""
+    commit(repo, {"Makefile": MAKEFILE})
+    original = await record(repo, "claude-code", Script("make test"), tool_timeout=5)
     assert original.error.kind == "idle_timeout"
+    same, cured = blocks(PAGE, "text")[:2]
 
-    again = cli_json(repo, "rerun")
-    assert (again["same_tree"], again["same_outcome"], again["failure_gone"]) == (True, True, False)
-    assert again["again"]["failure"]["kind"] == "idle_timeout"
-
+    assert_it_shows(same, cli(repo, "rerun", "last").stdout)
     seen, entered = with_a_shell(repo, f"cat half.txt; rm half.txt; {seeks('731')}")
     assert seen.split() == ["half", "alive"] and not alive("sleep 731")
     assert (entered["same_tree"], entered["same_outcome"]) == (None, True)
-    assert entered["original"] == original.run_id
-
-    cure = ("--hooks", "touch /tmp/database", "--tool-timeout", "60")
-    told = cli(repo, "rerun", *cure, status=1).stdout
-    assert "the failure is gone" in told and "at turn 1 of iteration 1" in told
-    assert "+connected" in told
-    for refused in ("resume", "fork"):
-        assert "is a re-run" in cli(repo, refused, "last", status=2).stderr
+    assert (entered["original"], entered["failure_gone"]) == (original.run_id, False)
+    cure = ("--hooks", "make start-db", "--tool-timeout", "60")
+    assert_it_shows(cured, cli(repo, "rerun", *cure, status=1).stdout)
+    assert "is a re-run" in cli(repo, "resume", "last", status=2).stderr
+    assert f"{original.run_id} has no" in cli(repo, "fork", "--iteration", "9", status=2).stderr
 
 
 async def test_a_planted_change_is_reported_at_its_turn_and_nothing_is_repeated(repo, tmp_path):
@@ -190,3 +199,27 @@ async def test_a_log_of_the_first_release_is_rerun_from_claude_codes_stream(tmp_
     )
     assert again.same and again.source == "stream", json.dumps(again.as_dict())
     assert again.verdict.served == again.verdict.turns > 15 and not again.parted
+
+
+@pytest.mark.in_engine
+async def test_an_attempt_that_a_provider_cut_short_is_rerun_in_a_container(repo):
+    """The branch has moved on since, and the second attempt goes on with the conversation."""
+    steps = [Shell("echo 1 >> a"), Shell("git log --format=%s main > log; git add -A")]
+    script = Script(steps=steps, errors=1, errors_after=1, status=503)
+    original = await record(
+        repo,
+        "claude-code",
+        script,
+        agent={"env": {"CLAUDE_CODE_MAX_RETRIES": "0"}},
+        strategy=sandreel.Branch("review"),
+        supervision=sandreel.Supervision(backoff=0),
+    )
+    assert len(events(original.log, "AgentFinished")) == 2
+    commit(repo, {"later": ""})
+    claude = (installation() / "bin/claude").resolve()
+    sandbox = sandreel.docker(
+        image=os.environ["SANDREEL_TEST_IMAGE"], mounts=[f"{claude}:/usr/local/bin/claude"]
+    )
+    again = await sandreel.rerun(original.log, cwd=repo, sandbox=sandbox)
+    assert again.same and (again.verdict.served, again.parted) == (3, None)
+    assert events(again.log, "AgentRequested")[1]["conversation"]

@@ -75,10 +75,12 @@ class Commits:
         batch = await repository.run("cat-file", "--batch", stdin=listed.stdout)
         return cls(_commits(batch.stdout))
 
-    async def rewind(self, box: Box, env: Mapping[str, str], target: str | None, tip: str) -> None:
+    async def rewind(
+        self, box: Box, env: Mapping[str, str], target: str | None, tip: str | None
+    ) -> None:
         """The target branch has moved on since, and may even hold the original's result."""
-        ref = f"refs/heads/{target}" if target else ""
-        done = await capture(box, Command(("sh", "-c", _REWIND, "sh", ref, tip), env))
+        ref = f"refs/heads/{target}" if target and tip else ""
+        done = await capture(box, Command(("sh", "-c", _REWIND, "sh", ref, tip or ""), env))
         self._before = done.stdout.split()
 
     async def adopt(self, box: Box, env: Mapping[str, str]) -> list[str]:

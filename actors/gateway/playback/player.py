@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from sandreel.actors.sandbox.site import Site
 
 PATIENCE = 20.0
-"""Seconds for which an answer waits for the turns that came before it in the original."""
+"""Seconds for which an answer waits for the next of the turns that came before it."""
 PACED = 120.0
 """Recorded seconds after the start of a background process in which the model's pace is kept."""
 MOST_DIFFERENCES = 50
@@ -55,7 +55,7 @@ class Script:
     """What a re-run plays: for each start of the agent, its exchanges and the target's tip."""
 
     exchanges: Sequence[list[Exchange]]
-    tips: Sequence[str]
+    tips: Sequence[str | None]
     workspace: str
     """Where the original's agent saw its workspace."""
     commits: Commits
@@ -203,8 +203,8 @@ class Player:
     async def _miss(self, asked: ExchangeRequested, live: Tail, side: bool) -> httpcore2.Response:
         start, calls = self._start, calls_in(live.wrote)
         turn = self._matcher.turn_of(calls[-1] if calls else None) or start.turns_before
-        if not side and start.cut_off:
-            await self._wait_for(asked, self._unserved)  # The other subagents had more time.
+        if not side:
+            await self._wait_for(asked, self._unserved)  # Subagents may yet use their answers.
         self._tell(rerun.AnswerMissing(asked.exchange, rerun.TurnAt(start.iteration, turn), side))
         if not side:
             self._stopped = True
@@ -237,7 +237,10 @@ class Player:
         """Our own waiting is not the agent's idleness."""
         rules, give_up = self._spec.rules, max(until, trio.current_time()) + PATIENCE
         beat = min(5, rules.idle_timeout / 4, rules.tool_timeout / 4)
+        fewest = len(others())
         while (late := others()) or trio.current_time() < until:
+            if len(late) < fewest:
+                fewest, give_up = len(late), max(until, trio.current_time()) + PATIENCE
             if trio.current_time() >= give_up:
                 # They still get their answers if they come, but nobody waits for them again.
                 self._matcher.turns = [one for one in self._matcher.turns if one not in late]

@@ -23,6 +23,7 @@ _TIME = re.compile(
     rf"(?:,? +(?:{_CLOCK}|\d{{4}}))+(?: [+-]\d{{4}})?"
     rf"|(?<![:.])\d\d:\d\d:\d\d(?:[.,]\d+)?|\d{{1,9}} (?:second|minute|hour|day|week)s? ago"
     rf"|(?<![.=])(?<!= )(?<!timeout: )(?:\d{{1,9}}m)?\d{{1,9}}(?:\.\d+)? ?{_UNIT}"
+    r"|\d+\.\d\duser .{1,80}maxresident\)k|\d+inputs\+.{1,60}pagefaults"  # GNU time
     rf"|(?:duration|elapsed)\w{{0,9}}\W{{1,3}}[\d.]+)\b"
 )
 _REMINDER = re.compile(r"<system-reminder>(?:[^<]|<(?!/?system-reminder>))*+</system-reminder>")

@@ -41,7 +41,7 @@ from sandreel.events.secrets import Secrets
 from sandreel.events.spec import PromptSpec, RunSpec
 from sandreel.events.values import Checkpoint
 from sandreel.replay.logs.archive import bundle_beside
-from sandreel.replay.logs.finding import is_own, with_earlier
+from sandreel.replay.logs.finding import is_own, or_its_original, with_earlier
 from sandreel.replay.lookup import resolve
 
 T = TypeVar("T")
@@ -96,7 +96,7 @@ async def start_fork(
     changes = {key: value for key, value in changes.items() if value is not None}
     repository = await find_repository(changes)
     logs = with_earlier(resolve(run, Path(changes.get("cwd", ".")).absolute()))
-    found = await trio.to_thread.run_sync(find_beginning, logs, iteration)
+    found = await trio.to_thread.run_sync(find_beginning, or_its_original(logs), iteration)
     inherited = inherit(repository, found, trust, changes, with_flags)
     spec, own, warnings = inherited.spec, inherited.own, list(inherited.warnings)
     request = _request(repository, spec, changes, output, inherited.config)
@@ -157,7 +157,7 @@ def inherit(
 ) -> Inherited:
     spec, root = found.spec, repository.root
     # A fork of a stranger's run is in the user's own log, but still has the stranger's words.
-    own = is_own(found.log, root) and (not spec.forked_from or spec.forked_from.trusted)
+    own = is_own(found.log, root) and spec.trusted
     if trust or own:
         flagged = with_flags(msgspec.structs.replace(config_of(spec), env=None))
         env = {**(flagged.env or {}), **changes.get("env", {})}

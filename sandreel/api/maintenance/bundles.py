@@ -15,7 +15,7 @@ from sandreel.events.landing import LandingFinished, MoveRequested
 from sandreel.events.life import IterationEnded, RunEnded, RunStarted
 from sandreel.events.reader import LogReader
 from sandreel.events.values import Failure
-from sandreel.events.workspace import WorkRescued, WorkSaved, WorkspaceRestored
+from sandreel.events.workspace import WorkRescued, WorkSaved, WorkspaceRefreshed, WorkspaceRestored
 from sandreel.replay.logs.ids import OBJECT_ID
 
 _SAVED_REF = re.compile(r"refs/sandreel/[\w./-]+", re.ASCII)
@@ -31,6 +31,8 @@ def _named_by(event: Event) -> Iterator[str | None]:
             yield from (work.snapshot, work.leftovers, work.ignored.ref if work.ignored else None)
         case WorkspaceRestored(checkpoint=state) | IterationEnded(checkpoint=state):
             yield from (state.head, state.snapshot)
+        case WorkspaceRefreshed():
+            yield event.target
         case MoveRequested():
             yield event.commit
         case WorkRescued():

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from dataclasses import replace as replaced
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -45,6 +46,7 @@ class Wanted:
     until: int | None = None
     trust: bool = False
     shell: bool = False
+    tell: Callable[[str], object] = id
     changes: Options = field(default_factory=dict)
     with_flags: Callable[[Config], Config] = lambda config: config
 
@@ -55,7 +57,7 @@ async def plan(repository: Repository, logs: list[Path], wanted: Wanted) -> tupl
     original = await trio.to_thread.run_sync(read_original, logs)
     spec, chosen = original.spec, _chosen(name, original, wanted.iteration)
     until = _until(name, chosen, wanted.until)
-    own = is_own(logs[-1], root) and (not spec.forked_from or spec.forked_from.trusted)
+    own = is_own(logs[-1], root) and spec.trusted
     trusted = own or wanted.trust
     request = _request(repository, spec, wanted, trusted)
     there = await _fetch(repository, logs[-1], original, chosen)
@@ -78,13 +80,18 @@ async def plan(repository: Repository, logs: list[Path], wanted: Wanted) -> tupl
     ends = there.intersection(one for s in starts for one in (s.ending.head, s.ending.snapshot))
     script = Script(
         exchanges=[start.exchanges for start in chosen],
-        tips=[start.tip if start.tip in there else spec.git.base for start in chosen],
+        tips=[start.tip if start.tip in there else None for start in chosen],
         workspace=original.workspace or WORKDIR if spec.sandbox.name == "none" else WORKDIR,
         commits=await Commits.read(repository, ends, spec.git.base),
-        enter=enter,
+        enter=partial(_enter, wanted.tell),
     )
     git = await _nowhere(repository, spec.git)
     return replaced(request, rerun=rerun, script=script), Place(git=git)
+
+
+async def _enter(tell: Callable[[str], object], log: Path) -> None:
+    tell("All that the agent started is held as it is. The re-run ends when you leave the shell.")
+    await enter(log)
 
 
 async def _nowhere(repository: Repository, git: GitSpec) -> GitSpec:
@@ -174,7 +181,11 @@ def _request(repository: Repository, logged: RunSpec, wanted: Wanted, trusted: b
         agents = list(map(builtin_agent, spec.agents))
     except msgspec.ValidationError as error:
         raise UsageError(f"The log's agent cannot be used: {error}.") from None
-    given = {"name": spec.name, **changes, "agent": changes.get("agent") or agents[0]}
+    given = {
+        "name": f"re-run of {spec.name or spec.run_id}",
+        **changes,
+        "agent": changes.get("agent") or agents[0],
+    }
     if config.agent_options != base.agent_options:
         given["agent"] = config.make_agent()
     if given["agent"] is None:

@@ -23,9 +23,9 @@ from sandreel.events.rerun import RerunJudged, RerunSpec, RerunVerdict
 from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.values import Failure
 from sandreel.replay.logs.finding import (
-    log_beside,
     name_of,
     opening_of,
+    or_its_original,
     with_earlier,
     with_members,
 )
@@ -106,10 +106,7 @@ def _has_members(logs: list[Path]) -> bool:
 def _runs_in(logs: list[Path]) -> list[list[Path]]:
     """A fleet or a warm sandbox stands for its runs, and a re-run for its original."""
     if not _has_members(logs):
-        spec = opening_of(logs[-1]).spec
-        assert isinstance(spec, RunSpec)
-        original = log_beside(logs[-1], spec.rerun.run_id) if spec.rerun else None
-        return [with_earlier([original]) if original else logs]
+        return [or_its_original(logs)]
     chains: dict[str, list[Path]] = {}
     for log in with_members(logs):
         spec = opening_of(log).spec
@@ -136,7 +133,7 @@ async def _rerun(repository: Repository, logs: list[Path], wanted: Wanted) -> Re
     verdict = verdicts[-1]
     return Rerun(
         original=name_of(logs[-1]),
-        name=request.name,
+        name=opening_of(logs[-1]).spec.name,
         run_id=ended.outcome.run_id,
         log=ended.log,
         source=request.rerun.source,
