@@ -66,7 +66,8 @@ class _Pass:
         return self.ending.files == recorded
 
 
-def _all(answers: list[bool | None]) -> bool | None:
+def all_seen(answers: list[bool | None]) -> bool | None:
+    """One no is a no, and otherwise one that was not seen leaves it open."""
     return False if False in answers else None if None in answers else True
 
 
@@ -122,8 +123,8 @@ class Judge:
             (one for one in reached if False in (one.same_tree, one.same_outcome)), reached[-1]
         )
         return RerunVerdict(
-            same_tree=_all([one.same_tree for one in with_trees]),
-            same_outcome=_all([one.same_outcome for one in passes]),
+            same_tree=all_seen([one.same_tree for one in with_trees]),
+            same_outcome=all_seen([one.same_outcome for one in passes]),
             failure_gone=self._failure_gone(),
             parted=min(partings, default=None),
             difference=difference,

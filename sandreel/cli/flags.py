@@ -3,9 +3,9 @@
 import os
 import tomllib
 from collections.abc import Iterable
-from dataclasses import dataclass, make_dataclass
+from dataclasses import dataclass, make_dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Self, get_origin
 
 import msgspec
 from cyclopts import Group, Parameter, Token
@@ -13,8 +13,10 @@ from cyclopts import Group, Parameter, Token
 from sandreel.actors.errors import UsageError
 from sandreel.api.settings.choices import Shell
 from sandreel.api.settings.config import FLEET_OPTIONS, RUN_OPTIONS, TABLES, Config, as_list
+from sandreel.api.settings.environment import declared_in_dotenv
 from sandreel.api.settings.validation import NAME, typed
 from sandreel.events.options import Declared, Topic
+from sandreel.replay.logs.finding import find_root
 
 
 def _verbatim(_kind: Any, tokens: list[Token]) -> str:
@@ -126,6 +128,12 @@ class RunFlags(_OfRun):
         if self.allow_protected_path and not given.get("allow_protected"):
             given["allow_protected"] = self.allow_protected_path
         return base.under(Config(**given))
+
+    def with_dotenv(self) -> Self:
+        """For a run that gets nothing of `.env` unasked: there `--env KEY` also looks in it."""
+        dotenv = declared_in_dotenv(find_root(Path.cwd()))
+        env = [f"{key}={dotenv[key]}" if key in dotenv else key for key in self.env or ()]
+        return replace(self, env=env)
 
     def options(self, prompt_file: Path | None) -> dict[str, Any]:
         """Those of `run` that config.toml cannot give."""

@@ -1,17 +1,14 @@
 """`sandreel fork`."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import trio
 
 from sandreel.api.forks.fork import start_fork
 from sandreel.api.result import Result
-from sandreel.api.settings.environment import declared_in_dotenv
 from sandreel.cli.display import displaying
 from sandreel.cli.flags import RunFlags
 from sandreel.cli.report import report
-from sandreel.replay.logs.finding import find_root
 
 
 def fork(
@@ -40,9 +37,7 @@ def fork(
     """
     flags = flags or RunFlags()
     # Someone else's run gets nothing of .env but what `--env KEY` names.
-    dotenv = declared_in_dotenv(find_root(Path.cwd()))
-    env = [f"{key}={dotenv[key]}" if key in dotenv else key for key in flags.env or ()]
-    with_flags = replace(flags, env=env).config
+    with_flags = flags.with_dotenv().config
     with displaying():
         ended = trio.run(
             start_fork, run, iteration, trust, flags.options(prompt_file), None, with_flags

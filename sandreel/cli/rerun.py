@@ -1,19 +1,14 @@
 """`sandreel rerun`."""
 
-from dataclasses import replace
-from pathlib import Path
-
 import trio
 
 from sandreel.api.reruns.planning import Wanted
 from sandreel.api.reruns.rerun import start_reruns
 from sandreel.api.reruns.result import Rerun, Reruns
-from sandreel.api.settings.environment import declared_in_dotenv
 from sandreel.cli.display import displaying
 from sandreel.cli.flags import RunFlags
 from sandreel.cli.terminal import FAILED, columns, out, print_json, say
 from sandreel.events.rerun import NO_ANSWER, Ending, RerunVerdict, TurnAt
-from sandreel.replay.logs.finding import find_root
 from sandreel.replay.rerun_words import headline, turn_words
 from sandreel.replay.wording import call_of, count, gist, labelled, some_of
 
@@ -49,8 +44,6 @@ def rerun(
         How many runs to re-run at once.
     """
     flags = flags or RunFlags()
-    dotenv = declared_in_dotenv(find_root(Path.cwd()))
-    env = [f"{key}={dotenv[key]}" if key in dotenv else key for key in flags.env or ()]
     wanted = Wanted(
         iteration=iteration,
         until=until,
@@ -58,7 +51,7 @@ def rerun(
         shell=shell,
         tell=say,
         changes={key: value for key, value in flags.options(None).items() if value},
-        with_flags=replace(flags, env=env).config,
+        with_flags=flags.with_dotenv().config,
     )
     with displaying(table=not shell) as display:
         display.crowded = max_parallel > 1

@@ -11,7 +11,6 @@ from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.folders import runs_folder
 from sandreel.api.launch.watchers import watching
 from sandreel.api.result import RunError
-from sandreel.api.settings.environment import declared_in_dotenv
 from sandreel.api.settings.request import find_repository
 from sandreel.api.shells.live import enter
 from sandreel.api.shells.rebuilt import Rebuilding, enter_rebuilt
@@ -74,10 +73,8 @@ def shell(
             f"{name} is a fleet, which has no sandbox; name one of the tasks that `sandreel tasks` "
             "lists, or a run."
         )
-    dotenv = declared_in_dotenv(find_root(Path.cwd()))
-    env = [f"{key}={dotenv[key]}" if key in dotenv else key for key in env or ()]
     changes: dict[str, Any] = {"sandbox": sandbox, "image": image, "env": env}
-    flags = RunFlags(**changes)
+    flags = RunFlags(**changes).with_dotenv()
     how = Rebuilding(iteration=iteration, hooks=not no_hooks, trust=trust, with_flags=flags.config)
     as_it_is = iteration is None and not (no_hooks or sandbox or image or env)
 

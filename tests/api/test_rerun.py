@@ -14,8 +14,9 @@ from sandreel.api.launch.gateway import settle
 from sandreel.api.reruns.confinement import NO_KEY, Confinement
 from sandreel.api.settings.environment import Environment
 from sandreel.api.settings.specs import sandbox_spec
-from tests.support.repos import make_repo, write
-from tests.support.scenario import cli, logs, rechain, run
+from sandreel.replay.rerunning.original import read_original
+from tests.support.repos import commit, make_repo, write
+from tests.support.scenario import cli, failed, logs, rechain, run
 from tests.support.specs import run_spec
 
 MASKED = "[secret:TOKEN:0000]"
@@ -111,3 +112,19 @@ def test_the_command_says_why_a_run_has_no_record(_recorded):
     assert "its answers were not recorded" in said and "sandreel fork" in said
     assert "cannot change `model`" in cli(_recorded, "rerun", "--model", "x", status=2).stderr
     assert "one run" in cli(_recorded, "rerun", "last", "last", "--shell", status=2).stderr
+
+
+async def test_a_retry_is_compared_as_it_last_stood(repo):
+    """A mended check takes the place of the failed one, and a new start that of the old."""
+    first = await failed(repo, "work a; fin $DONE", "check", check="false")
+    assert read_original(logs(repo)).starts[0].recorded.ending.failure.kind == "check"
+    cli(repo, "resume", first.run_id, "--retry-failed", "--check", "true")
+    [start] = read_original([first.log, *(set(logs(repo)) - {first.log})]).starts
+    assert start.recorded.ending.signal and start.recorded.check.commit
+
+    second = await failed(repo, "[ -e mended ] || exit 1; work b", "agent")
+    base = commit(repo, {"mended": ""})
+    cli(repo, "resume", second.run_id, "--retry-failed")
+    retried = second.log.parent.with_suffix(".2") / second.log.name
+    [start] = read_original([second.log, retried]).starts
+    assert (start.tip, start.only_set_up, start.recorded.ending.failure) == (base, True, None)

@@ -56,11 +56,11 @@ async def test_a_rich_job_comes_to_the_same_tree(name, repo):
     assert git(repo, "branch", "--verbose") == branches
 
 
-def with_a_shell(repo, typed, *flags):
+def with_a_shell(repo, typed, *flags, status=1):
     """What the shell printed, and the verdict that follows it."""
-    process = spawn(repo, "rerun", "--shell", "--json", *flags, stdin=subprocess.PIPE)
+    process = spawn(repo, "rerun", "--shell", "--json", *flags, stdin=subprocess.PIPE, fresh=True)
     printed, said = process.communicate(typed, timeout=150)
-    assert process.returncode == 1, said
+    assert process.returncode == status, said
     in_shell, _, verdict = printed.partition("{")
     return in_shell, json.loads("{" + verdict)
 
@@ -184,7 +184,7 @@ async def test_a_fleet_is_rerun_from_its_archive_with_or_without_a_record(repo, 
     assert result["same"] is False and result["same_tree"] is None
 
 
-async def test_a_log_of_the_first_release_is_rerun_from_claude_codes_stream(tmp_path):
+def test_a_log_of_the_first_release_is_rerun_from_claude_codes_stream(tmp_path):
     """Its run had a subscription's token, and did the rich job and that of `helpers`."""
     with tarfile.open(Path(__file__).parents[1] / "data/claude-code-0.1.0.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
@@ -194,11 +194,10 @@ async def test_a_log_of_the_first_release_is_rerun_from_claude_codes_stream(tmp_
         git(repo, "config", "user.name", "Reader"),
         git(repo, "config", "user.email", "test@example.com"),
     )
-    again = await sandreel.rerun(
-        tmp_path / "events.jsonl", cwd=repo, sandbox=sandbox_named("bubblewrap")
-    )
-    assert again.same and again.source == "stream", json.dumps(again.as_dict())
-    assert again.verdict.served == again.verdict.turns > 15 and not again.parted
+    flags = (tmp_path / "events.jsonl", "--sandbox", "bubblewrap")
+    seen, again = with_a_shell(repo, "cat pong.txt two.txt", *flags, status=0)
+    assert seen.split() == ["pong", "one"] and again["same_tree"] and again["source"] == "stream"
+    assert again["served"] == again["turns"] > 15 and not again["parted"]
 
 
 @pytest.mark.in_engine

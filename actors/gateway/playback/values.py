@@ -61,7 +61,7 @@ def _stretches(old: list[str], new: list[str]) -> list[tuple[range, range]]:
     if len(old) == len(new) or max(len(old), len(new)) > MOST_LINES:
         common = min(len(old), len(new))
         return [(range(common), range(common))]
-    codes = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    codes = difflib.SequenceMatcher(None, old, new).get_opcodes()
     return [(range(a, b), range(c, d)) for _, a, b, c, d in codes]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from sandreel.actors.supervisor.rerun_judge import all_seen
 from sandreel.events.rerun import Difference, RerunVerdict, TurnAt
 from sandreel.events.values import Failure
 
@@ -71,11 +72,11 @@ class Reruns:
 
     @property
     def same_tree(self) -> bool | None:
-        return _all([run.same_tree for run in self.runs])
+        return all_seen([run.same_tree for run in self.runs])
 
     @property
     def same_outcome(self) -> bool | None:
-        return _all([run.same_outcome for run in self.runs])
+        return all_seen([run.same_outcome for run in self.runs])
 
     @property
     def same(self) -> bool:
@@ -84,7 +85,3 @@ class Reruns:
     def as_dict(self) -> dict[str, Any]:
         points = {name: getattr(self, name) for name in ("same", "same_tree", "same_outcome")}
         return points | {"runs": [run.as_dict() for run in self.runs]}
-
-
-def _all(answers: list[bool | None]) -> bool | None:
-    return False if False in answers else None if None in answers else True
