@@ -1,5 +1,7 @@
 import gc
 import os
+from contextlib import suppress
+from importlib import import_module
 
 import pytest
 
@@ -15,6 +17,17 @@ def pytest_xdist_auto_num_workers():
 
 def pytest_configure():
     gc.set_threshold(50_000)  # At the usual 700, collections take a tenth of the tests' time.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection(session):
+    """Each worker compiles a share of the tests first, and then finds the others' compiled."""
+    config, worker = session.config, getattr(session.config, "workerinput", None)
+    if worker and config.args == config.getini("testpaths"):
+        files = sorted(config.rootpath.glob("tests/**/test_*.py"))
+        for file in files[int(worker["workerid"].removeprefix("gw")) :: worker["workercount"]]:
+            with suppress(Exception, pytest.skip.Exception):  # Collecting it will report that.
+                import_module(".".join(file.relative_to(config.rootpath).with_suffix("").parts))
 
 
 @pytest.hookimpl(trylast=True)
