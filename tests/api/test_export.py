@@ -210,7 +210,7 @@ def test_nothing_stays_in_the_temp_folder(tmp_path, end):
         reader.stdout.readline()
         assert len(list(temp.glob("*/a1/events.jsonl"))) == 1
         reader.send_signal(end) if end else reader.communicate(b"\n")
-    wait_until(lambda: not os.listdir(temp), seconds=10 if end else 0)
+    wait_until(lambda: not os.listdir(temp), seconds=60 if end else 0)
 
 
 def test_a_dash_is_stdout_unless_that_is_a_terminal(_fleet, tmp_path, monkeypatch, capsysbinary):

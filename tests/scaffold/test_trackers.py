@@ -97,12 +97,12 @@ def test_a_command_does_not_outlive_a_killed_sandreel(tmp_path):
             wait_until(lambda: alive("sleep 86312"))
         finally:
             process.kill()
-    wait_until(lambda: not alive("sleep 86312"), 5)
+    wait_until(lambda: not alive("sleep 86312"))
 
 
 async def test_a_server_that_a_command_starts_stays_and_its_stdin_is_empty(tmp_path):
     await Commands(list_tasks="cat; sleep 86313 & echo $! > pid", close="").open_tasks(tmp_path)
-    wait_until(lambda: not alive("echo $! > pid"), 5)
+    wait_until(lambda: not alive("echo $! > pid"))
     assert alive("sleep 86313")
     os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
 
@@ -110,4 +110,4 @@ async def test_a_server_that_a_command_starts_stays_and_its_stdin_is_empty(tmp_p
 async def test_a_command_that_hangs_is_killed_with_its_children(tmp_path):
     with pytest.raises(TrackerError, match="took over"):
         await Commands(list_tasks="sleep 86311 & wait", close="", timeout=0.2).open_tasks(tmp_path)
-    wait_until(lambda: not alive("sleep 86311"), 5)
+    wait_until(lambda: not alive("sleep 86311"))

@@ -41,7 +41,7 @@ def test_the_check_runs_after_the_copies_and_hooks_and_nothing_is_left(repo, san
     set_up(repo, settings, sandbox)
     before = traces(repo)
     found = examine(repo)
-    assert found["hooks"] == ("ok", "2 set-up hooks ran")
+    assert found["hooks"] == ("ok", "2 set-up hooks ran"), found
     assert found["check"][0] == "ok" and "passes" in found["check"][1]
     assert traces(repo) == before
 

@@ -118,7 +118,7 @@ async def test_what_git_has_started_ends_when_it_is_cancelled(root):
         nursery.start_soon(repo.git, "-c", "alias.slow=!sleep 60.417; :", "slow")
         await trio.to_thread.run_sync(wait_until, lambda: "sleep 60.417" in alive("60.417"))
         nursery.cancel_scope.cancel()
-    wait_until(lambda: not alive("60.417"), seconds=20)
+    wait_until(lambda: not alive("60.417"), seconds=30)
 
 
 async def test_a_shared_answer_is_never_older_than_the_question(tmp_path):

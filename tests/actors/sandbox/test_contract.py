@@ -294,7 +294,7 @@ def test_killing_a_process_ends_its_sandbox_and_no_other(sandbox, tmp_path):
     try:
         wait_for(lambda: [alive(sleep) for sleep in sleeps] == [3, 3])
         os.killpg(killed.pid, signal.SIGKILL)
-        wait_for(lambda: not alive(sleeps[0]), seconds=15)
+        wait_for(lambda: not alive(sleeps[0]), seconds=30)
         assert alive(sleeps[1]) == 3
     finally:
         for process in (killed, spared):

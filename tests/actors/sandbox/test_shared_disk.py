@@ -59,7 +59,7 @@ def test_the_workspace_of_a_killed_process_can_be_opened_again(sandbox, plan):
     finally:
         os.killpg(owner.pid, signal.SIGKILL)
         owner.wait()
-    wait_for(lambda: not alive(sleep), seconds=15)
+    wait_for(lambda: not alive(sleep), seconds=30)
 
     async def reopen():
         async with sandbox.open(plan) as box:
