@@ -2,10 +2,11 @@
 
 import os
 import re
+from typing import Literal
 
 from msgspec import Struct
 
-from sandreel.actors.forge.api import Api, ForgeFault, segment
+from sandreel.actors.forge.api import Api, ForgeFault, T, segment
 from sandreel.actors.forge.hub import Hub, Permission, PullReply, Remark, User
 from sandreel.actors.forge.protocol import LOG_TAIL, FailedJob, Pull, newest
 from sandreel.actors.forge.transports import Http
@@ -33,6 +34,7 @@ class _Job(Struct):
 
 
 class _Team(Struct):
+    id: int
     permission: str
     units_map: dict[str, str] | None = None
 
@@ -58,22 +60,34 @@ class Gitea(Hub):
         """It takes no token, but serves a public repository's logs to anyone."""
 
     async def can_write(self, login: str) -> bool:
+        own = await self._if_allowed(Permission, f"collaborators/{segment(login)}/permission")
+        if isinstance(own, Permission) and own.writes:
+            return True
+        # Only an administrator is told that, and it leaves out what a team may do with the code.
+        # Assignees are the writers, and the members of teams that only read.
+        if login not in {user.login for user in await self.api.get(list[User], "assignees")}:
+            return False
+        teams = await self._teams()
+        if all(team.writes for team in teams):
+            return True
+        paths = (f"/teams/{team.id}/members/{segment(login)}" for team in teams if team.writes)
+        answers = [await self._if_allowed(User, path) for path in paths]
+        if any(isinstance(answer, User) for answer in answers):
+            return True
+        if "denied" not in (own, *answers):
+            return False
+        raise ForgeFault(
+            f"{self.api.host} does not say whether {login} has write access, since a team may only "
+            f"read the repository. Give {TOKEN} of an owner, and let it read the organisation."
+        )
+
+    async def _if_allowed(self, kind: type[T], path: str) -> T | Literal["denied"] | None:
         try:
-            path = f"collaborators/{segment(login)}/permission"
-            found = await self.api.get_if_any(Permission, path)
-            return found is not None and found.writes
+            return await self.api.get_if_any(kind, path)
         except ForgeFault as fault:
             if fault.status != 403 or fault.transient:
                 raise
-        # Only an administrator may ask that. Assignees are the writers, and teams that only read.
-        if login not in {user.login for user in await self.api.get(list[User], "assignees")}:
-            return False
-        if all(team.writes for team in await self._teams()):
-            return True
-        raise ForgeFault(
-            f"{self.api.host} does not say whether {login} has write access, since a team may only "
-            f"read the repository. Give {TOKEN} of a user who administers it."
-        )
+            return "denied"
 
     async def _teams(self) -> list[_Team]:
         try:

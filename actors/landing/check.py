@@ -83,7 +83,7 @@ class Check:
 
     def passed(self, commit: str, by: str | None) -> Script[None]:
         """The verdict on a commit that holds the work, from this run's check or from another's."""
-        recalled = commit in self._verdicts and not self._verdicts[commit]
+        recalled = self.has_passed(commit)
         self._verdicts[commit] = None
         yield CheckFinished(commit, None, recalled, None if by == self._context.spec.run_id else by)
         yield from self._name_tests(self._compared)
@@ -92,6 +92,9 @@ class Check:
         if commit in self._tried:
             return self._tried.pop(commit)
         return (yield from self._runs.clean(base, commit, collect=collect))
+
+    def has_passed(self, commit: str) -> bool:
+        return commit in self._verdicts and not self._verdicts[commit]
 
     @property
     def runs(self) -> CheckRuns:

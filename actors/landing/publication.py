@@ -41,7 +41,7 @@ class Publication:
     def __init__(self, context: Context, check: Check, request: PublishRequested) -> None:
         git = context.spec.git
         assert git.pull_request and git.branch
-        self._context, self._spec, self._runs = context, context.spec, check.runs
+        self._context, self._spec, self._checks = context, context.spec, check
         self._wanted, self._branch, self._report = git.pull_request, git.branch, request.report
         self._checked = {request.checked}
         self._autorun: tuple[str, ...] = ()
@@ -180,12 +180,12 @@ class Publication:
 
     def _check(self, commit: str) -> Script[None]:
         context = self._context
-        if context.rules.check and commit not in self._checked:
+        if context.rules.check and not (commit in self._checked or self._checks.has_passed(commit)):
             context.phase = "running the check"
-            failure = yield from self._runs.clean(self._spec.git.base, commit)
+            failure = yield from self._checks.runs.clean(self._spec.git.base, commit)
             context.phase = PHASE
             yield landing.CheckFinished(commit, failure)
             if failure:
                 said = f"With the commits that others added to {self._branch}: {failure.message}\n"
-                raise Failed(replace(failure, message=said))
+                raise Failed(Failure("check", said, data={"reason": "others"}))
             self._checked.add(commit)

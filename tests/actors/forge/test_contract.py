@@ -4,6 +4,7 @@ import pytest
 
 from sandreel.actors.forge.address import connect
 from sandreel.actors.forge.api import ForgeFault
+from sandreel.actors.forge.gitea import Gitea
 from tests.actors.forge.people import OnGitea, OnMock
 from tests.support.mock_forges import mock_forge
 
@@ -82,3 +83,24 @@ async def test_reviews_failed_jobs_and_who_may_write(people):
     people.make_private()
     people.log_in_as("owner")
     assert await connect(people.address).failed_jobs(await forge.find("work", "main")) == [job]
+
+
+async def test_gitea_takes_no_reader_of_an_organisation_for_a_writer(gitea):
+    name = gitea.path.partition("/")[2]
+    gitea.api("POST", "/orgs", username=name)
+    gitea.api("POST", f"/orgs/{name}/repos", name="r")
+
+    def add_team(right, *members):
+        units = dict.fromkeys(("repo.code", "repo.pulls"), right)
+        fields = {"name": right, "units_map": units, "includes_all_repositories": True}
+        team = gitea.api("POST", f"/orgs/{name}/teams", **fields)["id"]
+        for member in members:
+            gitea.api("PUT", f"/teams/{team}/members/{member}")
+
+    add_team("write", "dev", "reviewer")
+    writer, owner = (Gitea(gitea.url, f"{name}/r", gitea.tokens[one]) for one in ("dev", "owner"))
+    assert [await writer.can_write(one) for one in ("reviewer", "stranger")] == [True, False]
+    add_team("read", "stranger")
+    with pytest.raises(ForgeFault, match="of an owner"):
+        await writer.can_write("stranger")
+    assert [await owner.can_write(one) for one in ("reviewer", "stranger")] == [True, False]

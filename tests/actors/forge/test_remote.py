@@ -9,7 +9,7 @@ from sandreel.actors.forge.remote import Remote
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.landing.forge import taken_out
 from sandreel.events.spec import ForgeAddress
-from tests.support.repos import commit, git, write
+from tests.support.repos import commit, git, make_repo, write
 
 ADDRESSES = [
     ("git@github.com:o/r.git", None, ("github", "github.com", "o/r")),
@@ -89,3 +89,17 @@ async def test_large_files_go_with_a_push_though_hooks_are_off(remote, repo, tmp
     assert await remote.push("work", None, commit(repo, {"a.bin": "large"}))
     stored = [path for path in (tmp_path / "remote.git/lfs/objects").rglob("*") if path.is_file()]
     assert [path.read_text() for path in stored] == ["large"]
+
+
+@pytest.mark.slow
+async def test_a_submodules_commit_that_is_only_here_is_not_pointed_to(remote, repo, tmp_path):
+    library = make_repo(tmp_path / "library")
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "--quiet", "add", library, "lib")
+    added = commit(repo, {})
+    assert await remote.push("work", None, added)
+    identity = ("-c", "user.name=Agent", "-c", "user.email=agent@example.com")
+    git(repo / "lib", *identity, "commit", "--quiet", "--allow-empty", "-m", "Only here")
+    git(repo, "commit", "--quiet", "--all", "-m", "Move the library")
+    with pytest.raises(ForgeFault, match="submodule") as refused:
+        await remote.push("work", added, git(repo, "rev-parse", "HEAD"))
+    assert not refused.value.transient
