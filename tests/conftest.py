@@ -26,7 +26,8 @@ def pytest_collection(session):
     if worker and config.args == config.getini("testpaths"):
         files = sorted(config.rootpath.glob("tests/**/test_*.py"))
         for file in files[int(worker["workerid"].removeprefix("gw")) :: worker["workercount"]]:
-            with suppress(Exception, pytest.skip.Exception):  # Collecting it will report that.
+            # Collecting the file will report these.
+            with suppress(Exception, pytest.skip.Exception, pytest.fail.Exception):
                 import_module(".".join(file.relative_to(config.rootpath).with_suffix("").parts))
 
 

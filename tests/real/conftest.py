@@ -21,11 +21,6 @@ SEALED = "SANDREEL_TEST_SEALED"
 SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "in_engine: runs in the Docker engine's network namespace")
-    config.addinivalue_line("markers", "in_cluster: runs in the cluster's network namespace")
-
-
 def network_for(item):
     """The process whose network namespace the test joins, or None for a new one."""
     if sys.platform != "linux" or os.getuid() != 0:
