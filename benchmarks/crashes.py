@@ -77,7 +77,6 @@ def soak(folder: Path, kills: int, seed: int, sandbox: str, image: str | None = 
     passed = set().union(*map(_check_chain, chains))
     moves = git(repo, "log", "--walk-reflogs", "--format=%H", "main").split()[:-1]
     assert moves and passed >= set(moves), "a commit landed unchecked"
-    assert len(moves) < 2 * len(tasks), "nothing landed in a batch"
     return (
         f"{kills} kills, {len(tasks)} tasks each landed once, "
         f"{len(moves)} batches checked, {sum(map(len, chains))} logs verified and replayed"

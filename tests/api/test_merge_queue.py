@@ -9,7 +9,7 @@ from sandreel.api.launch.watchers import watching
 from sandreel.cli.display import Display
 from sandreel.events.queue import PlacesChanged
 from tests.support.repos import commit, git, write
-from tests.support.scenario import cli, events, scripted
+from tests.support.scenario import cli, events, finish, logs, scripted, spawn
 
 CHECK = 'while [ ! -e "$GATE" ]; do sleep 0.05; done; sh test.sh'
 
@@ -123,6 +123,56 @@ async def test_the_merge_of_a_landed_branch_is_named_for_the_branch(repo):
         commit(repo, {"users": "x"})
         await f.land("8-docs", name="merge 8-docs")
     assert git(repo, "log", "-1", "--format=%s") == "Merge 8-docs into main"
+
+
+KILLED = """
+import os, pathlib, trio, sandreel
+from sandreel.events import landing, queue
+
+GATE, KILLED = pathlib.Path({gate!r}), pathlib.Path({gate!r} + ".killed")
+built = set()
+
+def in_fleet(record):
+    if type(record.event) is queue.ReportReceived and record.event.report.kind == "built":
+        built.add(record.event.key)
+    if len(built) == 4:
+        GATE.touch()
+
+def in_run(record):
+    is_batch = getattr(record.event, "commit", None) in batches
+    if type(record.event) is landing.CheckFinished and record.event.by:
+        batches.add(record.event.commit)
+    elif is_batch and type(record.event) is landing.{last} and not KILLED.exists():
+        KILLED.touch()
+        os.kill(os.getpid(), 9)
+
+async def main():
+    async with sandreel.fleet("f", on_event=in_fleet) as f:
+        agent = sandreel.command('f=$(cat); echo "$f" >> "$f"; git add "$f"; git commit -qm "$f"')
+        options = dict(agent=agent, check={check!r}, env=dict(GATE=str(GATE)), on_event=in_run)
+        await f.map(lambda name: f.run(name=name, prompt=name, **options), "abcd")
+
+batches = set()
+trio.run(main)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.crashes
+@pytest.mark.parametrize("last", ["MoveRequested", "BranchMoved"])
+def test_a_kill_as_a_batch_lands_loses_and_repeats_nothing(repo, tmp_path, last):
+    script = tmp_path / "script.py"
+    script.write_text(KILLED.format(gate=str(tmp_path / "gate"), check=CHECK, last=last))
+    finish(spawn(repo, "start", script), status=-9)
+    cli(repo, "resume")
+    assert [(repo / name).read_text() for name in "abcd"] == [f"{name}\n" for name in "abcd"]
+    subjects = git(repo, "log", "--no-merges", "--format=%s").splitlines()
+    assert (
+        sorted(subjects) == ["Begin", "Change files", *"abcd"] and git(repo, "diff", "HEAD") == ""
+    )
+    assert sum(len(events(log, "AgentRequested")) for log in logs(repo)) == 4
+    ends = [end["outcome"] for log in logs(repo) for end in events(log, "RunEnded")]
+    assert [(end["error"], len(end["commits"])) for end in ends] == [(None, 1)] * 4
 
 
 @pytest.mark.parametrize("value", [0, "two", True])
