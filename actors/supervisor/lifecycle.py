@@ -162,7 +162,7 @@ class Lifecycle:
             workspace = closed.workspace
         except Failed as failed:
             yield context.warn(failed.failure.message)
-        for message in context.undelivered:
+        for message in () if failure else context.undelivered:  # Else a resume delivers it.
             yield context.warn(f"A message from {message.sender} has not reached the agent.")
         if not failure and context.halt and context.halt.kind == "budget":
             yield context.warn(context.halt.message)

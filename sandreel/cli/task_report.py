@@ -25,7 +25,7 @@ def as_table(rows: list[TaskRow]) -> str:
     printed = [head]
     for row, line in zip(shown, lines, strict=True):
         printed.append(line)
-        if row.reason:
+        if row.reason and (row.state != "done" or row.pending):
             printed.append(f"    {'| ' * (row.state == 'needs_you')}{one_line(headline(row))}")
         if row.next:
             printed.append(f"    next: {one_line(row.next)}")

@@ -49,6 +49,8 @@ async def test_a_task_that_left_its_tracker_leaves_the_list(repo):
     await night(repo, ("d", "failed"), source="theirs")
     async with sandreel.fleet("night", cwd=repo) as f:
         await f._tasks.refresh()
+        f._tasks.drop_others("ours", ["b"], keep_questions=True)
+        assert ("a", "needs_you") in states(repo)
         f._tasks.drop_others("ours", ["b"])
     assert [id for id, _ in states(repo)] == ["d", "b", "c"]
 

@@ -44,7 +44,8 @@ class TableTasks:
             title = gist(" ".join(value for value in row.values() if value != name), 200)
             tasks.append(_Task(id, request, digest, title))
         wanted = [task for task in tasks if self._announce(task)]
-        self._book.drop_others(self._source, (task.id for task in tasks))
+        # The file may be written anew each night, which does not answer a question.
+        self._book.drop_others(self._source, (task.id for task in tasks), keep_questions=True)
         await self._fleet.map(self._do, wanted)
         if asked := len(tasks) - len(wanted):
             raise SystemExit(f"Tasks that still wait for an answer: {asked} of {len(tasks)}.")

@@ -148,12 +148,16 @@ class TaskBook:
         keys = set(map(self._key, listed))
         return [row for row in self._rows.values() if row.source == source and row.key not in keys]
 
-    def drop_others(self, source: str, listed: Iterable[str]) -> None:
+    def drop_others(
+        self, source: str, listed: Iterable[str], *, keep_questions: bool = False
+    ) -> None:
         """Take the undone tasks of this source that are no longer `listed` out of the view."""
         keys = set(map(self._key, listed))
         for key, row in self._rows.items():
             state = self._reports.get(key, row).state
             gone = key not in keys and state in ("needs_you", "failed", "waiting")
+            if keep_questions and (state == "needs_you" or row.pending):
+                continue
             if gone and row.source == source and self._bus:
                 self._reports[key] = TaskReported(key=key, id=row.id, state="dropped")
                 self._bus.post(ACTOR, self._reports[key])
