@@ -40,11 +40,7 @@ class Destination(ABC):
         """What has become of work that was delivered before."""
         return task
 
-    async def anew(self, task: Listed) -> Listed:
-        """For a task that is to be done again, though its pull request is over."""
-        return task.stands("ready")
-
-    async def state_of(self, branch: str) -> str | None:
+    async def state_of(self, task: Listed) -> str | None:
         """That of its latest pull request."""
         return None
 

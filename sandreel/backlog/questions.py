@@ -4,6 +4,7 @@ The logs know what was asked in this clone. A comment on the task's pull request
 people, and any other clone.
 """
 
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
@@ -16,7 +17,7 @@ from sandreel.backlog.comments import Mark, Question, Thread, fenced, for_prompt
 from sandreel.backlog.destination import Destination
 from sandreel.backlog.standing import Listed
 from sandreel.replay.tasks import TaskRow
-from sandreel.trackers import Issues, Task, Tracker
+from sandreel.trackers import Issues, Task, Tracker, TrackerError
 
 _HOW_TO_ANSWER = "Reply here. The next `sandreel start` gives it what people with write access say."
 _CHANGED = "The task or its branch has changed since an agent stopped with these words:"
@@ -33,7 +34,9 @@ class Questions:
 
     async def ask(self, task: Listed, run: str, question: str) -> None:
         """Post it where people will see it, if there is such a place."""
-        if isinstance(self._tracker, Issues) and not task.pull_request:
+        if not (isinstance(self._tracker, Issues) or task.pull_request):
+            return
+        if not task.pull_request:
             try:
                 await self._destination.share_draft(task)
             except RunError as error:  # The question is worth more than the draft.
@@ -48,9 +51,10 @@ class Questions:
             await thread.post(mark, "The agent needs an answer to go on.", question, _HOW_TO_ANSWER)
 
     async def announce_merge(self, task: Listed) -> None:
-        if issue := await self._issue(task, fresh=True):
-            text = f"Done in {task.pull_request}. If more is needed, say what, and reopen this."
-            await issue.post(Mark("merged", task.pull_request), text)
+        text = f"Done in {task.pull_request}. If more is needed, say what, and reopen this."
+        with suppress(TrackerError):  # The issue may have been locked or deleted.
+            if issue := await self._issue(task, fresh=True):
+                await issue.post(Mark("merged", task.pull_request), text)
 
     async def was_reopened(self, task: Listed) -> bool:
         issue = await self._issue(task)

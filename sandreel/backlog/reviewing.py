@@ -66,6 +66,13 @@ class Reviewing(Destination):
     async def _find(self, branch: str) -> Pull | None:
         return await (await self._remote()).forge.find(branch, self.target)
 
+    async def _latest(self, task: Listed) -> tuple[Listed, Pull | None]:
+        """The task's last edition that has a pull request, and that."""
+        pull = await self._find(task.branch)
+        while pull and pull.state != "open" and (later := await self._find(task.anew().branch)):
+            task, pull = task.anew(), later
+        return task, pull
+
     async def pushed(self, branch: str) -> str | None:
         return (await (await self._remote()).fetch(branch))[1]
 
@@ -81,7 +88,7 @@ class Reviewing(Destination):
             is_stale = known.task.standing == "ready" and now - known.time > FRESH_SECONDS
             if not (again and is_stale):
                 return replace(known.task, depends_on=task.depends_on)
-        pull, thread = await self._find(task.branch), None
+        (task, pull), thread = await self._latest(task), None
         if pull and pull.state == "open":
             thread = await self._thread(pull)
             task = await self._review(task, pull, thread)
@@ -98,22 +105,11 @@ class Reviewing(Destination):
             await self.drop(task.branch, local)
         task = replace(task, pull_request=pull.url)
         if _has_changed(task, pull):
-            return await self.anew(task)
+            return task.anew()
         if pull.state == "merged":
             return task.stands("done", f"It was merged into {self.target}.")
         remedy = "Reopen that, or rewrite the task to have it done anew."
         return task.stands("rejected", f"Its pull request was closed without a merge. {remedy}")
-
-    async def anew(self, task: Listed) -> Listed:
-        # Once it has begun again, a branch of that name holds the new work.
-        pull, tip = await self._find(task.branch), await self.pushed(task.branch)
-        if pull and tip == pull.head:
-            return task.stands(
-                "faulty",
-                f"Its branch still holds the work of {pull.url}, which is {pull.state}. "
-                f"To have it done anew, delete {task.branch} on {self._wanted.remote}.",
-            )
-        return replace(task, pull_request="").stands("ready")
 
     async def _review(self, task: Listed, pull: Pull, thread: Thread) -> Listed:
         remote, answered = await self._remote(), thread.answered
@@ -144,8 +140,8 @@ class Reviewing(Destination):
         pull = await self._find(task.branch)
         return await self._thread(pull) if pull and pull.state == "open" else None
 
-    async def state_of(self, branch: str) -> str | None:
-        pull = await self._find(branch)
+    async def state_of(self, task: Listed) -> str | None:
+        _, pull = await self._latest(task)
         return pull.state if pull else None
 
     async def share_draft(self, task: Listed) -> None:
@@ -199,7 +195,7 @@ class Reviewing(Destination):
             await self.drop(task.branch, local)
         if task.pull_request and (thread := await self.thread(task, fresh=True)):
             mark = Mark("answer", run, feedback=task.feedback)
-            await thread.post(mark, "The agent has been through this again, and says:", words)
+            await thread.post(mark, "The agent answers:", words)
 
 
 def _has_changed(task: Listed, pull: Pull) -> bool:

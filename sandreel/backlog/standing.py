@@ -47,6 +47,10 @@ class Listed(Task, frozen=True, omit_defaults=True):
     def stands(self, standing: Standing, reason: str = "") -> "Listed":
         return replace(self, standing=standing, reason=reason)
 
+    def anew(self) -> "Listed":
+        """On a branch of its own, since the last one belongs to a pull request that has ended."""
+        return replace(self, edition=self.edition + 1, pull_request="").stands("ready")
+
     def noting(self, *notes: str) -> "Listed":
         return replace(self, notes="\n\n".join(filter(None, (self.notes, *notes))))
 

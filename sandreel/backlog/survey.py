@@ -5,10 +5,14 @@ All of this happens inside a step, whose recorded result is what the script acts
 
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import trio
 
 from sandreel.actors.errors import UsageError
+from sandreel.actors.folders import runs_folder
 from sandreel.actors.git.locks import claim, is_claimed
+from sandreel.actors.inbox import Inbox
 from sandreel.actors.inputs import known_names
 from sandreel.api.fleets.fleet import Fleet
 from sandreel.backlog.destination import Destination
@@ -16,6 +20,9 @@ from sandreel.backlog.questions import Questions
 from sandreel.backlog.standing import Listed, Standing, with_dependencies
 from sandreel.events.tasks import TaskState
 from sandreel.trackers import Commands, Folder, Issues, Task, Tracker, TrackerError
+
+FRESH_SECONDS = 50
+"""How long a change to a branch or a comment may go unnoticed."""
 
 _STATES: dict[Standing, TaskState] = {
     "ready": "waiting",
@@ -38,6 +45,13 @@ class Progress:
     stuck: dict[str, tuple[str, ...]]
 
 
+@dataclass(frozen=True)
+class _Reading:
+    cause: object
+    time: float
+    listed: list[Listed]
+
+
 class Survey:
     def __init__(
         self, fleet: Fleet, tracker: Tracker, destination: Destination, only: Sequence[str]
@@ -45,7 +59,8 @@ class Survey:
         self._book, self._repository = fleet._tasks, fleet._repository
         self._tracker, self._destination, self._only = tracker, destination, only
         self._source = _source_of(tracker)
-        self._first = True
+        self._inbox = Inbox(runs_folder(self._repository.root))
+        self._last: _Reading | None = None
         self._merged: set[str] = set()
         self._followed: set[str] = set()
         self._claimed: set[str] = set()
@@ -56,6 +71,11 @@ class Survey:
         """`next` is how many of the ready tasks may start at once."""
         tried, closed = progress.tried, progress.closed
         tasks = {task.id: task for task in await self._tracker.open_tasks(self._repository.root)}
+        # A poll that finds nothing new must cost neither the logs nor the forge.
+        cause = tasks, progress, next > 0, self._inbox.waiting()
+        now = trio.current_time()
+        if self._last and self._last.cause == cause and now < self._last.time + FRESH_SECONDS:
+            return self._last.listed
         await self._book.refresh()
         wanted = self._wanted(tasks, tried)
         listed = []
@@ -76,18 +96,19 @@ class Survey:
                 await self._report_standing(task, task.id in wanted)
         await self._follow_unlisted(tasks)
         self._book.drop_others(self._source, tasks)
-        return [one if one.id in wanted else one.stands("not_ours") for one in listed]
+        listed = [one if one.id in wanted else one.stands("not_ours") for one in listed]
+        self._last = _Reading(cause, now, listed)
+        return listed
 
     def _wanted(self, ids: Collection[str], tried: Collection[str]) -> set[str]:
         if not self._only:
             return set(ids)
         known = {name.casefold(): name for name in (*ids, *tried)} | {name: name for name in ids}
         wanted = [known.get(name) or known.get(name.casefold(), name) for name in self._only]
-        if self._first and not tried:
+        if not (self._last or tried):
             if not ids:
                 raise UsageError(f"There is no open task {wanted[0]!r}, nor any other.")
             known_names(wanted, ids, "open task")
-        self._first = False
         return set(wanted)
 
     async def _judge(self, task: Listed, again: bool) -> Listed:
@@ -100,7 +121,7 @@ class Survey:
         if task.standing == "done":
             if not await self.questions.was_reopened(task):
                 return await self._close(task)
-            task = await self._destination.anew(task)
+            task = task.anew()
         # Someone has told its agent more, or its agent has asked while it was in review.
         asked = row and row.state == "needs_you" and row.pull_request == task.pull_request
         if task.standing == "in_review" and row and (row.pending or asked):
@@ -126,9 +147,9 @@ class Survey:
     async def _follow_unlisted(self, listed: Collection[str]) -> None:
         """A merge may have closed a task's issue, so that the tracker no longer lists it."""
         for row in self._book.others(self._source, listed):
-            if row.state == "in_review" and row.branch and row.id not in self._followed:
-                task = Listed(row.id, row.title, pull_request=row.pull_request or "")
-                state = await self._destination.state_of(row.branch)
+            if row.pull_request and row.state != "done" and row.id not in self._followed:
+                task = Listed(row.id, row.title, pull_request=row.pull_request)
+                state = await self._destination.state_of(task)
                 if state == "merged":
                     await self.questions.announce_merge(task)
                     reason = f"It was merged into {self._destination.target}."
@@ -181,6 +202,7 @@ class Survey:
     def claim(self, task: Task) -> bool:
         """A task stays this fleet's to its end, also between its runs and until it is closed."""
         if task.id not in self._claimed:
+            self._last = self._last and replace(self._last, cause=None)  # Another may have it now.
             with suppress(UsageError):
                 self.claims.enter_context(claim(self._repository, _lock(task), task.id))
                 self._claimed.add(task.id)
@@ -189,7 +211,7 @@ class Survey:
 
 def _lock(task: Task) -> str:
     """By its branch, since another fleet may read the same tasks by another query."""
-    return f"task:{task.branch}"
+    return f"task:{Task(task.id, task.title).branch}"
 
 
 def _source_of(tracker: Tracker) -> str:

@@ -106,7 +106,8 @@ async def restore(repository: Repository, path: Path) -> list[str]:
         with path.open("rb") as sealed, (folder / "plain").open("wb") as plain:
             decrypt(sealed, plain, str(path))
         with tarfile.open(folder / "plain") as tar:
-            tar.extractall(folder, filter="data")
+            tar.extraction_filter = getattr(tarfile, "data_filter", None)  # From Python 3.11.4.
+            tar.extractall(folder)
         with (folder / "objects.pack").open("rb") as pack:
             await repository.run("index-pack", "--stdin", stdin=pack)
         _add_missing(folder / "lfs", await repository.lfs_store())

@@ -71,6 +71,8 @@ async def check_tracker(root: Path, script: ast.Module) -> str:
         for command in _given(call, "list_tasks", "close"):
             if program := await _check_command(root, command):
                 found.append(f"{program}: found, but not run")
+                if program in ("gh", "glab"):
+                    found.append("it takes anyone's text, unlike `trackers.Issues()`")
     return "; ".join(dict.fromkeys(found)) or "there is none that can be checked without running it"
 
 

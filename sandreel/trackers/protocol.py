@@ -27,6 +27,8 @@ class Task(msgspec.Struct, frozen=True):
     """What the user must mend before it can start."""
     notes: str = ""
     """What its agent must know besides, such as the comments of a review."""
+    edition: int = 1
+    """It counts up when a task is to be done anew after its pull request has ended."""
 
     @property
     def branch(self) -> str:
@@ -34,7 +36,7 @@ class Task(msgspec.Struct, frozen=True):
         slug = "-".join(re.findall(r"[a-z0-9]+", self.id.lower()))[:60]
         if slug != self.id:
             slug += f"-{sha256(os.fsencode(self.id)).hexdigest()[:6]}"
-        return f"sandreel/task-{slug}"
+        return f"sandreel/task-{slug}" + (f".{self.edition}" if self.edition > 1 else "")
 
     @property
     def is_empty(self) -> bool:
@@ -42,8 +44,9 @@ class Task(msgspec.Struct, frozen=True):
 
     @property
     def digest(self) -> str:
-        """It changes with the task's text."""
-        return sha256(msgspec.json.encode([self.title, self.body])).hexdigest()[:16]
+        """It changes with the task's text, but not when someone ticks a box in it."""
+        body = re.sub(r"(?<=[-*+] \[)[xX](?=\])", " ", self.body)
+        return sha256(msgspec.json.encode([self.title, body])).hexdigest()[:16]
 
     @property
     def args(self) -> dict[str, str]:

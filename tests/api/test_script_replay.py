@@ -260,13 +260,13 @@ def test_a_template_replays_from_an_archive_with_no_repository(
     write(repo, {".sandreel/config.toml": f"sandbox = 'none'\nagent_command = '''{AGENT} '''\n"})
     capsys.readouterr()
     assert invoke(["start"]) == 0
-    report = capsys.readouterr().out.partition("RUN ")[0]
-    assert report.count("merged into main, and closed") == 2
+    assert capsys.readouterr().out.count("It was merged into main.") == 2
 
     git(repo, "branch", "--force", "sandreel/task-one")
     before = state_of(repo)
     assert invoke(["start", "--replay", "last"]) == 0
-    assert capsys.readouterr().out.startswith(report) and state_of(repo) == before
+    report = capsys.readouterr().out.partition("RUN ")[0]
+    assert report.count("merged into main, and closed") == 2 and state_of(repo) == before
 
     elsewhere = tmp_path / "elsewhere"
     shutil.copytree(".sandreel", elsewhere / ".sandreel", ignore=shutil.ignore_patterns("runs"))

@@ -52,12 +52,12 @@ async def test_in_a_project_closing_changes_the_status_and_no_other_byte(tmp_pat
 
 
 async def test_elsewhere_closing_moves_the_file_unless_its_text_was_edited(tmp_path):
-    write(tmp_path, {"a.md": WRITTEN})
+    write(tmp_path, {"a.md": WRITTEN + "- [ ] Fast"})
     [task] = await Folder(".").open_tasks(tmp_path)
     write(tmp_path, {"a.md": WRITTEN + "More"})
     with pytest.raises(TrackerError, match="edited"):
         await Folder(".").close_task(tmp_path, task)
-    write(tmp_path, {"a.md": WRITTEN.replace("To Do", "In Progress")})
+    write(tmp_path, {"a.md": WRITTEN.replace("To Do", "In Progress") + "- [x] Fast"})
     await Folder(".").close_task(tmp_path, task)
     assert [file.parent.name for file in tmp_path.rglob("*.md")] == ["done"]
 

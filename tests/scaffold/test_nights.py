@@ -93,15 +93,20 @@ def test_a_question_is_answered_on_its_issue_with_or_without_the_artefact(
     gitea.api("POST", f"issues/{two}/comments", "reviewer", body="Blue.")
     gitea.api("PATCH", f"issues/{one}", state="open")
     fourth = night("fourth")
-    assert started(fourth, 1) == [f"implement {two}", f"propose {two}"]
+    gitea.api("POST", f"issues/{one}/comments", "reviewer", body="The door too.")
+    assert started(fourth, 1) == [
+        f"{run} {n}" for n in (one, two) for run in ("implement", "propose")
+    ]
     heard = (tmp_path / "heard").read_text()
     assert "Which colour" in heard and "reviewer wrote:\n\nBlue." in heard and "coins" not in heard
-    assert gitea.api("GET", f"issues/{one}")["state"] == "open"  # It was reopened on purpose.
-    assert (len(comments(two)), len(gitea.pulls())) == (3, 3)
+    assert states(fourth)[one][0] == "in_review"  # It was reopened on purpose.
+    assert (len(comments(two)), len(gitea.pulls())) == (3, 4)
 
 
 def test_an_artefact_opens_only_whole_and_with_its_key(repo, tmp_path, monkeypatch, capsys):
     artefact, ref = tmp_path / "night.enc", "refs/heads/sandreel/task-a"
+    for verb in ("save", "restore"):  # A first night may have nothing to keep.
+        step(repo, verb, artefact)
     git(repo, "update-ref", ref, git(repo, "commit-tree", "HEAD^{tree}", "-p", "HEAD", "-m", "A"))
     step(repo, "save", artefact)
     whole = artefact.read_bytes()
@@ -132,7 +137,7 @@ def test_the_workflow_passes_actionlint_and_only_the_agents_step_has_its_key(rep
     assert (linted.returncode, linted.stdout + linted.stderr) == (0, b"")
     steps = yaml.safe_load((repo / WORKFLOW).read_text())["jobs"]["night"]["steps"]
     [working] = (one for one in steps if "sandreel start" in one.get("run", ""))
-    assert sorted(working["env"]) == ["OPENAI_API_KEY", "GH_TOKEN"]
+    assert sorted(working["env"]) == ["GH_TOKEN", "OPENAI_API_KEY"]
     assert sum("OPENAI_API_KEY" in one.get("env", ()) for one in steps) == 1
     assert "\npull_request = true" in (repo / ".sandreel/config.toml").read_text()
     assert 'Issues(label="sandreel", forge="github")' in (repo / ".sandreel/main.py").read_text()

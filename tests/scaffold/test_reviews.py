@@ -16,7 +16,8 @@ def test_a_pull_request_is_followed_through_its_review_to_its_end(gitea, tmp_pat
     def task(name):
         note = f'echo "$prompt" > {tmp_path}/{name}.heard'
         answer = f'git merge -q main >/dev/null || unite {name}; fin "Said @owner.\\\\n$DONE"'
-        return f"# Add {name}\n\nDO: {note}; work {name}; {answer}; exit"
+        asks = 'case $prompt in *Gree[n]*) ;; *Colou[r]*) fin "Which?"; exit ;; esac'
+        return f"# Add {name}\n\nDO: {note}; {asks}; work {name}; {answer}; exit"
 
     tasks = {name: task(name) for name in "abc"} | {"d": "---\ndependencies: [a]\n---\nDO: true"}
     first = gitea.clone("first")
@@ -57,6 +58,15 @@ def test_a_pull_request_is_followed_through_its_review_to_its_end(gitea, tmp_pat
     eventually(lambda: gitea.api("GET", f"pulls/{b}")["head"]["sha"] == head)
     assert cli_json(first, "start")["runs"] == []  # The other clone has answered it all.
 
+    gitea.api("POST", f"issues/{b}/comments", "reviewer", body="Colour it.")
+    cli(first, "start", status=1)
+    assert "Which?" in gitea.api("GET", f"issues/{b}/comments")[-1]["body"]
+    assert cli_json(second, "start", status=1)["runs"] == []
+    assert states(first)["b"] == states(second)["b"] == ("needs_you", "Which?")
+    gitea.api("POST", f"issues/{b}/comments", "owner", body="Green.")
+    cli(first, "start")
+    assert git(first, "show", "origin/sandreel/task-b:b") == "b\ntheirs\nb"
+
     gitea.merge(a, "squash")
     gitea.api("PATCH", f"pulls/{c}", state="closed")
     gitea.api("DELETE", "branches/sandreel/task-c")
@@ -72,7 +82,12 @@ def test_a_pull_request_is_followed_through_its_review_to_its_end(gitea, tmp_pat
 
     # A new task under an old name is not done just because the old one was.
     write(first, {".sandreel/tasks/a.md": "DO: work again"})
-    assert cli_json(first, "start", status=1)["runs"] == []
-    assert "delete sandreel/task-a on origin" in states(first)["a"][1]
-    assert [pull["state"] for pull in gitea.pulls()].count("open") == 2
-    assert (len(gitea.pulls()), branches(second)) == (4, ["main"])
+    cli(first, "start")
+    assert git(first, "diff", "--name-only", "origin/main...origin/sandreel/task-a.2") == "again"
+    assert (states(first)["a"][0], closed(first), branches(second)) == (
+        "in_review",
+        ["a"],
+        ["main"],
+    )
+    assert [pull["state"] for pull in gitea.pulls()].count("open") == 3
+    assert len(gitea.pulls()) == 5
