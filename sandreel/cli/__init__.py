@@ -32,7 +32,7 @@ _GROUPS = {
         "interactive": ("run:interactive", "Use an agent's own interface in a sandbox."),
     },
     "Set up and maintain": {
-        "demo": ("demo:demo", "See a run, with no key and no set-up."),
+        "demo": ("demo:demo", "See a night's work, with no key and no set-up."),
         "init": ("init:init", "Set this repository up for a fleet."),
         "doctor": ("doctor:doctor", "Check what a run needs, and say how to fix it."),
         "build-image": ("image:build_image", "Build the repository's sandbox image."),

@@ -8,13 +8,13 @@ import trio
 from cyclopts import Parameter
 
 from sandreel.actors.errors import SandboxError, UsageError
-from sandreel.actors.folders import runs_folder
 from sandreel.api.launch.watchers import watching
 from sandreel.api.result import RunError
 from sandreel.api.settings.request import find_repository
 from sandreel.api.shells.live import enter
 from sandreel.api.shells.rebuilt import Rebuilding, enter_rebuilt
 from sandreel.cli.flags import RunFlags, Text, Texts
+from sandreel.cli.task_or_run import logs_named
 from sandreel.cli.terminal import say
 from sandreel.events.base import Event, Record
 from sandreel.events.commands import CommandStarted, Invocation
@@ -23,9 +23,7 @@ from sandreel.events.spec import RunSpec
 from sandreel.events.workspace import SandboxWaiting
 from sandreel.events.writer import has_writer
 from sandreel.replay.logs.finding import find_root, name_of, opening_of, with_earlier
-from sandreel.replay.lookup import resolve
 from sandreel.replay.sentences import sentence
-from sandreel.replay.tasks import find_task, read_tasks
 
 CUT_SHORT = 125
 """As with `docker run` and `timeout`: the fault is not the command's own."""
@@ -66,7 +64,7 @@ def shell(
     trust
         Let someone else's log choose the sandbox, run hooks on this machine and use your secrets.
     """
-    logs = with_earlier(_logs_of(run))
+    logs = with_earlier(logs_named(run, with_agent=True))
     name, spec = name_of(logs[-1]), opening_of(logs[-1]).spec
     if not isinstance(spec, RunSpec):
         raise UsageError(
@@ -93,16 +91,6 @@ def shell(
         say(f"sandreel: {error}")
         return CUT_SHORT
     return CUT_SHORT if status is None else status
-
-
-def _logs_of(name: str) -> list[Path]:
-    """A task's id stands for the latest run of its agent."""
-    task = find_task(read_tasks(runs_folder(find_root(Path.cwd()))), name)
-    if task is None:
-        return resolve(name, Path.cwd())
-    if task.agent_run is None:
-        raise UsageError(f"The task {task.id} has had no run yet; see `sandreel tasks {task.id}`.")
-    return list(map(Path, task.agent_run.logs))
 
 
 def _narrate(record: Record[Event]) -> None:

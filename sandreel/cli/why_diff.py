@@ -1,16 +1,15 @@
 """`sandreel why` and `sandreel diff`. They need no git, engine or network."""
 
 from itertools import groupby
-from pathlib import Path
 
 from sandreel.cli.adapters import load_adapters
+from sandreel.cli.task_or_run import logs_named
 from sandreel.cli.terminal import FAILED, columns, out, print_json
 from sandreel.replay.comparing.diff import Change, Diff
 from sandreel.replay.comparing.diff import diff as compare
 from sandreel.replay.debugging.settings import as_typed
 from sandreel.replay.explaining.why import explain
 from sandreel.replay.logs.finding import up_to_log
-from sandreel.replay.lookup import resolve
 from sandreel.replay.wording import dollars, duration, gist, tokens
 
 
@@ -30,7 +29,7 @@ def why(
     Parameters
     ----------
     run
-        An id or its prefix, `last`, or the path of a log or an archive.
+        A task, or a run: an id or its prefix, `last`, or the path of a log or an archive.
     seq
         The event to explain, by default the outcome.
     log
@@ -40,7 +39,7 @@ def why(
     json
         Print the explanation as JSON.
     """
-    logs = up_to_log(resolve(run, Path.cwd()), log)
+    logs = up_to_log(logs_named(run, with_agent=False), log)
     found = explain(logs, seq, adapters=load_adapters(adapter))
     if json:
         print_json(found)

@@ -3,27 +3,37 @@ say() { printf '{"type":"assistant","message":{"content":[{"type":"text","text":
 call() {
   printf '{"type":"assistant","message":{"content":[{"type":"tool_use","id":"1","name":"Bash","input":{"command":"%s"}}]}}\n' "$1"
 }
-answer() { echo '{"type":"user","message":{"content":[{"type":"tool_result","tool_use_id":"1"}]}}'; }
-tool() { call "$1"; sh -c "$1" >&2; status=$?; answer; return $status; }
+tool() {
+  sh -c "$1" >&2 || exit
+  call "$1"
+  echo '{"type":"user","message":{"content":[{"type":"tool_result","tool_use_id":"1"}]}}'
+}
+rule() { mkdir -p rules; printf '# %s\n%s\n' "$2" "$3" > "rules/$1.sed"; }
+end() { say "$1"; echo '{"type":"result","subtype":"success","is_error":false}'; exit; }
 
 prompt=$(cat)
 case $prompt in
-  *'FAIL case'*) fix='Lower the case' filter='tr A-Z a-z' ;;
-  *'FAIL spaces'*) fix='Join words with dashes' filter="tr ' ' -" ;;
-  *'FAIL punctuation'*) fix='Drop punctuation' filter="tr -d '!?.,'" ;;
+  *'Lower the case'*)
+    subject='Lower the case'
+    rule case 'Reel -> reel' 'y/ABCDEFGHIJKLMNOPQRSTUVWXYZ/abcdefghijklmnopqrstuvwxyz/' ;;
+  *'Join the words'*'Use dashes'*)
+    subject='Join the words with dashes'
+    say 'My draft is still here, and now I know the separator.'
+    sed 's/SEPARATOR/-/' rules/spaces.sed > new && mv new rules/spaces.sed || exit ;;
+  *'Join the words'*)
+    rule spaces 'sand reel -> sandSEPARATORreel' 's/ /SEPARATOR/g'
+    end 'Should the words be joined with dashes or with underscores?' ;;
+  *'Drop punctuation'*)
+    subject='Drop punctuation'
+    rule punctuation 'well done! -> well-done' 's/[!?.,]//g' ;;
+  *'Write a manual'*'Do not preview'*)
+    subject='Write a manual'
+    echo 'Run `sh slug.sh TITLE`.' > MANUAL.md ;;
   *)
-    say 'I am a script, not a model. I will start on the manual, and then hang.'
     tool 'echo Half a manual > MANUAL.md'
-    call 'sleep 600'
+    call 'preview MANUAL.md'
     exec sleep 600 ;;
 esac
 
-say "I am a script, not a model. Next: $fix."
-printf '%s | %s\n' "$(cat slug.sh)" "$filter" > slug.new && mv slug.new slug.sh
-tool "git commit -q -a -m '$fix'"
-if tool 'sh test.sh'; then
-  say 'All tests pass. <promise>COMPLETE</promise>'
-else
-  say 'Some tests still fail, so I cannot say <promise>COMPLETE</promise> yet.'
-fi
-echo '{"type":"result","subtype":"success","is_error":false}'
+tool "git add -A && git commit -q -m '$subject'"
+end '<promise>COMPLETE</promise>'

@@ -1,9 +1,7 @@
-failed=0
-expect() {
-  got=$(sh slug.sh "$1")
-  [ "$got" = "$2" ] || { echo "FAIL $3: '$1' gave '$got', not '$2'"; failed=1; }
-}
-expect 'Reel' 'reel' case
-expect 'sand reel' 'sand-reel' spaces
-expect 'done!' 'done' punctuation
-[ "$failed" = 0 ] && echo 'All 3 tests pass.'
+# The first line of a rule is its test: "# TITLE -> SLUG".
+for rule in rules/*.sed; do
+  [ -f "$rule" ] || continue
+  test=$(sed -n '1s/^# //p' "$rule")
+  got=$(sh slug.sh "${test% -> *}")
+  [ "$got" = "${test#* -> }" ] || { echo "not ok 1 - $rule gave '$got'"; exit 1; }
+done

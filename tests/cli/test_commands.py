@@ -160,9 +160,11 @@ def test_the_demo(tmp_path):
     for text in (
         "a script, not a model",
         "The sandbox is",
-        "completed, 3 iterations",
-        "killed for idleness",
-        "No divergence",
+        "| Should the words be joined with dashes",
+        "open tool   Bash: preview MANUAL.md",
+        "-- cat MANUAL.md\nHalf a manual\n",
+        "4 tasks: 4 done",
+        "Join the words with dashes",
     ):
         assert text in done.stdout
     assert list(tmp_path.iterdir()) == []
