@@ -85,6 +85,7 @@ def test_cancelling_even_twice_stops_the_agent_saves_its_work_and_lands_nothing(
     assert git(repo, "show", f"{outcome['saved_ref']}:a", f"{outcome['saved_ref']}:b") == "a\nx"
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_the_run_in_order(repo):
     program = """if True:
         import asyncio, os, signal, sandreel

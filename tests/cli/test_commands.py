@@ -155,6 +155,7 @@ def test_a_closed_pipe_leaves_the_exit_status_as_it_is(repo, script, status):
     cli(repo, *GO, *agent_flags(script), status=status, preexec_fn=lambda: os.close(1))
 
 
+@pytest.mark.slow
 def test_the_demo(tmp_path):
     done = finish(spawn(tmp_path, "demo", env={"TMPDIR": str(tmp_path)}, fresh=True))
     for text in (

@@ -42,7 +42,7 @@ def reached(repo, kind, **fields):
     return wait_until(find)
 
 
-@pytest.mark.parametrize("kind", EVERY_KIND)
+@pytest.mark.parametrize("kind", [pytest.param("none", marks=pytest.mark.slow), *EVERY_KIND[1:]])
 def test_a_live_sandbox_is_entered_as_the_agents_user_and_the_log_says_so(repo, kind):
     configure(repo, kind)
     write(repo, {".sandreel/.env": "ANTHROPIC_API_KEY=sk-of-the-model\nDB_TOKEN=hunter2hunter2\n"})
@@ -81,6 +81,7 @@ def test_a_live_sandbox_is_entered_as_the_agents_user_and_the_log_says_so(repo, 
     assert "exit 7" in cli(repo, "audit", "--show", "actions").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [0, 1], ids=["removed", "reset for a second check"])
 def test_what_is_changed_after_the_last_save_is_kept_and_no_reader_holds_the_run_up(
     repo, tmp_path, status
@@ -108,7 +109,9 @@ def test_what_is_changed_after_the_last_save_is_kept_and_no_reader_holds_the_run
     assert (repo / "a").exists() != status and not (repo / "late").exists()
 
 
-@pytest.mark.parametrize("option", ["--in-place", "--sandbox-options"])
+@pytest.mark.parametrize(
+    "option", ["--in-place", pytest.param("--sandbox-options", marks=pytest.mark.slow)]
+)
 def test_no_sandbox_sees_the_way_in(repo, option):
     require("bubblewrap")
     mount = f'mounts=["{repo}:/checkout"]'
@@ -171,6 +174,42 @@ def test_a_hook_that_fails_does_not_keep_the_user_out(repo):
     cli(repo, "shell", "last", "--no-hooks", "--", "test", "-e", "tried", status=1)
 
 
+@pytest.mark.slow
+def test_someone_elses_run_is_rebuilt_in_a_sandbox_without_their_host_hooks_or_our_secrets(
+    repo, tmp_path
+):
+    require("bubblewrap")
+    mark, archive = tmp_path / "ran-on-the-host", tmp_path / "run.zip"
+    hook = f'hooks = [{{ command = "touch {mark}", where = "host" }}]'
+    write(repo, {".sandreel/config.toml": f'sandbox = "none"\n{hook}'})
+    cli(repo, "run", *flags("echo half > b; exit 3"), status=1)
+    cli(repo, "export", "last", "--commits", "-o", archive)
+    mark.unlink()
+    ours = tmp_path / "ours"
+    git(tmp_path, "clone", "-q", "--no-local", repo, ours)
+    git(ours, "config", "user.name", "Us")
+    git(ours, "config", "user.email", "us@example.com")
+    write(ours, {".sandreel/.env": "DB_TOKEN=hunter2hunter2\n"})
+    done = cli(ours, "shell", archive, "--", 'cat b; echo "$PWD [$DB_TOKEN]"')
+    assert done.stdout == "half\n/workspace []\n" and "--trust" in done.stderr and not mark.exists()
+
+
+@pytest.mark.slow
+def test_a_run_in_place_is_rebuilt_elsewhere_and_a_fleets_task_goes_by_its_id(repo):
+    configure(repo, "none")
+    write(repo, {"mine": "uncommitted\n", "p.md": "{{A}}", "t.csv": "A\n1\n"})
+    cli(repo, "run", "--in-place", *flags("echo agent >> mine"))
+    done = cli(repo, "shell", "last", "--", "cat mine; rm mine")
+    assert done.stdout == (repo / "mine").read_text() == "uncommitted\nagent\n"
+    assert cli(repo, "shell", "--iteration", 0, "last", "--", "cat mine").stdout == "uncommitted\n"
+
+    cli(repo, "fleet", "p.md", "--tasks", "t.csv", *flags("work a; say $DONE")[2:])
+    assert cli(repo, "shell", "task-1", "--", "cat", "a").stdout == "a\n"
+    assert "is a fleet" in cli(repo, "shell", status=2).stderr
+    assert "1 done" in cli(repo, "tasks").stdout
+
+
+@pytest.mark.slow
 @pytest.mark.crashes
 def test_a_run_that_crashed_is_rebuilt_with_the_files_that_it_had_not_saved(repo):
     configure(repo, "none")

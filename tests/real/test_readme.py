@@ -18,17 +18,21 @@ from tests.support.repos import commit, git
 pytestmark = pytest.mark.slow
 README = Path(__file__).parents[2] / "README.md"
 PROJECT = {"Makefile": "test:\n\ttest -f parser.py\n", "parser.py": "", "printer.py": ""}
-WORK = "mktemp -p . work-XXXXXX && git add work-* && git commit -m Work"
+WORK = "touch work-$(git branch --show-current | tr / -) && git add work-* && git commit -m Work"
 
 
 def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", README.read_text(), re.M | re.S)
+    return re.findall(rf"^```(?:{language})\n(.*?)^```", README.read_text(), re.M | re.S)
 
 
-def succeed(repo, *argv, **streams):
+def without_costs(text):
+    return re.sub(r"~?\$[\d.]+\d", "$", text).split()
+
+
+def succeed(repo, *argv, status=0, **streams):
     streams = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE} | streams
     done = subprocess.run(argv, cwd=repo, stdout=subprocess.PIPE, text=True, **streams)
-    assert done.returncode == 0, f"{argv[-1]}\n{done.stdout}{done.stderr}"
+    assert done.returncode == status, f"{argv[-1]}\n{done.stdout}{done.stderr}"
     return done.stdout
 
 
@@ -51,36 +55,53 @@ def look_and_interrupt(repo, line):
     return text
 
 
+class Night(Script):
+    """The sessions' agent asks, and its conversation then goes on with the answer."""
+
+    asks = Script("echo draft > sessions.py", closing="Should it be SQLite or Postgres?")
+    answered = Script(f"grep draft sessions.py && git add sessions.py && {WORK}", closing=DONE)
+
+    def speaker(self, history):
+        if "We have no server" in history:
+            return self.answered
+        return self.asks if "Store the sessions" in history else self
+
+
 def test_the_examples_work_in_order(repo, model, monkeypatch):
     engines.require("bubblewrap")
     monkeypatch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
     monkeypatch.setenv("BROWSER", "true")
     commit(repo, PROJECT)
-    model.script = Script(command=WORK, closing=f"Committed.\n{DONE}")
+    model.script = Night(command=WORK, closing=f"Committed.\n{DONE}")
     special = {"sandreel init": press_enter_at_each_question, "sandreel ui": look_and_interrupt}
     said = {}
-    for line in "".join(blocks("sh")).splitlines():
-        if line.startswith(("make ", "pip install ")):
+    for block in blocks("sh|console"):
+        if block.startswith("$ "):
+            typed, _, shown = block[2:].partition("\n")
+            assert without_costs(succeed(repo, "sh", "-c", typed)) == without_costs(shown)
             continue
-        name = " ".join(line.split()[:2])
-        said[name] = (
-            special[name](repo, line) if name in special else succeed(repo, "sh", "-c", line)
-        )
-        if "put your key" in line:
-            with (repo / ".sandreel/.env").open("a") as file:
-                file.write(f"ANTHROPIC_API_KEY={KEY}\nANTHROPIC_BASE_URL={model.url}\n")
-                file.write("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1\n")
+        for line in block.splitlines():
+            name = " ".join(line.split()[:2])
+            if name in special:
+                said[name] = special[name](repo, line)
+            elif not line.startswith(("make ", "pip install ")):
+                is_first_night = name == "sandreel start" and name not in said
+                said[name] = succeed(repo, "sh", "-c", line, status=int(is_first_night))
+            if "put your key" in line:
+                with (repo / ".sandreel/.env").open("a") as file:
+                    file.write(f"ANTHROPIC_API_KEY={KEY}\nANTHROPIC_BASE_URL={model.url}\n")
+                    file.write("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1\n")
 
-    assert git(repo, "ls-files", "work-*").count("work-") == 3  # One run, and a fleet of two.
-    assert len(model.requests) == 6  # Resuming paid for nothing again.
-    assert "2 of 2 runs ended well" in said["sandreel resume"]
-    assert "completed" in said["sandreel why"]
-    assert "no decision would have differed" in said["sandreel replay"]
-    assert "3 runs and 1 fleet audited: 0 findings" in said["sandreel audit"]
-    assert "Add type hints to p" in said["sandreel blame"]
+    assert "2 tasks: 2 done" in said["sandreel start"]
+    assert git(repo, "ls-files", "work-*").count("work-") == 2 and (repo / "sessions.py").exists()
+    assert len(model.requests) == 6  # Neither `resume` nor `rerun` asked the model.
+    assert "SQLite or Postgres" in str(model.requests[-1].history)
+    assert "completed" in said["sandreel why"] and "Work" in said["sandreel shell"]
+    assert "same" in said["sandreel rerun"]
+    assert "sessions" in said["sandreel blame"]
     assert "Sandreel" in said["sandreel ui"]
 
     [program] = blocks("python")
     printed = succeed(repo, sys.executable, "-c", program)
-    assert printed.startswith("completed") and git(repo, "rev-parse", "agent/hints") in printed
+    assert printed.startswith("completed") and git(repo, "rev-parse", "hints") in printed
     assert model.heard("Add type hints to parser.py")

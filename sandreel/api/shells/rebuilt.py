@@ -19,6 +19,7 @@ from sandreel.actors.sandbox.shell_edits import differs
 from sandreel.api.forks.beginnings import Beginning
 from sandreel.api.forks.fork import fetch_state, inherit
 from sandreel.api.launch.prepare import Place
+from sandreel.api.maintenance.bundles import find_commits
 from sandreel.api.maintenance.gc import rescue_crashed
 from sandreel.api.settings.config import Config
 from sandreel.api.settings.request import Request, make_request
@@ -123,13 +124,17 @@ async def _request(
         ignored=found.point.ignored if inherited.trusted else None,
     )
     git = spec.git
-    if not await repository.resolve(git.base):
-        git = msgspec.structs.replace(git, base=found.state.head)
+    base = (await find_commits(repository, [git.base])).get(git.base, found.state.head)
     await repository.check_branch_name(git.source_branch)
     heads = await repository.refs("refs/heads")
     target = git.target_branch if f"refs/heads/{git.target_branch}" in heads else None
     git = msgspec.structs.replace(
-        git, strategy="branch", branch=git.source_branch, base_branch=None, target_branch=target
+        git,
+        strategy="branch",
+        base=base,
+        branch=git.source_branch,
+        base_branch=None,
+        target_branch=target,
     )
     request = replace(
         request,
