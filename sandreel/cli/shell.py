@@ -1,7 +1,6 @@
 """`sandreel shell`."""
 
 import sys
-from pathlib import Path
 from typing import Annotated, Any
 
 import trio
@@ -22,7 +21,7 @@ from sandreel.events.life import RunStarted, WarningRaised
 from sandreel.events.spec import RunSpec
 from sandreel.events.workspace import SandboxWaiting
 from sandreel.events.writer import has_writer
-from sandreel.replay.logs.finding import find_root, name_of, opening_of, with_earlier
+from sandreel.replay.logs.finding import name_of, opening_of, with_earlier
 from sandreel.replay.sentences import sentence
 
 CUT_SHORT = 125

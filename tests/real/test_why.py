@@ -1,12 +1,15 @@
 """What `why` and `blame` make of the real CLIs' jobs."""
 
+import subprocess
+
 import pytest
 
 from sandreel import blame, explain
-from tests.real.test_jobs import failure_of
+from tests.real.test_jobs import failure_of, run
 from tests.support.clis import real_agent
-from tests.support.model import Script
+from tests.support.model import DONE, Script
 from tests.support.repos import git
+from tests.support.scenario import spawn
 from tests.support.steps import WHERE, Edit, Shell, Subagent, Write
 
 pytestmark = pytest.mark.slow
@@ -39,3 +42,14 @@ async def test_a_failed_edit_a_hang_and_the_turn_behind_each_line_are_named(name
     calls = [blame(f"a.txt:{line}", cwd=repo).origin.written_by for line in (1, 2, 3)]
     assert [(one.turn, one.how) for one in calls] == [(2, "edit"), (3, "edit"), (4, "command")]
     assert calls[1].words == ("" if name == "codex" else "That can be better.")
+
+
+async def test_the_remedy_for_a_failed_edit_opens_a_shell_just_before_it(repo, model):
+    make, edit = Write("a.txt", "one\n"), Edit("a.txt", "no such line", "x")
+    model.script = Script(steps=[WHERE, make, edit, Shell("rm a.txt")], closing=DONE)
+    result = await run(repo, real_agent("claude-code", model.url))
+    found = explain(result.log)
+    assert not result.commits and "String to replace not found" in "\n".join(found.lines)
+    assert found.next == [f"sandreel rerun {result.run_id} --iteration 1 --until 3 --shell"]
+    shell = spawn(repo, *found.next[0].split()[1:], stdin=subprocess.PIPE, fresh=True)
+    assert shell.communicate("cat a.txt\n", timeout=120)[0].startswith("one\n")
