@@ -156,6 +156,7 @@ class Progress(Value, frozen=True, kw_only=True):
     conversation: KeptConversation | None = None
     expression_hosts: tuple[str, ...] = ()
     agent_has_started: bool = False
+    last_words: str = ""
     messages: tuple[Message, ...] = ()
 
     @property
@@ -169,6 +170,7 @@ class Outcome(Value, frozen=True, kw_only=True):
     `commits` are the run's own, on `branch`. `saved_ref` holds work that did not land, and
     `unlanded` is that work's state. `workspace` is set if the folder had to be kept.
     `signal_missing`: it is `finished`, and its prompt asked for a signal that never came.
+    `summary` is for a pull request: what the agent said after its last tool call.
     `landed_head` is for a warm sandbox: its newest commit that the branch has, or has a copy of.
     """
 
@@ -194,16 +196,18 @@ class Outcome(Value, frozen=True, kw_only=True):
     landed_head: str | None = None
     messages: tuple[Message, ...] = ()
     pull_request: OpenedPullRequest | None = None
+    summary: str = ""
 
 
 def report_of(outcome: Outcome, hash: str | None = None) -> Report:
     tests = [iteration.tests for iteration in outcome.iterations]
     changed = tuple(dict.fromkeys(path for one in tests for path in one.changed))
     deleted = tuple(dict.fromkeys(path for one in tests for path in one.deleted))
+    says_more = outcome.summary.strip() not in ("", outcome.completion_signal)
     return Report(
         run_id=outcome.run_id,
         name=outcome.name,
-        text=outcome.text[-TEXT_TAIL // 4 :],
+        text=(outcome.summary if says_more else outcome.text)[-TEXT_TAIL // 4 :],
         usage=outcome.usage,
         tests=ChangedTests(changed, deleted),
         unfinished=outcome.signal_missing,

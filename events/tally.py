@@ -81,6 +81,7 @@ class Tally:
                 self.refusals[event.message] = None
             case AgentFinished():
                 so_far = replace(so_far, text=(so_far.text + event.text)[-TEXT_TAIL:])
+                so_far = replace(so_far, last_words=event.last_words)
             case OutputValidated(error=None):
                 so_far = replace(so_far, output=event.value)
             case WorkSaved() if event.work.commits or event.work.dirty or event.work.extra:

@@ -60,6 +60,7 @@ class Attempts:
         self._context, self._work, self._restarts = context, work, restarts
         progress = context.spec.progress
         self.text, self.output = progress.text, progress.output
+        self.last_words = progress.last_words
         self.usage = Usage()
         """Of all attempts at the current iteration."""
         self.agent_asked = False
@@ -173,6 +174,7 @@ class Attempts:
         finished = yield from ask(request)
 
         self.text = (self.text + finished.text)[-TEXT_TAIL:]
+        self.last_words = finished.last_words
         self.usage += finished.usage
         self.conversation = finished.conversation or self.conversation
         if conversation is self._continued and conversation and finished.conversation:

@@ -205,5 +205,6 @@ class Lifecycle:
             signal_missing=asked and not says_done(spec, done[-1]),
             landed_head=work.landed if spec.borrowed else None,
             pull_request=self._landing.pull_request,
+            summary=self._attempts.last_words if spec.git.pull_request else "",
             messages=self._context.messages,
         )

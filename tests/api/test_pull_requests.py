@@ -90,7 +90,9 @@ async def test_a_branch_keeps_its_pull_request_and_what_others_put_on_it(gitea, 
     repo, strategy = gitea.clone(), PullRequest(branch="agent/x")
     nothing = await run(repo, "say $DONE", strategy=strategy)
     assert nothing.pull_request is None and not on_remote(repo, "agent/x")
-    first = await run(repo, "work a; say First.", strategy=strategy, prompt="Add a")
+    first = await run(
+        repo, "say Looking.; tool ls; out x; work a; say First.", strategy=strategy, prompt="Add a"
+    )
     number = first.pull_request.number
     gitea.api("PATCH", f"pulls/{number}", body=gitea.pulls()[0]["body"] + "\n\nA person's note.")
     gitea.commit({".gitea/workflows/own.yml": "{}"}, "agent/x", user="reviewer")
@@ -109,6 +111,7 @@ async def test_a_branch_keeps_its_pull_request_and_what_others_put_on_it(gitea, 
     [pull] = gitea.pulls()
     assert second.pull_request == first.pull_request and pull["title"] == "Add a"
     assert all(text in pull["body"] for text in ("First.", "A person's note.", "Second."))
+    assert "Looking." not in pull["body"]
 
     def close_meanwhile(record):
         if type(record.event).__name__ == "PublishRequested":

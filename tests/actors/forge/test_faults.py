@@ -59,7 +59,7 @@ async def test_a_run_waits_for_the_forge_and_then_leaves_the_rest_to_a_resume(mo
     mock.login = "app" if mock.kind == "github" else "dev"
     mock.faults = [("POST", (429, {"Retry-After": 1}, {})), ("POST", (503, {}, {}))]
     result = await failed(
-        *(repo, f"echo >> {tmp_path}/paid; work a; say $DONE", "forge"),
+        *(repo, f"echo >> {tmp_path}/paid; work a; say Did it.; say $DONE", "forge"),
         strategy=sandreel.PullRequest(),
         supervision=sandreel.Supervision(max_restarts=1, backoff=0),
     )
@@ -69,3 +69,4 @@ async def test_a_run_waits_for_the_forge_and_then_leaves_the_rest_to_a_resume(mo
     [pull] = mock.pulls
     assert resumed["pull_request"]["number"] == 1 and (tmp_path / "paid").read_text() == "\n"
     assert (pull.branch, pull.base) == (result.branch, "main") and "--head" in pull.body
+    assert "```text\nDid it.\n```" in pull.body
