@@ -15,6 +15,7 @@ import psutil
 from benchmarks.common import SANDREEL, make_repo, must, scratch, timed
 from tests.support.browser import chromium
 
+OPENINGS = 5
 # Each round is a message, a tool call and its result, and gives two events.
 AGENT = r"""
 BEGIN {
@@ -30,10 +31,17 @@ BEGIN {
 }
 """
 
+# The milliseconds from the start of navigation to the frame after both are in the page.
+FIRST_SCREEN = """window.firstScreen = new Promise((shown) => {
+  const look = () => document.querySelector(".outcome") && document.querySelector(".entry.tool")
+    ? requestAnimationFrame(() => shown(performance.now())) : requestAnimationFrame(look);
+  look();
+});"""
+
 # Does something before each of 120 frames, and gives the milliseconds between them.
 FRAMES = """async (what) => {
   const scrubber = document.querySelector(".scrubber");
-  const list = document.querySelector(".long:not([hidden])");
+  const list = document.querySelector("#panel-transcript .long");
   const acts = {
     scrubbing(frame) {
       scrubber.value = (scrubber.max * frame) / 120;
@@ -61,9 +69,16 @@ def make_run(repo: Path, events: int) -> None:
     must(timed([*SANDREEL, "run", "--prompt", "Go.", *flags], repo))
 
 
-def measure(browser, url: str, rounds: int) -> None:
-    page = browser.new_page(viewport={"width": 1440, "height": 900})
+def first_screen(browser, url: str):
+    """Gives the page, and the seconds until it showed the outcome and the transcript."""
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
     page.set_default_timeout(300_000)
+    page.add_init_script(FIRST_SCREEN)
+    page.goto(url)
+    return page, page.evaluate("window.firstScreen") / 1000
+
+
+def measure(page, rounds: int) -> None:
     session = page.context.new_cdp_session(page)
     session.send("Performance.enable", {"timeDomain": "threadTicks"})
 
@@ -71,10 +86,10 @@ def measure(browser, url: str, rounds: int) -> None:
         metrics = session.send("Performance.getMetrics")["metrics"]
         return next(one["value"] for one in metrics if one["name"] == "TaskDuration")
 
-    began = time.perf_counter()
-    page.goto(url)
-    page.wait_for_selector(".entry[aria-current]")
-    print(f"  opens in {time.perf_counter() - began:.1f} s, at {page.inner_text('.where')}")
+    page.keyboard.press("t")
+    page.wait_for_selector(".where:not(:empty)")
+    seconds = page.evaluate("performance.now()") / 1000
+    print(f"  all of it read, with its seal and timeline: {seconds:.1f} s")
     for what in ("scrubbing", "stepping", "scrolling", "zooming"):
         before = busy()
         gaps = sorted(page.evaluate(FRAMES, what))
@@ -84,7 +99,7 @@ def measure(browser, url: str, rounds: int) -> None:
         )
     began = time.perf_counter()
     page.fill("input.search", f"test_{rounds}.py")
-    page.wait_for_selector("[role=status]:has-text('result')")
+    page.wait_for_selector("mark.current")
     print(f"  a search of all of it: {time.perf_counter() - began:.1f} s")
     print(f"  elements in the page: {page.locator('main *').count():,}")
     page.close()
@@ -98,19 +113,30 @@ def main() -> None:
         repo = make_repo(folder / "repo")
         make_run(repo, events)
         argv, quiet = [*SANDREEL, "ui", "last", "--no-browser"], subprocess.DEVNULL
-        with subprocess.Popen(argv, cwd=repo, stdout=subprocess.PIPE, stderr=quiet) as server:
-            try:
-                print("Served:")
-                measure(browser, server.stdout.readline().decode().strip(), events // 2)
-                process = psutil.Process(server.pid)
-                cpu, memory = sum(process.cpu_times()[:2]), process.memory_info().rss / 1e6
-                print(f"  the server: {cpu:.1f} CPU-seconds in all, {memory:.0f} MB")
-            finally:
-                server.terminate()
+        openings = []
+        for number in range(OPENINGS):  # Each time with a new server, which has read nothing.
+            with subprocess.Popen(argv, cwd=repo, stdout=subprocess.PIPE, stderr=quiet) as server:
+                try:
+                    url = server.stdout.readline().decode().strip()
+                    page, seconds = first_screen(browser, url)
+                    openings.append(seconds)
+                    if number < OPENINGS - 1:
+                        page.close()
+                        continue
+                    middle, worst = statistics.median(openings), max(openings)
+                    print(f"Served:\n  first screen: {middle:.2f} s, at worst {worst:.2f} s")
+                    measure(page, events // 2)
+                    process = psutil.Process(server.pid)
+                    cpu, memory = sum(process.cpu_times()[:2]), process.memory_info().rss / 1e6
+                    print(f"  the server: {cpu:.1f} CPU-seconds in all, {memory:.0f} MB")
+                finally:
+                    server.terminate()
         file = folder / "run.html"
         export = must(timed([*SANDREEL, "export", "--format", "html", "-o", file], repo))
         print(f"One file of {file.stat().st_size / 1e6:.0f} MB, written in {export.seconds:.1f} s:")
-        measure(browser, file.as_uri(), events // 2)
+        page, seconds = first_screen(browser, file.as_uri())
+        print(f"  first screen: {seconds:.2f} s")
+        measure(page, events // 2)
 
 
 if __name__ == "__main__":

@@ -141,6 +141,7 @@ class Summariser:
         summary = replace(self._summary, named=tuple(self._named))
         if self._fleet:
             summary.usage, summary.tasks = self._fleet.usage, tuple(self._tasks.values())
+            summary.unended = tuple(call for call in self._fleet.runs if not call.hash)
         elif model := self.model:
             summary.usage, summary.iterations = model.usage, model.iterations
             summary.tool_calls, summary.landings = model.tool_calls, tuple(model.work.landings)
@@ -157,6 +158,7 @@ class Summariser:
         summary.sandbox, summary.image = spec.sandbox.name, spec.sandbox.image
         summary.branch, summary.interactive = spec.git.branch, spec.mode == "interactive"
         summary.task, summary.messages = spec.task.key if spec.task else None, progress.messages
+        summary.rerun_of = spec.rerun.run_id if spec.rerun else None
         if spec.mode == "hold":
             summary.kind, summary.for_shell = "sandbox", spec.for_shell
         else:

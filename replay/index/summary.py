@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from sandreel.events.fleet import Call
 from sandreel.events.outcome import Message
 from sandreel.events.spec import Person
 from sandreel.events.tasks import TaskReported
@@ -79,6 +80,9 @@ class Summary(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     named: tuple[tuple[str, str | None], ...] = ()
     recording: tuple[int, int, int, int, int] | None = None
     """How the file of its model exchanges stood when it was checked."""
+    rerun_of: str | None = None
+    unended: tuple[Call, ...] = ()
+    """A fleet's runs and warm sandboxes that have no ended log: under way, queued or refused."""
     flaw: str | None = None
     problem: str | None = None
     line: int | None = None

@@ -7,7 +7,14 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-from sandreel.actors.agent.protocol import SubagentWords, Thinking, ToolInput, ToolOutput, Words
+from sandreel.actors.agent.protocol import (
+    Metered,
+    SubagentWords,
+    Thinking,
+    ToolInput,
+    ToolOutput,
+    Words,
+)
 from sandreel.events.base import Event, Record
 from sandreel.events.commands import Invocation
 from sandreel.events.outcome import Iteration
@@ -135,4 +142,5 @@ Update: TypeAlias = (
     | Words
     | SubagentWords
     | Thinking
+    | Metered
 )

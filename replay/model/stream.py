@@ -5,8 +5,10 @@ from collections.abc import Callable
 
 from sandreel.actors.agent.lines import LineSplitter
 from sandreel.actors.agent.protocol import (
+    ModelCall,
     ModelNamed,
     Parser,
+    Spent,
     SubagentWords,
     Thinking,
     ToolInput,
@@ -84,7 +86,7 @@ class StreamReader:
         self._lines.dropped = 0
         for line in lines:
             for item in self._parser.parse(line):
-                if isinstance(item, (Words, SubagentWords, Thinking)):
+                if isinstance(item, (Words, SubagentWords, Thinking, ModelCall, Spent)):
                     updates.append(item)
                 elif isinstance(item, ToolInput):
                     updates += self._called(record, item)

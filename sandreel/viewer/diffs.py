@@ -1,46 +1,47 @@
-"""What a run changed. The log names the commits, and the repository has their content.
+"""A commit's files and their diffs, from git. Each file has limits of its own."""
 
-The log masks secrets, but commits hold them as they are. So a diff is masked with the values that
-can be found now. Those may no longer be the run's, so a file that is to be shared gets only the
-diffs that passed the run's own search for secrets: the landed ones.
-"""
-
-import os
 import re
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
+from pathspec import GitIgnoreSpec
 
-from sandreel.actors.errors import SandreelError
 from sandreel.actors.git.host import host_environment
-from sandreel.api.settings.copied_secrets import copied_secrets
-from sandreel.api.settings.environment import read_secrets_again
-from sandreel.events import landing, life, workspace
-from sandreel.events.base import Event, Record
-from sandreel.events.credentials import secret_variables
 from sandreel.events.secrets import Secrets
-from sandreel.events.spec import RunSpec
 from sandreel.replay.logs.ids import OBJECT_ID
-from sandreel.replay.model.work import WORK_EVENTS, Work
 from sandreel.viewer.clipping import clip
+from sandreel.viewer.markup import Node, patches
+from sandreel.viewer.markup.code import lexer_for
 
+MOST_FILES = 3_000
+MOST_LISTED = 16 << 20
+"""Bytes of a commit's message and its list of files."""
 MOST_BYTES = 1 << 20
-MOST_LINES = 5_000
+MOST_LINES = 3_000
 LONGEST_LINE = 2_000
 
+_GIT = ("git", "-c", "core.fsmonitor=false", "--literal-pathspecs")
 # Plumbing, so the user's settings for `git show` and `git diff` do not apply.
 _DIFF = (
-    *("git", "-c", "core.quotePath=false", "diff-tree", "-r", "--root", "--always"),
-    *("--no-ext-diff", "--no-textconv", "--no-color", "--find-renames"),
-    *("--diff-merges=first-parent", "--format=%B%x00"),
+    *("diff-tree", "-r", "--root", "--always", "--no-ext-diff", "--no-textconv", "--no-color"),
+    *("--find-renames", "--diff-merges=first-parent"),
 )
-# git ends it with the first 80 bytes of an earlier line, which can be a part of a secret.
-_HUNK_HEADING = re.compile(r"^(@@ \S+ \S+ @@).+", re.MULTILINE)
 # A partial clone would fetch what it lacks.
 _OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+_NUMSTAT = re.compile(rb"([0-9]+|-)\t([0-9]+|-)\t(?:\0([^\0]+)\0)?([^\0]+)\0")
+_TOLD_ELSEWHERE = ("index ", "--- ", "+++ ", "rename ", "similarity ")
+_USUAL_MODES = ("new file mode 100644", "deleted file mode 100644")
+_GENERATED = GitIgnoreSpec.from_lines(
+    """
+    *.lock *.lockb *.lockfile *-lock.json *-lock.yaml *.lock.json *.lock.hcl npm-shrinkwrap.json
+    go.sum Package.resolved *.min.js *.min.css *.js.map *.css.map *.snap *.pb.go *_pb2.py
+    *_pb2.pyi *_pb2_grpc.py *.generated.* node_modules/ vendor/ dist/
+    """.split()  # noqa: SIM905
+)
 
 
 class Change(msgspec.Struct):
@@ -52,67 +53,83 @@ class Change(msgspec.Struct):
     uncommitted: bool = False
 
 
-class Diff(msgspec.Struct):
+class File(msgspec.Struct, frozen=True):
+    """`number` is its place in git's list, and `was` its path before it was renamed.
+
+    The counts are null for a binary file.
+    """
+
+    number: int
+    path: str
+    was: str | None
+    added: int | None
+    removed: int | None
+    generated: bool
+
+
+class Commit(msgspec.Struct):
     """`note` says what is missing, and why."""
 
     message: str = ""
-    lines: list[str] = []
+    files: list[File] = []
     note: str | None = None
 
 
-class Changes:
-    def __init__(self) -> None:
-        self._commits: dict[str, Change] = {}
-        self._current: tuple[str, ...] = ()
-        self._leftovers: Change | None = None
-        self._specs: list[RunSpec] = []
+class Diff(msgspec.Struct):
+    patch: Node | None = None
+    note: str | None = None
 
-    def see(self, index: int, record: Record[Event], work: Work) -> None:
-        event = record.event
-        if type(event) not in WORK_EVENTS and type(event) is not life.RunStarted:
-            return
-        match event:
-            case life.RunStarted(spec=spec):
-                self._specs.append(spec)
-                self._add(index, spec.progress.commits)
-            case workspace.WorkSaved(saved):
-                left = Change(saved.snapshot, index, uncommitted=True)
-                self._leftovers = left if saved.dirty else None
-            case landing.WorkCarried() | landing.LandingFinished():
-                for original in set(self._current).difference(work.commits):
-                    self._commits.pop(original, None)  # Its copy stands in for it.
-        self._current = work.commits
-        self._add(index, work.commits)
-        for commit in work.landings[-1].commits if work.landings else ():
-            self._commits.setdefault(commit, Change(commit, index)).landed = True
 
-    def _add(self, index: int, commits: tuple[str, ...]) -> None:
-        for commit in commits:
-            self._commits.setdefault(commit, Change(commit, index))
+class _Unavailable(Exception):
+    """Its text says why."""
 
-    @property
-    def all(self) -> list[Change]:
-        return [*self._commits.values(), *filter(None, [self._leftovers])]
 
-    def differ(self, root: Path, *, shared: bool, others: Iterable[str] = ()) -> "Differ":
-        """`others` names more secrets: a warm sandbox's files can hold those of any of its runs."""
-        names = {name for spec in self._specs for name in spec.secrets}.union(others)
-        secrets = Secrets(secret_variables(os.environ, dotenv={}, credentials=(), plain=()), "diff")
-        try:
-            values = read_secrets_again(root, names, {}, required=False)
-            for spec in self._specs:
-                secrets.learn(copied_secrets(root, spec.copy, spec.plain_env))
-        except (SandreelError, OSError):
-            values = {}
-        secrets.learn(values)
-        lost = sorted({name.partition(".")[0] for name in names} - set(values))
-        searched = not any(spec.rules.allow_secrets for spec in self._specs)
-        # These also mask values that their logs do not name: other runs', copied, the host's.
-        unnamed = any(
-            spec.borrowed or spec.copy or any(hook.where == "host" for hook in spec.hooks)
-            for spec in self._specs
-        )
-        return Differ(root, secrets, shared and (bool(names) or unnamed), searched, lost)
+def _git(root: Path, args: Sequence[str | bytes], most: int, given: bytes = b"") -> bytes:
+    """One byte more than `most` shows that there is more. With a failure, it gives nothing."""
+    try:
+        with subprocess.Popen(
+            [*_GIT, *args],
+            cwd=root,
+            env=host_environment() | _OFFLINE,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        ) as git:
+            assert git.stdout
+            output = git.communicate(given)[0] if given else git.stdout.read(most + 1)
+            if len(output) > most:
+                git.kill()
+                return output
+    except OSError as error:
+        raise _Unavailable(f"git could not be run: {error.strerror}.") from None
+    return b"" if git.returncode else output
+
+
+@lru_cache(64)
+def _listed(root: Path, commit: str) -> tuple[bytes, list[tuple[bytes, ...]]]:
+    """Its message, and for each file the two counts and the two paths."""
+    args = [*_DIFF, "--numstat", "-z", "--format=%B", f"{commit}^{{commit}}", "--"]
+    message, found, files = _git(root, args, MOST_LISTED).partition(b"\0")
+    if not found:
+        raise _Unavailable("This repository does not have the commit, so there is no diff.")
+    return message, _NUMSTAT.findall(files)
+
+
+def _generated(root: Path, paths: list[bytes]) -> set[bytes]:
+    """By their names, unless the checkout's `linguist-generated` attribute says otherwise."""
+    args = ["check-attr", "-z", "--stdin", "linguist-generated"]
+    fields = _git(root, args, MOST_LISTED, b"\0".join(paths)).split(b"\0") if paths else []
+    said = dict(zip(fields[::3], fields[2::3], strict=False))
+    return {
+        path
+        for path in paths
+        if said.get(path) not in (b"unset", b"false")
+        and (said.get(path) in (b"set", b"true") or _GENERATED.match_file(_text(path)))
+    }
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="replace")
 
 
 @dataclass(frozen=True)
@@ -123,28 +140,56 @@ class Differ:
     searched: bool
     lost: list[str]
 
-    def diff(self, change: Change) -> Diff:
-        if not OBJECT_ID.fullmatch(change.commit):
-            return Diff(note="The log gives something that is no commit's id.")
-        if withheld := self._why_withheld(change):
-            return Diff(note=withheld)
+    def commit(self, change: Change) -> Commit:
         try:
-            output, code = self._git(change.commit)
-        except OSError as error:
-            return Diff(note=f"git could not be run: {error.strerror}.")
+            message, listed = self._list(change)
+            generated = _generated(self.root, [path for *_, path in listed])
+        except _Unavailable as why:
+            return Commit(note=str(why))
+        # Last, so that a folder of dependencies does not push the source out of the list.
+        ordered = sorted(enumerate(listed), key=lambda file: file[1][-1] in generated)
+        files = [
+            File(
+                number,
+                self._masked(path),
+                self._masked(was) or None,
+                None if added == b"-" else int(added),
+                None if removed == b"-" else int(removed),
+                path in generated,
+            )
+            for number, (added, removed, was, path) in ordered[:MOST_FILES]
+        ]
+        more = f"And {len(listed) - MOST_FILES:,} more files. {_all_of(change)}"
+        note = more if len(listed) > MOST_FILES else None
+        return Commit(clip(self._masked(message).strip(), 5_000), files, note)
+
+    def diff(self, change: Change, number: int) -> Diff:
+        try:
+            if number >= len(listed := self._list(change)[1]):
+                return Diff(note="The commit has no such file.")
+            *_, was, path = listed[number]
+            args = [*_DIFF, "--patch", "--format=", f"{change.commit}^{{commit}}", "--"]
+            output = _git(self.root, [*args, *filter(None, (was, path))], MOST_BYTES)
+        except _Unavailable as why:
+            return Diff(note=str(why))
         cut = len(output) > MOST_BYTES
-        if not cut and (code or b"\0" not in output):
-            return Diff(note="This repository does not have the commit, so there is no diff.")
         # Half of a line could be half of a secret, which no mask would match.
-        whole = output[: output.rfind(b"\n") + 1] if cut else output
-        message, _, patch = self.secrets.mask(whole.decode(errors="replace")).partition("\0")
-        patch = _HUNK_HEADING.sub(r"\1", patch)
-        lines = patch.strip("\n").split("\n") if patch.strip() else []
+        lines = _lines(self._masked(output[: output.rfind(b"\n") + 1]))
         note = None
         if cut or len(lines) > MOST_LINES:
-            note = f"The diff is cut short. `git show {change.commit[:12]}` has all of it."
+            note = f"This file's diff is cut short. {_all_of(change)}"
         kept = [clip(line, LONGEST_LINE) for line in lines[:MOST_LINES]]
-        return Diff(clip(message.strip(), 5_000), kept, note)
+        return Diff(patches.patch(kept, lexer_for(_text(path))) if kept else None, note)
+
+    def _masked(self, data: bytes) -> str:
+        return self.secrets.mask(_text(data))
+
+    def _list(self, change: Change) -> tuple[bytes, list[tuple[bytes, ...]]]:
+        if not OBJECT_ID.fullmatch(change.commit):
+            raise _Unavailable("The log gives something that is no commit's id.")
+        if withheld := self._why_withheld(change):
+            raise _Unavailable(withheld)
+        return _listed(self.root, change.commit)
 
     def _why_withheld(self, change: Change) -> str | None:
         if not self.cautious:
@@ -157,17 +202,24 @@ class Differ:
             return None
         return f"The diff is left out of this file: {reason}. `sandreel ui` shows it."
 
-    def _git(self, commit: str) -> tuple[bytes, int]:
-        with subprocess.Popen(
-            [*_DIFF, "--patch", f"{commit}^{{commit}}", "--"],
-            cwd=self.root,
-            env=host_environment() | _OFFLINE,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-        ) as git:
-            assert git.stdout
-            output = git.stdout.read(MOST_BYTES + 1)
-            if len(output) > MOST_BYTES:
-                git.kill()
-        return output, git.returncode
+
+def _all_of(change: Change) -> str:
+    return f"`git show {change.commit[:12]}` has all of it."
+
+
+def _lines(patch: str) -> list[str]:
+    """Of the first file. Its path also matches the files of a folder that took its place."""
+    lines: list[str] = []
+    first, in_hunk = "", False
+    for line in patch.strip("\n").split("\n"):
+        if line.startswith("diff --git "):
+            first, in_hunk = first or line, False
+            if line != first:
+                break
+        elif hunk := patches.HUNK.match(line):
+            # git ends it with the first 80 bytes of an earlier line, maybe a part of a secret.
+            lines.append(hunk[0])
+            in_hunk = True
+        elif in_hunk or not (line.startswith(_TOLD_ELSEWHERE) or line in ("", *_USUAL_MODES)):
+            lines.append(line)
+    return lines

@@ -1,21 +1,41 @@
-"""The JSON that the page asks for: a row of the overview, and the head of a run's page."""
+"""The JSON of a run's page, but for its long lists: its head, timeline, causes and hosts."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from sandreel.actors.errors import SandreelError
+from sandreel.events.outcome import Outcome
+from sandreel.events.reader import LogError
 from sandreel.events.spec import RunSpec, chain_of
-from sandreel.events.values import Failure
+from sandreel.replay.access_words import access_lines
+from sandreel.replay.auditing.hosts import hosts_of
+from sandreel.replay.debugging.settings import as_typed
+from sandreel.replay.explaining.why import explain
 from sandreel.replay.index.runs import Run
+from sandreel.replay.logs.status import standing
 from sandreel.replay.logs.verdict import Verdict
-from sandreel.replay.wording import NO_SIGNAL
-from sandreel.viewer.clipping import LONGEST, SHORTEST, clip
-from sandreel.viewer.run_view import RunView, quiet_seconds
+from sandreel.replay.wording import whereabouts
+from sandreel.viewer.clipping import LONGEST, clip
+from sandreel.viewer.comparison import rerun_of
+from sandreel.viewer.listing import (
+    cause_of,
+    error_of,
+    rows_of,
+    run_row,
+    unstarted_rows,
+    web_address,
+)
+from sandreel.viewer.markup.markdown import rendered
+from sandreel.viewer.markup.terminal import coloured
+from sandreel.viewer.run_view import RunView
 
+LONGEST_CAUSE = 20_000
 _SEALS = {
     "sealed": ("Sealed", "good"),
+    "checking": ("Checking the seal", ""),
     "running": ("Not sealed yet", ""),
     "unknown_key": ("Sealed by an unknown key", "warn"),
     "unsealed": ("No seal", "warn"),
@@ -25,12 +45,14 @@ _SEALS = {
 }
 
 
-def seal_of(log: Path, running: bool) -> dict[str, Any]:
+def seal_of(view: RunView) -> dict[str, Any]:
     state, text, key, head = "running", "A log is sealed when it ends.", None, None
     damaged = False
     try:
-        if not running:
-            verdict = Verdict(log)
+        if view.reading and not view.running:
+            state, text = "checking", "It is checked once the log has been read."
+        elif not view.running:
+            verdict = Verdict(view.logs[-1])
             found, damaged = verdict.verification, verdict.damage is not None
             state, key, head = found.state, found.key, found.hash
             text = found.problem or "Intact, and sealed by a trusted key."
@@ -48,54 +70,22 @@ def seal_of(log: Path, running: bool) -> dict[str, Any]:
     }
 
 
-def _error(failure: Failure | None, most: int) -> dict[str, str] | None:
-    return {"kind": failure.kind, "message": clip(failure.message, most)} if failure else None
-
-
-def _cause(run: Run) -> Failure | None:
-    if not run.signal_missing:
-        return run.error
-    if run.first.kind == "run":
-        return NO_SIGNAL
-    return Failure("runs", "A prompt asked for a completion signal that never came.")
-
-
-def overview_of(runs: list[Run]) -> dict[str, Any]:
-    return {"rows": list(map(_row, runs)), "commits": sum(len(run.landed) for run in runs)}
-
-
-def _row(run: Run) -> dict[str, Any]:
-    first, last = run.first, run.last
-    quiet = quiet_seconds(run)
-    usage = run.usage
-    return {
-        "id": run.id,
-        "kind": first.kind,
-        "name": clip(last.name or first.name or "", SHORTEST),
-        "prompt": first.prompt_file or first.prompt,
-        "owner": run.owner,
-        "status": run.status,
-        "error": _error(_cause(run), SHORTEST),
-        "agent": first.model or first.agent,
-        "started": first.started,
-        "seconds": run.seconds + quiet,
-        "quiet": quiet,
-        "iterations": last.iterations if first.kind == "run" else None,
-        "commits": run.commits,
-        "tokens": usage.tokens,
-        "cost": usage.cost_usd,
-        "partial": usage.partial,
-        "estimated": usage.estimated,
-    }
-
-
 def members_of(run_id: str, runs: list[Run]) -> list[Run]:
     """The runs of a fleet or warm sandbox, those in a fleet's warm sandboxes too."""
     owners = {run_id} | {run.id for run in runs if run.owner == run_id}
     return [run for run in runs if run.owner in owners and run.id != run_id]
 
 
-def page_of(view: RunView, members: list[Run], seal: dict[str, Any]) -> dict[str, Any]:
+def outcome_of(view: RunView) -> Outcome | None:
+    """From the last line, so that it is known before the rest has been read."""
+    run = view.run
+    if run.first.kind != "fleet" and run.status not in ("running", "crashed", "damaged"):
+        with suppress(LogError, OSError):
+            return standing(view.logs[-1])[1]
+    return None
+
+
+def head_of(view: RunView, members: list[Run], seal: dict[str, Any]) -> dict[str, Any]:
     run, first, spec = view.run, view.run.first, view.spec
     damage = [link.error.message for link in run.links if link.status == "damaged" and link.error]
     if seal["damaged"] and not damage:
@@ -105,25 +95,113 @@ def page_of(view: RunView, members: list[Run], seal: dict[str, Any]) -> dict[str
     if isinstance(spec, RunSpec) and spec.sandbox.remote:
         where = f"{where}, remote"
     whole = replace(run, members=[one for one in members if one.owner == run.id])
-    return _row(whole) | {
+    outcome = None if damage else outcome_of(view)
+    pull = outcome.pull_request if outcome else None
+    error = None if damage else error_of(cause_of(run), LONGEST_CAUSE)
+    return run_row(whole) | {
         "about": [first.agent, first.model, where, first.branch and f"on {first.branch}"],
         "forked_from": fork and chain_of(fork.run_id),
         "status": "damaged" if damage else run.status,
-        "error": None if damage else _error(_cause(run), LONGEST),
+        "error": error and error | _cause_shown(error),
+        "work": outcome and _work(outcome),
+        "pull_request": web_address(pull.url) if pull else None,
         "problems": [*damage, *filter(None, [view.problem])],
         "seconds": view.seconds,
         "seal": seal,
         "details": _details(view, seal),
-        "members": list(map(_row, members)),
+        "members": [*list(unstarted_rows(whole))[::-1], *rows_of(members)],
         "links": view.links,
+        "reading": view.reading,
         "count": len(view.times),
+        "entries": len(view.transcript.entries),
+        "settled": view.transcript.settled,
+        "changes": view.changes.all,
+        "rerun": rerun_of(view),
+        "refused": list(view.standing.refused)[:100],
+    }
+
+
+def _cause_shown(error: dict[str, Any]) -> dict[str, Any]:
+    """A question is the agent's Markdown. Any other may have output after its first line."""
+    if error["asks"]:
+        return {"summary": "", "body": rendered(error["message"])}
+    summary, _, output = error["message"].strip().partition("\n")
+    body = ["div.output", ["pre", *coloured(output.strip("\n"))]]
+    return {"summary": summary, "body": output and body}
+
+
+def _work(outcome: Outcome) -> str:
+    folder = Path(outcome.workspace) if outcome.workspace else None
+    commits, status = len(outcome.commits), outcome.status
+    return whereabouts(status, commits, outcome.branch, outcome.saved_ref, folder)
+
+
+def timeline_of(view: RunView) -> dict[str, Any]:
+    """`anchors` has the event with which each entry of the transcript began."""
+    return {
         "times": view.times,
         "lanes": list(view.timeline.lanes),
         "spans": view.timeline.all_spans,
-        "costs": view.costs,
+        "costs": view.spending.points,
         "anchors": [entry.at for entry in view.transcript.entries],
-        "prompts": view.prompts(),
-        "changes": view.changes.all,
+    }
+
+
+def hosts_document(view: RunView, members: list[Run]) -> dict[str, Any]:
+    """Those that were refused come first."""
+    rows: dict[tuple[bool, str, str], dict[str, Any]] = {}
+    for use in hosts_of([view.run, *members]):
+        new = {"host": clip(use.host, 300), "allowed": use.allowed, "reason": use.reason}
+        row = rows.setdefault((use.allowed, use.host, use.reason), new)
+        for name in ("count", "sent", "received"):
+            row[name] = row.get(name, 0) + getattr(use, name)
+    spec, access = view.spec, list[str]()
+    with suppress(ValueError):  # A log from someone else can hold anything.
+        access = access_lines(spec) if isinstance(spec, RunSpec) else []
+    return {"access": access, "rows": [rows[key] for key in sorted(rows)]}
+
+
+def why_of(view: RunView) -> dict[str, Any]:
+    """The cause chain, with its steps numbered as the page numbers events."""
+    try:
+        told = explain(view.logs)
+    except Exception as error:  # As above. The rest of the page does not depend on it.
+        headline = f"The causes cannot be followed in this log: {error!r}."
+        return {"headline": headline, "steps": [], "groups": [], "facts": [], "next": []}
+    count = len(view.times)
+    first = view.links[-1]["first"] if len(view.links) == len(view.logs) else count
+    steps = [
+        {"at": at, "time": view.times[at]} if at < count else {"at": None, "time": None}
+        for at in (first + step.seq - 1 for step in told.steps)
+    ]
+    tool = told.open_tool
+    facts = {
+        "Settings": "\n".join(f"{name} = {as_typed(one)}" for name, one in told.settings.items()),
+        "Open tool": tool and f"{tool.name}: {tool.summary}",
+        "Last words": told.last_words,
+        "Stderr": told.stderr,
+        "Network": "\n".join(told.refused),
+        "Warnings": "\n".join(told.warnings),
+        "Notes": "\n".join(told.notes),
+    }
+    return {
+        "headline": told.headline,
+        "steps": [
+            place | {"seq": step.seq, "text": step.text}
+            for place, step in zip(steps, told.steps, strict=True)
+        ],
+        "groups": [
+            {
+                "kind": group.kind,
+                "message": group.message,
+                # A call has an id from the start, and a log only once it has begun.
+                "runs": [{"id": run.log and run.run_id, "name": run.name} for run in group.runs],
+            }
+            for group in told.groups
+        ],
+        "facts": [(name, coloured(clip(text, LONGEST))) for name, text in facts.items() if text],
+        "work": told.work,
+        "next": told.next,
     }
 
 

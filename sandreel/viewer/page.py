@@ -10,14 +10,14 @@ from importlib.resources import files
 import jinja2
 
 from sandreel.viewer.library import Library
-from sandreel.viewer.rows import PAGE
+from sandreel.viewer.records import PAGE
 
 # The scripts share one scope, and the last one starts the page.
 SCRIPTS = (
-    *("dom", "format", "source", "list", "chart", "timeline", "inspector", "transcript"),
-    *("panels", "search", "overview", "heading", "run", "main"),
+    *("dom", "format", "source", "address", "list", "search", "transcript", "chart", "timeline"),
+    *("inspector", "changes", "panels", "listing", "overview", "heading", "run", "main"),
 )
-STYLES = ("theme", "layout", "run")
+STYLES = ("theme", "layout", "listing", "run", "timeline", "transcript", "code")
 MOST_PLAIN = 8 << 20
 """More data than this is compressed. Less stays as it is, so that it can be scanned for secrets."""
 

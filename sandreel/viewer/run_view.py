@@ -1,68 +1,75 @@
-"""All that the viewer shows of one run or fleet, gathered in one pass over its chain of logs.
+"""All that the viewer shows of one run or fleet, gathered from its chain of logs.
 
-Events are numbered from 0 through the whole chain, and their times leave out the wait before a
-resume.
+- The outcome comes from a quick pass that only checks and adds up each log. The transcript and the
+  timeline are read a slice at a time, so that a long run's first screen does not wait for them.
+- Events are numbered from 0 through the whole chain, and their times leave out the wait before a
+  resume.
 """
 
-from datetime import UTC, datetime
-from functools import partial
+import sys
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from sandreel.events.agent import UsageReported
 from sandreel.events.base import Event, Record
-from sandreel.events.fleet import CallEnded, CallSpent, FleetSpec, FleetStarted
+from sandreel.events.fleet import FleetSpec, FleetStarted
 from sandreel.events.life import RunStarted
 from sandreel.events.reader import LogError, LogReader
-from sandreel.events.spec import RunSpec
-from sandreel.events.values import Usage
-from sandreel.replay.debugging.settings import as_typed
-from sandreel.replay.explaining.why import explain
+from sandreel.events.rerun import TurnAt
+from sandreel.events.spec import RunSpec, chain_of
+from sandreel.events.writer import has_writer
+from sandreel.replay.index.cache import Stamp, stamp_of
 from sandreel.replay.index.runs import Run
-from sandreel.replay.index.summariser import Summariser
-from sandreel.replay.index.summary import Summary
+from sandreel.replay.index.summariser import Summariser, summarise
+from sandreel.replay.logs.finding import log_beside, with_earlier
 from sandreel.replay.logs.ids import id_of
 from sandreel.replay.model.fold import Updates
-from sandreel.viewer.diffs import Changes
-from sandreel.viewer.rows import Rows
+from sandreel.viewer.changes import Changes
+from sandreel.viewer.listing import quiet_seconds
+from sandreel.viewer.recorded_edits import Edits, RecordedEdits
+from sandreel.viewer.records import PAGE, Records
+from sandreel.viewer.spending import Spending
+from sandreel.viewer.standing import Standing
+from sandreel.viewer.states import StateChanges
 from sandreel.viewer.timeline import Timeline
 from sandreel.viewer.transcript import Transcript
 
 MOST_EVENTS = 500_000
 """A browser cannot lay out a longer list."""
 LONGEST_RUN = 1e9
+FIRST_SLICE, SLICE = 1 << 20, 8 << 20
+"""Bytes of a log."""
 
 
-def quiet_seconds(run: Run) -> float:
-    """How long a running log has had no new line."""
-    if run.last.status != "running":
-        return 0
-    return max(0, (datetime.now(UTC) - run.last.updated).total_seconds())
+def stamps_of(logs: list[Path]) -> list[Stamp | None]:
+    found: list[Stamp | None] = [None] * len(logs)
+    for number, log in enumerate(logs):
+        with suppress(OSError):
+            found[number] = stamp_of(log)
+    return found
 
 
 class RunView:
     def __init__(self, run_id: str, logs: list[Path]) -> None:
-        self.logs = logs
-        self.rows, self.timeline = Rows(), Timeline()
-        self.transcript, self.changes = Transcript(), Changes()
+        self.logs, self.stamps = logs, stamps_of(logs)
+        self.run = Run(run_id, list(map(str, logs)), list(map(summarise, logs)))
+        self.records, self.transcript = Records(), Transcript()
+        self.states, self.timeline = StateChanges(self.records), Timeline(self.transcript.number_of)
+        self.changes, self.spending, self.standing = Changes(), Spending(), Standing()
         self.times: list[float] = []
-        self._partial: set[str] = set()
-        self.costs: list[tuple[int, float | None, int, bool, bool]] = []
         self.links: list[dict[str, Any]] = []
         self.spec: RunSpec | FleetSpec | None = None
         self.problem: str | None = None
         """Why the events that are shown end before the log does."""
-        self._reader = LogReader(logs[-1])
-        self._summariser: Summariser | None = None
+        self.reading = True
+        """Whether the logs hold more than has been read."""
+        self._replaced = False
         self._offset = 0.0
-        self._calls: dict[str, Usage] = {}
-        self._spent = Usage()
-        summaries = list(map(self._read, logs))
-        self.run = Run(run_id, list(map(str, logs)), summaries)
-        if not self.running:
-            self.timeline.cut(len(self.times) - 1)
+        self._open(0)
 
     @property
     def running(self) -> bool:
@@ -70,28 +77,91 @@ class RunView:
 
     @property
     def seconds(self) -> float:
-        return round((self.times[-1] if self.times else 0) + quiet_seconds(self.run), 3)
+        read = self.run.seconds if self.reading or not self.times else self.times[-1]
+        return round(read + quiet_seconds(self.run), 3)
 
-    def read_on(self) -> bool:
-        """Take in a running log's new lines. False if it has ended or broken meanwhile."""
-        summariser, taken = self._summariser, self.run.last.events
-        if not summariser:
-            return False
+    @cached_property
+    def original(self) -> "RunView | None":
+        """What a re-run repeats, if its logs are beside this one and end in the recorded hash."""
+        if not (rerun := self.spec.rerun if isinstance(self.spec, RunSpec) else None):
+            return None
+        last = log_beside(self.logs[0], rerun.run_id)
+        view = last and RunView(chain_of(rerun.run_id), with_earlier([last]))
+        if not view or view.run.last.hash != rerun.hash:
+            return None
+        view.read_all()
+        return view
+
+    def read_all(self) -> None:
+        while self.reading:
+            self.read_on()
+
+    def follows(self, logs: list[Path]) -> bool:
+        """Whether what has been read is still the start of these logs."""
+        same = self.running or stamps_of(logs) == self.stamps
+        return logs == self.logs and same and not self._replaced
+
+    def read_on(self) -> None:
+        """Take in the next slice, or a running log's new lines."""
+        if not (self.reading or self.running):
+            return
+        room, self.reading = SLICE if self.times else FIRST_SLICE, True
+        while (room := self._read(room)) > 0:
+            if self._link + 1 < len(self.logs):
+                self._open(self._link + 1)
+            elif not self.running:
+                self.transcript.cut()
+                self.timeline.cut(len(self.times) - 1)
+                self.reading = False
+                return
+            elif self._still_runs() or not self._has_ended_as_read():
+                self.reading = False
+                return
+
+    def _has_ended_as_read(self) -> bool:
+        """A log that stops running is checked from its start, as any line may have changed."""
+        self.stamps = stamps_of(self.logs)
+        last = self.run.links[-1] = summarise(self.logs[-1])
+        if not self.running:
+            self._read(sys.maxsize)
+            self._replaced = last.status == "damaged" or last.hash != self._reader.hash
+        return not (self.running or self._replaced)
+
+    def _open(self, link: int) -> None:
+        self._link, log = link, self.logs[link]
+        self._reader, self._summariser = LogReader(log), Summariser(log, "output")
+        self._broken = False
+        self.records.mark(len(self.times), self._reader)
+        self.transcript.begin_log(RecordedEdits(log, self._original_patches))
+
+    def _original_patches(self, at: TurnAt) -> list[Edits]:
+        return self.original.transcript.patches_at(at) if self.original else []
+
+    def _read(self, room: int) -> int:
+        """Gives how many of these bytes are left."""
+        reader, summary = self._reader, self.run.links[self._link]
+        end = reader.offset + room
+        wanted = None if summary.status == "running" else max(0, summary.events - reader.count)
         try:
-            for record in self._reader:
-                if record.seq > taken:
-                    self._see(self.logs[-1], record, summariser.see(record))
-        except LogError:
+            for record in islice(reader, 0 if self._broken else wanted):
+                self._see(record, self._summariser.see(record))
+                if reader.offset >= end:
+                    break
+        except (LogError, OSError) as error:
+            self._broken = True
+            if summary.status != "damaged":
+                self.problem = self.problem or f"The rest cannot be shown: {error}"
+        return end - reader.offset
+
+    def _still_runs(self) -> bool:
+        summary = self._summariser.summary()
+        # `crashed` is a summary's word for a log with no end.
+        if self._broken or summary.status != "crashed" or not has_writer(self.logs[-1]):
             return False
-        summary = summariser.summary()
         self.run.links[-1] = replace(summary, status="running", events=self._reader.count)
-        return summary.status == "crashed"  # A summary's word for a log with no end.
+        return True
 
-    def _read(self, log: Path) -> Summary:
-        self._summariser = Summariser(log, "output")
-        return self._summariser.read(partial(self._see, log))
-
-    def _see(self, log: Path, record: Record[Event], updates: Updates) -> None:
+    def _see(self, record: Record[Event], updates: Updates) -> None:
         index, event = len(self.times), record.event
         if index == MOST_EVENTS:
             self.problem = f"Only the first {index:,} events are shown; `sandreel events` has all."
@@ -102,85 +172,15 @@ class RunView:
             self.spec, self._offset = event.spec, latest
             self.links.append({"id": id_of(event.spec), "first": index})
         time = max(latest, round(self._offset + min(record.clock, LONGEST_RUN), 4))
+        self.times.append(time)
+        if len(self.times) % PAGE == 0:
+            self.records.mark(len(self.times), self._reader)
         try:
-            self.rows.see(log, record)
-            self.times.append(time)
-            self.timeline.see(index, time, event, updates)
             self.transcript.see(index, event, updates)
-            if self._summariser and self._summariser.model:
+            self.timeline.see(index, time, event, updates)
+            if self._summariser.model:
                 self.changes.see(index, record, self._summariser.model.work)
-            self._count(index, event)
+            self.spending.see(index, event)
+            self.standing.see(event)
         except Exception as error:  # A log from someone else can hold anything.
-            self.problem = f"Line {record.seq} and what follows cannot be shown: {error!r}."
-
-    def _count(self, index: int, event: Event) -> None:
-        before = self._spent
-        match event:
-            case UsageReported(total):
-                self._spent = total
-            case RunStarted(spec=spec):
-                self._spent = spec.progress.usage
-            case FleetStarted(spec=fleet) if fleet.parent:
-                for call in fleet.parent.calls:
-                    self._charge(call.key, call.usage)
-            case CallSpent(key, usage):
-                self._charge(key, usage)
-            case CallEnded(call):
-                self._charge(call.key, call.usage)
-        if (spent := self._spent) != before and any(spent.amounts):
-            self.costs.append((index, spent.cost_usd, spent.tokens, spent.partial, spent.estimated))
-
-    def _charge(self, key: str, usage: Usage) -> None:
-        self._spent += usage - self._calls.get(key, Usage())
-        self._calls[key] = usage
-        # A call's sum is partial while it runs, and may be exact once it has ended.
-        (self._partial.add if usage.partial or usage.unpriced else self._partial.discard)(key)
-        self._spent = replace(self._spent, partial=bool(self._partial))
-
-    def prompts(self) -> list[dict[str, Any]]:
-        found, title = [], "Prompt"
-        for number, entry in enumerate(self.transcript.entries):
-            if entry.kind == "heading":
-                title = entry.text
-            elif entry.kind == "prompt":
-                found.append({"entry": number, "title": title, "length": len(entry.text)})
-        return found
-
-    def why(self) -> dict[str, Any]:
-        """The cause chain, with its steps numbered as the page numbers events."""
-        try:
-            told = explain(self.logs)
-        except Exception as error:  # As above. The rest of the page does not depend on it.
-            headline = f"The causes cannot be followed in this log: {error!r}."
-            return {"headline": headline, "steps": [], "groups": [], "facts": []}
-        first = self.links[-1]["first"] if len(self.links) == len(self.logs) else MOST_EVENTS
-        steps = [
-            {"at": at if at < len(self.times) else None, "seq": step.seq, "text": step.text}
-            for step in told.steps
-            for at in [first + step.seq - 1]
-        ]
-        tool = told.open_tool
-        facts = {
-            "Settings": "\n".join(
-                f"{name} = {as_typed(value)}" for name, value in told.settings.items()
-            ),
-            "Open tool": tool and f"{tool.name}: {tool.summary}",
-            "Last words": told.last_words,
-            "Stderr": told.stderr,
-            "The work": told.work,
-            "Notes": "\n".join(told.notes),
-            "To continue": "\n".join(told.next),
-        }
-        return {
-            "headline": told.headline,
-            "steps": steps,
-            "groups": [
-                {
-                    "kind": group.kind,
-                    "message": group.message,
-                    "runs": [{"id": run.run_id, "name": run.name} for run in group.runs],
-                }
-                for group in told.groups
-            ],
-            "facts": [(name, text) for name, text in facts.items() if text],
-        }
+            self.problem = f"What follows line {record.seq} cannot be shown: {error!r}."

@@ -1,13 +1,15 @@
 """What each actor was doing from when to when, as bars on lanes."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
 
 from sandreel.actors.watch import brief
-from sandreel.events import agent, checks, commands, fleet, landing, life, workspace
+from sandreel.events import agent, checks, commands, fleet, landing, life, queue, workspace
 from sandreel.events.base import Event, TimerFired
 from sandreel.events.spec import Rules
+from sandreel.events.values import Failure
 from sandreel.replay.model.activities import (
     Activity,
     AgentTurn,
@@ -18,6 +20,7 @@ from sandreel.replay.model.activities import (
     ToolCall,
 )
 from sandreel.replay.model.fold import Updates
+from sandreel.replay.wording import awaited
 
 HOLD_LANES = ("Supervisor", "Sandbox")
 RUN_LANES = (*HOLD_LANES, "Expander", "Agent", "Tools", "Idle, grace")
@@ -57,6 +60,10 @@ _SANDBOX_REPLIES = (
 )
 
 
+def _look_of(failure: Failure | None) -> str | None:
+    return None if not failure else "asked" if failure.question else "bad"
+
+
 class _Call(NamedTuple):
     key: str
 
@@ -64,7 +71,8 @@ class _Call(NamedTuple):
 class Span(msgspec.Struct, array_like=True, gc=False):
     """From event `first` to event `last`, which is null while it lasts.
 
-    `kind` chooses its look. `limit` is the seconds that a silence was allowed.
+    `kind` chooses its look. `limit` is the seconds that a silence was allowed. `entry` is a call's
+    place in the transcript, which its event does not tell: one read of output may hold several.
     """
 
     lane: str
@@ -73,10 +81,12 @@ class Span(msgspec.Struct, array_like=True, gc=False):
     first: int
     last: int | None = None
     limit: float | None = None
+    entry: int | None = None
 
 
 class Timeline:
-    def __init__(self) -> None:
+    def __init__(self, entry_of: Callable[[Activity], int | None]) -> None:
+        self._entry_of = entry_of
         self.lanes: dict[str, None] = {}
         self.spans: list[Span] = []
         self._open: dict[str | _Call | Activity, Span] = {}
@@ -105,6 +115,7 @@ class Timeline:
         if not self._see_silence(index, time, event):
             self._see_supervisor(index, event)
             self._see_sandbox(index, event)
+            self._see_queue(index, event)
             self._see_fleet(index, event)
 
     def cut(self, index: int) -> None:
@@ -199,13 +210,15 @@ class Timeline:
             case life.QuotaParked():
                 phase("wait", "waiting for the quota")
             case landing.CandidateRequested(branch):
-                phase("landing", f"landing on {branch}")
+                # In a merge queue, a candidate is built again whenever those ahead of it change.
+                if not ((now := self._open.get("phase")) and now.kind == "landing"):
+                    phase("landing", f"landing on {branch}")
             case landing.CheckFinished(failure=failure) if failure:
                 self._end("phase", index, "bad")
             case landing.KeepRequested():
                 self._end("phase", index, "bad")
             case life.IterationEnded(iteration):
-                self._end("phase", index, "bad" if iteration.error else None)
+                self._end("phase", index, _look_of(iteration.error))
             case life.SandboxHeld():
                 phase("chore", "held")
             case life.RunLeft(_, status):
@@ -232,6 +245,15 @@ class Timeline:
         elif isinstance(event, life.StepFailed):
             self._end("job", index, "bad")
 
+    def _see_queue(self, index: int, event: Event) -> None:
+        match event:
+            case queue.PlaceChanged(place):
+                self.lanes["Queue"] = None
+                label = f"number {place.position}: {awaited(place.waits_for, place.run)}"
+                self._begin("queue", "Queue", "wait", label, index)
+            case queue.ReportSent(queue.Report("left")) | landing.LandingFinished():
+                self._end("queue", index)
+
     def _see_fleet(self, index: int, event: Event) -> None:
         match event:
             case fleet.CallMade(call):
@@ -242,15 +264,18 @@ class Timeline:
             case fleet.CallRefused(key) | fleet.ResultReleased(key):
                 self._end(_Call(key), index)
             case fleet.CallEnded(call):
+                look = _look_of(call.failed_with) or _LOOKS.get(call.status or "", "cut")
                 if span := self._open.get(_Call(call.key)):
-                    span.label = call.status or "no result"
-                self._end(_Call(call.key), index, _LOOKS.get(call.status or "", "cut"))
+                    span.label = "asked" if look == "asked" else call.status or "no result"
+                self._end(_Call(call.key), index, look)
 
     def _begin(
         self, key: str | _Call | Activity, lane: str, kind: str, label: str, index: int
     ) -> None:
         self._end(key, index)
         self._open[key] = Span(lane, kind, brief(label, 80), index)
+        if isinstance(key, Activity):
+            self._open[key].entry = self._entry_of(key)
         self.spans.append(self._open[key])
 
     def _end(self, key: str | _Call | Activity, index: int, kind: str | None = None) -> None:

@@ -70,7 +70,8 @@ async def test_every_report_counts_as_landed_only_what_the_branch_has(repo, endi
     assert calls == audit.runs[0].tool_calls == side.tool_calls
     assert calls == sum(action.kind == "tool" for action in audit.actions)
     assert calls == sum(span.name.startswith("execute_tool") for span in spans)
-    assert calls == sum(lane == "Tools" for lane, *_ in page["spans"])
+    timeline = json.loads(library.get(f"run/{side.id}/timeline"))
+    assert calls == sum(lane == "Tools" for lane, *_ in timeline["spans"])
     entries = json.loads(library.get(f"run/{side.id}/transcript/0"))
     assert calls == sum(entry["kind"] == "tool" for entry in entries)
 
@@ -129,7 +130,8 @@ async def test_a_call_that_never_returns_has_its_output_so_far_and_the_model_is_
     assert (hung.text, hung.output, hung.result) == ("./install", "Overwrite? [y/N]", None)
     assert [one.output.failed for one in updates if isinstance(one, OutputPrinted)] == [None]
     entries = json.loads(Library(repo).get(f"run/{result.run_id}/transcript/0"))
-    assert [entry["result"] for entry in entries if entry["kind"] == "tool"] == [hung.output]
+    [call] = [entry for entry in entries if entry["kind"] == "tool"]
+    assert call["parts"][-1] == ["div.output", ["pre", hung.output.rstrip()]]
 
 
 def test_a_patch_is_an_edit_for_each_hunk():

@@ -14,14 +14,19 @@ QUIET = (
 )
 
 
+def program_named(*names):
+    """Skips the test if there is none, or fails it under SANDREEL_REQUIRE_ENGINES=1."""
+    if not (program := next(filter(None, map(shutil.which, names)), None)):
+        required = os.environ.get("SANDREEL_REQUIRE_ENGINES") == "1"
+        (pytest.fail if required else pytest.skip)(f"there is no `{names[0]}` on PATH")
+    return program
+
+
 @contextmanager
 def chromium():
-    """Skips the test if there is none, or fails it under SANDREEL_REQUIRE_ENGINES=1."""
     from playwright.sync_api import sync_playwright
 
-    if not (program := shutil.which("chromium")):
-        required = os.environ.get("SANDREEL_REQUIRE_ENGINES") == "1"
-        (pytest.fail if required else pytest.skip)("there is no `chromium` on PATH")
+    program = program_named("chromium")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=QUIET)
         try:

@@ -1,4 +1,4 @@
-"""A night's work on a small shop, by scripted agents: what the viewer's tests and screenshot show.
+"""A night's work on a small shop, by scripted agents: what the viewer's tests and screenshots show.
 
 python -m tests.viewer.story FOLDER PACE    makes it, with PACE seconds for each beat
 """
@@ -26,6 +26,26 @@ CART = (
     "    cents = sum(to_cents(item.price) * item.count for item in items)\n"
     "    if coupon:\n        cents -= round(cents * coupon.rate)\n    return cents\n"
 )
+SUMMARY = (
+    "Totals are now **exact to the cent**, and all 48 tests pass.\n\n"
+    "- `total()` returns whole cents.\n- A coupon is rounded once, on the whole cart."
+)
+QUESTION = (
+    "Sessions are in memory today, so a restart logs everyone out. I see two ways:\n\n"
+    "1. **SQLite**, which needs no server, but only one process can write.\n"
+    "2. **Postgres**, which `orders` uses already.\n\nWhich should it be?"
+)
+TASKS = {
+    "Export invoices as CSV": "11-invoices",
+    "Fix cart rounding": "12-rounding",
+    "Upgrade payments": "13-payments",
+    "Default to English": "14-english",
+    "Default to German": "15-german",
+    "Store the sessions": "16-sessions",
+    "Expire old sessions": "17-expiry",
+}
+PULL_REQUEST = "https://git.example.com/shop/pulls/41"
+MODEL = "claude-sonnet-4-5"
 PROMPT = "# Task\n\n{{TASK}}\n\n# Recent commits\n\n!`sleep {{WAIT}}; git log --oneline -3`\n"
 
 
@@ -34,6 +54,7 @@ class Script:
 
     def __init__(self, pace):
         self._pace, self._lines, self._ids = pace, [], count()
+        self._turn = 0
 
     def sh(self, line):
         self._lines.append(line)
@@ -46,28 +67,34 @@ class Script:
         return self.sh(f"printf '%s\\n' {shlex.quote(json.dumps(event))}")
 
     def _block(self, **block):
-        usage = {"input_tokens": 900, "cache_read_input_tokens": 14_000, "output_tokens": 260}
-        message = {"id": f"m{next(self._ids)}", "content": [block], "usage": usage}
+        usage = {"input_tokens": 9000, "cache_read_input_tokens": 90_000, "output_tokens": 2800}
+        message = {"id": f"m{self._turn}", "model": MODEL, "content": [block], "usage": usage}
         return self._print(type="assistant", message=message)
 
     def say(self, text):
         return self.wait(1)._block(type="text", text=text)
 
-    def tool(self, name, argument, result=None, beats=1, failed=False):
+    def think(self, text):
+        return self.wait(1)._block(type="thinking", thinking=text)
+
+    def tool(self, name, argument, result=None, beats=1, failed=False, **more):
         call, key = f"t{next(self._ids)}", "command" if name == "Bash" else "file_path"
-        self.wait(0.6)._block(type="tool_use", id=call, name=name, input={key: argument})
+        self.wait(0.6)._block(type="tool_use", id=call, name=name, input={key: argument} | more)
+        self._turn += 1
         if result is None:
             return self
         block = {"type": "tool_result", "tool_use_id": call, "content": result, "is_error": failed}
         return self.wait(beats)._print(type="user", message={"content": [block]})
 
     def commit(self, path, content, message):
-        self.tool("Edit", path, f"The file {path} has been updated.")
+        edit = {"old_string": FILES.get(path, ""), "new_string": content}
+        self.tool("Edit", path, f"The file {path} has been updated.", **edit)
         self.sh(f"printf %s {shlex.quote(content)} > {path}; git add -A")
         self.sh(f"git commit -qm {shlex.quote(message)}")
         return self.tool("Bash", f"git commit -am '{message}'", "1 file changed", 0.5)
 
     def end(self, cost, **fields):
+        self._turn += 1
         fields = {"is_error": False, "result": ""} | fields
         return self._print(type="result", subtype="success", total_cost_usd=cost, **fields)
 
@@ -84,19 +111,22 @@ def _rounding(pace):
     script = Script(pace).turn(1)
     script.say("I'll start with how totals are computed, and try to reproduce the report.")
     script.tool("Read", "shop/cart.py", FILES["shop/cart.py"])
-    failure = "FAILED test_cart.py::test_coupon - assert 17.98 == 17.99\n1 failed, 47 passed"
+    failure = (
+        "\x1b[31mFAILED\x1b[0m test_cart.py::\x1b[1mtest_coupon\x1b[0m - assert 17.98 == 17.99\n"
+        "\x1b[31m1 failed\x1b[0m, \x1b[32m47 passed\x1b[0m"
+    )
     script.tool("Bash", "pytest tests/test_cart.py -q", failure, 4, failed=True)
+    script.think("19.99 * 0.9 is 17.991, and the two roundings disagree. Integers avoid that.")
     script.say("Prices are floats, so a coupon can lose a cent. I'll add a helper for whole cents.")
     helper = FILES["shop/money.py"] + "\n\ndef to_cents(price):\n    return round(price * 100)\n"
     script.commit("shop/money.py", helper, "Add to_cents").end(0.41)
     script.turn(2).say("Next, the cart itself.").tool("Read", "shop/cart.py", CART).wait(2)
     script.sh("echo 'API Error: 529 Overloaded' >&2")
     script.end(0.07, is_error=True, api_error_status=529, result="API Error: 529 Overloaded")
-    script.turn(3).say("The helper has landed. Now the cart can work in cents throughout.")
-    script.tool("Grep", "shop/", "shop/cart.py:1:def total(items, coupon=None):")
+    script.turn(3).say("`to_cents` has landed, so the cart can work in cents throughout.")
     script.commit("shop/cart.py", CART, "Add up the cart in whole cents")
     script.tool("Bash", "pytest -q", "48 passed", 5)
-    script.say(f"Totals are now exact to the cent, and all 48 tests pass.\n\n{DONE}").end(0.58)
+    script.say(f"{SUMMARY}\n\n{DONE}").end(0.58)
     return script.sh("sleep 600;; esac")
 
 
@@ -123,14 +153,25 @@ async def tell(folder, pace=0.0, sandbox=None):
     async with sandreel.fleet("nightly backlog", max_parallel=3, cwd=repo) as f:
 
         async def task(name, script, **more):
-            prompt = {"prompt_file": repo / ".sandreel/prompt.md"}
+            id, prompt = TASKS[name], {"prompt_file": repo / ".sandreel/prompt.md"}
             args = {"TASK": name, "WAIT": pace}
+            book.report(id, "running")
             try:
-                results[name] = await f.run(
-                    name=name, agent=script.agent(), prompt_args=args, **prompt | more
-                )
+                async with book.working_on(id):
+                    results[name] = await f.run(
+                        name=name, agent=script.agent(), prompt_args=args, **prompt | more
+                    )
+                book.report(id, "done")
             except sandreel.RunError as error:
-                results[name] = error.result
+                results[name], failure = error.result, error.result.error
+                state = "needs_you" if failure.question else "failed"
+                book.report(id, state, failure.question or failure.message)
+
+        book = f._tasks
+        for name, id in TASKS.items():
+            book.report(id, "waiting", title=name)
+        book.report("17-expiry", "waiting", "It depends on 16-sessions.")
+        book.report("11-invoices", "in_review", pull_request=PULL_REQUEST)
 
         async def rounding():
             retry = sandreel.Supervision(backoff=4 * pace + 0.05)
@@ -165,6 +206,7 @@ async def tell(folder, pace=0.0, sandbox=None):
             )
             nursery.start_soon(english)
             nursery.start_soon(german)
+            nursery.start_soon(task, "Store the sessions", Script(pace).say(QUESTION).end(0.12))
     return repo, f.log, results
 
 

@@ -1,21 +1,30 @@
 import io
 import shutil
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
 import sandreel
 from sandreel.viewer import diffs
+from sandreel.viewer.changes import Changes
 from sandreel.viewer.html_export import write_html
 from tests.support.repos import commit, git, write
 from tests.support.scenario import events, failed, logs, run, scripted
-from tests.viewer.conftest import documents
+from tests.viewer.conftest import documents, lines_of
 
 KEY = "sk-live-5f1d0c9e7a3b"
+ADDED = '+"},"harmless"'
 
 
 def diff_of(repo, commit):
-    return diffs.Changes().differ(repo, shared=False).diff(diffs.Change(commit, 0))
+    """Its `files`, the `lines` of all of them, and their `note`."""
+    differ, change = Changes().differ(repo, shared=False), diffs.Change(commit, 0)
+    found = differ.commit(change)
+    each = [differ.diff(change, file.number) for file in found.files]
+    lines = [line for diff in each for line in lines_of(diff.patch)]
+    note = " ".join(one.note for one in (found, *each) if one.note)
+    return SimpleNamespace(files=found.files, lines=lines, note=note)
 
 
 def html_of(log):
@@ -25,7 +34,12 @@ def html_of(log):
 
 def shown(get, run_id):
     changes = get(f"run/{run_id}")["changes"]
-    return [change | get(f"run/{run_id}/diff/{change['commit']}") for change in changes]
+    for change in changes:
+        path = f"run/{run_id}/commit/{change['commit']}"
+        change |= get(path)
+        each = (get(f"{path}/{file['number']}")["patch"] for file in change["files"])
+        change["lines"] = [line for patch in each for line in lines_of(patch)]
+    return changes
 
 
 def test_landed_kept_and_uncommitted_work_are_told_apart(story):
@@ -55,10 +69,38 @@ def test_git_runs_no_program_of_the_repositorys_and_takes_only_ids(repo):
     assert not list(repo.glob("ran*"))
 
 
+def test_each_kind_of_change_is_listed_with_its_own_diff_and_generated_files_come_last(repo):
+    text = "".join(f"line {number}\n" for number in range(20))
+    attributes = "made.py linguist-generated\nown.lock -linguist-generated\n"
+    commit(repo, {".gitattributes": attributes, "old": text, "becomes": "file\n", "run": "x\n"})
+    git(repo, "rm", "-q", "old", "becomes")
+    files = {"new": text + "more\n", "becomes/folder": "in\n", "image": b"\0\1", "made.py": "1\n"}
+    write(repo, files | {"a.lock": "2\n", "own.lock": "3\n", "*\t:(x)": "--- odd\n"})
+    (repo / "run").chmod(0o755)
+    git(repo, "add", "-A")
+    git(repo, "commit", "-qm", "All kinds")
+    found = diff_of(repo, git(repo, "rev-parse", "HEAD"))
+    assert [(f.path, f.was, f.added, f.removed, f.generated) for f in found.files] == [
+        ("*\t:(x)", None, 1, 0, False),
+        ("becomes", None, 0, 1, False),
+        ("becomes/folder", None, 1, 0, False),
+        ("image", None, None, None, False),
+        ("new", "old", 1, 0, False),
+        ("own.lock", None, 1, 0, False),
+        ("run", None, 0, 0, False),
+        ("a.lock", None, 1, 0, True),
+        ("made.py", None, 1, 0, True),
+    ]
+    assert [line for line in found.lines if line[0] not in "@ "] == [
+        *("+--- odd", "-file", "+in", "Binary files /dev/null and b/image differ", "+more", "+3"),
+        *("old mode 100644", "new mode 100755", "+2", "+1"),
+    ]
+
+
 def test_a_diff_is_bounded_and_never_ends_in_half_a_secret(repo, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", KEY)
     many = diff_of(repo, commit(repo, {"many": "x\n" * 6000, "a": "y" * 9000}))
-    assert len(many.lines) == diffs.MOST_LINES and "cut short" in many.note
+    assert len(many.lines) == 3 + diffs.MOST_LINES and "cut short" in many.note
     assert max(map(len, many.lines)) < diffs.LONGEST_LINE + 100
     made = commit(repo, {"keys": f"{KEY}\n" * 50})
     for limit in range(300, 300 + len(KEY) + 2, 5):
@@ -80,10 +122,10 @@ async def test_a_secret_in_a_landed_diffs_context_stays_out_of_the_file(repo):
     write(repo, {".sandreel/.env": f"API_KEY={KEY}\n"})
     log = (await run(repo, "work settings harmless")).log
     html = html_of(log)
-    assert KEY not in html and "+harmless" in html and "key = [secret:API_KEY:diff]" in html
+    assert KEY not in html and ADDED in html and "key = [secret:API_KEY:diff]" in html
     (repo / ".sandreel/.env").unlink()
     html = html_of(log)
-    assert KEY not in html and "+harmless" not in html and "API_KEY is not at hand" in html
+    assert KEY not in html and ADDED not in html and "API_KEY is not at hand" in html
 
 
 @pytest.mark.parametrize("now", [KEY, "sk-live-another-by-now"])

@@ -6,6 +6,7 @@ const GAP = 5;
 const COST = 46;
 const MOST_ROWS = 4;
 const MOST_LANES = 24;
+const STRIP = 18;
 
 // A large fleet gets a lane for each call that ran at the same time, in place of one for every call.
 function bySlot(spans) {
@@ -19,10 +20,18 @@ function bySlot(spans) {
   return [ends.map((_, slot) => `Slot ${slot + 1}`), packed];
 }
 
+// Folded, a run shows its phases and any fatal silence, and a fleet a thin row for each slot.
+function asStrip({ kind, spans }) {
+  const shown = kind === "fleet" ? ([, look]) => look !== "wait" : ([lane, look]) => lane === "Supervisor" || look === "killed";
+  const label = (lane, text) => (kind === "fleet" ? `${lane}: ${text}` : text);
+  return [[""], spans.filter(shown).map(([lane, look, text, first, last]) => ["", look, label(lane, text), first, last])];
+}
+
 class Chart {
   constructor(canvas) {
     this.canvas = canvas;
     this.pen = canvas.getContext("2d");
+    this.folded = true;
     this.byEvent = false;
     this.view = null; // The stretch in sight, or null for all of it.
   }
@@ -30,17 +39,23 @@ class Chart {
   // Bars that overlap get rows of their own, up to a few.
   load(run) {
     this.run = run;
-    const [names, spans] = run.lanes.length > MOST_LANES ? bySlot(run.spans) : [run.lanes, run.spans];
+    const [names, spans] = this.folded ? asStrip(run) : run.lanes.length > MOST_LANES ? bySlot(run.spans) : [run.lanes, run.spans];
+    const mostRows = !this.folded ? MOST_ROWS : run.kind === "fleet" ? STRIP : 1;
     const lanes = new Map(names.map((name) => [name, { name, spans: [], ends: [] }]));
-    for (const [name, kind, label, first, last, limit] of spans) {
+    for (const [name, kind, label, first, last, limit, entry] of spans) {
       const lane = lanes.get(name);
       if (!lane) continue;
       let row = lane.ends.findIndex((end) => end <= first);
-      if (row < 0) row = Math.min(lane.ends.length, MOST_ROWS - 1);
+      if (row < 0) row = Math.min(lane.ends.length, mostRows - 1);
       lane.ends[row] = last ?? Infinity;
-      lane.spans.push({ kind, label, first, last, limit, row });
+      lane.spans.push({ kind, label, first, last, limit, entry, row });
     }
     this.lanes = [...lanes.values()];
+    if (this.folded) {
+      Object.assign(this.lanes[0], { top: 0, height: STRIP, rowHeight: STRIP / Math.max(1, this.lanes[0].ends.length) });
+      this.height = STRIP;
+      return;
+    }
     let top = AXIS + GAP;
     for (const lane of this.lanes) {
       const rows = Math.max(1, lane.ends.length);
@@ -85,8 +100,9 @@ class Chart {
     const lane = this.lanes.find((one) => y >= one.top && y < one.top + one.height);
     if (!lane || x < this.left) return null;
     const row = Math.floor((y - lane.top) / lane.rowHeight);
-    return lane.spans.findLast((span) => span.row === row
-      && this.x(this.place(span.first)) - 2 <= x && x <= this.x(this.place(span.last)) + 2);
+    const within = (slack) => (span) => span.row === row
+      && this.x(this.place(span.first)) - slack <= x && x <= this.x(this.place(span.last)) + slack;
+    return lane.spans.findLast(within(0)) ?? lane.spans.findLast(within(2));
   }
 
   seconds(span) {
@@ -99,8 +115,8 @@ class Chart {
     const style = getComputedStyle(canvas);
     const colors = {};
     this.color = (name) => (colors[name] ??= style.getPropertyValue(`--${name}`));
-    this.left = this.run.kind === "fleet" ? Math.min(190, width * 0.3) : 92;
-    this.right = width - 14;
+    this.left = this.folded ? 0 : this.run.kind === "fleet" ? Math.min(190, width * 0.3) : 92;
+    this.right = width - (this.folded ? 2 : 14);
     canvas.style.height = `${this.height}px`;
     // A browser refuses a canvas that is too tall, as a large fleet's would be.
     const density = Math.min(devicePixelRatio, 16_000 / this.height);
@@ -109,6 +125,7 @@ class Chart {
     pen.scale(density, density);
     pen.font = `500 11px ${style.fontFamily}`;
     pen.textBaseline = "middle";
+    if (this.folded) return this.paintLane(this.lanes[0]);
     this.paintNames();
     this.paintAxis();
     pen.save();
@@ -166,7 +183,7 @@ class Chart {
 
   paintLane(lane) {
     const { pen } = this;
-    const height = lane.rowHeight - (lane.rowHeight < BAR ? 1 : 0);
+    const height = lane.rowHeight - (lane.rowHeight < STRIP && lane.rowHeight > 3 ? 1 : 0);
     const painted = [];
     const urgent = [];
     const paint = (span, x, width) => {
@@ -180,7 +197,7 @@ class Chart {
       pen.fill();
       const start = Math.max(x, this.left) + (width < 40 ? 2 : 6);
       const room = Math.min(x + width, this.right) - start - 2;
-      if (room > 16) this.write(span.label, start, top + height / 2 + 0.5, room, "text");
+      if (room > 16 && height >= 12) this.write(span.label, start, top + height / 2 + 0.5, room, "text");
     };
     for (const span of lane.spans) {
       const x = this.x(this.place(span.first));
@@ -188,7 +205,7 @@ class Chart {
       if (x > this.right || x + width < this.left) continue;
       // Of the bars that share a pixel one is painted, and a failure goes on top.
       const failed = span.kind === "bad" || span.kind === "killed";
-      const slot = span.row + (failed ? MOST_ROWS : 0);
+      const slot = span.row + (failed ? STRIP : 0);
       if (x + width < painted[slot] + 1) continue;
       painted[slot] = x + width;
       if (failed) urgent.push([span, x, width]);

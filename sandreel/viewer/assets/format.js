@@ -35,15 +35,23 @@ function tokens(count, { partial } = {}) {
   return count ? COMPACT.format(count) + (partial ? "+" : "") : "–";
 }
 
-function total(values) {
-  const known = values.filter((value) => value != null);
-  return known.length ? known.reduce((sum, value) => sum + value) : null;
+function bytes(count) {
+  if (count < 1000) return count ? `${count} B` : "–";
+  return count < 1e6 ? `${(count / 1e3).toFixed(1)} kB` : `${(count / 1e6).toFixed(1)} MB`;
 }
 
-// Every value in a JSON document, with its path.
-function* leaves(value, path = "") {
-  if (value === null || typeof value !== "object") yield [path, value];
-  else for (const [key, item] of Object.entries(value)) yield* leaves(item, path ? `${path}.${key}` : key);
+function firstLine(text) {
+  return text.trimStart().slice(0, 300).split("\n", 1)[0];
+}
+
+function shortened(text, most) {
+  if (text.length <= most) return text;
+  const start = text.slice(0, most).replace(/\s+\S*$/, "");
+  return `${start.split("`").length % 2 ? start : start.replace(/\s*`[^`]*$/, "")} …`; // Never half a command.
+}
+
+function inWords(name) {
+  return name.replaceAll("_", " ");
 }
 
 // How many of the ascending `values` are at most `limit`.

@@ -1,51 +1,35 @@
-// Beside the tabs: each actor's state after the chosen event, and that event in full.
+// Beside the tabs, when asked for: each actor's state after the chosen event.
 
 class Inspector {
-  constructor(events, select) {
-    Object.assign(this, { events, select });
+  constructor(id, events, select) {
+    Object.assign(this, { events, select, changes: new Pages(`run/${id}/states`) });
     this.show = coalesced((index, run) => this.draw(index, run));
-    this.title = h("h2", { "aria-live": "polite" });
-    this.states = h("ul.states", { "aria-label": "The actors' states" });
-    this.fields = h(".fields");
-    this.element = h("aside.card.inspector", { "aria-label": "The chosen event" },
-      h(".bar", this.title), h(".scroller", { tabindex: 0 }, this.states, this.fields));
+    this.title = h("h2", { "aria-live": "polite" }, "Replaying the run…");
+    this.states = h("ul.states");
+    this.element = h("aside.inspector", { "aria-label": "The actors' states", hidden: "" },
+      h(".bar", this.title), h(".scroller", { tabindex: 0 }, this.states));
   }
 
   async draw(index, run) {
-    const rows = await this.events.upTo(index).catch(() => null);
-    if (!rows) return;
-    // A page's first row has every actor's state, and the others only what changed.
+    const [rows, changes] = await Promise.all([this.events.upTo(index), this.changes.upTo(index)]).catch(() => []);
+    if (!rows?.length) return;
+    // A page's first item has every actor's state, and the others only what changed.
     const states = {};
-    for (const row of rows) {
-      for (const [actor, changes] of Object.entries(row.states)) {
-        if (changes) Object.assign((states[actor] ??= {}), changes);
-        else delete states[actor];
-      }
+    for (const [actor, change] of changes.flatMap(Object.entries)) {
+      if (change) Object.assign((states[actor] ??= {}), change);
+      else delete states[actor];
     }
     const row = rows.at(-1);
     const link = run.links.findLast((one) => one.first <= index);
-    fill(this.title, h("span.muted", `Event ${row.seq}`, run.links.length > 1 && ` of ${link.id}`), " ", row.type);
+    const cause = row.cause != null && h("button.link", { onclick: () => this.select(row.cause, { jump: true }) },
+      `event ${row.seq - (index - row.cause)}`);
+    fill(this.title, h("span.muted", `After event ${row.seq}`, run.links.length > 1 && ` of ${link.id}`), " ", row.title);
     fill(this.states, Object.entries(states).map(([actor, state]) =>
       h(`li.${actor === row.actor ? "acting" : ""}`, actorName(actor),
-        h("div", h("b", state.phase), stateDetails(state, run.times[link.first])))));
-    if (!this.states.hasChildNodes()) fill(this.states, empty("The states cannot be worked out from this log."));
-    const cause = row.cause != null && h("button.link", { onclick: () => this.select(row.cause) },
-      `event ${row.seq - (index - row.cause)}`);
-    fill(this.fields, tree({ time: row.time, actor: row.actor, cause: cause || null, ...row.fields }));
+        h("div", h("b", state.phase), stateDetails(state, run.times?.[link.first] ?? 0)))),
+    !Object.keys(states).length && h("li", h("span"), "The states cannot be worked out from this log."),
+    cause && h("li", h("span.muted", "cause"), h("div", cause)));
   }
-}
-
-// A JSON value as nested lists, without what is empty.
-function tree(value) {
-  const rows = Object.entries(value).map(([key, item]) => {
-    if (item === null || item === "") return null;
-    if (typeof item !== "object" || item instanceof Node) {
-      return h("li", h("span.muted", key), " ", item instanceof Node ? item : String(item));
-    }
-    const inner = tree(item);
-    return inner && h("li", h("span.muted", key), inner);
-  });
-  return rows.some(Boolean) && h("ul", rows);
 }
 
 // These come first, in this order. What the header or the phase says already is left out.

@@ -1,30 +1,37 @@
-// The address chooses the page: #/ or #/run/ID/TAB/EVENT.
+// Starts the page that the address names: #/tasks, #/runs or #/run/ID.
 
 let leaving = new AbortController();
-let runPage = null;
+let page = null;
 
-// A hand-typed address may hold a % that stands for nothing.
-function decoded(text) {
-  try {
-    return decodeURIComponent(text);
-  } catch {
-    return text;
-  }
-}
-
-function route() {
+function route(anew = false) {
+  const address = readAddress();
+  if (!anew && page?.shows(address)) return page.visit(address);
   leaving.abort();
   leaving = new AbortController();
   const main = document.querySelector("main");
-  const [, kind, named, tab, event] = location.hash.split("/");
-  const id = kind === "run" && named ? decoded(named) : !SETTINGS.served && SETTINGS.home;
-  const cursor = /^\d+$/.test(event) ? Number(event) - 1 : null;
+  const id = (address.path[0] === "run" && address.path[1]) || (!SETTINGS.served && SETTINGS.home);
   fill(document.getElementById("notice"));
-  runPage = id ? new RunPage(main, leaving.signal, id, tab, cursor) : null;
-  if (!id) showOverview(main, leaving.signal);
+  if (page) main.focus({ preventScroll: true });
+  page = id ? new RunPage(main, leaving.signal, id) : new Overview(main, leaving.signal);
 }
 
-function setTheme(dark) {
+function showSection(name, title) {
+  document.title = `${inert(title)} · Sandreel`;
+  for (const link of document.querySelectorAll("body > header nav a")) link.ariaCurrent = link.hash === `#/${name}` ? "page" : null;
+}
+
+// A browser may refuse storage, as to a file. The choice then lasts as long as the page.
+function storedTheme(choice) {
+  try {
+    if (choice) localStorage.setItem("sandreel-theme", choice);
+    return localStorage.getItem("sandreel-theme");
+  } catch {
+    return choice;
+  }
+}
+
+function setTheme(choice) {
+  const dark = (storedTheme(choice) ?? (prefersDark.matches && "dark")) === "dark";
   document.documentElement.dataset.theme = dark ? "dark" : "light";
   document.getElementById("theme").setAttribute("aria-pressed", dark);
   window.dispatchEvent(new Event("theme"));
@@ -32,8 +39,8 @@ function setTheme(dark) {
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 const keys = document.getElementById("keys");
-prefersDark.addEventListener("change", () => setTheme(prefersDark.matches));
-document.getElementById("theme").addEventListener("click", () => setTheme(document.documentElement.dataset.theme !== "dark"));
+prefersDark.addEventListener("change", () => setTheme());
+document.getElementById("theme").addEventListener("click", () => setTheme(document.documentElement.dataset.theme === "dark" ? "light" : "dark"));
 document.getElementById("help").addEventListener("click", () => keys.showModal());
 document.getElementById("close").addEventListener("click", () => keys.close());
 
@@ -41,18 +48,17 @@ document.addEventListener("keydown", (key) => {
   if (key.ctrlKey || key.metaKey || key.altKey || keys.open || key.target.matches("input.search")) return;
   if (key.key === "/") {
     key.preventDefault();
+    document.querySelector("input.search")?.select();
     document.querySelector("input.search")?.focus();
   } else if (key.key === "?") {
     keys.showModal();
   } else {
-    runPage?.press(key.key);
+    page.press(key.key);
   }
 });
 
-window.addEventListener("hashchange", () => {
-  route();
-  document.querySelector("main").focus({ preventScroll: true });
-});
-if (SETTINGS.served && SETTINGS.home && !location.hash) history.replaceState(null, "", runLink(SETTINGS.home));
-setTheme(prefersDark.matches);
+history.scrollRestoration = "manual";
+window.addEventListener("popstate", () => route());
+if (SETTINGS.served && SETTINGS.home && !location.hash) history.replaceState(null, "", addressOf(["run", SETTINGS.home]));
+setTheme();
 route();

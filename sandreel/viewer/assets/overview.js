@@ -1,98 +1,122 @@
-// All the runs, with each fleet's under it.
+// The two lists with which the viewer opens: the tasks, and the runs. Each count is a filter.
 
 const ROWS_AT_FIRST = 200;
 
-function runTable(rows, label) {
-  const columns = ["Run", "Status", "Agent", "Started", "Took", "Iterations", "Commits", "Cost"];
-  const cell = (column, ...content) => h(`td.column-${column}`, ...content);
-  return h("table.runs", { "aria-label": label },
-    h("thead", h("tr", columns.map((name, column) => h(`th.column-${column}`, { scope: "col" }, name)))),
-    h("tbody", rows.map((row) => h(`tr.${row.depth ? "member" : ""}`,
-      cell(0,
-        h("a", { href: runLink(row.id) }, row.name || firstLine(row.prompt).slice(0, 70) || `Unnamed ${KINDS[row.kind]}`),
-        row.name && row.kind !== "run" && h("span.tag", KINDS[row.kind]), h("code", row.id)),
-      cell(1, badge(row.status, toneOf(row)), standing(row)),
-      cell(2, row.agent), cell(3, row.started && DATE.format(new Date(row.started))),
-      cell(4, duration(row.seconds)), cell(5, row.iterations), cell(6, row.commits),
-      cell(7, dollars(row.cost, row))))));
+const LISTS = {
+  tasks: {
+    title: "Tasks", states: TASK_STATES, items: ({ tasks }) => tasks, stateOf: (task) => task.state, keyOf: (task) => task.id,
+    words: (task) => [task.id, task.title, task.reason, task.branch, task.pull_request, TASK_STATES[task.state][0], ...task.runs],
+    arrange: (tasks, keep) => tasks.filter(keep), draw: taskList,
+    nothing: "No tasks yet. `sandreel start` and `sandreel fleet` report theirs here.",
+  },
+  runs: {
+    title: "Runs", states: RUN_GROUPS, items: ({ rows }) => rows, stateOf: (row) => row.group, keyOf: (row) => row.key,
+    words: (row) => [row.id, row.name, row.prompt, row.kind, row.status, row.agent, row.error?.kind, row.error?.message],
+    arrange: nested, draw: (rows) => runTable(rows, "Runs"),
+    nothing: "No runs yet. Start one with `sandreel run`.",
+  },
+};
+
+// A row matches if it has all the words, in any order.
+function matcher(list, query) {
+  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+  return (item) => {
+    const text = words.length && list.words(item).join(" ").toLowerCase();
+    return words.every((word) => text.includes(word));
+  };
 }
 
-function standing({ status, error, members, quiet }) {
-  if (status === "damaged") return h("span.reason", error?.message);
-  const reason = error && !["runs", status].includes(error.kind) && h("span.reason", { title: error.message }, error.kind.replaceAll("_", " "));
-  if (!members) return quiet >= 5 ? h("span.reason", `quiet for ${duration(quiet)}`) : reason;
-  const counts = new Map();
-  for (const member of members) {
-    const name = member.error?.kind === "no_signal" ? "without signal" : member.status;
-    counts.set(name, (counts.get(name) ?? 0) + 1);
+class Overview {
+  constructor(main, signal) {
+    this.address = new AddressKeeper(() => this.describe(), signal);
+    [this.head, this.counts, this.rows] = [h(".head"), h(".filters", { role: "group", "aria-label": "Show only" }), h(".rows")];
+    this.box = h("input.search", {
+      type: "search", placeholder: "Search  /", "aria-label": "Search names and causes",
+      oninput: () => {
+        this.draw();
+        this.address.replace();
+      },
+    });
+    this.element = h(".page", this.head, h("section.card", h(".bar", this.counts, this.box), this.rows));
+    window.addEventListener("scroll", () => this.data && this.address.replace(), { signal, passive: true });
+    main.replaceChildren(h(".page.loading", empty("Reading the logs…")));
+    watch("overview", signal, (data) => {
+      const first = !this.data;
+      this.data = data;
+      if (first) main.replaceChildren(this.element);
+      if (first) this.visit(readAddress());
+      else this.draw();
+    });
   }
-  const shares = [...counts].sort();
-  const meter = h("span.meter", shares.map(([name, count]) => {
-    const part = h(`span.${TONES[name] ?? ""}`);
-    part.style.flexGrow = count;
-    return part;
-  }));
-  return [reason, meter, h("span.reason", shares.map(([name, count]) => `${count} ${name}`).join(", "))];
-}
 
-// Newest first, but the members of a fleet or sandbox follow it in the order in which they began.
-function nested(rows, oldestFirst = false) {
-  const ids = new Set(rows.map((row) => row.id));
-  const members = new Map();
-  for (const row of rows.toReversed()) {
-    const owner = ids.has(row.owner) && row.owner !== row.id ? row.owner : null;
-    if (!members.has(owner)) members.set(owner, []);
-    members.get(owner).push(row);
+  shows({ path }) {
+    return path[0] !== "run";
   }
-  const under = (row, depth) =>
-    [{ ...row, depth, members: members.get(row.id) }, ...(members.get(row.id) ?? []).flatMap((one) => under(one, depth + 1))];
-  const top = members.get(null) ?? [];
-  return (oldestFirst ? top : top.toReversed()).flatMap((row) => under(row, 0));
-}
 
-function showOverview(main, signal) {
-  let [rows, most] = [[], ROWS_AT_FIRST];
-  const totals = h("div");
-  const table = h(".table", empty("Loading…"));
-  const filter = h("input.search", {
-    type: "search", placeholder: "Filter  /", "aria-label": "Filter the runs", oninput: draw,
-  });
-  document.title = `${inert(SETTINGS.title)} · Sandreel`;
-  main.replaceChildren(h(".page",
-    h(".head", h(".name", h("h1", "Runs"), h("p.muted", "Updates by itself.")), totals),
-    h("section.card", h(".bar", h("h2", "Newest first"), filter), table)));
+  // It opens on the tasks, unless there are none.
+  visit({ path, settings, offset }) {
+    if (!this.data) return;
+    this.name = Object.hasOwn(LISTS, path[0]) ? path[0] : this.data.tasks.length ? "tasks" : "runs";
+    Object.assign(this, { state: settings.state, task: settings.task, most: ROWS_AT_FIRST });
+    this.box.value = settings.q ?? "";
+    this.draw(settings.at);
+    const row = this.rowElements.find((one) => one.dataset.key === settings.at);
+    scrollTo(0, row ? scrollY + row.getBoundingClientRect().top + offset : 0);
+  }
 
-  function draw() {
-    const words = filter.value.toLowerCase().split(/\s+/);
-    const shown = nested(rows.filter((row) => {
-      const text = [row.id, row.name, row.prompt, row.kind, row.status, row.agent, row.error?.kind].join(" ").toLowerCase();
-      return words.every((word) => text.includes(word));
-    }));
+  get rowElements() {
+    return [...this.rows.querySelectorAll("[data-key]")];
+  }
+
+  describe() {
+    const top = scrollY > 0 && this.rowElements.find((row) => row.getBoundingClientRect().bottom > 0);
+    const settings = { state: this.state, task: this.task, q: this.box.value, at: top && top.dataset.key };
+    return { path: [this.name], settings, offset: top && -top.getBoundingClientRect().top };
+  }
+
+  filter(settings) {
+    this.address.step(() => {
+      Object.assign(this, settings);
+      this.draw();
+    });
+  }
+
+  draw(needed) {
+    const { data } = this;
+    const list = LISTS[this.name];
+    const items = list.items(data);
+    const matches = matcher(list, this.box.value);
+    const ofTask = this.task && (data.tasks.find((task) => task.id === this.task)?.runs ?? []);
+    const shown = list.arrange(items, (item) =>
+      (!this.state || list.stateOf(item) === this.state) && (!ofTask || ofTask.includes(item.id)) && matches(item));
+    const place = shown.findIndex((item) => list.keyOf(item) === needed);
+    while (this.most < place + 50) this.most *= 2;
     const more = () => {
-      most *= 2;
-      draw();
+      this.most *= 2;
+      this.draw();
     };
-    const nothing = rows.length ? "No run matches." : "No runs yet. Start one with `sandreel run`.";
-    fill(table, shown.length ? runTable(shown.slice(0, most), "Runs") : empty(prose(nothing)),
-      shown.length > most && h("button.more", { onclick: more }, `Show more of the ${NUMBER.format(shown.length)}`));
+    showSection(this.name, `${list.title} · ${SETTINGS.title}`);
+    fill(this.head, h("h1", list.title), figures([["Commits landed", NUMBER.format(data.commits)], ["Cost of all runs", dollars(data.spent.cost, data.spent)]]));
+    fill(this.counts, this.filters(list, items));
+    fill(this.rows, shown.length ? list.draw(shown.slice(0, this.most)) : empty(items.length ? "Nothing matches." : list.nothing),
+      shown.length > this.most && h("button.more", { onclick: more }, `Show more of the ${NUMBER.format(shown.length)}`));
   }
 
-  watch("overview", signal, (overview) => {
-    rows = overview.rows;
-    // A fleet's or a warm sandbox's figures are the sums of its runs', which are counted already.
-    const runs = rows.filter((row) => row.kind === "run");
-    const count = (...statuses) => NUMBER.format(runs.filter((row) => statuses.includes(row.status)).length);
-    const well = runs.filter((row) => ["completed", "finished"].includes(row.status) && !row.error);
-    const wrong = rows.filter((row) => toneOf(row) === "bad" && row.error?.kind !== "runs");
-    fill(totals, figures([
-      ["Running", count("running")], ["Ended well", NUMBER.format(well.length)],
-      ["Need a look", NUMBER.format(wrong.length)],
-      ["Commits", NUMBER.format(overview.commits)],
-      ["Cost", dollars(total(runs.map((row) => row.cost)), {
-        partial: runs.some((row) => row.partial || (row.tokens && row.cost == null)),
-        estimated: runs.some((row) => row.estimated),
-      })],
-    ]));
-    draw();
-  });
+  filters(list, items) {
+    const counted = items.map(list.stateOf).filter(Boolean);
+    const button = (state, words, tone, count) => h(`button.${tone}`, {
+      "data-key": state ?? "all", "aria-pressed": (this.state ?? null) === state,
+      onclick: () => this.filter({ state: this.state === state ? null : state }),
+    }, h("b", NUMBER.format(count)), ` ${words}`);
+    return [
+      button(null, "in all", "", counted.length),
+      Object.entries(list.states).map(([state, [words, tone]]) => {
+        const count = counted.filter((one) => one === state).length;
+        return (count > 0 || state === this.state) && button(state, words, tone, count);
+      }),
+      this.task && h("button", { "aria-pressed": true, onclick: () => this.filter({ task: null }) }, `Task ${this.task} ✕`),
+    ];
+  }
+
+  press() {}
 }

@@ -1,90 +1,39 @@
-// The Prompts, Changes and Why tabs.
+// The Why and Hosts tabs.
 
-// Adds a fold for each item that has none yet, or whose summary has changed.
-function growFolds(element, items, nothing, make) {
-  const old = new Map([...element.children].map((child) => [child.key, child]));
-  const folds = items.map((item, number) => {
-    const key = JSON.stringify(item);
-    return old.get(key) ?? Object.assign(make(item, number), { key });
-  });
-  if (folds.length && folds.every((fold, number) => fold === element.children[number])) {
-    while (element.children.length > folds.length) element.lastChild.remove();
-  } else {
-    element.replaceChildren(...(folds.length ? folds : [empty(nothing)]));
-  }
-}
-
-function later(promise, draw) {
-  const place = h("div", empty("Loading…"));
-  promise.then((found) => fill(place, draw(found)), (error) => fill(place, empty(error.message)));
-  return place;
-}
-
-function showPrompts(element, run, transcript) {
-  growFolds(element, run.prompts, "No prompt was given to an agent.", (prompt, number) => {
-    const summary = [h("b", prompt.title), h("span.verdict", plural(prompt.length, "character"))];
-    const fold = folded(summary, () => later(transcript.item(prompt.entry), (entry) => h("pre", entry.text)));
-    fold.open = number === 0;
-    return fold;
-  });
-}
-
-const OPEN_DIFFS = 5;
-const NAMED_DIFFS = 40;
-
-function showChanges(element, run) {
-  growFolds(element, run.changes, "There are no commits, and no uncommitted changes.", (change, number) => {
-    const subject = h("span.subject", change.uncommitted && "What the agent left uncommitted");
-    const state = change.uncommitted ? "uncommitted" : change.landed ? "landed" : "not landed";
-    let fetched = null;
-    const fetchDiff = () => (fetched ??= load(`run/${run.id}/diff/${change.commit}`).then((diff) => {
-      if (!change.uncommitted) fill(subject, firstLine(diff.message));
-      return diff;
-    }));
-    const summary = [h("b", change.commit.slice(0, 10)), subject, badge(state, change.landed ? "good" : "warn")];
-    const fold = folded(summary, () => later(fetchDiff(), (diff) => {
-      const body = !change.uncommitted && diff.message.split("\n").slice(1).join("\n").trim();
-      return [body && h("pre", body), patch(diff.lines), diff.note && h("p.remark", prose(diff.note))];
-    }));
-    fold.open = number < OPEN_DIFFS;
-    if (number < NAMED_DIFFS) fetchDiff().catch(() => {}); // Its fold shows any error.
-    return fold;
-  });
-}
-
-function patch(lines) {
-  const rows = [];
-  let [inHunk, before, after] = [false, 0, 0];
-  for (const line of lines) {
-    const hunk = /^@@ -(\d+)\S* \+(\d+)/.exec(line);
-    if (line.startsWith("diff --git ")) {
-      inHunk = false;
-      rows.push(h(".file", /^diff --git a\/(.*) b\/\1$/.exec(line)?.[1] ?? line.slice(11)));
-    } else if (hunk) {
-      [inHunk, before, after] = [true, Number(hunk[1]), Number(hunk[2])];
-      rows.push(h(".hunk", line));
-    } else if (inHunk && /^[-+ ]/.test(line)) {
-      const kind = { "+": "added", "-": "removed", " ": "same" }[line[0]];
-      rows.push(h(`.line.${kind}`, h("span.number", kind !== "added" && before++),
-        h("span.number", kind !== "removed" && after++), h("span", line)));
-    } else if (!/^(index|---|\+\+\+) /.test(line)) {
-      rows.push(h(".hunk", line));
-    }
-  }
-  return rows.length > 0 && h(".patch", rows);
-}
-
-async function showWhy(element, run, select) {
-  if (!element.hasChildNodes()) fill(element, empty("Following the causes…"));
-  const why = await load(`run/${run.id}/why`).catch((error) => fill(element, empty(error.message)));
-  if (!why) return;
-  const step = ({ at, seq, text }) => h("li",
-    h("span.time", at != null && clock(run.times[at], 1)), h("p", text),
+function whyPanel(why, select) {
+  const step = ({ at, time, seq, text }) => h("li",
+    h("span.time", at != null && clock(time, 1)), h("p", text),
     at == null ? h("span.muted", `event ${seq}`) : h("button.link", { onclick: () => select(at) }, `event ${seq}`));
-  const group = ({ kind, message, runs }) => h(".group", badge(kind.replaceAll("_", " "), "bad"),
-    runs.map(({ id, name }) => (id ? h("a", { href: `${runLink(id.split(".")[0])}/why` }, name) : h("span", name))),
-    h("p.muted", prose(message)));
-  fill(element, h("p.summary", why.headline), why.groups.map(group),
+  const group = ({ kind, message, runs }) => h(".group", badge(inWords(kind), "bad"),
+    runs.map(({ id, name }) => runLink(id?.split(".")[0], name, "why")), h("p.muted", prose(message)));
+  const facts = why.facts.map(([name, text]) => [name, text.map(fromTree)]);
+  return [
+    h("p.summary", why.headline), why.groups.map(group),
     h("ol.chain", { "aria-label": "The chain of causes" }, why.steps.map(step)),
-    pairs(why.facts.map(([name, text]) => [name, name === "To continue" ? h("code", text) : name === "The work" ? prose(text) : text])));
+    pairs(why.next.length ? [...facts, ["To continue", why.next.map((text) => h("div", command(text)))]] : facts),
+  ];
+}
+
+const HOST_REASONS = {
+  allow_hosts: "it is in `allow_hosts`", model: "the model", set_up: "set-up", expression: "a prompt's expression",
+  not_allowed: "it is not in `allow_hosts`", no_network: "the sandbox has no network",
+  model_host: "the model is reached only through the Gateway", local_address: "it has a local address",
+};
+
+function hostsPanel({ access, rows }) {
+  const row = ({ host, allowed, reason, count, sent, received }) => h("tr",
+    h("td.name", h("code", host)),
+    h("td", badge(allowed ? "reached" : "refused", allowed ? "good" : "bad"), h("span.reason", prose(HOST_REASONS[reason] ?? inWords(reason)))),
+    h("td.number", NUMBER.format(count)), h("td.number.wide", bytes(sent)), h("td.number.wide", bytes(received)));
+  return [
+    access.length > 0 && h("ul.access", access.map((line) => h("li", line))),
+    rows.length ? table("Hosts", ["Host", "Verdict", "Times.number", "Sent.number.wide", "Received.number.wide"], rows.map(row))
+      : empty("The Gateway saw no connection and no request to a model."),
+  ];
+}
+
+// A column is its heading, and then its classes.
+function table(label, columns, rows) {
+  const heading = ([name, ...classes]) => h(["th", ...classes].join("."), { scope: "col" }, name);
+  return h("table.table", { "aria-label": label }, h("thead", h("tr", columns.map((column) => heading(column.split("."))))), h("tbody", rows));
 }

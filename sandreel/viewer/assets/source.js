@@ -53,6 +53,7 @@ async function watch(path, signal, show) {
       version = latest;
       fill(notice);
       if (found) show(found);
+      if (found?.reading && SETTINGS.served) continue; // Each request has the server read more of a long log.
     } catch (error) {
       if (signal.aborted) return;
       fill(notice, prose(error.message));
@@ -103,10 +104,6 @@ class Pages {
   async upTo(index) {
     const page = await this.page(Math.floor(index / SETTINGS.page));
     return page.slice(0, (index % SETTINGS.page) + 1);
-  }
-
-  async item(index) {
-    return (await this.upTo(index)).at(-1);
   }
 
   forget() {

@@ -1,43 +1,80 @@
-// The rows of the Transcript and Events tabs.
+// The rows of the Transcript and Events tabs. What a search reads is in elements of the class `text`.
 
-function transcriptRow(entry, seconds) {
-  return h(`.entry.${entry.kind}.${entry.tone ?? ""}`, h("span.time", clock(seconds)), entryBody(entry));
+function searchable(tree) {
+  const element = fromTree(tree);
+  element.classList.add("text");
+  return element;
 }
 
-function entryBody(entry) {
+// `foldOf(path, openByDefault)` gives a fold's state. `fileLink(path)` leads to a file's changes.
+function transcriptRow(entry, foldOf, fileLink, path = "") {
+  return h(`.entry.${entry.kind}.${entry.tone ?? ""}.${entry.state ?? ""}`,
+    h("span.time", entry.kind !== "turn" && clock(entry.time)), h(".body", entryBody(entry, foldOf, fileLink, path)));
+}
+
+function entryBody(entry, foldOf, fileLink, path) {
+  const parts = () => (entry.parts ?? []).map(searchable);
   switch (entry.kind) {
-    case "heading":
-      return h("h3", entry.text);
-    case "words":
-    case "note":
-      return h("p", entry.text.trimEnd());
+    case "turn":
+      return turnLine(entry.turn);
+    case "message":
+      return [h("p.sender", "Told by ", h("b.text", entry.title)), parts()];
+    case "stdout":
     case "stderr":
-    case "output":
-      return h("pre", h("span.tag", entry.kind === "output" ? "stdout" : "stderr"), entry.text.trimEnd());
-    case "prompt":
-      return folded([h("b", "Prompt"), h("code", firstLine(entry.text))], () => h("pre", entry.text));
+      return [h("span.tag", entry.kind), parts()];
+    case "heading":
+    case "words":
+    case "plain":
+    case "note":
+      return parts();
   }
-  const lines = entry.result ? entry.result.trimEnd().split("\n").length : 0;
-  const verdict = { good: lines ? plural(lines, "line") : "done", bad: "failed" }[entry.tone] ?? "no result";
-  const head = firstLine(entry.text);
-  return folded([h("b", entry.title), h("code", head), h("span.verdict", verdict)], () => [
-    (head !== entry.text || head.length > 60) && h("pre.call", entry.text),
-    h("pre", entry.result?.trimEnd() || h("span.muted", "No output.")),
+  const summary = [
+    h("b.text", entry.title),
+    entry.line ? h("code.line.text", entry.line.map(fromTree)) : h(`${entry.state ? "code" : "span"}.preview`, entry.preview),
+    h("span.verdict", entry.counts && addedAndRemoved(...entry.counts), verdictOf(entry)),
+  ];
+  return folded(foldOf(path, entry.open), summary, () => [
+    parts(),
+    entry.steps?.map((step, number) => transcriptRow(step, foldOf, fileLink, `${path}/${number}`)),
+    entry.files && h("p.remark", "The agent's stream does not say how this changed. ", entry.files.map(fileLink)),
+    entry.state && !entry.lines && !entry.counts && !entry.files && h("p.remark", NO_OUTPUT[entry.state] ?? "No output."),
   ]);
 }
 
-function firstLine(text) {
-  return text.trimStart().slice(0, 300).split("\n", 1)[0];
+const NO_OUTPUT = { running: "No output yet.", cut: "It never returned, and the agent's stream has no output of it." };
+
+function verdictOf({ verdict, state, lines, counts, files }) {
+  const done = !counts && (lines ? plural(lines, "line") : files ? "edited" : "done");
+  return verdict ?? { ok: done, failed: "failed", running: "running", cut: "never returned" }[state];
 }
 
-// The body is made when it is first opened.
-function folded(summary, body) {
-  const details = h("details", h("summary", summary));
-  details.addEventListener("toggle", () => details.append(...nodes([body()])), { once: true });
-  return details;
+function folded(state, summary, body) {
+  const element = fold(state, summary, body);
+  element.dataset.fold = state.key;
+  return element;
 }
 
-function eventRow(row, seconds) {
-  return h(".event", h("span.seq", row.seq), h("span.time", clock(seconds, 2)), actorName(row.actor),
-    h("b", row.type), h("span.muted", row.says));
+function turnLine({ number, model, problem, usage }) {
+  const read = usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens;
+  const cached = usage.cache_read_tokens > 0 ? ` (${Math.round((100 * usage.cache_read_tokens) / read)}% cached)` : "";
+  return h("p.turn-line", h("span", number ? `Turn ${number}` : "Request"),
+    model && h("span.model", model), problem && h("span.ink-red", problem),
+    read > 0 && h("span", `${tokens(read)} in`, h("span.model", cached), `, ${tokens(usage.output_tokens)} out`),
+    usage.cost_usd != null && h("b", dollars(usage.cost_usd, usage)));
+}
+
+// One turn of the model, in the original and in its re-run.
+function comparisonRow({ title, parts, steps, recorded }, foldOf, fileLink) {
+  const rows = steps.map((step, number) => transcriptRow(step, foldOf, fileLink, `/${number}`));
+  const side = (name, own) => h(".side", { "data-name": name }, own.length ? own : h("p.remark", "Nothing at this turn."));
+  return h(`.pair.${parts.length ? "differs" : ""}`,
+    h("h3", h("span.text", title), parts.length > 0 && badge("a result differs", "warn")), parts.map(searchable),
+    h(".sides", side("The original", rows.slice(0, recorded)), side("This re-run", rows.slice(recorded))));
+}
+
+function eventRow(row, foldOf) {
+  return h(".event", folded(foldOf(""), [
+    h("span.seq", row.seq), h("span.time", clock(row.time, 2)), actorName(row.actor),
+    h("b.text", row.title), h("span.preview", row.preview),
+  ], () => row.parts.map(searchable)));
 }
