@@ -7,7 +7,6 @@ message, so no loop is endless.
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from functools import partial
 from os import PathLike
 
@@ -25,16 +24,16 @@ from sandreel.api.fleets.task_book import assignment
 from sandreel.api.result import RunError
 from sandreel.api.settings.config import read_config
 from sandreel.api.settings.strategies import PullRequest, Strategy
+from sandreel.backlog.attempts import Attempt, count_undone, describe
 from sandreel.backlog.destination import Delivered, Destination
 from sandreel.backlog.dispatch import Choose, Dispatcher, Do
-from sandreel.backlog.giving_up import LeftOpen, brief, explain, require_signal
+from sandreel.backlog.giving_up import LeftOpen, explain, require_signal
 from sandreel.backlog.merging import Merging, require_merging
 from sandreel.backlog.reviewing import Reviewing
 from sandreel.backlog.standing import Listed
 from sandreel.backlog.survey import Progress, Survey
 from sandreel.events.fleet import FleetSpec
 from sandreel.events.spec import chain_of
-from sandreel.events.tasks import TaskState
 from sandreel.replay.logs.finding import opening_of
 from sandreel.trackers import Commands, Issues, Task, Tracker, TrackerError
 
@@ -42,15 +41,6 @@ MOST_RESOLUTIONS = 2
 FORGE_WAITS = (5, 30, 120)
 SHARED_FAULTS = ("auth", "hook", "rate_limit")
 """Every further task would meet these too."""
-
-
-@dataclass
-class _Attempt:
-    task: Listed
-    state: TaskState = "failed"
-    reason: str = "The script did not merge it."
-    digest: str | None = None
-    is_over: bool = False
 
 
 class Backlog:
@@ -63,7 +53,7 @@ class Backlog:
         self._slots, self._max_tasks, self._only = spec.max_parallel, max_tasks, scripts.take_only()
         self._survey = Survey(fleet, tracker, destination, self._only)
         self._listed: dict[str, Listed] = {}
-        self._tried: dict[str, _Attempt] = {}
+        self._tried: dict[str, Attempt] = {}
         self._delivering: set[str] = set()
         self._closed: set[str] = set()
         self._stopped: str | None = None
@@ -129,7 +119,7 @@ class Backlog:
     def _offered(self, listed: Iterable[Listed]) -> list[Listed]:
         ready = [t for t in listed if t.standing == "ready" and self._is_new(t)]
         room = 0 if self._stopped else max(self._max_tasks - len(self._tried), 0)
-        return [task for task in ready if not task.is_empty][:room]
+        return [task for task in ready if not task.is_empty][:room]  # As 0.1.0 listed them.
 
     def _claim(self, task: Task) -> bool:
         return self._fleet.replaying or self._survey.claim(task)
@@ -140,13 +130,13 @@ class Backlog:
     def _reserve(self, ids: list[str]) -> list[Task]:
         """They count as tried from now on, whatever the script does with them."""
         tasks = [self._listed[name] for name in ids if self._claim(self._listed[name])]
-        self._tried |= {task.id: _Attempt(task) for task in tasks}
+        self._tried |= {task.id: Attempt(task) for task in tasks}
         return [task.task for task in tasks]
 
-    def _attempt_at(self, task: Task) -> _Attempt:
+    def _attempt_at(self, task: Task) -> Attempt:
         listed = self._listed.get(task.id) or Listed.of(task)
         if self._is_new(listed):
-            self._tried[task.id] = _Attempt(listed)
+            self._tried[task.id] = Attempt(listed)
         return self._tried[task.id]
 
     @asynccontextmanager
@@ -180,7 +170,7 @@ class Backlog:
             if draft and not await self._fleet._repository.resolve(draft.snapshot or draft.head):
                 mine.told = None
 
-    async def _note_failure(self, attempt: _Attempt, error: RunError) -> None:
+    async def _note_failure(self, attempt: Attempt, error: RunError) -> None:
         result, questions = error.result, self._survey.questions
         assert result.error
         attempt.state, attempt.reason = "failed", explain(error)
@@ -256,31 +246,18 @@ class Backlog:
 
     def _finish(self) -> tuple[int, int]:
         """Say what became of each task. Returns how many are undone, and of how many."""
-        lines, undone, blocked = [], 0, 0
-        for name, attempt in self._tried.items():
-            undone += attempt.state not in ("done", "in_review")
-            if attempt.state == "done":
-                lines.append(f"{name}: merged into {self._destination.target}, and closed.")
-            elif attempt.state == "in_review":
-                lines.append(f"{name}: in review at {attempt.task.pull_request}")
-            else:
-                lines.append(f"{name}: left open. {attempt.reason}")
         if len(self._tried) >= self._max_tasks:
             self.stop(f"`max_tasks` is {self._max_tasks}.")
-        for name, task in self._listed.items():
-            if name in self._tried or task.standing == "not_ours":
-                continue
-            if task.standing == "ready" and self._stopped:
-                self._survey.report_not_started(task, self._stopped)
-            reason = brief(task.reason or self._stopped or "")
-            verb = {"done": "closed", "in_review": "in review", "needs_you": "needs you"}
-            lines.append(f"{name}: {verb.get(task.standing, 'not started')}. {reason}".strip())
-            undone += task.standing in ("ready", "faulty", "needs_you")
-            blocked += task.standing == "blocked"
+        attempts, stopped = self._tried.values(), self._stopped or ""
+        ours = (task for task in self._listed.values() if task.standing != "not_ours")
+        untried = [task for task in ours if task.id not in self._tried]
+        for task in untried:
+            if task.standing == "ready" and stopped:
+                self._survey.report_not_started(task, stopped)
+        lines = describe(attempts, untried, self._destination.target, stopped)
         if not (lines and scripts.ends_with_task_list()):
             print("\n".join(map(printable, lines)) or "There are no open tasks.", flush=True)
-        # To wait for a review, or for a task that is on hold, is no failure.
-        return undone + blocked * bool(undone or self._only), len(lines)
+        return count_undone(attempts, untried, bool(self._only)), len(lines)
 
 
 @asynccontextmanager

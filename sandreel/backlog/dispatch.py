@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 POLL_SECONDS = 30
 """How often a tracker is read, unless it has a `poll_seconds` of its own."""
+_STUCK = ("needs_you", "in_review", "rejected", "on_hold", "faulty")
 
 
 def as_json(tasks: Iterable[Task]) -> str:
@@ -30,7 +31,10 @@ def as_json(tasks: Iterable[Task]) -> str:
 
 @dataclass(frozen=True)
 class Choice:
-    """What a planner chooses from, and what it must know of the other tasks."""
+    """What a planner chooses from, and what it must know of the other tasks.
+
+    Those `left_open` cannot be done now: they have failed, or wait for a person.
+    """
 
     waiting: list[Task]
     under_way: list[Task]
@@ -140,6 +144,7 @@ class Dispatcher:
                 start, choose_from = self._pick(backlog._offered(listed), free, ended)
                 if start or choose_from or not under_way:
                     left = [task.id for task in backlog.left_open if task.id not in under_way]
+                    left += (t.id for t in listed if t.standing in _STUCK and t.id not in left)
                     brief = _without_texts(listed, start)
                     return _Offer(brief, start, choose_from, under_way, left, ended, progress)
             with trio.move_on_after(getattr(backlog._tracker, "poll_seconds", POLL_SECONDS)):

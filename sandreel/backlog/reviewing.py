@@ -9,6 +9,7 @@ import trio
 from msgspec.structs import replace
 
 from sandreel.actors.errors import SandreelError
+from sandreel.actors.forge.api import ForgeFault
 from sandreel.actors.forge.protocol import FailedJob, Pull
 from sandreel.actors.forge.remote import Remote, open_remote
 from sandreel.api.fleets import scripts
@@ -74,7 +75,14 @@ class Reviewing(Destination):
         return task, pull
 
     async def pushed(self, branch: str) -> str | None:
-        return (await (await self._remote()).fetch(branch))[1]
+        remote = await self._remote()
+        try:
+            return (await remote.fetch(branch))[1]
+        except ForgeFault as fault:
+            if not fault.transient:
+                raise
+            # The last fetch will do. The run that pushes looks again, and waits for the forge.
+            return await self._repository.resolve(remote.ref(branch))
 
     async def tip(self, branch: str) -> str | None:
         local, pushed = await self._repository.tip(branch), await self.pushed(branch)

@@ -69,6 +69,10 @@ def test_only_the_named_task_is_done_and_none_whose_dependency_failed(repo):
         ["c"],
     )
     assert "depends on x" in now["d"][1]
+    for name in "ad":
+        write(repo, {f".sandreel/tasks/{name}.md": "---\nstatus: On Hold\n---\nDO: true"})
+    assert cli_json(repo, "start")["runs"] == []
+    assert cli_json(repo, "start", "--only", "b", status=1)["runs"] == []
 
 
 def test_only_is_refused_where_there_is_no_backlog(repo):
