@@ -1,30 +1,14 @@
 """A tracker that is two shell commands of the user's own."""
 
-import os
-import signal
-import tempfile
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import trio
 
+from sandreel.actors.host_command import run_on_host
 from sandreel.trackers.protocol import Task, TrackerError
 
 LIST_LIMIT = 64 << 20
-
-# Stdin is a pipe that closes however Sandreel ends, and then the command's group is killed.
-# What a finished command has left running, such as the tracker's server, stays.
-_WATCHED = """
-exec 3<&0 </dev/null 4>&2 2>/dev/null
-(read -r _ <&3; kill -s KILL 0) &
-(exec sh -c "$1" 2>&4 3<&- 4>&-)
-status=$?
-kill -s KILL $!
-wait $!
-exit $status
-"""
 
 
 class _Listed(msgspec.Struct):
@@ -81,45 +65,20 @@ class Commands:
         await self._run(self.close, root, {"TASK_ID": task.id})
 
     async def _run(self, command: str, root: Path, env: dict[str, str]) -> str:
-        reading, writing = os.pipe()
-        with (
-            os.fdopen(reading, "rb") as lifeline,
-            os.fdopen(writing, "wb"),
-            # Files and not pipes, which a server that the command starts would hold open.
-            tempfile.TemporaryFile() as stdout,
-            tempfile.TemporaryFile() as stderr,
-        ):
-            with trio.move_on_after(self.timeout) as waiting:
-                done = await trio.run_process(
-                    ["sh", "-c", _WATCHED, "sh", command],
-                    cwd=root,
-                    env={**os.environ, **env},
-                    stdin=lifeline,
-                    stdout=stdout,
-                    stderr=stderr,
-                    check=False,
-                    start_new_session=True,
-                    deliver_cancel=_kill_group,
-                )
-            if waiting.cancelled_caught:
-                raise TrackerError(
-                    f"`{command}` took over {self.timeout:g} s; try it in {root}, "
-                    "or raise the tracker's `timeout`."
-                )
-            stdout.seek(0)
-            stderr.seek(0)
-            printed = stdout.read(LIST_LIMIT + 1)
-            if done.returncode:
-                said = (stderr.read(1000).strip() or printed[:1000]).decode(errors="replace")
-                raise TrackerError(
-                    f"`{command}` exited with {done.returncode} ({' '.join(said.split())}); "
-                    f"make it work in {root}."
-                )
-        if len(printed) > LIST_LIMIT:
+        done = await run_on_host(
+            command, root, timeout=self.timeout, env=env, stdout_limit=LIST_LIMIT + 1
+        )
+        if done is None:
+            raise TrackerError(
+                f"`{command}` took over {self.timeout:g} s; try it in {root}, "
+                "or raise the tracker's `timeout`."
+            )
+        if done.code:
+            said = (done.stderr.strip() or done.stdout)[:1000].decode(errors="replace")
+            raise TrackerError(
+                f"`{command}` exited with {done.code} ({' '.join(said.split())}); "
+                f"make it work in {root}."
+            )
+        if len(done.stdout) > LIST_LIMIT:
             raise TrackerError(f"`{command}` printed over 64 MiB; have it list fewer tasks.")
-        return printed.decode("utf-8-sig", errors="replace").strip()
-
-
-async def _kill_group(process: trio.Process) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
+        return done.stdout.decode("utf-8-sig", errors="replace").strip()

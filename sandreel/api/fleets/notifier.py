@@ -5,11 +5,7 @@ has ended. They are made from the log's records, so they are masked.
 """
 
 import math
-import os
-import signal
-import tempfile
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +13,7 @@ import msgspec
 import trio
 
 from sandreel.actors.errors import describe_os_error
+from sandreel.actors.host_command import run_on_host
 from sandreel.actors.supervisor.questions import question_in
 from sandreel.api.fleets.scripts import note
 from sandreel.events.base import Event, Record
@@ -29,15 +26,6 @@ from sandreel.replay.wording import gist
 
 TIMEOUT = 30
 """Seconds for one notice."""
-# The notice comes as stdout. Stdin is a pipe that closes however Sandreel ends, even by kill -9.
-_SUPERVISED = """
-exec 3<&0 <&1 >/dev/null
-(read -r _ <&3; kill -s KILL 0) 2>/dev/null &
-sh -c "$1" 3<&-
-status=$?
-kill $! 2>/dev/null
-exit $status
-"""
 
 
 class Notifier:
@@ -111,32 +99,8 @@ class Notifier:
 
     async def _deliver(self, notice: bytes) -> str | None:
         """Returns what went wrong, if anything."""
-        reading, writing = os.pipe()
-        with (
-            os.fdopen(reading, "rb") as lifeline,
-            os.fdopen(writing, "wb"),
-            tempfile.TemporaryFile() as given,
-            tempfile.TemporaryFile() as errors,
-        ):
-            given.write(notice)
-            given.seek(0)
-            with trio.move_on_after(TIMEOUT):
-                done = await trio.run_process(
-                    ["sh", "-c", _SUPERVISED, "sh", self._command],
-                    cwd=self._root,
-                    stdin=lifeline,
-                    stdout=given,
-                    stderr=errors,
-                    check=False,
-                    start_new_session=True,
-                    deliver_cancel=_end_group,
-                )
-                errors.seek(0)
-                said = gist(self._secrets.mask(errors.read(1 << 16).decode(errors="replace")), 300)
-                return f"exited with {done.returncode}. {said}" if done.returncode else None
-        return f"took over {TIMEOUT} s, and was killed."
-
-
-async def _end_group(process: trio.Process) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
+        done = await run_on_host(self._command, self._root, timeout=TIMEOUT, stdin=notice)
+        if done is None:
+            return f"took over {TIMEOUT} s, and was killed."
+        said = gist(self._secrets.mask(done.stderr.decode(errors="replace")), 300)
+        return f"exited with {done.code}. {said}" if done.code else None
