@@ -260,7 +260,7 @@ def test_a_template_replays_from_an_archive_with_no_repository(
     write(repo, {".sandreel/config.toml": f"sandbox = 'none'\nagent_command = '''{AGENT} '''\n"})
     capsys.readouterr()
     assert invoke(["start"]) == 0
-    assert capsys.readouterr().out.count("It was merged into main.") == 2
+    assert "2 tasks: 2 done" in capsys.readouterr().out
 
     git(repo, "branch", "--force", "sandreel/task-one")
     before = state_of(repo)

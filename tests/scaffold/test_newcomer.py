@@ -56,7 +56,7 @@ def test_init_doctor_and_start_carry_a_task_to_a_landed_commit(repo, tmp_path, r
         keys += f"ANTHROPIC_BASE_URL={url}\nCLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1\n"
         write(repo / ".sandreel", {".env": keys, "tasks/first.md": TASK})
         assert "All is ready" in sandreel("doctor")
-        assert "It was merged into main." in sandreel("start")
+        assert "1 task: 1 done" in sandreel("start")
         assert model.communicate()[0] == "True\n"
 
     assert (landed(repo), closed(repo)) == (["hello.txt"], ["first"])
