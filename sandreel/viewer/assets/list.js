@@ -134,7 +134,7 @@ class LongList {
       this.render(block);
       return;
     }
-    if (!this.near.delete(block) || !block.offsetHeight) return;
+    if (!this.near.delete(block)) return;
     const held = this.blocks[Math.floor(this.anchor?.at / SETTINGS.page)];
     const idle = (one) => one.items && one !== held && !this.near.has(one) && !isSelected(one);
     this.change(() => {
@@ -160,6 +160,11 @@ class LongList {
       });
       block.style.height = "";
     });
+  }
+
+  async drawPlace() {
+    const block = this.blocks[Math.floor(this.anchor?.at / SETTINGS.page)] ?? this.blocks.at(-1);
+    if (block) await this.render(block, true);
   }
 
   drawRow(index) {

@@ -160,7 +160,8 @@ class RunPage {
     // While a run is silent only its clock moves.
     const grown = ["count", "status", "reading"].some((name) => run[name] !== before?.[name]);
     if (before?.count) for (const name of this.opened) if (grown || name === "runs") this.refresh(name);
-    if (run.reading) return;
+    // The server reads on only when asked, and what is in sight is not to wait behind that.
+    if (run.reading) return this.list?.drawPlace();
     if (!grown) return this.drawTimeline();
     this.loadTimeline();
     if (run.status !== "running" && (run.error || run.problems.length)) this.loadWhy(); // For the next command.

@@ -52,7 +52,7 @@ async function watch(path, signal, show) {
       if (signal.aborted) return;
       version = latest;
       fill(notice);
-      if (found) show(found);
+      if (found) await show(found);
       if (found?.reading && SETTINGS.served) continue; // Each request has the server read more of a long log.
     } catch (error) {
       if (signal.aborted) return;

@@ -37,11 +37,14 @@ function entryBody(entry, foldOf, fileLink, path) {
     parts(),
     entry.steps?.map((step, number) => transcriptRow(step, foldOf, fileLink, `${path}/${number}`)),
     entry.files && h("p.remark", "The agent's stream does not say how this changed. ", entry.files.map(fileLink)),
-    entry.state && !entry.lines && !entry.counts && !entry.files && h("p.remark", NO_OUTPUT[entry.state] ?? "No output."),
+    entry.state && !entry.lines && !entry.counts && !entry.files && h("p.remark", noOutput(entry)),
   ]);
 }
 
-const NO_OUTPUT = { running: "No output yet.", cut: "It never returned, and the agent's stream has no output of it." };
+function noOutput({ kind, title, state }) {
+  if (kind === "command" && title === "shell") return "What a person types and sees in a shell is not logged.";
+  return { running: "No output yet.", cut: "It never returned, and the log has no output of it." }[state] ?? "No output.";
+}
 
 function verdictOf({ verdict, state, lines, counts, files }) {
   const done = !counts && (lines ? plural(lines, "line") : files ? "edited" : "done");

@@ -61,6 +61,9 @@ def test_a_live_transcript_follows_until_it_is_read_and_then_holds_still(visit, 
 
             follow.click()
             expect(page.get_by_text("The last words.")).to_be_in_viewport()
+            page.get_by_text("The last words.").hover()
+            page.mouse.wheel(0, -200)
+            expect(follow).to_be_visible()
             page.get_by_role("searchbox").fill("afterthought")
             expect(page.get_by_role("status")).to_have_text("No match")
             say(block(type="text", text="An afterthought."))

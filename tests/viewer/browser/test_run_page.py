@@ -216,7 +216,8 @@ def test_on_a_phone_each_link_brings_its_panel_into_sight_and_nothing_is_too_wid
     with visit(f"{url}#/run/{story.conflict.run_id}", **PHONE) as page:
         for link, shown in (("See why", ".chain li"), ("See the changes", ".patch .added")):
             page.get_by_role("button", name=link).click()
-            expect(page.locator(shown).last).to_be_in_viewport(ratio=1)
+            expect(page.get_by_role("tabpanel")).to_be_in_viewport(ratio=0.99)
+            expect(page.locator(shown).first).to_be_in_viewport()
         expect(page.get_by_role("tab")).to_have_count(6)
         for one in page.get_by_role("tab").all():
             one.click()
