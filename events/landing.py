@@ -48,11 +48,12 @@ class ReversalsFound(Fact, frozen=True):
 
 
 class CandidateRequested(Request["AncestryFound"], frozen=True):
-    """The run joins the branch's merge queue, and then asks how `head` stands to the branch.
+    """The run waits for the branch's lock, and then asks how `head` stands to the branch.
 
     With no `head`, there is nothing to land, and the branch is only to be checked. `former` are
     commits that the branch has had. `copy` was made of `head` before a crash. With `onto`, the
     candidate of the run ahead, the branch is taken to stand there, and its lock is not needed.
+    Nor is it if the run `only_looks`, and will not move the branch.
     """
 
     branch: str
@@ -61,6 +62,11 @@ class CandidateRequested(Request["AncestryFound"], frozen=True):
     former: tuple[str, ...] = ()
     copy: str | None = None
     onto: str | None = None
+    only_looks: bool = False
+
+    @property
+    def needs_lock(self) -> bool:
+        return not (self.onto or self.only_looks)
 
 
 class AncestryFound(Fact, frozen=True):

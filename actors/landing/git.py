@@ -20,7 +20,7 @@ from sandreel.events.spec import RunSpec
 from sandreel.events.values import Carried
 
 QueueJob: TypeAlias = landing.CandidateRequested | landing.MoveRequested
-"""These need the branch's lock, unless the candidate is built on another."""
+"""These need the branch's lock, unless the request says otherwise."""
 OtherJob: TypeAlias = (
     landing.ReversalSearchRequested
     | landing.CarryRequested

@@ -27,11 +27,12 @@ class QueuedTurn(Turn):
     _has_moved = False
 
     def _try_to_land(self, reason: Failure | None) -> Script[Failure | None]:
+        # The first in the queue has the lock for a whole check, which these need not wait for.
+        self._only_looks = bool(reason) or self._request.check_only
         if reason:
             return (yield from super()._try_to_land(reason))
         if self._request.check_only:
-            commit = yield from self._candidate(None)
-            return (yield from self._judge(commit))
+            return (yield from self._run_check((yield from self._candidate(None))))
         seat = self._context.seat
         self._work = self._head, self._commits
         self._context.raise_if_stopped()
@@ -55,14 +56,10 @@ class QueuedTurn(Turn):
         yield from self._tell_warnings()
         if last.kind == "at_fault":
             assert self._built and self._built.commit
-            return (yield from self._judge(self._built.commit))
+            yield landing.QueueLeft()  # Others may have the branch while the cause is sought.
+            return (yield from self._run_check(self._built.commit))
         yield from self._note_landing(last)
         return None
-
-    def _judge(self, commit: str) -> Script[Failure | None]:
-        """The branch is not to move, so others may have it meanwhile."""
-        yield landing.QueueLeft()
-        return (yield from self._run_check(commit))
 
     def _obey(self, order: Order) -> Script[None]:
         if self._context.stop:  # It has withdrawn, and this order crossed that report.

@@ -46,7 +46,7 @@ class LandingShell:
 
     def carry_out(self, record: Record[Event]) -> None:
         event, unmask = record.event, self._bus.secrets.unmask_value
-        if isinstance(event, landing.CandidateRequested) and event.onto:
+        if isinstance(event, landing.CandidateRequested) and not event.needs_lock:
             find = partial(despite_gc, self._git.repo, partial(self._git.ancestry, unmask(event)))
             self._nursery.start_soon(self._answer, record, find)
         elif isinstance(event, ReportSent):

@@ -34,6 +34,7 @@ class Turn:
         self._tip: str | None = None
         self._onto: str | None = None
         """The candidate of the run ahead, if the work is built on that and not on the branch."""
+        self._only_looks = False
         self._may_leak = True
         self._checked: str | None = None
         self._kept_branch: str | None = None
@@ -141,7 +142,7 @@ class Turn:
         head = None if request.check_only else self._head
         copy = earlier.commit if earlier else None
         wanted = landing.CandidateRequested(
-            branch, head, request.past, self._former(), copy, self._onto
+            branch, head, request.past, self._former(), copy, self._onto, self._only_looks
         )
         found = yield from ask(wanted)
         tip = self._tip = found.tip

@@ -55,7 +55,7 @@ class Queueing:
                 self.waiting, self._in_line = None, False
             case queue.OrderReceived(queue.Order("check")) if not self._in_line:
                 self.waiting = None
-            case landing.CandidateRequested(onto=None):
+            case landing.CandidateRequested(needs_lock=True):
                 self._before = self.waiting
                 self.waiting = Waiting(1 if self._in_line else None, "lock")
             case landing.AncestryFound() | StepFailed() if self.waiting:

@@ -100,19 +100,20 @@ async def test_the_users_edit_holds_only_the_run_that_touches_it_and_a_stopped_r
 ):
     queued = Queued(tmp_path)
     async with (
-        fleet("f", cwd=repo, on_event=queued.see) as f,
+        fleet("f", max_parallel=2, cwd=repo, on_event=queued.see) as f,
         trio.open_nursery() as nursery,
     ):
         for name in ("first", "a"):
             await queued.start(nursery, f, name, f"work {name}")
         async with trio.open_nursery() as stopped:
             await queued.start(stopped, f, "stopped", "work stopped")
+            await queued.start(nursery, f, "idle", "true")
             await queued.start(nursery, f, "edited", "work edited")
             stopped.cancel_scope.cancel()
         write(repo, {"edited": "The user's.\n"})
         queued.gate.touch()
     errors = {name: one.error and one.error.kind for name, one in queued.results.items()}
-    assert errors == {"first": None, "a": None, "edited": "conflict"}
+    assert errors == {"first": None, "a": None, "idle": None, "edited": "conflict"}
     assert git(repo, "ls-files").split() == ["README.md", "a", "first", "test.sh"]
     assert (repo / "edited").read_text() == "The user's.\n"
 

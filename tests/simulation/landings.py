@@ -25,7 +25,7 @@ class Landings:
         kind = type(event)
         if kind is landing.CandidateRequested:
             self._conflicts_with = None
-        if kind is landing.CandidateRequested and event.onto:
+        if kind is landing.CandidateRequested and not event.needs_lock:
             self._run.begin(record, self._do(event), "landing")
         elif kind is ReportSent:
             self._run.queue.send(self._run, event.report)
