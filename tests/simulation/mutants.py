@@ -163,7 +163,7 @@ PLANTED = [
         "entry in self._moving",
         "entry.commit and not entry.leads",
         BUGS,
-        caught_at=109,
+        caught_at=130,
     ),
     Mutant(
         "the run whose candidate failed is told, wherever it stands",
@@ -821,11 +821,15 @@ FOUND = [
     ),
     Mutant(
         "a fleet is halted after its end",
-        "ends once",
+        "replay agrees",
         "FleetMachine.step",
         "if self._ended:",
         "if False:",
-        {"stories": [Fleet], "faults": {"sandbox does not start": 0.9}, "rules": NO_RESTARTS},
+        {
+            "stories": [partial(Fleet, scripts=["a"])],
+            "faults": {"sandbox does not start": 0.9},
+            "rules": NO_RESTARTS,
+        },
         sweep=True,
     ),
     Mutant(
