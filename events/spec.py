@@ -451,6 +451,7 @@ class ForkPoint(Value, frozen=True, kw_only=True):
     `baselines` are snapshots of what the parent's set-up made, which is not the agent's work.
     `failed_check` is what that iteration was told to fix. A fork that is not `trusted` gets no
     variable from `.env` or the host. `ignored` are the agent's ignored files, to be put back too.
+    `no_forge_token`: the parent was to get none, and so the fork gets none either.
     """
 
     run_id: str
@@ -461,6 +462,7 @@ class ForkPoint(Value, frozen=True, kw_only=True):
     failed_check: Failure | None = None
     trusted: bool = True
     ignored: IgnoredFiles | None = None
+    no_forge_token: bool = False
 
 
 class Continuation(Value, frozen=True, kw_only=True):

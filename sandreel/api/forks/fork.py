@@ -26,6 +26,7 @@ from sandreel.api.settings.choices import Output, Shell
 from sandreel.api.settings.config import Config, read_config
 from sandreel.api.settings.copied_secrets import copied_secrets
 from sandreel.api.settings.environment import read_secrets_again, secrets_gone
+from sandreel.api.settings.forge_tokens import descends_from_pull_request
 from sandreel.api.settings.options import RunOptions
 from sandreel.api.settings.request import (
     Options,
@@ -116,7 +117,11 @@ async def start_fork(
     if ignored and not await find_commits(repository, [ignored.commit]):
         ignored = None
     point = msgspec.structs.replace(
-        found.point, baselines=baselines, trusted=trust or own, ignored=ignored
+        found.point,
+        baselines=baselines,
+        trusted=trust or own,
+        ignored=ignored,
+        no_forge_token=descends_from_pull_request(spec.git, spec.forked_from),
     )
     request = replace(
         request,

@@ -3,7 +3,7 @@
 import os
 import secrets as random
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -27,9 +27,15 @@ from sandreel.api.launch.gateway import host_network, settle, to_the_record, wit
 from sandreel.api.launch.identity import this_user
 from sandreel.api.launch.queueing import queue_spec
 from sandreel.api.launch.watchers import remember_secrets
+from sandreel.api.settings.config import read_config
 from sandreel.api.settings.copied_secrets import copied_secrets
 from sandreel.api.settings.environment import gather, require_credentials
-from sandreel.api.settings.forge_tokens import TOKENS, host_tokens, without_tokens
+from sandreel.api.settings.forge_tokens import (
+    TOKENS,
+    descends_from_pull_request,
+    host_tokens,
+    without_tokens,
+)
 from sandreel.api.settings.request import Request
 from sandreel.api.settings.specs import agent_spec, check_measurable, check_sandbox, sandbox_spec
 from sandreel.api.settings.strategies import Start, commit_of
@@ -156,7 +162,7 @@ async def make_job(request: Request, place: Place) -> Job:
     environment = gather(
         repository.root, agents, sandbox, request.env, request.plain_env, gets_secrets
     )
-    if git.pull_request:
+    if uses_forge := _uses_forge(request, git):
         given = [request.env, sandbox.env, *(agent.env for agent in agents)]
         environment, withheld = without_tokens(environment, given)
         warnings += withheld
@@ -167,7 +173,7 @@ async def make_job(request: Request, place: Place) -> Job:
     secrets = Secrets(environment.secrets, nonce)
     secrets.learn(copied_secrets(repository.root, request.copy, request.plain_env))
     secrets.learn(secret_variables(host_network(sandbox), dotenv={}, credentials=(), plain=()))
-    if git.pull_request:
+    if uses_forge:
         secrets.learn(secret_variables(host_tokens(), dotenv={}, credentials=TOKENS, plain=()))
     if any(hook.where == "host" for hook in request.hooks):  # They have the host's variables.
         secrets.learn(
@@ -242,6 +248,15 @@ async def make_job(request: Request, place: Place) -> Job:
         fleet_allowance=place.fleet_allowance,
         queue=place.queue,
     )
+
+
+def _uses_forge(request: Request, git: GitSpec) -> bool:
+    """In a project that works by pull request, that goes for a run on a local branch too."""
+    if descends_from_pull_request(git, request.forked_from):
+        return True
+    with suppress(UsageError):  # A fleet that is under way outlives a slip in an edit of the file.
+        return bool(read_config(request.repository.root).pull_request)
+    return False
 
 
 async def _plant_fork(request: Request, git: GitSpec, run_id: str) -> GitSpec:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from sandreel.actors.errors import UsageError
 from sandreel.api.settings.environment import DOTENV, Environment
+from sandreel.events.spec import ForkPoint, GitSpec
 
 TOKENS = (
     *("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"),
@@ -15,6 +16,11 @@ TOKENS = (
 
 def host_tokens() -> dict[str, str]:
     return {name: os.environ[name] for name in TOKENS if os.environ.get(name)}
+
+
+def descends_from_pull_request(git: GitSpec, point: ForkPoint | None) -> bool:
+    """Whether a run is for a pull request, or is a fork of one, at any remove."""
+    return bool(git.pull_request or (point and point.no_forge_token))
 
 
 def without_tokens(
@@ -28,7 +34,7 @@ def without_tokens(
 
     if named := [name for env in (*given, environment.agents_only) for name in tokens_in(env)]:
         raise UsageError(
-            f"{named[0]} is a forge's token, and none enters the sandbox of a pull request's run. "
+            f"{named[0]} is a forge's token, and with pull requests none enters a sandbox. "
             "Leave it out, or give a token of the agent's own under another name."
         )
     layers = (environment.common, *environment.per_agent)

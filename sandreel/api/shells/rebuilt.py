@@ -22,6 +22,7 @@ from sandreel.api.launch.prepare import Place
 from sandreel.api.maintenance.bundles import find_commits
 from sandreel.api.maintenance.gc import rescue_crashed
 from sandreel.api.settings.config import Config
+from sandreel.api.settings.forge_tokens import descends_from_pull_request
 from sandreel.api.settings.request import Request, make_request
 from sandreel.api.shells.live import enter
 from sandreel.api.shells.saved_state import find_saved
@@ -122,6 +123,7 @@ async def _request(
         baselines=await fetch_state(repository, found, "The work was saved at"),
         trusted=inherited.trusted,
         ignored=found.point.ignored if inherited.trusted else None,
+        no_forge_token=descends_from_pull_request(spec.git, spec.forked_from),
     )
     git = spec.git
     base = (await find_commits(repository, [git.base])).get(git.base, found.state.head)
