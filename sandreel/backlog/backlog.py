@@ -20,6 +20,7 @@ from sandreel.actors.git.locks import claim
 from sandreel.actors.git.repository import printable
 from sandreel.api.fleets import scripts
 from sandreel.api.fleets.fleet import Fleet
+from sandreel.api.fleets.in_review import follow_pull_requests
 from sandreel.api.fleets.task_book import assignment
 from sandreel.api.result import RunError
 from sandreel.api.settings.config import read_config
@@ -275,6 +276,7 @@ async def open_backlog(
             if not fleet.replaying:
                 name = f"backlog:{fleet._repository.root}:{tracker!r}"
                 claims.enter_context(claim(fleet._repository, name, "these tasks"))
+                await follow_pull_requests(fleet._tasks, fleet._repository)
             yield backlog
     except RunError as error:  # Of a run that is no task's, such as a planner's.
         backlog._stopped = f"`{error.result.name}` failed: {explain(error)}"

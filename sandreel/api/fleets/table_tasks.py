@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from sandreel.api.fleets.fleet import Fleet
+from sandreel.api.fleets.in_review import follow_pull_requests
 from sandreel.api.fleets.matching import fingerprint
 from sandreel.api.launch.execute import Ended
 from sandreel.api.launch.resume import awaits_a_resume
@@ -11,6 +12,7 @@ from sandreel.api.settings.request import Request
 from sandreel.events.fleet import FleetSpec
 from sandreel.events.spec import chain_of
 from sandreel.replay.logs.finding import opening_of
+from sandreel.replay.tasks import TaskRow
 from sandreel.replay.wording import NO_SIGNAL, gist
 
 
@@ -31,7 +33,7 @@ class TableTasks:
         self._target = spec.branch
 
     async def do_all(self, requests: list[Request], rows: list[dict[str, str]]) -> None:
-        await self._book.refresh()
+        await follow_pull_requests(self._book, self._fleet._repository)
         names, alike, tasks = Counter[str](), Counter[str](), []
         for request, row in zip(requests, rows, strict=True):
             name, values = request.name or "", fingerprint(request.prompt.file, row)
@@ -43,19 +45,34 @@ class TableTasks:
             digest = fingerprint(request.prompt.text, request.prompt.args)
             title = gist(" ".join(value for value in row.values() if value != name), 200)
             tasks.append(_Task(id, request, digest, title))
-        wanted = [task for task in tasks if self._announce(task)]
+        undone = [task for task in tasks if not self._was_proposed(task)]
+        wanted = [task for task in undone if self._announce(task)]
         # The file may be written anew each night, which does not answer a question.
         self._book.drop_others(self._source, (task.id for task in tasks), keep_questions=True)
         await self._fleet.map(self._do, wanted)
-        if asked := len(tasks) - len(wanted):
+        if asked := len(undone) - len(wanted):
             raise SystemExit(f"Tasks that still wait for an answer: {asked} of {len(tasks)}.")
+
+    def _was_proposed(self, task: _Task) -> bool:
+        """Whether another fleet's pull request stands for it, so that a run would open a second."""
+        last = self._book.last(task.id)
+        if not (last and last.pull_request) or last.pending or self._start_over:
+            return False
+        if last.digest != task.digest or self._is_own(last):
+            return False
+        if last.state == "in_review":
+            self._book.report(task.id, "in_review")
+        return last.state == "in_review" or self._resumed
+
+    def _is_own(self, row: TaskRow) -> bool:
+        return bool(row.runs) and row.runs[-1].owner == chain_of(self._fleet.id)
 
     def _announce(self, task: _Task) -> bool:
         """Returns whether it is to be run, or else recalled from this fleet's record."""
         book, last = self._book, self._book.last(task.id)
         if last and book.awaits_answer(task.id, task.digest) and not self._start_over:
             book.report(task.id, "needs_you", last.reason)
-            return bool(last.runs) and last.runs[-1].owner == chain_of(self._fleet.id)
+            return self._is_own(last)
         if not (self._resumed and last):
             book.report(
                 task.id,
@@ -87,7 +104,10 @@ class TableTasks:
         if error and error.question:
             book.report(task.id, "needs_you", error.question, branch=branch or "")
         elif not error and outcome.pull_request:
-            book.report(task.id, "in_review", branch=branch, pull_request=outcome.pull_request.url)
+            last, url = book.last(task.id), outcome.pull_request.url
+            # A resumed fleet recalls the outcome, but the pull request may have ended since.
+            if not (last and last.pull_request == url and _has_ended(last)):
+                book.report(task.id, "in_review", branch=branch, pull_request=url)
         elif not error:
             book.report(task.id, "done", branch=branch or "")
         elif ended.hash is None and error.kind != "usage":
@@ -96,3 +116,8 @@ class TableTasks:
             book.report(task.id, "waiting", f"It was stopped. {error.message}")
         else:
             book.report(task.id, "failed", f"{error.kind}: {error.message}", branch=branch or "")
+
+
+def _has_ended(row: TaskRow) -> bool:
+    """Whether it was the forge that ended a task with a pull request, and not a run's failure."""
+    return row.state in ("done", "failed") and all(r.status == "completed" for r in row.runs[-1:])

@@ -143,6 +143,26 @@ class TaskBook:
             repeated = known is not None and (before.state, before.reason) == (state, report.reason)
             self._bus.post(ACTOR, msgspec.structs.replace(report, repeated=repeated))
 
+    def of_task_files(self) -> list[TaskRow]:
+        """Of any file. Only theirs have keys that are not made from their ids."""
+        return [row for row in self._rows.values() if row.key != fingerprint("task", _id_of(row))]
+
+    def settle(self, row: TaskRow, state: TaskState, reason: str) -> None:
+        """Log the end of a task that may be another fleet's. `last` shows it at once."""
+        assert self._bus
+        row.state, row.reason = state, reason
+        self._reports[row.key] = report = TaskReported(
+            key=row.key,
+            id=_id_of(row),
+            state=state,
+            reason=reason,
+            title=row.title,
+            source=row.source,
+            digest=row.digest,
+            pull_request=row.pull_request,
+        )
+        self._bus.post(ACTOR, report)
+
     def others(self, source: str, listed: Iterable[str]) -> list[TaskRow]:
         """The tasks of this source that are no longer `listed`."""
         keys = set(map(self._key, listed))
@@ -192,3 +212,8 @@ class TaskBook:
             yield
         finally:
             assignment.reset(outer)
+
+
+def _id_of(row: TaskRow) -> str:
+    """As it was reported, without what tells it from another file's in the list."""
+    return row.id.removesuffix(f"@{row.fleet}")
