@@ -115,6 +115,13 @@ class CarryRequested(Request["WorkCarried | WorkConflicted"], frozen=True):
     taken_out: tuple[str, ...]
 
 
+class RewordRequested(Request["WorkCarried"], frozen=True):
+    """What `work` adds to `old` is to be copied, with messages on which no forge acts."""
+
+    old: str
+    work: Carried
+
+
 class WorkCarried(Fact, frozen=True):
     """The copies."""
 
@@ -149,7 +156,8 @@ class ChangesInspected(Fact, frozen=True, omit_defaults=True):
     The changed paths are those in `.sandreel/`, those that the policy protects, those that were
     only copied in, and those that run by themselves. With the last, it says whether the branch is
     `checked_out`, and `ci` are those of them that a push would run.
-    `sizes` has the largest new files, in bytes.
+    `sizes` has the largest new files, in bytes. `active_message`: a commit that is meant for a pull
+    request has a message that would close an issue or mention someone.
     """
 
     secrets: tuple[SecretsFound, ...] = ()
@@ -160,6 +168,7 @@ class ChangesInspected(Fact, frozen=True, omit_defaults=True):
     checked_out: bool = False
     sizes: tuple[tuple[str, int], ...] = ()
     ci: tuple[str, ...] = ()
+    active_message: bool = False
 
 
 class CheckFinished(Decision, frozen=True):

@@ -5,6 +5,9 @@ from typing import Literal
 from sandreel.events.base import Decision, Fact, Prose, Request
 from sandreel.events.values import Failure, OpenedPullRequest, Report, Value
 
+JOINER = "\N{WORD JOINER}"
+"""It cannot be seen, and no forge reads a name or a number across it."""
+
 
 class PublishRequested(Request["PublishFinished"], frozen=True):
     """The run is over, and its branch is to be pushed and get a pull request.

@@ -182,7 +182,7 @@ class Reset(Value, frozen=True):
 
 
 class Carried(Value, frozen=True):
-    """The run's own commits under `head`, copied onto a branch that was rewritten.
+    """The run's own commits under `head`, copied onto a rewritten branch, or reworded.
 
     `copies` gives the original of each copy, oldest first. `commit` is where they end.
     """

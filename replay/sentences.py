@@ -318,6 +318,8 @@ def _work(event: Event, whole: bool) -> str | None:
             return f"the work needs a merge commit on {branch}"
         case landing.CarryRequested(tip=tip):
             return f"the run's own commits are to be copied onto {tip[:10]}"
+        case landing.RewordRequested():
+            return "the commits are to be copied with messages on which no forge acts"
         case landing.WorkCarried(carried):
             return f"their copies ended at {carried.commit[:10]}"
         case landing.WorkConflicted(paths):

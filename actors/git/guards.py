@@ -11,6 +11,7 @@ from typing import IO
 import trio
 
 from sandreel.actors.git.autorun import is_for_ci, running_by_themselves
+from sandreel.actors.git.messages import has_active_message
 from sandreel.actors.git.proposed import proposed_by
 from sandreel.actors.git.repository import (
     GITLINK,
@@ -79,6 +80,8 @@ async def inspect_changes(
         checked_out=bool(autorun and await repo.checked_out_at(request.branch)),
         sizes=await _sizes(moves, spec),
         ci=tuple(printable(path) for path in autorun if is_for_ci(path)),
+        active_message=spec.git.pull_request is not None
+        and await has_active_message(repo, spec.git, request.old, request.new),
     )
 
 

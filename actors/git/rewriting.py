@@ -64,7 +64,7 @@ async def copy_onto(
         if conflicts:
             break
         if picked != files:
-            last, files = await _copy(repo, commit, picked, [last]), picked
+            last, files = await copy_commit(repo, commit, picked, [last]), picked
             copies[last] = commit
     if files == tree:
         return copies
@@ -82,14 +82,16 @@ async def squash(
     return await repo.commit_tree(tree, parents, f"{messages.strip()}\n\n{trailer}")
 
 
-async def _copy(repo: Repository, commit: str, tree: str, parents: Sequence[str]) -> str:
-    """People, dates and message stay byte for byte. A signature would no longer hold."""
-    headers, _, message = (await repo.run("cat-file", "commit", commit)).stdout.partition(b"\n\n")
+async def copy_commit(
+    repo: Repository, commit: str, tree: str, parents: Sequence[str], message: bytes | None = None
+) -> str:
+    """People, dates and by default the message stay as they are. A signature would not hold."""
+    headers, _, own = (await repo.run("cat-file", "commit", commit)).stdout.partition(b"\n\n")
     kept = [
         line + b"\n"
         for line in headers.split(b"\n")
         if line.startswith((b"author ", b"committer ", b"encoding "))
     ]
     place = lines([f"tree {tree}", *(f"parent {parent}" for parent in parents)])
-    text = b"".join([place, *kept, b"\n", message])
+    text = b"".join([place, *kept, b"\n", own if message is None else message])
     return (await repo.run("hash-object", "-t", "commit", "-w", "--stdin", stdin=text)).text

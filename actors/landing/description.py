@@ -8,11 +8,10 @@ import re
 from collections.abc import Sequence
 
 from sandreel.actors.expander.template import PLACEHOLDER
+from sandreel.events.pull_requests import JOINER
 from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.values import Report, Usage
 
-JOINER = "\N{WORD JOINER}"
-"""It cannot be seen, and no forge reads a name or a number across it."""
 MOST_TASK, MOST_SUMMARY, MOST_TITLE, MOST_PATHS, MOST_RUNS = 6000, 4000, 100, 30, 5
 MOST_BODY = 60_000
 """GitHub takes 65,536 characters."""

@@ -9,6 +9,7 @@ from sandreel.actors.git.ancestry import find_ancestry
 from sandreel.actors.git.guards import inspect_changes
 from sandreel.actors.git.landing import keep_on_branch, move_branch
 from sandreel.actors.git.locks import Queue
+from sandreel.actors.git.messages import reword
 from sandreel.actors.git.pins import pin
 from sandreel.actors.git.pruning import despite_gc
 from sandreel.actors.git.repository import Repository
@@ -24,6 +25,7 @@ QueueJob: TypeAlias = landing.CandidateRequested | landing.MoveRequested
 OtherJob: TypeAlias = (
     landing.ReversalSearchRequested
     | landing.CarryRequested
+    | landing.RewordRequested
     | landing.MergeRequested
     | landing.InspectionRequested
     | landing.KeepRequested
@@ -62,6 +64,10 @@ class Git:
                 return landing.ReversalsFound(paths, repaired)
             case landing.CarryRequested():
                 return await self._carry(job)
+            case landing.RewordRequested(old, work):
+                work = await reword(repo, self.spec.git, old, work)
+                await pin(repo, self.spec.run_id, work.commit)
+                return landing.WorkCarried(work)
             case landing.MergeRequested():
                 return await self._merge(job)
             case landing.InspectionRequested():

@@ -36,6 +36,8 @@ class Turn:
         """The candidate of the run ahead, if the work is built on that and not on the branch."""
         self._only_looks = False
         self._may_leak = True
+        self._must_reword = False
+        self._carried: Carried | None = None
         self._checked: str | None = None
         self._kept_branch: str | None = None
 
@@ -80,9 +82,11 @@ class Turn:
         for _ in range(MOST_RACES):
             context.raise_if_stopped()
             self._head, self._commits = work
-            self._may_leak = True
+            self._may_leak, self._carried = True, None
             commit = yield from self._candidate(reason)
             only_warned = yield from self._guard(commit)
+            if self._must_reword:
+                commit = yield from self._reword(commit)
             if self._needs_check(commit) and (failure := (yield from self._run_check(commit))):
                 return failure
             if request.check_only or (yield from self._move(commit, only_warned)):
@@ -166,7 +170,16 @@ class Turn:
         return (yield from self._merge(tip, found))
 
     def _adopt(self, carried: Carried) -> None:
-        self._head, self._commits = carried.commit, tuple(carried.copies)
+        self._head, self._commits, self._carried = carried.commit, tuple(carried.copies), carried
+
+    def _reword(self, commit: str) -> Script[str]:
+        """It changes no file, so what the guards have found still holds."""
+        saved = self._request.work
+        own = Carried(saved.head, commit, {one: one for one in saved.commits})
+        work = replace(self._carried or own, commit=commit)
+        reply = yield from ask(landing.RewordRequested(self._tip or self._spec.git.base, work))
+        self._adopt(reply.carried)
+        return self._head
 
     def _carry_over(self, tip: str, taken_out: tuple[str, ...]) -> Script[None]:
         """A merge would bring back what was taken out, perhaps a secret committed by mistake."""
@@ -218,7 +231,7 @@ class Turn:
             found = yield from ask(request)
         if leak := guards.leak(self._spec, found):
             raise Failed(replace(leak, message=f"{leak.message} {self._where_it_is()}"))
-        self._may_leak = False
+        self._may_leak, self._must_reword = False, found.active_message
         return found
 
     def _guard(self, commit: str) -> Script[bool]:

@@ -13,7 +13,8 @@ from typing import Literal
 import msgspec
 
 from sandreel.actors.forge.protocol import Comment
-from sandreel.actors.landing.description import JOINER, quoted
+from sandreel.actors.landing.description import quoted
+from sandreel.events.pull_requests import JOINER
 from sandreel.events.spec import BLOCKED_SIGNAL, DEFAULT_SIGNAL
 
 LONGEST = 8000

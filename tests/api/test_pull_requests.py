@@ -9,7 +9,7 @@ import pytest
 
 import sandreel
 from sandreel import PullRequest
-from sandreel.actors.landing.description import JOINER
+from sandreel.events.pull_requests import JOINER
 from tests.support.gitea import eventually
 from tests.support.repos import commit, git, write
 from tests.support.scenario import (
@@ -241,3 +241,58 @@ async def test_what_arrives_from_the_base_is_not_the_works_and_blame_sees_throug
     found = [sandreel.blame(what, cwd=repo).origin for what in (squash, "a:1", "a:2", "c:1")]
     runs = [first.run_id, first.run_id, second.run_id, None]
     assert [origin and origin.run_id for origin in found] == runs
+
+
+async def test_commit_messages_stay_text_and_a_fork_gets_no_token(gitea):
+    repo, issue = gitea.clone(), gitea.api("POST", "issues", title="Another matter")["number"]
+    write(repo, {".sandreel/.env": "GH_TOKEN=ghp_0123456789"})
+    gitea.commit({"theirs": "x"}, message="Thank @reviewer")
+    script = (
+        'if [ -e b ]; then work c "token:$GH_TOKEN"; say "$DONE"; else work a; work b; '
+        f'git commit -q --amend -m "Fixes #{issue} for @reviewer"; work d; fi'
+    )
+    options = {"strategy": PullRequest(), "max_iterations": 2, "check": "test -e a"}
+    result = await run(repo, script, **options)
+    [pull] = gitea.pulls()
+    pushed = git(repo, "rev-list", "--reverse", f"origin/main..{pull['head']['sha']}").split()
+    assert list(result.commits) == pushed and len(pushed) == 4 and len(result.warnings) == 1
+    subject = git(repo, "log", "-1", "--format=%s", pushed[1])
+    assert subject == f"Fixes #{JOINER}{issue} for @{JOINER}reviewer"
+    assert events(result.log, "CheckFinished")[-1]["commit"] == pushed[-1]
+    assert {sandreel.blame(one, cwd=repo).origin.run_id for one in pushed} == {result.run_id}
+
+    gitea.merge(pull["number"], "merge")
+    witness = gitea.api("POST", "issues", title="Closed by the next push")["number"]
+    gitea.commit({"later": "x"}, message=f"Fixes #{witness}")
+    eventually(lambda: gitea.api("GET", f"issues/{witness}")["state"] == "closed")
+    assert gitea.api("GET", f"issues/{issue}")["state"] == "open"
+
+    for _ in range(2):  # The second is a fork of the first.
+        result = await sandreel.fork(result.run_id, cwd=repo)
+        assert git(repo, "show", f"{result.branch}:c") == "token:"
+
+
+async def test_with_pull_requests_set_a_run_on_a_local_branch_gets_no_token(repo):
+    write(repo, {".sandreel/.env": "GH_TOKEN=ghp_0123456789"})
+    for length, config in (("14", ""), ("0", "pull_request = true")):
+        write(repo, {CONFIG: config})
+        await run(repo, "work seen ${#GH_TOKEN}", strategy=sandreel.Branch(length))
+        assert git(repo, "show", f"{length}:seen") == length
+
+
+def test_a_task_files_tasks_follow_their_pull_requests(gitea):
+    repo = gitea.clone()
+    write(repo, {"p.md": "Do {{ID}}.", "rows.csv": "ID\na\nb\nc\n", "other.csv": "ID\nd\n"})
+    flags = ("--pull-request", "--name={{ID}}", *agent_flags('work "f$$"; say "$DONE"'))
+
+    def states():
+        return {row["id"]: row["state"] for row in cli_json(repo, "tasks")}
+
+    cli(repo, "fleet", "p.md", "--tasks=rows.csv", *flags)
+    assert cli_json(repo, "fleet", "p.md", "--tasks=rows.csv", *flags)["runs"] == []
+    assert states() == dict.fromkeys("abc", "in_review") and len(gitea.pulls()) == 3
+    numbers = {row["id"]: row["pull_request"].rpartition("/")[2] for row in cli_json(repo, "tasks")}
+    gitea.merge(numbers["a"])
+    gitea.api("PATCH", f"pulls/{numbers['b']}", state="closed")
+    cli(repo, "fleet", "p.md", "--tasks=other.csv", *flags)
+    assert states() == {"a": "done", "b": "failed", "c": "in_review", "d": "in_review"}

@@ -7,10 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sandreel import Branch, InPlace, PullRequest, UsageError
-from sandreel.actors.landing.description import JOINER, MOST_BODY, inert, quoted, with_section
+from sandreel.actors.git.messages import inert_message
+from sandreel.actors.landing.description import MOST_BODY, inert, quoted, with_section
 from sandreel.api.settings.config import Config
 from sandreel.api.settings.environment import Environment
 from sandreel.api.settings.forge_tokens import without_tokens
+from sandreel.events.pull_requests import JOINER
 
 ACTED_ON = re.compile(
     r"@[\w-]|[#!]\d|(?i:gh)-\d|[A-Z]{2}-\d|/(issues|pull|merge_requests)/\d|^\s*/\w|<!--|\[issue:",
@@ -74,3 +76,20 @@ def test_a_forges_token_is_withheld_under_any_name(monkeypatch):
     assert left.common == left.per_agent[0] == {"NPM_TOKEN": "weaker"} and len(warnings) == 2
     with pytest.raises(UsageError, match="ALIAS is a forge's token"):
         without_tokens(left, [{"ALIAS": "the-hosts-own"}])
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "Fixes #·1, and CLOSES: owner/other#·2",
+        "Resolves issues #·1, #·2 and group/project#·3 but not #4",
+        "fix GH-·1\nImplements https://forge.example/a/b/-/issues/·7\nCloses PROJ-·9",
+        "Ask @·alice (@·org/team)",
+        "Fix UTF-·8",
+        "Fix the lexer, as #1 asks\n\nCo-Authored-By: An Agent <agent@example.com>",
+        "Add the prefix #1 in caf\udce9",
+    ],
+)
+def test_a_commit_message_changes_only_where_a_forge_would_act(marked):
+    before, after = (marked.replace("·", s).encode(errors="surrogateescape") for s in ("", JOINER))
+    assert inert_message(before) == inert_message(after) == after
