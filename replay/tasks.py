@@ -192,6 +192,8 @@ def _next(row: TaskRow, fleet: Run, status: str) -> str | None:
     if row.state == "failed" and status != "crashed":
         if row.runs and row.runs[-1].status != "completed":
             return f"sandreel why {row.runs[-1].id}"
+        if row.pull_request and not row.branch:  # It was rejected, which any fleet may report.
+            return None
         if status != "running" and not fleet.first.has_task_file:
             return f"sandreel start --only={shlex.quote(row.id)}"
     return None if status == "running" else command_to_go_on(fleet, answered=bool(row.pending))

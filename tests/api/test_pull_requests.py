@@ -166,20 +166,23 @@ sandreel.run_sync(prompt=sys.argv[2], agent=agent, sandbox=sandreel.no_sandbox()
 
 @pytest.mark.crashes
 def test_a_kill_and_a_resume_give_exactly_one(gitea, tmp_path):
-    repo, points = gitea.clone(), ("BranchPushed", "PullRequestOpened", "RunEnded")
+    repo, points = gitea.clone(), ("BranchMoved", "BranchPushed", "PullRequestOpened", "RunEnded")
     write(repo, {CONFIG: "pull_request = true"})
     for number, point in enumerate(points, 1):
-        script = f'{PRELUDE}echo >> {tmp_path}/paid; work {point}; say "$DONE"'
+        work = f"work {point}; git commit -q --amend -m 'Thank @reviewer'"  # It is reworded.
+        script = f'{PRELUDE}echo >> {tmp_path}/paid; {work}; say "$DONE"'
         killed = subprocess.run([sys.executable, "-c", KILLED, script, point], cwd=repo)
         assert killed.returncode == -signal.SIGKILL
         if point == "PullRequestOpened":  # Nothing on the remote then shows that it was pushed.
             gitea.merge(number, delete_branch_after_merge=True)
         result = cli_json(repo, "resume")
         assert (result["status"], result["pull_request"]["number"]) == ("completed", number)
+        assert result["commits"] == [git(repo, "rev-parse", result["branch"])]
+        assert JOINER in git(repo, "log", "-1", "--format=%s", result["branch"])
         assert cli_json(repo, "verify", "last")["hash"] in gitea.pulls()[-1]["body"]
     assert [pull["title"] for pull in gitea.pulls()] == list(points)
-    assert git(repo, "ls-remote", "--heads", "origin", "sandreel/*").count("refs/") == 2
-    assert (tmp_path / "paid").read_text() == "\n" * 3
+    assert git(repo, "ls-remote", "--heads", "origin", "sandreel/*").count("refs/") == 3
+    assert (tmp_path / "paid").read_text() == "\n" * 4
 
 
 async def test_a_fleet_proposes_the_branch_that_its_runs_have_made(gitea):
@@ -296,3 +299,4 @@ def test_a_task_files_tasks_follow_their_pull_requests(gitea):
     gitea.api("PATCH", f"pulls/{numbers['b']}", state="closed")
     cli(repo, "fleet", "p.md", "--tasks=other.csv", *flags)
     assert states() == {"a": "done", "b": "failed", "c": "in_review", "d": "in_review"}
+    assert cli_json(repo, "tasks", "b")[0]["next"] is None
