@@ -11,8 +11,9 @@ from tests.support.gitea import gitea, gitea_server  # noqa: F401
 from tests.support.repos import make_repo
 
 
-def pytest_xdist_auto_num_workers():
-    return 2 * os.cpu_count()  # Many tests wait for a timer or a container.
+def pytest_xdist_auto_num_workers(config):
+    """Many tests wait for a timer or a container, and the slow ones most."""
+    return (3 if config.option.markexpr == "slow" else 2) * os.cpu_count()
 
 
 def pytest_configure():

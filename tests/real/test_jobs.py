@@ -11,6 +11,7 @@ import sandreel
 from sandreel.actors.agent.protocol import Thinking
 from sandreel.events.life import QuotaParked
 from sandreel.replay.model.activities import ToolCall
+from tests.real.test_spending import assert_counted_and_priced
 from tests.support.clis import NAMES, installation, real_agent
 from tests.support.engines import sandbox_named
 from tests.support.jobs import MODULES, SUBJECTS, run_long_job
@@ -71,8 +72,8 @@ async def test_a_long_job_lands_and_only_its_last_words_complete_it(name, repo, 
     assert len(calls) >= 14
     assert sorted(calls) == sorted(event["id"] for event in events(result.log, "ToolFinished"))
     assert_the_views_tell_the_job(name, result.log)
-    usage = result.usage
-    assert (usage.input_tokens, usage.cache_read_tokens, usage.output_tokens) == model.served
+    assert_counted_and_priced(name, result.usage, model)
+    assert result.usage.estimated == (name in ("codex", "gemini", "copilot"))
     places = {repo.parent: "/home/user", repo.parents[1]: "/tmp", installation(): "/opt/agents"}
     store_if_asked(name, result.log, places)
 
@@ -86,6 +87,7 @@ async def test_a_tool_that_hangs_is_killed_and_its_work_is_kept(name, repo, mode
     assert killed["tool"] and killed["seconds"] == 4
     assert "I will create the file" in result.text
     assert git(repo, "show", f"{result.saved_ref}:half.txt") == "half"
+    assert_counted_and_priced(name, result.usage, model)
 
 
 async def test_claude_codes_heartbeats_do_not_put_off_the_kill(repo, model):

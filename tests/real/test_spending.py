@@ -34,9 +34,15 @@ def cost(name, tokens):
     return sum(count * price for count, price in zip(tokens, PRICES[name], strict=True)) / 1e6
 
 
+def assert_counted_and_priced(name, usage, model):
+    assert counts(usage) == model.served
+    assert usage.cost_usd == pytest.approx(cost(name, model.served))
+    assert not usage.partial  # The Gateway saw every request to its end.
+
+
 def job(name, last, background=False):
     helper = Script(steps=[Shell("echo looking")], closing="Looked.")
-    delegates = [] if name in ("pi", "codex") else [Subagent("Look around", helper, background)]
+    delegates = [] if name == "codex" else [Subagent("Look around", helper, background)]
     return Script(steps=[Shell("echo one"), *delegates, Shell(last)])
 
 
@@ -46,20 +52,20 @@ def start(name, repo, model, **options):
 
 
 @pytest.mark.parametrize(
-    ("name", "background"), [*((name, False) for name in NAMES), ("claude-code", True)]
+    ("name", "background"), [("claude-code", False), ("claude-code", True), ("codex", False)]
 )
 async def test_every_request_is_counted_once_and_priced(name, background, repo, model):
+    """test_jobs.py holds every CLI to this, in its long job."""
     model.script = job(name, "echo two", background)
     result = await start(name, repo, model, budget=Budget(usd=5))
-    assert len(model.replies) >= (3 if name in ("pi", "codex") else 6)
-    assert counts(result.usage) == model.served
-    assert result.usage.cost_usd == pytest.approx(cost(name, model.served))
-    assert not result.usage.partial
-    assert result.usage.estimated == (name in ("codex", "gemini", "copilot"))
+    assert len(model.replies) >= (3 if name == "codex" else 6)
+    assert_counted_and_priced(name, result.usage, model)
+    assert result.usage.estimated == (name == "codex")
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ["claude-code", "codex"])
 async def test_a_killed_attempt_costs_what_it_used(name, repo, model):
+    """test_jobs.py holds every CLI to this, when a tool that hangs is killed."""
     model.script = job(name, "sleep 1; touch reached; sleep 600")
 
     async def stop_in_the_last_tool():
@@ -72,10 +78,7 @@ async def test_a_killed_attempt_costs_what_it_used(name, repo, model):
         with pytest.raises(RunError) as stopped:
             await start(name, repo, model)
         nursery.cancel_scope.cancel()
-    usage, served = stopped.value.result.usage, model.served
-    assert counts(usage) == served
-    assert usage.cost_usd == pytest.approx(cost(name, served))
-    assert not usage.partial  # The Gateway saw every request to its end.
+    assert_counted_and_priced(name, stopped.value.result.usage, model)
 
 
 def test_a_fleet_of_four_keeps_near_its_budget_and_says_what_it_spent(repo, model):
