@@ -163,6 +163,8 @@ def _standing(row: TaskRow, fleet: Run, status: str) -> tuple[TaskState, str]:
         return "failed", "Its fleet crashed."
     if state == "running" and status != "running":
         return "waiting", f"Its fleet ended before it was finished. {_problem(fleet)}".strip()
+    if state == "running" and not (last and last.last.updated >= row.updated):
+        return "waiting", "It waits for a free slot, or for its sandbox."
     if row.messages and (pending := row.pending):
         if state in ("needs_you", "failed", "in_review"):
             return "waiting", f"It has a message from {pending[-1].sender} to go on with."

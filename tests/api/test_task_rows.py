@@ -44,6 +44,14 @@ async def test_the_latest_report_holds_and_those_that_need_you_come_first(repo):
     assert done.title == "Kept"
 
 
+async def test_a_task_that_was_chosen_is_not_running_before_it_has_a_run(repo):
+    async with sandreel.fleet("night", cwd=repo) as f:
+        f._tasks.report("a", "running")
+        await f.step("let the log catch up", int)
+        [row] = rows(repo)
+    assert (row.state, row.next) == ("waiting", None) and "free slot" in row.reason
+
+
 async def test_a_task_that_left_its_tracker_leaves_the_list(repo):
     await night(repo, ("a", "needs_you"), ("b", "waiting"), ("c", "done"), source="ours")
     await night(repo, ("d", "failed"), source="theirs")
