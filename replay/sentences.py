@@ -33,6 +33,7 @@ from sandreel.replay.wording import (
     duration,
     gist,
     tokens,
+    verdict_in,
     with_cause,
 )
 
@@ -340,9 +341,7 @@ def _work(event: Event, whole: bool) -> str | None:
         case landing.CheckFinished(commit, failure, recalled=True):
             return f"the check has already {'failed' if failure else 'passed'} on {commit[:10]}"
         case landing.CheckFinished(commit, Failure() as failure):
-            # Test runners and compilers end with their verdict.
-            verdict = failure.message.strip().rpartition("\n")[2]
-            return f"the check failed on {commit[:10]}: {gist(verdict.strip().strip('= '))}"
+            return f"the check failed on {commit[:10]}: {gist(verdict_in(failure.message))}"
         case landing.CheckFinished(commit, by=str(by)):
             return f"the check passed on {commit[:10]}, in run {gist(by)}"
         case landing.CheckFinished(commit):

@@ -58,6 +58,18 @@ def gist(text: str, length: int = 100) -> str:
     return brief(" ".join(text[: 20 * length].split()), length)
 
 
+def verdict_in(output: str) -> str:
+    """Test runners and compilers end with their verdict."""
+    return output.strip().rpartition("\n")[2].strip().strip("= ")
+
+
+def cause_of(failure: Failure) -> str:
+    """Its message. Of all that a failed check has printed, only the verdict is kept."""
+    said, _, output = failure.message.partition(":\n")
+    is_check = failure.kind == "check" and failure.data.keys() == {"exit_code"}
+    return f"{said}: {verdict_in(output)}" if is_check and output else failure.message
+
+
 def as_text(name: str) -> str:
     """A file's name may hold bytes that JSON cannot."""
     return name.encode(errors="replace").decode()

@@ -169,6 +169,8 @@ def next_for_run(ending: Ending, iteration: int | None, prompt_file: str | None)
         commands.append(f"sandreel replay {run} --set signal-match=anywhere")
     if iteration is None or status == "completed" or kind in _HAVE_THEIR_REMEDY:
         return commands
+    if ending.of_task and not commands:  # Only this goes on with the task, and from its work.
+        commands.append(f'sandreel tell {run} "..."')
     if see_prompt := kind in _SEE_THE_PROMPT or status == "finished":
         commands.append(f"sandreel show {run} --prompt {iteration}")
     fork = f"sandreel fork {run}"

@@ -5,6 +5,7 @@ from typing import Any
 from sandreel.actors.errors import SandreelError
 from sandreel.api.result import CheckError, Result, RunError
 from sandreel.events.spec import DEFAULT_SIGNAL, chain_of
+from sandreel.replay.wording import cause_of
 
 
 class LeftOpen(SandreelError):
@@ -18,7 +19,8 @@ def require_signal(result: Result[Any]) -> None:
 
 
 def explain(error: RunError) -> str:
-    cause = brief(str(error))
+    assert error.result.error
+    cause = brief(cause_of(error.result.error))
     stop = "" if cause.endswith((".", "!", "?")) else "."
     # An agent whose work fails the check has only said that it was done.
     more = _more_on(error.result, quote=not isinstance(error, CheckError))

@@ -386,6 +386,7 @@ def test_a_check_that_fails_says_why_and_the_fleets_clock_only_goes_on(repo):
     script.write_text(script.read_text().replace("max_iterations=5", "max_iterations=1"))
     done = cli(repo, "start", status=1)
     assert re.search(r"the check failed on \w+: 1 failed\n", done.stderr)
-    assert re.search(r" 1 failed ==\. See `sandreel why \w+`", states(repo)["a"][1])
+    run = re.search(r"with code 1: 1 failed\. See `sandreel why (\w+)`", states(repo)["a"][1])[1]
+    assert f' sandreel tell {run} "..."' in cli(repo, "why", "a").stdout
     times = re.findall(r"(?m)^\d:\d\d(?= implement)", done.stderr)
     assert times == sorted(times) and times[-1] != "0:00"
