@@ -52,6 +52,7 @@ jobs:
           python -P -m sandreel.ci key
 
       # Without it, the agents go on from the pushed drafts and the issues' comments.
+      # A fork's pull request could have the same branch name, and upload an old artefact again.
       - name: Restore the last night
         continue-on-error: true
         env:
@@ -59,7 +60,8 @@ jobs:
           SANDREEL_KEY: ${{ secrets.SANDREEL_KEY }}
         run: |
           for run in $(gh run list --workflow sandreel.yml --branch "$GITHUB_REF_NAME" \
-            --status completed --limit 10 --json databaseId --jq '.[].databaseId'); do
+            --status completed --limit 10 --json databaseId,event \
+            --jq '.[] | select(.event != "pull_request") | .databaseId'); do
             if gh run download "$run" --name sandreel --dir "$RUNNER_TEMP/last/$run" &&
               python -P -m sandreel.ci restore "$RUNNER_TEMP/last/$run/night.enc"; then
               break
