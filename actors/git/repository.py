@@ -206,6 +206,11 @@ class Repository:
                 return path
         return None
 
+    async def delete_branch(self, branch: str, tip: str) -> None:
+        """Unless it has moved from `tip`, or is checked out."""
+        if not await self.checked_out_at(branch):
+            await self.run("update-ref", "-d", f"refs/heads/{branch}", tip, accept=(1,))
+
     async def is_ancestor(self, a: str, b: str) -> bool:
         """Whether `b` is or descends from `a`."""
         return (await self.run("merge-base", "--is-ancestor", a, b, accept=(1,))).code == 0

@@ -68,9 +68,8 @@ class Destination(ABC):
         return False
 
     async def drop(self, branch: str, tip: str | None = None) -> None:
-        tip = tip or await self._repository.tip(branch)
-        if tip and not await self._repository.checked_out_at(branch):
-            await self._repository.run("update-ref", "-d", f"refs/heads/{branch}", tip, accept=(1,))
+        if tip := tip or await self._repository.tip(branch):
+            await self._repository.delete_branch(branch, tip)
 
     async def _merged_tree(self, ours: str, theirs: str) -> str | None:
         """None if they conflict."""

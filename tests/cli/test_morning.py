@@ -92,6 +92,7 @@ def test_a_question_waits_with_its_draft_and_is_answered_the_next_day(repo, tmp_
     asks = tasks(repo)["asks"]
     assert (asks["state"], asks["usage"]["cost_usd"]) == ("done", 0.75)
     assert [(one["text"], one["delivered"]) for one in asks["messages"]] == [("Use SQLite.", True)]
+    assert not git(repo, "branch", "--list", "sandreel/*")
     for file in ("schema", "notes", "store"):
         assert git(repo, "show", f"{asks['branch']}:{file}")
     assert (
@@ -106,8 +107,13 @@ def test_a_new_fleet_leaves_a_question_alone_until_it_is_answered(repo):
     cli(repo, *fleet(repo, ["asks"]), status=1)
     cli(repo, *fleet(repo, ["first", "asks"]), status=1)
     assert states(repo) == [("asks", "needs_you"), ("first", "done")]
+    draft = tasks(repo)["asks"]["branch"]
+    mine = git(repo, "commit-tree", "-m", "Mine", "-p", draft, f"{draft}^{{tree}}")
+    git(repo, "branch", f"{draft}-2", mine)
+    git(repo, "branch", f"{draft}-3", f"{draft}^")  # As a draft with nothing uncommitted is.
     cli(repo, "tell", tasks(repo)["asks"]["runs"][0], "Use SQLite.")
     cli(repo, "resume")
+    assert git(repo, "branch", "--list", "sandreel/*").split() == [f"{draft}-2"]
     assert dict(states(repo)) == {"first": "done", "asks": "done"}
     assert count(repo, "AgentRequested") == 3 and (repo / "notes").read_text() == "draft\n"
 

@@ -13,7 +13,7 @@ from sandreel.events.fleet import FleetSpec
 from sandreel.events.spec import chain_of
 from sandreel.replay.logs.finding import opening_of
 from sandreel.replay.tasks import TaskRow
-from sandreel.replay.wording import NO_SIGNAL, gist
+from sandreel.replay.wording import NO_SIGNAL, cause_of, gist
 
 
 @dataclass(frozen=True)
@@ -110,12 +110,23 @@ class TableTasks:
                 book.report(task.id, "in_review", branch=branch, pull_request=url)
         elif not error:
             book.report(task.id, "done", branch=branch or "")
+            await self._delete_drafts(task)
         elif ended.hash is None and error.kind != "usage":
             book.report(task.id, "waiting", f"It was not started. {error.message}")
         elif error.kind == "cancelled" or (error.kind == "budget" and awaits_a_resume(error)):
             book.report(task.id, "waiting", f"It was stopped. {error.message}")
         else:
-            book.report(task.id, "failed", f"{error.kind}: {error.message}", branch=branch or "")
+            book.report(task.id, "failed", f"{error.kind}: {cause_of(error)}", branch=branch or "")
+
+    async def _delete_drafts(self, task: _Task) -> None:
+        """Under `Merge`, each question has left a branch. One that has other commits stays."""
+        row, repository = self._book.last(task.id), task.request.repository
+        for run in row.runs if row else ():
+            asked = (link for link in run.links if link.error and link.error.question)
+            if saved := [f"refs/sandreel/{link.run_id}/" for link in asked]:
+                for ref, tip in (await repository.refs(f"refs/heads/sandreel/{run.id}*")).items():
+                    if await repository.refs(f"--contains={tip}", *saved):
+                        await repository.delete_branch(ref.removeprefix("refs/heads/"), tip)
 
 
 def _has_ended(row: TaskRow) -> bool:
