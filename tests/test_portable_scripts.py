@@ -57,9 +57,7 @@ def test_every_script_in_a_python_string_is_fit_for_macos():
         for line, text in strings(ast.parse(path.read_text()))
         if LOOKS_LIKE_SHELL.search(text)
     ]
-    assert {"actors/sandbox/transfer.py", "sandreel/trackers/commands.py"} <= {
-        each[0] for each in scripts
-    }
+    assert {"actors/sandbox/transfer.py", "actors/host_command.py"} <= {each[0] for each in scripts}
     found = [
         f"{name}:{line + n - 1}: {why}" for name, line, text in scripts for n, why in faults(text)
     ]

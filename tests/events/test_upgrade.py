@@ -29,7 +29,7 @@ def test_every_event_of_an_old_command_has_its_role():
 
 def test_the_machines_give_every_event_of_a_command_its_role():
     logs = (log for seed in range(60) for log in play(seed, {}).world.logs)
-    roles = ("agent", "hook", "expression", "check", "commit", "exec")
+    roles = ("agent", "hook", "expression", "check", "commit", "exec", "shell")
     assert {pair for log in logs for pair in roles_in(log.lines)} == {(one, one) for one in roles}
 
 

@@ -136,14 +136,15 @@ async def test_an_iteration_that_only_installs_is_the_last_to_be_paid_for(repo):
     assert (result.error.data["reason"], len(result.iterations)) == ("setup", 2)
 
 
-async def test_the_check_keeps_a_key_that_is_not_the_agents(repo):
+async def test_the_check_gets_a_key_that_is_not_the_agents_if_it_is_passed(repo):
     class Own(type(scripted(""))):
         traits = Traits("own", credentials=("OWN_KEY",))
 
-    write(repo, {".sandreel/.env": "OWN_KEY=own-0123456789\nOPENAI_API_KEY=sk-0123456789\n"})
-    check = 'test -z "$OWN_KEY" && test -n "$OPENAI_API_KEY"'
+    write(repo, {".sandreel/.env": "OWN_KEY=own-0123456789\nGROQ_API_KEY=sk-9876543210\n"})
+    check = 'test -z "$OWN_KEY$GROQ_API_KEY" && test -n "$OPENAI_API_KEY"'
     agent = Own(shell_command='test -n "$OWN_KEY"')
-    assert (await run(repo, "", agent=agent, check=check)).ok
+    env = {"OPENAI_API_KEY": "sk-0123456789"}
+    assert (await run(repo, "", agent=agent, check=check, env=env)).ok
 
 
 async def test_the_check_sees_a_submodule_as_the_work_has_it(repo, tmp_path, sandbox):

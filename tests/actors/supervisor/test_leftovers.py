@@ -9,7 +9,7 @@ import pytest
 import sandreel
 from sandreel.actors.folders import runs_folder
 from sandreel.replay.index.runs import Index
-from sandreel.viewer.documents import overview_of
+from sandreel.viewer.listing import rows_of
 from tests.actors.git.harness import files_of, slow
 from tests.support.engines import sandbox_named
 from tests.support.repos import commit, git, write
@@ -91,7 +91,7 @@ async def test_a_later_signal_in_a_warm_sandbox_is_not_for_an_earlier_run(repo, 
 
 def test_no_report_counts_a_run_whose_signal_never_came(repo):
     write(repo, {"p.md": f"Do {{{{n}}}}, then say {DONE}", "t.jsonl": '{"n":"a"}\n{"n":"b"}\n'})
-    agent = agent_flags('if grep -q "Do a"; then say $DONE; else say Which one?; fi')
+    agent = agent_flags('if grep -q "Do a"; then say $DONE; else say Half of it.; fi')
     told = cli(repo, "fleet", "p.md", "--tasks", "t.jsonl", *agent, status=1)
     assert "1 of 2 runs ended well" in told.stderr
     assert "1 of 2 runs went wrong" in cli(repo, "why").stdout
@@ -101,7 +101,7 @@ def test_no_report_counts_a_run_whose_signal_never_came(repo):
     ]
     assert cli(repo, "ls").stdout.count("finished (no signal)") == 2
     assert cli(repo, "audit").stdout.count("finished (no_signal)") == 2
-    shown = overview_of(Index(runs_folder(repo)).runs())["rows"]
+    shown = rows_of(Index(runs_folder(repo)).runs())
     assert sorted(row["error"]["kind"] for row in shown if row["error"]) == ["no_signal", "runs"]
 
 

@@ -58,8 +58,6 @@ class World:
                 return [workspace.SandboxClosed(None)]
             case KillRequested(command, role="shell"):
                 return [CommandExited(command, 0, role="shell")]
-            case shells.ShellSaveRequested():
-                return [shells.ShellWorkSaved(SavedWork("ref", "head", "edited", "edited"))]
         return []
 
     def work(self):
