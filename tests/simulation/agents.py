@@ -155,6 +155,8 @@ class FakeAgent:
             if world.chance(0.7):
                 tree = workspace.files & ~repository.kinds["hook"]
                 workspace.head = repository.commit(tree, workspace.head)
+                if world.fault("commit message closes an issue"):
+                    repository.active |= 1 << int(workspace.head[1:])
                 self._catch_up(tree)
         world.tell(f"the agent makes piece {piece.bit_length() - 1}, and HEAD is {workspace.head}")
         if world.chance(0.5):

@@ -14,6 +14,7 @@ FORGE_FAULTS = {
     "forge is down": 0.3,
     "forge refuses": 0.15,
     "colleague pushes": 0.4,
+    "commit message closes an issue": 0.5,
     "colleague drops a commit": 0.4,
     "pull request is closed": 0.6,
 }
@@ -109,6 +110,7 @@ class Forge:
         for kind in checks.GUARDED:
             checks.none(new & repository.kinds[kind], PUSHED, f"are pushed, and are {kind}")
         checks.none(new & self._dropped, PUSHED, "were taken out, and come back")
+        checks.none(repository.history(commit) & repository.active, PUSHED, "would close issues")
         if run.spec.rules.check and commit not in self._world.passed:
             checks.fail(PUSHED, f"{commit} is pushed, and the check has not passed on it")
         if any(pull.state != "open" for pull in self.pulls):

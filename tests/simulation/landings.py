@@ -147,7 +147,9 @@ class Landings:
                     tip, self._repository.commit(ours | theirs, tip, head)
                 )
             case landing.InspectionRequested(_, old, new):
-                return self._inspect(self._repository.tree(new) & ~self._repository.tree(old))
+                return self._inspect(old, new)
+            case landing.RewordRequested(old, work):
+                return self._reword(old, work)
             case landing.KeepRequested(name, head):
                 checks.gets_a_branch(self._run, head)
                 if self._run.queue and self._conflicts_with:
@@ -185,7 +187,23 @@ class Landings:
         repository.copies[copy] = head
         return landing.WorkCarried(Carried(head, copy, {copy: head}))
 
-    def _inspect(self, new):
+    def _reword(self, old, work):
+        """As in git, the same commit always gives the same copy."""
+        repository, moved = self._repository, self._repository.reworded
+        for number in members(repository.history(work.commit) & ~repository.history(old)):
+            name, commit = f"c{number}", repository.commits[f"c{number}"]
+            parents = tuple(moved.get(parent, parent) for parent in commit.parents)
+            if name not in moved and (repository.active >> number & 1 or parents != commit.parents):
+                moved[name] = repository.commit(commit.tree, *parents)
+                repository.copies[moved[name]] = name
+        copies = {moved.get(copy, copy): original for copy, original in work.copies.items()}
+        return landing.WorkCarried(Carried(work.head, moved[work.commit], copies))
+
+    def _inspect(self, old, commit):
+        repository = self._repository
+        new = repository.tree(commit) & ~repository.tree(old)
+        active = repository.history(commit) & ~repository.history(old) & repository.active
+
         def found(kind, finding):
             return (finding,) if new & self._repository.kinds[kind] else ()
 
@@ -195,5 +213,6 @@ class Landings:
             autorun=found("autorun", ".envrc"),
             ci=found("autorun", ".envrc") if self._world.forge else (),
             checked_out=self._run.spec.git.branch == "main",
+            active_message=bool(active and self._world.forge),
             sizes=found("too_large", ("dump", 1 << 30)),
         )

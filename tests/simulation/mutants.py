@@ -247,6 +247,14 @@ PLANTED = [
         {"stories": [Proposed], "faults": {"colleague drops a commit": 0.5, "forge is down": 0.3}},
     ),
     Mutant(
+        "a commit message that closes an issue is pushed",
+        "nothing forbidden is pushed",
+        "Turn._try_to_land",
+        "if self._must_reword:",
+        "if False:",
+        {"stories": [Proposed], "faults": {"commit message closes an issue": 1}},
+    ),
+    Mutant(
         "a change to CI is pushed",
         "nothing forbidden is pushed",
         "Publication._guard",

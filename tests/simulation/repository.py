@@ -54,6 +54,10 @@ class Repository:
         self.ever_landed = 0
         self.copies = {}
         """Commits that were carried over, each with its original."""
+        self.active = 0
+        """Commits with a message on which a forge would act."""
+        self.reworded = {}
+        """The copy of each that has been made for that reason."""
         self.reversals = 0
         """Commits that lack pieces of their parent, which the agent never had."""
         self._pieces = 0
