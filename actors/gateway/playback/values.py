@@ -37,7 +37,8 @@ _NAMES_AN_ID = re.compile(
     r"|(?:token count|tokens)|localhost|127\.0\.0\.1|0\.0\.0\.0)\W{1,3}\Z"
 )
 _PRINTS_PIDS = re.compile(r"\$[!$]|\$BASHPID|\b(?:ps|pgrep|pidof|lsof|getpid)\b")
-_UNORDERED = re.compile(r"(?i:grep|glob|search)|\b(?:rg|find)\b")
+_ORDERED = re.compile(r"\A(?i:read|view)|\b(?:sort|ls|cat|head|tail|sed|diff|git)\b")
+"""Other commands' lines may come in any order: from two pipes, from threads, or from a search."""
 _TAKES_A_NUMBER = re.compile(
     r"(?i:\b(?:kill|wait)(?: +-?\w+)* +|-p *|/proc/|(?:pid|port)\W{1,3}"
     r"|(?:localhost|127\.0\.0\.1|0\.0\.0\.0):)\Z"
@@ -96,7 +97,7 @@ class Values:
     def compare(self, call: str, recorded: str, live: str) -> str:
         """Learn the ids that changed. Returns a diff of all else, which is empty if it is equal."""
         old, new = _lines(self._moved(recorded)), _lines(live)
-        if old == new or (_UNORDERED.search(call) and sorted(old) == sorted(new)):
+        if old == new:
             return ""
         plain_old, plain_new = (list(map(_timeless, side)) for side in (old, new))
         prints_pids = bool(_PRINTS_PIDS.search(call))
@@ -104,6 +105,8 @@ class Values:
             for one, other in zip(ours, theirs, strict=False):
                 if self._is_noise(plain_old[one], plain_new[other], prints_pids):
                     old[one] = new[other]
+        if not _ORDERED.search(call) and sorted(map(_timeless, old)) == sorted(map(_timeless, new)):
+            return ""
         start = next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), 0)
         window = slice(max(start - 2, 0), start + MOST_LINES)
         diff = list(difflib.unified_diff(old[window], new[window], n=2, lineterm=""))[2:]

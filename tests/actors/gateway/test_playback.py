@@ -47,6 +47,7 @@ OLD, NEW = "3f9a1c2e" * 5, "b7d04e11" * 5
         ("serve & echo $!", "41", "1207"),
         ("serve", "Listening on localhost:40123", "Listening on localhost:39001"),
         ("mktemp", "/tmp/tmp.Ab3dE6gH9j", "/tmp/tmp.Zy1xW4vU7t"),
+        ("prove", "not ok 1\n# Failed\nreal 0m0.3s", "# Failed\nreal 0m0.2s\nnot ok 1"),
         ("Grep x", "a.py\nb.py", "b.py\na.py"),
         ("Read", "text", "text\n<system-reminder>Keep a list.</system-reminder>"),
         ("pwd", "/home/ada/tree/src", "/workspace/src"),
