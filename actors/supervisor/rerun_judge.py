@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from sandreel.actors.gateway.playback.values import Values
+from sandreel.actors.landing.failing_tests import failing_tests
 from sandreel.events import rerun
 from sandreel.events.base import Event
 from sandreel.events.rerun import Difference, Ending, RecordedStart, RerunSpec, RerunVerdict, TurnAt
 from sandreel.events.shells import ShellRequested
-from sandreel.events.values import INTERRUPTED
+from sandreel.events.values import INTERRUPTED, Failure
 
 MOST_LISTED = 200
 _NOT_THE_AGENTS = (
@@ -18,6 +20,22 @@ _NOT_THE_AGENTS = (
     "workspace",
     "budget",
 )
+_HOW_IT_FAILED = ("reason", "exit_code", "signal", "tool")
+_LAST_LINES = 20
+
+
+def _fails_alike(then: Failure, now: Failure) -> bool | None:
+    """Of two failures of one kind. A check may also fail for what a re-run goes without."""
+    if any(then.data[key] != now.data.get(key) for key in _HOW_IT_FAILED if key in then.data):
+        return False
+    if then.kind != "check":
+        return True
+    tests_then, tests_now = (set(failing_tests(one.message)) for one in (then, now))
+    if tests_then or tests_now:
+        return tests_then == tests_now
+    # The first line names the command, which the user may have changed.
+    old, new = ("\n".join(one.message.splitlines()[1:][-_LAST_LINES:]) for one in (then, now))
+    return None if Values({}).compare("", old, new) else True
 
 
 @dataclass
@@ -54,9 +72,13 @@ class _Pass:
             return None
         if self.start.cut_off and self.ran_out:
             return True
-        recorded = self.start.ending
-        same_kind = self.kind == (recorded.failure.kind if recorded.failure else None)
-        return same_kind and self.ending.signal == recorded.signal
+        then, now = self.start.ending.failure, self.ending.failure
+        if not (then and now):
+            return then is now and self.ending.signal == self.start.ending.signal
+        # An agent that hangs or dies before its last turn has not met the original's failure.
+        if then.kind != now.kind or (self.unasked and now.kind != "check"):
+            return False
+        return _fails_alike(then, now)
 
     @property
     def same_tree(self) -> bool | None:
@@ -120,7 +142,7 @@ class Judge:
                 partings.append(TurnAt(one.start.iteration, max(one.served, default=0)))
         reached = [one for one in passes if one.ending] or passes[:1]
         shown = next(
-            (one for one in reached if False in (one.same_tree, one.same_outcome)), reached[-1]
+            (one for one in reached if one.same_tree is False or not one.same_outcome), reached[-1]
         )
         return RerunVerdict(
             same_tree=all_seen([one.same_tree for one in with_trees]),
@@ -147,5 +169,5 @@ class Judge:
         if not last.is_whole or last.unasked:
             return None
         if last.kind == recorded.kind:
-            return False
+            return False if last.same_outcome else None
         return True if last.kind is None or (last.ran_out and recorded.kind != "check") else None

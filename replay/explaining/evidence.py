@@ -9,6 +9,7 @@ from sandreel.actors.agent.adapters.catalog import CLIS
 from sandreel.actors.agent.machine import AgentMachine
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.gateway import hosts
+from sandreel.actors.landing.failing_tests import FailingTests, failing_tests
 from sandreel.actors.watch import TAIL
 from sandreel.events import agent, commands, fleet, gateway, landing, life, workspace
 from sandreel.events.base import Event, Record
@@ -19,7 +20,6 @@ from sandreel.events.tally import Tally
 from sandreel.events.values import Failure
 from sandreel.replay.debugging.states import Inspector, no_such_event
 from sandreel.replay.explaining.causes import Causes
-from sandreel.replay.explaining.failing_tests import FailingTests, failing_tests
 from sandreel.replay.explaining.tool_history import ToolHistory
 from sandreel.replay.logs.fleet_tally import FleetTally
 from sandreel.replay.logs.verdict import Verdict

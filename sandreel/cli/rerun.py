@@ -2,6 +2,7 @@
 
 import trio
 
+from sandreel.actors.landing.failing_tests import failing_tests
 from sandreel.api.reruns.planning import Wanted
 from sandreel.api.reruns.rerun import start_reruns
 from sandreel.api.reruns.result import Rerun, Reruns
@@ -9,6 +10,7 @@ from sandreel.cli.display import displaying
 from sandreel.cli.flags import RunFlags
 from sandreel.cli.terminal import FAILED, columns, out, print_json, say
 from sandreel.events.rerun import NO_ANSWER, Ending, RerunVerdict, TurnAt
+from sandreel.events.values import Failure
 from sandreel.replay.rerun_words import headline, turn_words
 from sandreel.replay.wording import call_of, count, gist, labelled, some_of
 
@@ -70,15 +72,23 @@ def _ending(ending: Ending) -> str:
     return "completed" if ending.signal else "ended with no signal"
 
 
+def _cause(failure: Failure) -> str:
+    tests = failing_tests(failure.message) if failure.kind == "check" else []
+    return gist(f"{some_of(tests, 5)} failed" if tests else failure.message, 300)
+
+
 def _outcome(result: Rerun) -> str:
     verdict = result.verdict
     then = _ending(verdict.recorded)
+    before, failure = verdict.recorded.failure, verdict.again.failure if verdict.again else None
+    if before and failure and before.kind == failure.kind and not verdict.same_outcome:
+        how = "in another way" if verdict.same_outcome is False else "perhaps in another way"
+        return f"{then} again, but {how}\nthen: {_cause(before)}\nnow:  {_cause(failure)}"
     if verdict.same_outcome is None or verdict.again is None:
         return "not compared"
     if verdict.same_outcome:
         return f"the same: {then}"
-    failure = verdict.again.failure
-    why = f"\n{gist(failure.message, 300)}" if failure and failure.kind != NO_ANSWER else ""
+    why = f"\n{_cause(failure)}" if failure and failure.kind != NO_ANSWER else ""
     return f"{then} then, {_ending(verdict.again)} now{why}"
 
 

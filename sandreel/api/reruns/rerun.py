@@ -150,7 +150,8 @@ def _own_fault(ended: Ended, verdict: RerunVerdict) -> Failure | None:
     """Such as a hook's failure. How the agent ended is in the verdict instead."""
     error, done = ended.outcome.error, ended.outcome.iterations
     is_the_agents = error and done and done[-1].error and done[-1].error.kind == error.kind
-    is_whole = verdict.same_outcome is not None or verdict.stopped_at
+    is_a_check = error and error.kind == "check"
+    is_whole = verdict.same_outcome is not None or verdict.stopped_at or is_a_check
     return None if is_the_agents and is_whole else error
 
 

@@ -19,6 +19,7 @@ HANG, CHECK, QUOTA, LOST, CRASH = (
     Failure(kind, "") for kind in ("idle_timeout", "check", "rate_limit", "sandbox", "agent")
 )
 NO_ANSWER = Failure(rerun.NO_ANSWER, "")
+IN_BASH, IN_NO_TOOL = (replace(HANG, data={"tool": tool}) for tool in ("Bash", None))
 
 
 def start(failure=None, iteration=1, files="tree", **more):
@@ -103,6 +104,8 @@ CHECKED = RecordedCheck(commit="merged", tip="tip", final=True)
         (World(start(files=None)), None, True, None),
         (World(start(files="first"), start(iteration=2)), False, True, None),
         (World(start(HANG), failure=HANG), True, True, False),
+        (World(start(HANG), turns=1, failure=HANG), True, False, None),
+        (World(start(IN_NO_TOOL, cut_off=True), failure=IN_BASH), True, False, None),
         (World(start(HANG), failure=NO_ANSWER), True, False, True),
         (World(start(HANG), failure=CRASH), True, False, None),
         (World(start(HANG), turns=1, failure=NO_ANSWER), True, False, None),
@@ -117,6 +120,24 @@ CHECKED = RecordedCheck(commit="merged", tip="tip", final=True)
 def test_the_verdict_claims_only_what_was_seen(world, tree, outcome, gone):
     verdict = world.play()
     assert (verdict.same_tree, verdict.same_outcome, verdict.failure_gone) == (tree, outcome, gone)
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "code", "same"),
+    [
+        ("FAILED t.py::a - 1\nFAILED t.py::b", "FAILED t.py::b\nFAILED t.py::a - 2", 1, True),
+        ("FAILED t.py::a", "FAILED t.py::b", 1, False),
+        ("FAILED t.py::a", "No route to host", 1, False),
+        ("", "", 127, False),
+        ("a.c:3: error\ntook 1.2s", "a.c:3: error\ntook 0.9s", 1, True),
+        ("a.c:3: error", "No route to host", 1, None),
+    ],
+)
+def test_a_check_that_fails_for_another_reason_is_not_the_same_failure(then, now, code, same):
+    then = Failure("check", f"The check failed:\n{then}", data={"exit_code": 1})
+    now = Failure("check", f"The check failed:\n{now}", data={"exit_code": code})
+    verdict = World(start(then, check=CHECKED), check=now).play()
+    assert (verdict.same_outcome, verdict.failure_gone) == (same, False if same else None)
 
 
 def test_a_request_without_an_answer_and_the_answers_that_it_leaves_are_named():

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
+from sandreel.actors.landing.failing_tests import FailingTests, failing_tests
 from sandreel.events.values import Failure
 from sandreel.replay.explaining.evidence import Evidence
-from sandreel.replay.explaining.failing_tests import FailingTests, failing_tests
 from sandreel.replay.explaining.why import explain
 from tests.replay.recorded import seq_of
 from tests.support.engines import sandbox_named
