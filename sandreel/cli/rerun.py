@@ -27,7 +27,7 @@ def rerun(
     """Run the agent and its tools again, with the model's answers taken from the record.
 
     It needs no key, calls no model and lands nothing. Options that you leave out are as they were,
-    but for the network, secrets and writable mounts, which it gets only if you give them again.
+    but for the network, secrets, writable mounts and hooks on the host, which you must give again.
     The exit status is 0 only if the tree and the outcome are the same.
 
     Parameters
@@ -41,7 +41,7 @@ def rerun(
     shell
         Open a shell in the sandbox where the agent is stopped, hangs or ends.
     trust
-        Let someone else's log choose the sandbox and run hooks on this machine.
+        Run the recorded hooks on this machine too, and let someone else's log choose the sandbox.
     max_parallel
         How many runs to re-run at once.
     """

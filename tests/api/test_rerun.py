@@ -1,5 +1,6 @@
 """What a re-run is given, and what is refused before it starts. tests/real has whole re-runs."""
 
+import os
 import socket
 
 import pytest
@@ -58,6 +59,16 @@ def test_nothing_that_acts_on_the_world_is_inherited(tmp_path):
     for named in ("TOKEN", "URL", ".env", "write to data", "run, which has a socket", "`network`"):
         assert named in left_out
     assert confined(tmp_path, sandreel.no_sandbox())[0].make_sandbox() is None
+
+
+def test_a_pipe_deep_in_a_large_mount_is_found(tmp_path):
+    sandbox = sandreel.docker(mounts=["data:/data:ro"])
+    for number in range(2100):
+        (tmp_path / f"data/{number}").mkdir(parents=True)
+    (tmp_path / "data/loop").symlink_to(".")
+    assert confined(tmp_path, sandbox)[0].make_sandbox().mounts
+    os.mkfifo(f"{[*os.walk(tmp_path / 'data')][-1][0]}/commands")
+    assert not confined(tmp_path, sandbox)[0].make_sandbox().mounts
 
 
 @pytest.mark.parametrize("name", FACTORIES)

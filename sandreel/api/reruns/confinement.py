@@ -6,7 +6,7 @@ Whatever the user gives again goes on top of these.
 import os
 import re
 from collections.abc import Mapping
-from itertools import islice
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +17,16 @@ from sandreel.actors.agent.adapters.settings import Cli
 from sandreel.actors.agent.protocol import Agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.sandbox.backends.catalog import SANDBOXES
+from sandreel.actors.watch import brief
 from sandreel.api.settings.config import Config
 from sandreel.api.settings.copied_secrets import copied_secrets
 from sandreel.api.settings.environment import declared_in_dotenv
 from sandreel.events.credentials import secret_variables
 from sandreel.events.secrets import MASK
-from sandreel.events.spec import RunSpec
+from sandreel.events.spec import Hook, RunSpec
 
 NO_KEY = "no-key-is-needed-for-a-rerun"
 NO_HOST = "http://record.invalid"
-MOST_SEARCHED = 2000
-"""Folders of a mount, in the search for a socket."""
 _ANOTHER_WAY = re.compile(r"CLAUDE_CODE_USE_\w+|GOOGLE_GENAI_USE_VERTEXAI|\w+_BASE_URL")
 """With these a CLI would not ask the Gateway."""
 
@@ -37,12 +36,15 @@ def _holds_a_mask(value: object) -> bool:
 
 
 def _leads_to_a_socket(path: Path) -> bool:
-    """A socket takes connections though its mount is read-only."""
-    return path.is_socket() or any(
-        Path(folder, name).is_socket()
-        for folder, _, names in islice(os.walk(path), MOST_SEARCHED)
-        for name in names
-    )
+    """A socket or a named pipe takes what is written though its mount is read-only."""
+    left = [path]
+    while left:
+        with suppress(OSError):
+            if (one := left.pop()).is_socket() or one.is_fifo():
+                return True
+            with os.scandir(one) as entries:
+                left += (Path(e) for e in entries if not (e.is_symlink() or e.is_file()))
+    return False
 
 
 class Confinement:
@@ -70,6 +72,13 @@ class Confinement:
         if recorded.sandbox == "none":
             return replace(confined, sandbox=None, sandbox_options=None)
         return replace(confined, sandbox_options=self._sandbox(recorded))
+
+    def without_host_hooks(self, config: Config) -> Config:
+        """They have the user's network, variables and files, so one could migrate again."""
+        hooks = [Hook(hook) if isinstance(hook, str) else hook for hook in config.hooks or ()]
+        on_host = (brief(hook.command, 60) for hook in hooks if hook.where == "host")
+        self.left_out |= {f"the host's hook `{one}` (--trust runs it)": None for one in on_host}
+        return replace(config, hooks=[hook for hook in hooks if hook.where != "host"])
 
     def _plain_dotenv(self, spec: RunSpec) -> dict[str, str]:
         dotenv = declared_in_dotenv(self._root)
@@ -110,7 +119,7 @@ class Confinement:
 
     def _may_mount(self, mount: dict[str, Any]) -> bool:
         if _leads_to_a_socket(self._root / os.path.expanduser(mount["host"])):
-            self.left_out[f"the mount of {mount['host']}, which has a socket"] = None
+            self.left_out[f"the mount of {mount['host']}, which has a socket or a pipe"] = None
             return False
         if not mount.get("readonly", True):
             self.left_out[f"the right to write to {mount['host']}"] = None

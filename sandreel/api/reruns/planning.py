@@ -61,6 +61,9 @@ async def plan(repository: Repository, logs: list[Path], wanted: Wanted) -> tupl
     trusted = own or wanted.trust
     request = _request(repository, spec, wanted, trusted)
     there = await _fetch(repository, logs[-1], original, chosen)
+    if _lacks_only_host_hooks(spec, request) and original.set_up.snapshot in there:
+        # It begins from the files that they had made, and their absence today removes nothing.
+        original.set_up, chosen[0].only_set_up = Ending(), False
     starts = _starts(original, chosen, there, new_check=request.rules.check != spec.rules.check)
     if own and starts[0].continues == -1:
         request = replaced(request, continues=_conversation(root, spec))
@@ -87,6 +90,11 @@ async def plan(repository: Repository, logs: list[Path], wanted: Wanted) -> tupl
     )
     git = await _nowhere(repository, spec.git)
     return replaced(request, rerun=rerun, script=script), Place(git=git)
+
+
+def _lacks_only_host_hooks(spec: RunSpec, request: Request) -> bool:
+    others = tuple(hook for hook in spec.hooks if hook.where != "host")
+    return request.hooks == others != spec.hooks
 
 
 async def _enter(tell: Callable[[str], object], log: Path) -> None:
@@ -175,6 +183,7 @@ def _request(repository: Repository, logged: RunSpec, wanted: Wanted, trusted: b
             f"{', '.join(left_out)}. With --trust it is re-run as your own would be."
         )
     base = confined.config(recorded, logged, trusted)
+    base = base if wanted.trust else confined.without_host_hooks(base)
     config = wanted.with_flags(base)
     _refuse_changes(changes, base, config)
     try:
