@@ -7,6 +7,7 @@ from sandreel.events import (
     agent,
     checks,
     commands,
+    gateway,
     landing,
     life,
     pull_requests,
@@ -63,6 +64,7 @@ SupervisorInput: TypeAlias = (
     | rerun.ResultDiffered
     | rerun.AnswerMissing
     | rerun.AnswerWithheld
+    | gateway.ConnectionRefused
     | TimerFired
 )
 Script: TypeAlias = Steps[SupervisorInput, T]

@@ -6,6 +6,7 @@ from sandreel.actors.gateway.playback.values import Values
 from sandreel.actors.landing.failing_tests import failing_tests
 from sandreel.events import rerun
 from sandreel.events.base import Event
+from sandreel.events.gateway import ConnectionRefused
 from sandreel.events.rerun import Difference, Ending, RecordedStart, RerunSpec, RerunVerdict, TurnAt
 from sandreel.events.shells import ShellRequested
 from sandreel.events.values import INTERRUPTED, Failure
@@ -46,6 +47,8 @@ class _Pass:
     served: set[int] = field(default_factory=set)
     missed_after: TurnAt | None = None
     ending: Ending | None = None
+    refused: bool = False
+    """A host was refused after the latest answer."""
 
     @property
     def unasked(self) -> list[TurnAt]:
@@ -114,6 +117,9 @@ class Judge:
         match event:
             case rerun.AnswerServed():
                 self._current.served.add(event.turn)
+                self._current.refused = False
+            case ConnectionRefused(routine=False):
+                self._current.refused = True
             case rerun.ResultDiffered(found):
                 if not self._difference or found.at < self._difference.at:
                     self._difference = found
@@ -170,4 +176,6 @@ class Judge:
             return None
         if last.kind == recorded.kind:
             return False if last.same_outcome else None
+        if last.refused and recorded.kind == "idle_timeout":
+            return None  # A call that hung on the network is not cured by having none.
         return True if last.kind is None or (last.ran_out and recorded.kind != "check") else None

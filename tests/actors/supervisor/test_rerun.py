@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from sandreel.actors.supervisor.machine import SupervisorMachine
-from sandreel.events import agent, landing, life, rerun, shells, workspace
+from sandreel.events import agent, gateway, landing, life, rerun, shells, workspace
 from sandreel.events.base import Record
 from sandreel.events.commands import CommandExited, KillRequested
 from sandreel.events.rerun import Ending, RecordedCheck, RecordedStart, RerunSpec, TurnAt
@@ -89,6 +89,7 @@ class World:
 
 
 ENTERS = shells.ShellRequested("shell-1", ("sh",), Person(login="a", host="b"))
+REFUSED = gateway.ConnectionRefused(1, "example.com", 443, "not_allowed", "")
 CHECKED = RecordedCheck(commit="merged", tip="tip", final=True)
 
 
@@ -107,6 +108,7 @@ CHECKED = RecordedCheck(commit="merged", tip="tip", final=True)
         (World(start(HANG), turns=1, failure=HANG), True, False, None),
         (World(start(IN_NO_TOOL, cut_off=True), failure=IN_BASH), True, False, None),
         (World(start(HANG), failure=NO_ANSWER), True, False, True),
+        (World(start(HANG), failure=NO_ANSWER, also=[REFUSED]), True, False, None),
         (World(start(HANG), failure=CRASH), True, False, None),
         (World(start(HANG), turns=1, failure=NO_ANSWER), True, False, None),
         (World(start(HANG), turns=1), True, False, None),
