@@ -12,6 +12,10 @@ from tests.viewer.conftest import OUTCOMES, serving
 from tests.viewer.story import PULL_REQUEST
 
 pytestmark = pytest.mark.slow
+NOTE_ITS_TEXT = """(element) => {
+  const note = () => (document.documentElement.dataset.said ??= element.textContent);
+  new MutationObserver(note).observe(element, { characterData: true, subtree: true });
+}"""
 
 
 def test_it_opens_on_the_tasks_with_a_question_a_cause_and_a_command_to_copy(visit, url, story):
@@ -20,8 +24,10 @@ def test_it_opens_on_the_tasks_with_a_question_a_cause_and_a_command_to_copy(vis
         tasks = page.locator(".task")
         expect(tasks.locator("code.id")).to_have_text([task["id"] for task in listed])
         expect(tasks.first.locator(".question li strong")).to_have_text(["SQLite", "Postgres"])
-        tasks.first.get_by_role("button", name="Copy").click()
-        expect(tasks.first.get_by_role("button")).to_have_text("Copied")
+        copy = tasks.first.get_by_role("button", name="Copy")
+        copy.evaluate(NOTE_ITS_TEXT)  # It changes back after a moment, which a poll could miss.
+        copy.click()
+        expect(page.locator("html")).to_have_attribute("data-said", "Copied")
         assert page.evaluate("navigator.clipboard.readText()") == listed[0]["next"]
         link = page.get_by_role("link", name="Pull request #41")
         expect(link).to_have_attribute("href", PULL_REQUEST)

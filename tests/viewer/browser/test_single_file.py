@@ -52,4 +52,4 @@ def test_a_compressed_file_works_in_firefox(story, tmp_path, monkeypatch):
         drawn = (
             "document.querySelector('canvas').getContext('2d').getImageData(300, 40, 1, 1).data[3]"
         )
-        assert browser.evaluate(drawn) == 255
+        wait_until(lambda: browser.evaluate(drawn) == 255)
