@@ -392,6 +392,8 @@ def _check(event: Event, whole: bool) -> str | None:
             return "the check's sandbox was closed"
         case checks.DefinitionCompared(changed):
             return f"of what defines the check, {gist(', '.join(changed)) or 'nothing'} had changed"
+        case checks.SetupSurveyed():
+            return "the agent's sandbox was searched for what it has installed"
         case checks.OverlayBuilt(commit):
             return f"with the ignored files, the work was {commit[:10]}"
     return None

@@ -69,7 +69,7 @@ class Explanation(msgspec.Struct, kw_only=True):
 
 
 def lines_of(found: Explanation) -> list[str]:
-    error, tool = found.error, found.open_tool
+    error = found.error
     lines = [found.headline, *(_message(error.message) if error and error.kind != "runs" else ())]
     for group in found.groups[:MOST_GROUPS]:
         names = some_of([gist(run.name, 40) for run in group.runs], MOST_NAMED)
@@ -86,12 +86,7 @@ def lines_of(found: Explanation) -> list[str]:
     settings = (f"{name} = {gist(as_typed(value))}" for name, value in found.settings.items())
     fields: list[tuple[str, object]] = [
         ("setting", "\n".join(settings)),
-        ("open tool", tool and "\n".join([_call(tool), *_output(tool.output, from_end=True)])),
-        ("subagent", _calls(found.open_in_subagents, from_end=True)),
-        ("failed call", _calls(found.failed_calls)),
-        ("repeated", _calls(found.repeated_calls)),
-        ("tests", _tests(found.failing_tests)),
-        ("context", found.context),
+        *about_the_agent(found),
         ("last words", found.last_words not in said and _quoted(found.last_words)),
         ("stderr", found.stderr not in said and _quoted(found.stderr)),
         ("work", found.work),
@@ -102,6 +97,20 @@ def lines_of(found: Explanation) -> list[str]:
     ]
     details = labelled(fields, 12)
     return [*lines, "", *details] if details else lines
+
+
+def about_the_agent(found: Explanation) -> list[tuple[str, str | None]]:
+    """Each with its label. Those that do not apply are empty."""
+    tool = found.open_tool
+    waiting = [_call(tool), *_output(tool.output, from_end=True)] if tool else []
+    return [
+        ("open tool", "\n".join(waiting)),
+        ("subagent", _calls(found.open_in_subagents, from_end=True)),
+        ("failed call", _calls(found.failed_calls)),
+        ("repeated", _calls(found.repeated_calls)),
+        ("tests", _tests(found.failing_tests)),
+        ("context", found.context),
+    ]
 
 
 def last_lines(text: str, lines: int) -> str:

@@ -6,7 +6,7 @@ from itertools import islice, takewhile
 from pathlib import Path
 
 from sandreel.actors.agent.protocol import Agent
-from sandreel.events import agent, commands, fleet, life, workspace
+from sandreel.events import agent, checks, commands, fleet, life, workspace
 from sandreel.events.base import Event, Record, TimerFired
 from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.tally import Tally
@@ -50,6 +50,8 @@ _PLUMBING = (
     agent.ExpansionRequested,
     workspace.RefreshRequested,
     workspace.WorkspaceRefreshed,
+    checks.SurveyRequested,
+    checks.SetupSurveyed,
     TimerFired,
 )
 _ENDS = (life.RunEnded, fleet.FleetEnded)

@@ -13,6 +13,7 @@ from sandreel.events.spec import RunSpec, chain_of
 from sandreel.replay.access_words import access_lines
 from sandreel.replay.auditing.hosts import hosts_of
 from sandreel.replay.debugging.settings import as_typed
+from sandreel.replay.explaining.explanation import about_the_agent
 from sandreel.replay.explaining.why import explain
 from sandreel.replay.index.runs import Run
 from sandreel.replay.logs.status import standing
@@ -174,10 +175,9 @@ def why_of(view: RunView) -> dict[str, Any]:
         {"at": at, "time": view.times[at]} if at < count else {"at": None, "time": None}
         for at in (first + step.seq - 1 for step in told.steps)
     ]
-    tool = told.open_tool
     facts = {
         "Settings": "\n".join(f"{name} = {as_typed(one)}" for name, one in told.settings.items()),
-        "Open tool": tool and f"{tool.name}: {tool.summary}",
+        **{label.capitalize(): text for label, text in about_the_agent(told)},
         "Last words": told.last_words,
         "Stderr": told.stderr,
         "Network": "\n".join(told.refused),

@@ -10,10 +10,10 @@ from typing import Any
 
 from sandreel.events.spec import chain_of
 from sandreel.events.values import Failure, Usage
+from sandreel.replay import wording
 from sandreel.replay.auditing.costs import charges_of, unpriced_in, usage_of
 from sandreel.replay.index.runs import Run
 from sandreel.replay.tasks import TaskRow
-from sandreel.replay.wording import NO_SIGNAL
 from sandreel.viewer.clipping import SHORTEST, clip
 from sandreel.viewer.markup.markdown import rendered
 
@@ -35,7 +35,7 @@ def cause_of(run: Run) -> Failure | None:
     if not run.signal_missing:
         return run.error
     if run.first.kind == "run":
-        return NO_SIGNAL
+        return wording.NO_SIGNAL
     return Failure("runs", "A prompt asked for a completion signal that never came.")
 
 
@@ -43,7 +43,10 @@ def error_of(failure: Failure | None, most: int) -> Row | None:
     if not failure:
         return None
     message = clip(failure.question or failure.message, most)
-    return {"kind": failure.kind, "message": message, "asks": failure.question is not None}
+    said = failure.question or wording.cause_of(failure).strip().partition("\n")[0]
+    line = wording.gist(said, SHORTEST)
+    asks = failure.question is not None
+    return {"kind": failure.kind, "message": message, "line": line, "asks": asks}
 
 
 def web_address(url: str | None) -> str | None:
@@ -73,7 +76,10 @@ def run_row(run: Run) -> Row:
     """`group` is what it is counted as. A fleet or sandbox counts only for a fault of its own."""
     first, last, quiet, cause = run.first, run.last, quiet_seconds(run), cause_of(run)
     group = _group(run, cause)
-    own_fault = group == "wrong" and not (cause and cause.kind == "runs")
+    shares = Counter(_groups_in(run))
+    # A template's script exits with 1 when a task is undone, which its run already counts for.
+    passed_on = ("runs", "exit") if shares["wrong"] or shares["asks"] else ("runs",)
+    own_fault = group == "wrong" and not (cause and cause.kind in passed_on)
     return {
         "id": run.id,
         "key": run.id,
@@ -84,7 +90,7 @@ def run_row(run: Run) -> Row:
         "status": run.status,
         "group": group if first.kind == "run" or own_fault else None,
         "error": error_of(cause, LONGEST_CAUSE),
-        "agent": first.model or first.agent,
+        "agent": "no agent" if first.agent == "none" else first.model or first.agent,
         "started": first.started,
         "seconds": run.seconds + quiet,
         "quiet": quiet,
@@ -92,7 +98,7 @@ def run_row(run: Run) -> Row:
         "commits": run.commits,
         "queue": _place(run),
         "rerun_of": first.rerun_of and chain_of(first.rerun_of),
-        "shares": None if first.kind == "run" else Counter(_groups_in(run)),
+        "shares": None if first.kind == "run" else shares,
         **_spent(run.usage, [run]),
     }
 

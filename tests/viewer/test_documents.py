@@ -1,8 +1,10 @@
 import fcntl
+import json
 import shutil
 from pathlib import Path
 
 import pytest
+import trio
 
 import sandreel
 from sandreel.viewer import run_view
@@ -69,6 +71,38 @@ def test_the_changes_add_up_to_the_machines_states_at_every_event(story):
             wanted = {k: v for k, v in state.items() if v is not None and k != "last_words"}
             wanted["about_to_post"] = state["about_to_post"][:1]
             assert {k: v for k, v in shown[actor].items() if v is not None} == wanted
+
+
+async def test_a_failed_check_has_its_verdict_and_all_that_why_says_of_the_agent(repo):
+    call = {"type": "tool_use", "id": "a", "name": "Bash", "input": {"command": "make lint"}}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": "no rule", "is_error": True}
+    line = json.dumps({"type": "assistant", "message": {"content": [call, result]}})
+    agent = scripted(f"echo '{line}'; [ -e f ] || work f; say $DONE")
+    check = "echo 'FAILED tests/a.py::test_b - boom'; echo 1 failed; false"
+    options = {"sandbox": sandreel.no_sandbox(), "check": check, "max_iterations": 2}
+    with pytest.raises(sandreel.CheckError):
+        await sandreel.run(cwd=repo, agent=agent, prompt="Go.", **options)
+    get = documents(repo)
+    [row] = get("overview")["rows"]
+    assert row["error"]["line"].endswith("exited with code 1: 1 failed")
+    why = await trio.to_thread.run_sync(get, f"run/{row['id']}/why")
+    facts = {name: text_of(["", *nodes]) for name, nodes in why["facts"]}
+    assert "make lint" in facts["Failed call"] and "tests/a.py::test_b" in facts["Tests"]
+    assert [step["text"].partition(" on ")[0] for step in why["steps"][-2:]] == [
+        *("the check has already failed", "the run ended: failed (check)")
+    ]
+    assert "manifests" not in str(why["steps"])
+
+
+@pytest.mark.parametrize(("script", "group"), [("exit 1", None), ("say $DONE", "wrong")])
+async def test_a_script_that_exits_for_a_failed_run_is_no_second_failure(repo, script, group):
+    options = {"agent": scripted(script), "sandbox": sandreel.no_sandbox(), "prompt": "Go."}
+    with pytest.raises(SystemExit):
+        async with sandreel.fleet("night", cwd=repo) as fleet:
+            await fleet.map(lambda _: fleet.run(**options), [1])
+            raise SystemExit("Tasks left undone: 1 of 1.")
+    rows = documents(repo)("overview")["rows"]
+    assert [row["group"] for row in rows if row["kind"] == "fleet"] == [group]
 
 
 def test_a_fleet_has_its_runs_their_commits_and_their_cost(story):

@@ -52,6 +52,13 @@ def test_a_links_address_and_a_fences_remark_are_text(text, shown):
     assert text_of(rendered(text)) == shown
 
 
+def test_a_coloured_word_leaves_the_rest_of_a_message_markdown():
+    text = "# Plan\n\nIt \x1b[31mfails\x1b[0m:\n\n```sh\n\x1b[32mok\x1b[0m\n```"
+    tree = rendered(text)
+    assert text_of(tree) == "PlanIt fails:ok\n"
+    assert {"h4", "span.ink-red", "pre", "span.ink-green"} <= {one[0] for one in elements(tree)}
+
+
 def test_colours_last_until_they_are_reset_and_nothing_is_overwritten():
     text = "a\x1b[1;91mb\r\nc\x1b[0m\x1b[K 5%\r9%\x1b[38;2;0;170;0md\x1b[m\x1b]8;;x\x07"
     assert coloured(text) == [

@@ -42,10 +42,7 @@ function runTable(rows, label) {
 
 function standingOf({ error, quiet, queue }) {
   if (queue) return h("span.reason", queue.text);
-  if (error && error.kind !== "runs") {
-    const text = error.asks ? error.message.replace(/\s+/g, " ") : firstLine(error.message);
-    return h("span.reason", { title: error.message }, prose(shortened(text, 130)));
-  }
+  if (error && error.kind !== "runs") return h("span.reason", { title: error.message }, prose(shortened(error.line, 130)));
   return quiet >= 5 && h("span.reason", `quiet for ${duration(quiet)}`);
 }
 

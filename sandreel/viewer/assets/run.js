@@ -305,6 +305,7 @@ class RunPage {
     };
     if (jump) this.address.step(choose);
     else choose();
+    if (jump) this.bringIntoSight();
     this.address.replace();
   }
 
@@ -353,6 +354,7 @@ class RunPage {
     else if (this.tab === "transcript") this.chooseEntry(hit.row, false);
     else this.choosePair(hit.row, false);
     list.reveal(hit.row);
+    this.bringIntoSight();
     this.showResults();
   }
 

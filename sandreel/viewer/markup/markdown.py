@@ -24,8 +24,6 @@ def rendered(text: str, *, highlight: bool = True) -> Node:
     text = text.strip("\n")
     if _ONE_PLAIN_LINE.fullmatch(text):
         return ["div.markdown", ["p", text]]
-    if has_colours(text):
-        return ["pre", *coloured(text)]
     root: list[Any] = ["div.markdown"]
     tokens = _PARSER.parse(text)
     if any(one.level > DEEPEST for token in tokens for one in (token, *(token.children or ()))):
@@ -62,12 +60,13 @@ def _leaf(token: Token, highlight: bool) -> Node:
             language = token.info.strip().partition(" ")[0]
             lexer = lexer_named(language) if highlight and language else None
             remark = "" if lexer_named(token.info.strip()) else token.info.strip()
-            code = highlighted(token.content, lexer)
+            is_output = has_colours(token.content)
+            code = coloured(token.content) if is_output else highlighted(token.content, lexer)
             return ["pre", ["span.muted", f"{remark}\n"], *code] if remark else ["pre", *code]
         case "code_inline":
-            return ["code", token.content]
+            return ["code", *coloured(token.content)]
         case "softbreak" | "hardbreak":
             return "\n"
         case "hr":
             return ["hr"]
-    return token.content
+    return ["span", *coloured(token.content)] if has_colours(token.content) else token.content

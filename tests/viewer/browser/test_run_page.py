@@ -214,6 +214,9 @@ def test_on_a_phone_each_link_brings_its_panel_into_sight_and_nothing_is_too_wid
     visit, url, story
 ):
     with visit(f"{url}#/run/{story.conflict.run_id}", **PHONE) as page:
+        page.get_by_role("searchbox").fill("the run ended")
+        expect(page.locator("mark.current")).to_be_in_viewport()
+        page.get_by_role("searchbox").fill("")
         for link, shown in (("See why", ".chain li"), ("See the changes", ".patch .added")):
             page.get_by_role("button", name=link).click()
             expect(page.get_by_role("tabpanel")).to_be_in_viewport(ratio=0.99)
