@@ -5,7 +5,7 @@ from typing import Annotated, Any, Generic, TypeAlias, TypeVar
 
 import msgspec
 
-VERSION = "0.2.0.dev0"
+VERSION = "0.2.0"
 FORMAT = 1
 """The version of the log's format, stated in its first line."""
 REVISION = 2
