@@ -40,7 +40,7 @@ bench: .venv/installed-dev compiled
 stored-logs: .venv/installed-dev
 	$(BIN)/python -m tests.support.stored_logs
 	SANDREEL_TEST_STORE_LOGS=1 SANDREEL_REQUIRE_ENGINES=1 \
-		$(BIN)/pytest -q -n auto tests/real/test_jobs.py -k a_long_job
+		$(BIN)/pytest -q -n auto tests/real -k 'a_long_job or entered_and_cured'
 
 docs: .venv/installed
 	$(BIN)/python docs/generate.py

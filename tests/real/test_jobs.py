@@ -74,8 +74,7 @@ async def test_a_long_job_lands_and_only_its_last_words_complete_it(name, repo, 
     assert_the_views_tell_the_job(name, result.log)
     assert_counted_and_priced(name, result.usage, model)
     assert result.usage.estimated == (name in ("codex", "gemini", "copilot"))
-    places = {repo.parent: "/home/user", repo.parents[1]: "/tmp", installation(): "/opt/agents"}
-    store_if_asked(name, result.log, places)
+    store_if_asked(name, result.log, repo)
 
 
 @every_cli

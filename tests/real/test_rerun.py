@@ -21,6 +21,7 @@ from tests.support.rerun_jobs import rich_job
 from tests.support.scenario import alive, cli, cli_json, events, logs, scripted, spawn
 from tests.support.servers import serving
 from tests.support.steps import Shell, Subagent
+from tests.support.stored_logs import store_if_asked
 
 pytestmark = pytest.mark.slow
 MAKEFILE = """test:
@@ -86,6 +87,7 @@ async def test_a_hang_is_reproduced_entered_and_cured_by_a_hook(repo):
     assert seen.split() == ["half", "alive"] and not alive("sleep 731")
     assert (entered["same_tree"], entered["same_outcome"]) == (None, True)
     assert (entered["original"], entered["failure_gone"]) == (original.run_id, False)
+    store_if_asked("rerun", Path(entered["log"]), repo)
     cure = ("--hooks", "make start-db", "--tool-timeout", "60")
     assert_it_shows(cured, cli(repo, "rerun", *cure, status=1).stdout)
     assert "is a re-run" in cli(repo, "resume", "last", status=2).stderr

@@ -14,6 +14,9 @@ from tests.simulation.world import BLOWS, Crash, Violation, World
 
 STORIES = (Alone,) * 6 + (Proposed,) + (Warm,) * 2 + (Fleet,)
 
+IDLE = {"faults": {"agent does nothing": 0.8}, "rules": {"max_stalled": 2, "max_iterations": 3}}
+"""Too rare to count on: an agent that changes nothing, and says nothing, twice in a row."""
+
 
 @dataclass
 class History:

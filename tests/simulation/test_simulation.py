@@ -14,7 +14,7 @@ from sandreel.events.catalog import EVENT_TYPES
 from tests.simulation.__main__ import main
 from tests.simulation.checks import INVARIANTS
 from tests.simulation.forges import FORGE_FAULTS
-from tests.simulation.histories import histories, play
+from tests.simulation.histories import IDLE, histories, play
 from tests.simulation.mutants import FOUND, PLANTED
 from tests.simulation.survey import survey
 from tests.simulation.world import BLOWS, FAULTS
@@ -30,9 +30,7 @@ def test_a_few_seeds():
 @pytest.mark.timeout(600)
 def test_a_thousand_seeds_reach_every_decision_error_and_fault_and_break_nothing():
     thousand = survey(range(1000), sweep_every=100)
-    # Too rare to count on: an agent that changes nothing, and says nothing, twice in a row.
-    idle = {"faults": {"agent does nothing": 0.8}, "rules": {"max_stalled": 2, "max_iterations": 3}}
-    thousand.add(survey(range(1, 40), sweep_every=1000, **idle))
+    thousand.add(survey(range(1, 40), sweep_every=1000, **IDLE))
     assert thousand.failures == []
     decisions = {name for name, kind in EVENT_TYPES.items() if issubclass(kind, Decision)}
     decisions -= {"RerunJudged", "PauseRequested"}  # See tests/actors/supervisor/test_rerun.py.

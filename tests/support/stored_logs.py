@@ -1,7 +1,7 @@
 """The stored logs of today's rules. `make stored-logs` writes them again.
 
-There is one long job of each real CLI, and a few simulated logs that between them hold every type
-of decision and every kind of failure. They are compressed, and have no seal.
+There is one long job of each real CLI, a re-run, and a few simulated logs. Between them they hold
+every type of decision and every kind of failure. They are compressed, and have no seal.
 """
 
 import gzip
@@ -18,7 +18,8 @@ from sandreel.events.commands import CommandOutput
 from sandreel.events.fleet import FleetEnded
 from sandreel.events.life import RunEnded
 from sandreel.events.writer import GENESIS, encode_line
-from tests.simulation.histories import histories
+from tests.simulation.histories import IDLE, histories
+from tests.support.clis import installation
 
 FOLDER = Path(__file__).parents[1] / f"data/revision-{REVISION}"
 
@@ -36,10 +37,10 @@ def _store(name, records):
     (FOLDER / f"{name}.jsonl.gz").write_bytes(gzip.compress(log_bytes(records), mtime=0))
 
 
-def store_if_asked(name, log, places):
-    """`places` maps this machine's paths to what the stored log has instead."""
+def store_if_asked(name, log, repo):
     if not os.environ.get("SANDREEL_TEST_STORE_LOGS"):
         return
+    places = {repo.parent: "/home/user", repo.parents[1]: "/tmp", installation(): "/opt/agents"}
     records, unfinished = [], ""
     for record in LogReader(log):
         event = record.event
@@ -80,10 +81,11 @@ def features(records):
 
 
 def store_simulated(seeds=1500):
+    usual, idle = ((seed, {}) for seed in range(seeds)), ((seed, IDLE) for seed in range(40))
     logs = [
         (features(log.lines), log.lines)
-        for seed in range(seeds)
-        for history in histories(seed, sweep=False)
+        for seed, focus in (*usual, *idle)
+        for history in histories(seed, sweep=False, **focus)
         for log in history.world.logs
     ]
     for old in FOLDER.glob("simulated-*"):
