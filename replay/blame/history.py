@@ -38,6 +38,8 @@ class Line:
     path: str
     text: bytes
     boundary: bool = False
+    number: int = 0
+    """In `commit`."""
 
 
 class History:
@@ -148,7 +150,22 @@ class History:
         then = next(field[9:] for field in answer if field.startswith(b"filename "))
         if then.startswith(b'"'):  # Quoted as in C, with a byte to each octal escape.
             then = then[1:-1].decode("unicode_escape").encode("latin-1")
-        return Line(commit, os.fsdecode(then), uncommitted.text, b"boundary" in answer)
+        number = int(answer[0].split()[1])
+        return Line(commit, os.fsdecode(then), uncommitted.text, b"boundary" in answer, number)
+
+    def writer(self, line: Line, squashed: list[Commit]) -> list[Commit]:
+        """The one of these, oldest first, that wrote a line of their squash, if any did."""
+        adding = [one for one in squashed if self.adds(line, one.parents, one.id)]
+        if len(adding) < 2:
+            return adding
+        # The file has this text more than once. Where it is as in the squash, its number tells.
+        tip = squashed[-1].id
+        blobs = (f"{commit}:{line.path}" for commit in (tip, line.commit))
+        if len(set(self._text("rev-parse", *blobs, check=False).split())) == 1:
+            args = ("blame", "--porcelain", "--no-ignore-revs-file", "--no-textconv")
+            answer = self._text(*args, f"-L{line.number},{line.number}", tip, "--", line.path)
+            adding = [one for one in adding if answer.startswith(one.id)] or adding
+        return adding[-1:]
 
 
 def _split(content: bytes) -> list[bytes]:

@@ -221,7 +221,7 @@ class Search:
             if made[-1].committed <= commit.committed and (
                 git.patch_id(made[-1], since=made[0].parents[0]) == patch
             ):
-                adding = [one for one in made if line and git.adds(line, one.parents, one.id)]
+                adding = git.writer(line, made) if line else []
                 return self._as((adding or made)[-1], "squash")
         return None
 
@@ -245,7 +245,7 @@ class Search:
             if not fork or not (named or git.patch_id(own[-1], since=fork) == patch):
                 continue
             if line:
-                own = [one for one in own if git.adds(line, one.parents, one.id)][-1:]
+                own = git.writer(line, own)
             if match := next(filter(None, (self._as(one, "squash") for one in own)), None):
                 return match
         return None

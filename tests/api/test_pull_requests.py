@@ -246,6 +246,20 @@ async def test_what_arrives_from_the_base_is_not_the_works_and_blame_sees_throug
     assert [origin and origin.run_id for origin in found] == runs
 
 
+async def test_blame_tells_the_runs_of_one_sandbox_apart_after_a_squash(gitea):
+    repo, strategy = gitea.clone(), PullRequest(branch="task", push=False)
+    write(repo, {CONFIG: 'sandbox = "none"'})
+    scripts = ("work a same; echo b > b; git add b; git commit -qm 'Fixes #9'", "work a same")
+    async with sandreel.fleet("night", cwd=repo) as f:
+        async with f.open_sandbox(strategy=strategy) as box:
+            runs = [await box.run(agent=scripted(script), prompt="Go.") for script in scripts]
+        proposed = await f.land("task", strategy=PullRequest(branch="task"))
+    gitea.merge(proposed.pull_request.number)
+    git(repo, "pull", "--quiet")
+    found = [sandreel.blame(line, cwd=repo).origin.run_id for line in ("a:1", "b:1", "a:2")]
+    assert found == [runs[0].run_id, runs[0].run_id, runs[1].run_id]
+
+
 async def test_commit_messages_stay_text_and_a_fork_gets_no_token(gitea):
     repo, issue = gitea.clone(), gitea.api("POST", "issues", title="Another matter")["number"]
     write(repo, {".sandreel/.env": "GH_TOKEN=ghp_0123456789"})
