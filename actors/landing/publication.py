@@ -15,6 +15,7 @@ from sandreel.actors.landing.context import Context
 from sandreel.actors.landing.inputs import Script
 from sandreel.actors.script import Failed, ask
 from sandreel.events import landing
+from sandreel.events.checks import DefinitionRequested
 from sandreel.events.life import WarningRaised
 from sandreel.events.paths import naming
 from sandreel.events.pull_requests import (
@@ -144,7 +145,7 @@ class Publication:
         if found.pushed and found.common != found.pushed:
             commit = yield from self._merge(found.pushed, found)
         yield from self._guard(fork, found.pushed, commit)
-        yield from self._check(commit)
+        yield from self._check(fork, commit)
         self._context.raise_if_stopped()
         reply = yield from ask(PushRequested(self._branch, found.pushed, commit))
         if isinstance(reply, PushRaced):
@@ -178,11 +179,16 @@ class Publication:
         if failure := guards.leak(spec, found) or guards.refusal_to_push(spec, found):
             raise Failed(failure)
 
-    def _check(self, commit: str) -> Script[None]:
+    def _check(self, fork: str, commit: str) -> Script[None]:
         context = self._context
         if context.rules.check and not (commit in self._checked or self._checks.has_passed(commit)):
             context.phase = "running the check"
-            failure = yield from self._checks.runs.clean(self._spec.git.base, commit)
+            runs, base = self._checks.runs, self._spec.git.base
+            failure = yield from runs.clean(base, commit)
+            # The work may have weakened the check where it did not matter until now.
+            compared = None if failure else (yield from ask(DefinitionRequested(commit, fork, ())))
+            if compared and compared.restored:
+                failure = yield from runs.clean(base, compared.restored)
             context.phase = PHASE
             yield landing.CheckFinished(commit, failure)
             if failure:

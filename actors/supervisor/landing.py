@@ -70,11 +70,10 @@ class Landing:
         """Have the branch pushed and proposed, now that all has landed on it."""
         request = PublishRequested(self._work.good.head, report)
         yield request
-        while not isinstance(
-            verdict := (yield Await(PublishFinished, SandboxGivenUp, request=request)),
-            PublishFinished,
-        ):
-            self._work.lose()
+        awaited = Await(PublishFinished, DefinitionCompared, SandboxGivenUp, request=request)
+        while not isinstance(verdict := (yield awaited), PublishFinished):
+            if isinstance(verdict, SandboxGivenUp):
+                self._work.lose()
         if verdict.failure:
             raise Failed(verdict.failure)
         self.pull_request = verdict.pull_request

@@ -1,6 +1,7 @@
 """Run the real machines in a seeded fake world, and check every history."""
 
 import argparse
+import gc
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -43,11 +44,11 @@ def many_seeds(seeds, sweep_every, jobs):
     total = Survey()
     with ProcessPoolExecutor(jobs) as pool:
         for found in pool.map(partial(survey, sweep_every=sweep_every), batches):
+            for seed, broken, command in found.failures[: max(MOST_SHOWN - len(total.failures), 0)]:
+                print(f"Seed {seed} broke {broken}\n    {command}", flush=True)
             total.add(found)
             if sys.stderr.isatty():
                 print(f"{total.counts['seeds']:,} seeds", end="\r", file=sys.stderr)
-    for seed, broken, command in total.failures[:MOST_SHOWN]:
-        print(f"Seed {seed} broke {broken}\n    {command}")
     summary = (
         "{seeds:,} seeds, {histories:,} histories, {positions:,} positions, {blows:,} blows, "
         "{seconds:.0f} CPU-seconds"
@@ -75,4 +76,5 @@ def main(argv=None):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(50_000)  # At the usual 700, collections take a tenth of the time.
     sys.exit(main())
