@@ -94,6 +94,8 @@ class SandboxMachine(Machine[SandboxInput]):
         self._hard_abort: Failure | None = None
         self._called_off: Failure | None = None
         """The queue no longer needs the check that is being set up."""
+        self._refused: Failure | None = None
+        """Why no sandbox can ever start. The Supervisor and the Landing may both ask again."""
         self._for_check = False
         """Whether it is the check's sandbox that is being set up."""
         self._was_set_up = self._learns = False
@@ -206,6 +208,8 @@ class SandboxMachine(Machine[SandboxInput]):
     def _set_up(self, again: bool, bare: bool) -> Script[None]:
         failure = None
         try:
+            if self._refused:
+                raise Failed(self._refused)
             if not again and not self._spec.borrowed:
                 for crashed in self._spec.parent.workspaces if self._spec.parent else ():
                     yield from ask(RescueRequested(crashed))
@@ -221,6 +225,7 @@ class SandboxMachine(Machine[SandboxInput]):
                     yield from self._run_hooks("sandbox")
         except Failed as failed:
             failure = failed.failure
+            self._refused = failure if failure.final else None
         yield from self._end_learning(failure)
         self._was_set_up = self._was_set_up or not failure
         yield SetupFinished(failure)

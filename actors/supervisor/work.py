@@ -48,7 +48,6 @@ class Work:
         self.earlier_ref = spec.progress.saved_ref
         self.replacements = 0
         self._good_files: str | None = None
-        self._set_up_failure: Failure | None = None
         self._state = State.SAVED
         if spec.handover and spec.handover.littered:
             self._state = State.LITTERED
@@ -101,13 +100,11 @@ class Work:
 
     def set_up(self, again: bool = False, *, bare: bool = False) -> Script[None]:
         """An engine that is away for a moment is a fault like any other, and is waited for."""
-        if self._set_up_failure and self._set_up_failure.final:
-            raise Failed(self._set_up_failure)
         if again and not (bare or self.remote) and self._context.spec.hooks:
             self._do(Step.RERUN_HOOKS)
         while True:
             finished = yield from ask(SetupRequested(again, bare))
-            failure = self._set_up_failure = finished.failure
+            failure = finished.failure
             if not failure:
                 if again and not self.remote:
                     # A halt leaves the hooks out too, and then it is good for nothing but saving.

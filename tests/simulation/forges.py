@@ -71,10 +71,12 @@ class Forge:
             tip = self.tip or run.spec.git.base
             piece = repository.piece(world.pick("user", "user", "shared", "bug"))
             self._move(repository.commit(repository.tree(tip) | piece, tip))
-        elif self.tip not in (None, run.spec.git.base) and world.fault(
-            "colleague drops a commit", "conflict"
+        elif (
+            self.tip not in (None, run.spec.git.base)
+            and world.fault("colleague drops a commit", "conflict")
+            and (parents := repository.commits[self.tip].parents)
         ):
-            before = repository.commits[self.tip].parents[0]
+            before = parents[0]
             self._dropped |= repository.tree(self.tip) & ~repository.tree(before)
             self._move(before)
         if may_close and self.pulls and world.fault("pull request is closed", "conflict"):

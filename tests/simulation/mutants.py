@@ -689,6 +689,7 @@ PLANTED = [
         "AgentMachine._verdict",
         "exited.exit_code == 0",
         "not exited.exit_code",
+        caught_at=1277,
     ),
     Mutant(
         "a stream with no result is a success",
@@ -727,6 +728,7 @@ PLANTED = [
         "Work.replace_if_lost",
         "yield from self.restore(self.starting_point, ignored=ignored)",
         "pass",
+        caught_at=666,
     ),
     Mutant(
         "the next iteration is not told of a near miss",
@@ -904,8 +906,8 @@ FOUND = [
     Mutant(
         "`collect` asks again for a sandbox that can never start",
         "no false start",
-        "Work.set_up",
-        "raise Failed(self._set_up_failure)",
+        "SandboxMachine._set_up",
+        "raise Failed(self._refused)",
         "pass",
         {
             "stories": [Alone],
@@ -962,7 +964,7 @@ FOUND = [
             "faults": {"lose sandbox": 0.05, "hook fails": 0.3},
             "rules": {"commit_leftovers": True, "check": None, "max_iterations": 1},
         },
-        caught_at=5155,
+        caught_at=6683,
     ),
     Mutant(
         "a stop while leftovers are held leaves the commits that landed out of the result",
