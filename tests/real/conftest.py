@@ -49,7 +49,8 @@ def pytest_pyfunc_call(pyfuncitem):
     env |= {SEALED: "1", "SANDREEL_TEST_AGENTS": str(agents), "LANG": "C.UTF-8"}
     env["PATH"] = f"{agents}/bin:{Path(sys.executable).parent}:{SYSTEM_PATH}"
     root, network = pyfuncitem.config.rootpath, network_for(pyfuncitem)
-    status, output = run_sealed(pyfuncitem.nodeid, root, env, network)
+    folder = pyfuncitem.funcargs["tmp_path_factory"].mktemp("s")
+    status, output = run_sealed(pyfuncitem.nodeid, root, env, network, folder)
     summary = output.strip().rpartition("\n")[2]
     if status == 0 and summary.startswith("1 skipped"):
         pytest.skip(output)

@@ -21,14 +21,13 @@ import trio
 CLONE_NEWNET = 0x40000000
 
 
-def run_sealed(nodeid, root, env, network_of):
+def run_sealed(nodeid, root, env, network_of, folder):
     """The test's exit status and output. It joins the network of a process, or has a new one."""
     server = _server(root, tuple(env.items()))
     with tempfile.TemporaryDirectory() as home, tempfile.NamedTemporaryFile() as output:
         try:
-            print(
-                json.dumps([nodeid, network_of, home, output.name]), file=server.stdin, flush=True
-            )
+            asked = [nodeid, network_of, str(folder), home, output.name]
+            print(json.dumps(asked), file=server.stdin, flush=True)
             status = int(server.stdout.readline())
         except BaseException:  # Such as a timeout.
             _server.cache_clear()
@@ -57,14 +56,15 @@ def _enter_network(pid):
         subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
 
 
-def _be_the_test(nodeid, network_of, home, output):
+def _be_the_test(nodeid, network_of, folder, home, output):
     with open(os.devnull) as nothing, open(output, "a") as file:
         for number, source in enumerate((nothing, file, file)):
             os.dup2(source.fileno(), number)
     _enter_network(network_of)
     os.environ["HOME"] = home
     quiet = ("-q", "-p", "no:cacheprovider", "-W", "ignore::pytest.PytestAssertRewriteWarning")
-    sys.exit(pytest.main([*quiet, nodeid]))
+    # With no folder of its own, pytest would delete those of earlier sessions in this test's time.
+    sys.exit(pytest.main([*quiet, f"--basetemp={folder}", nodeid]))
 
 
 def _serve():

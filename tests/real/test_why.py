@@ -9,7 +9,7 @@ from tests.real.test_jobs import failure_of, run
 from tests.support.clis import real_agent
 from tests.support.model import DONE, Script
 from tests.support.repos import git
-from tests.support.scenario import spawn
+from tests.support.scenario import events, spawn
 from tests.support.steps import WHERE, Edit, Shell, Subagent, Write
 
 pytestmark = pytest.mark.slow
@@ -35,7 +35,11 @@ async def test_a_failed_edit_a_hang_and_the_turn_behind_each_line_are_named(name
     (failed,) = found.failed_calls
     assert failed.edits and "a.txt" in failed.summary + failed.output
     (hung,) = [found.open_tool] if name == "codex" else found.open_in_subagents
-    assert HANG in hung.summary and ("waiting for the lock" in hung.output) == (name != "gemini")
+    # Claude Code prints the call's output only as it is killed, and may exit before it has.
+    lines = "".join(one.get("text", "") for one in events(result.log, "CommandOutput")).splitlines()
+    has_result = any('"tool_result"' in one and hung.id in one for one in lines)
+    printed = name == "codex" or (name == "claude-code" and has_result)
+    assert HANG in hung.summary and ("waiting for the lock" in hung.output) == printed
     assert found.next[0] == f"sandreel rerun {result.run_id} --iteration 1 --shell"
 
     git(repo, "merge", "-q", result.saved_ref)

@@ -17,6 +17,8 @@ from sandreel.events.base import REVISION, Decision
 from sandreel.events.commands import CommandOutput
 from sandreel.events.fleet import FleetEnded
 from sandreel.events.life import RunEnded
+from sandreel.events.shells import ShellRequested
+from sandreel.events.spec import Person
 from sandreel.events.writer import GENESIS, encode_line
 from tests.simulation.histories import IDLE, histories
 from tests.support.clis import installation
@@ -51,6 +53,8 @@ def store_if_asked(name, log, repo):
         if record.seq == 1:
             spec = msgspec.structs.replace(event.spec, started_by=None)
             event = msgspec.structs.replace(event, spec=spec)
+        if isinstance(event, ShellRequested):
+            event = msgspec.structs.replace(event, by=Person(login="user", host="host"))
         encoded = msgspec.json.encode(event).decode()
         for path, instead in places.items():
             encoded = encoded.replace(str(path), instead)
