@@ -324,7 +324,11 @@ def _success_is_true(run):
     if spec.git.branch:
         tip = repository.branches.get(spec.git.branch)
         present = repository.tree(tip) | repository.taken_out[spec.git.branch]
-        bases = (log.lines[0].event.spec.git.base for log in run.task.logs)
+        bases = [log.lines[0].event.spec.git.base for log in run.task.logs]
+        if spec.borrowed and spec.git.ahead:
+            # A resumed run before this one may have begun the branch, from where it stood then.
+            others = (task.spec for task in run.world.tasks if task.spec.borrowed)
+            bases += (one.git.base for one in others if one.git.branch == spec.git.branch)
         if not tip or all(repository.tree(base) & ~present for base in bases):
             fail("no false success", f"{spec.git.branch} lacks what the run began from")
         made &= ~repository.tree(tip)
