@@ -115,13 +115,16 @@ class Attempts:
             finished = yield from self._turn(ExpansionRequested(feedback), continued)
         self.missed = finished.near_miss
         wanted = context.spec.output
-        if context.spec.task and not finished.signal and finished.tagged is None:
-            words = finished.last_words
-            if questions.asks(words, signal_asked=self.signal_asked):
-                raise Failed(questions.question(words))
+        self._raise_if_it_asks(finished)
         if wanted and (finished.signal or number == context.rules.max_iterations):
             yield from self._get_output(wanted, finished)
         return finished.signal
+
+    def _raise_if_it_asks(self, finished: AgentFinished) -> None:
+        if self._context.spec.task and not finished.signal and finished.tagged is None:
+            words = finished.last_words
+            if questions.asks(words, signal_asked=self.signal_asked):
+                raise Failed(questions.question(words))
 
     def _load_interrupted(self) -> Script[None]:
         """Bring back the conversation that was cut short before the run was resumed."""
@@ -257,3 +260,4 @@ class Attempts:
             )
             prompt = ExpansionRequested(feedback, alone=conversation is not None)
             finished = yield from self._turn(prompt, conversation)
+            self._raise_if_it_asks(finished)

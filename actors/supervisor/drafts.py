@@ -24,7 +24,8 @@ def keep_draft(
     try:
         if git.for_review:
             yield from landing.land(saved, draft.start, final=False, draft=True)
-            work.clean = work.good
+            if not saved.leftovers:  # Else a warm sandbox's next run would land them as its own.
+                work.clean = work.good
             return replace(iteration, commits=landing.commits)
         if commit := saved.leftovers:
             saved = replace(saved, ref=leftovers_ref(saved.ref), head=commit, leftovers=None)

@@ -7,7 +7,8 @@ from sandreel.events.base import Record
 from sandreel.events.life import IterationEnded, RunEnded, WorkInterrupted
 from sandreel.events.outcome import Iteration
 from sandreel.events.tally import Tally
-from sandreel.events.values import Checkpoint, Failure
+from sandreel.events.values import Checkpoint, Failure, SavedWork
+from sandreel.events.workspace import WorkSaved
 from tests.support.specs import run_spec
 
 GOOD, CUT_SHORT = Checkpoint("c1"), Checkpoint("c2", "c3")
@@ -33,6 +34,15 @@ def test_work_that_the_provider_cut_short_is_kept_whatever_came_next(kind, ends_
     end = IterationEnded(Iteration(number=2, agent="a", error=failure), GOOD)
     events = [WorkInterrupted(CUT_SHORT), *[end] * ends_the_iteration]
     assert retried(failure, *events) == (1, CUT_SHORT, False)
+
+
+def test_the_work_of_a_later_attempt_that_failed_is_named():
+    tally, later = Tally(run_spec()), SavedWork("refs/later", "c4", "c5", "files", ("c4",))
+    for event in (WorkInterrupted(CUT_SHORT), WorkSaved(later)):
+        tally.see(record_of(event))
+    tally.see(record_of(RunEnded(tally.outcome_so_far(Failure("agent", "It crashed.")))))
+    progress, _ = progress_to_resume(tally, retry=True)
+    assert progress.interrupted == CUT_SHORT and "refs/later" in progress.warnings[-1]
 
 
 def test_a_full_disk_does_not_start_the_run_over():

@@ -368,7 +368,8 @@ def _work_can_be_found(run):
         found |= repository.held_by(snapshot) if ref in named else 0
     for site in world.sites.values():
         found |= site.pieces if site.on_disk else 0
-    if not any(log.broken or log.crashed for log in run.task.logs[:-1]):
+    # After a crash of either, it is the rescue that names the place.
+    if not any(log.broken or log.crashed for log in (*run.task.logs[:-1], *closed)):
         made = _union(run.task.latest.values())
         none(made & ~found, "no work dropped", "are in no place that the result names")
 

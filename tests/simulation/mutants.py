@@ -967,6 +967,14 @@ FOUND = [
         caught_at=6683,
     ),
     Mutant(
+        "a question that comes in place of the output is passed over",
+        "paid once",
+        "Attempts._get_output",
+        "self._raise_if_it_asks(finished)",
+        "pass",
+        caught_at=99424,
+    ),
+    Mutant(
         "a stop while leftovers are held leaves the commits that landed out of the result",
         "no work dropped",
         "Lifecycle._outcome",

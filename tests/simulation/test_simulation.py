@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from sandreel.events.base import Decision
 from sandreel.events.catalog import EVENT_TYPES
 from tests.simulation.__main__ import main
 from tests.simulation.checks import INVARIANTS
+from tests.simulation.fleets import Fleet
 from tests.simulation.forges import FORGE_FAULTS
 from tests.simulation.histories import IDLE, histories, play
 from tests.simulation.mutants import FOUND, PLANTED
@@ -38,6 +40,12 @@ def test_a_thousand_seeds_reach_every_decision_error_and_fault_and_break_nothing
     errors = {kind for kinds in _ERRORS.values() for kind in kinds} - {"usage", "internal"}
     wanted = {*decisions, *errors, *FAULTS, *FORGE_FAULTS, *BLOWS, "completed", "finished"}
     assert wanted - thousand.seen == set()
+
+
+def test_a_draft_that_the_hooks_refused_does_not_land_with_the_sandboxs_next_run():
+    faults = {"agent asks": 0.5, "git hook refuses": 0.5}
+    found = survey(range(1, 150), 1000, stories=[partial(Fleet, scripts=["box"])], faults=faults)
+    assert found.failures == [] and {*faults} <= found.seen
 
 
 def test_a_sweep_kills_at_every_position():

@@ -88,7 +88,10 @@ def progress_to_resume(
         cut_short = left_open.interrupted and not left_open.unsaved and error.kind != "context"
         # A warm sandbox's later runs have gone on without its work.
         if cut_short and not tally.spec.borrowed:
-            return msgspec.structs.replace(left_open, seconds=0), False
+            warnings = left_open.warnings
+            if outcome.saved_ref and outcome.unlanded != left_open.interrupted:
+                warnings += (f"The work of a failed attempt is saved under {outcome.saved_ref}.",)
+            return msgspec.structs.replace(left_open, seconds=0, warnings=warnings), False
         paid_for = tally.paid_for
         # What git cannot bring back, it could not the next time either.
         if paid_for and (paid_for.pending or error.kind != "unsaved"):
