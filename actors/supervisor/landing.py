@@ -70,8 +70,12 @@ class Landing:
         """Have the branch pushed and proposed, now that all has landed on it."""
         request = PublishRequested(self._work.good.head, report)
         yield request
-        awaited = Await(PublishFinished, DefinitionCompared, SandboxGivenUp, request=request)
-        while not isinstance(verdict := (yield awaited), PublishFinished):
+        while True:
+            verdict = yield Await(
+                PublishFinished, DefinitionCompared, SandboxGivenUp, request=request
+            )
+            if isinstance(verdict, PublishFinished):
+                break
             if isinstance(verdict, SandboxGivenUp):
                 self._work.lose()
         if verdict.failure:

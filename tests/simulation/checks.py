@@ -151,6 +151,11 @@ def prompts(run, text):
         fail("no false start", f"iteration {run.attempt.number} is not told of the near miss")
 
 
+def waits_to_restart(failure):
+    if failure.kind == "sandbox" and failure.final:
+        fail("no false start", "a restart is waited for, though no sandbox can ever start")
+
+
 def warns(run, message):
     if "and with it the work" in message and not (run.site.remote and run.agent_request):
         fail("no false failure", f"no agent was at work in a remote sandbox, and yet: {message}")

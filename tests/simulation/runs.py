@@ -127,6 +127,8 @@ class Run:
             self._cut_short = False
             if not event.work.stranded:
                 self.attempt.owed = self.attempt.pieces
+        elif kind is life.RestartScheduled:
+            checks.waits_to_restart(event.failure)
         elif kind is life.WarningRaised:
             checks.warns(self, event.message)
         elif kind is agent.ExpansionRequested:
