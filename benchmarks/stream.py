@@ -51,7 +51,7 @@ def main() -> None:
             flags = ("--agent-command", agent, "--agent-format", "claude-code")
             # With a secret, so that masking is measured too.
             flags += ("--sandbox", options.sandbox, "--env", "API_KEY=sk-0123456789abcdef")
-            shutil.rmtree(repo / ".sandreel", ignore_errors=True)
+            shutil.rmtree(repo / ".git/sandreel", ignore_errors=True)
             return must(timed([*SANDREEL, "run", "--prompt", prompt, *flags], repo))
 
         def log_ratio(lines: int) -> float:
