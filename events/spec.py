@@ -547,6 +547,11 @@ class RunSpec(Value, frozen=True, kw_only=True):
     task: TaskSpec | None = None
 
     @property
+    def recipient(self) -> str:
+        """The name under which messages for this run's agent wait."""
+        return self.task.key if self.task else chain_of(self.run_id)
+
+    @property
     def former(self) -> tuple[str, ...]:
         """Commits that the branch had before this log began, and that the workspace may have."""
         return (

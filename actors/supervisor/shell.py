@@ -20,7 +20,6 @@ from sandreel.actors.work_folders import existing_work_folder
 from sandreel.events import life
 from sandreel.events.base import Event, Fact, Record
 from sandreel.events.outcome import Message
-from sandreel.events.spec import chain_of
 from sandreel.events.tasks import MessageReceived
 from sandreel.events.values import Checkpoint
 
@@ -36,7 +35,7 @@ class SupervisorShell:
     async def _take_messages(self) -> None:
         bus, spec = self._bus, self._job.spec
         inbox = Inbox(runs_folder(self._job.repository.root))
-        to = spec.task.key if spec.task else chain_of(spec.run_id)
+        to = spec.recipient
         while not (bus.ended.is_set() or bus.broken):
             with suppress(OSError):  # A message that cannot be read or removed ends no run.
                 if found := inbox.waiting([to]).get(to):

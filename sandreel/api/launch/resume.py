@@ -52,7 +52,7 @@ def refuse_if_running(log: Path) -> None:
 def has_been_told(root: Path, tally: Tally) -> bool:
     """Whether a message waits for this run's agent."""
     spec = tally.spec
-    to = spec.task.key if spec.task else chain_of(spec.run_id)
+    to = spec.recipient
     waiting = Inbox(runs_folder(root)).waiting([to]).get(to, [])
     messages = merged(tally.progress.messages, waiting)
     return not spec.only_lands and any(not message.delivered for message in messages)
