@@ -164,11 +164,16 @@ class Definition:
         versions = self._versions
         for path, earlier in versions.before.items():
             if posixpath.basename(path) in pytest_settings.FILES and self._is_new(path, "pytest"):
-                both = (earlier, await versions.current(path))
-                texts = [await versions.text(one) if one else "" for one in both]
+                current = await versions.current(path)
+                texts = [await versions.text(one) if one else "" for one in (earlier, current)]
                 before, now = (pytest_settings.selection(path, text) for text in texts)
-                if before != now:
-                    self._earlier[path] = earlier
+                if before == now:
+                    continue
+                self._earlier[path] = earlier
+                # A first `testpaths` often comes with settings that the new tests need.
+                rest = pytest_settings.without_paths(texts[1])
+                if current and pytest_settings.selection(path, rest) == before == {}:
+                    self._earlier[path] = await versions.store(current, rest)
 
     async def _packages(self, call: Call) -> None:
         """Only the scripts go back. The dependencies stay as the work has them."""

@@ -25,6 +25,11 @@ def selection(path: str, text: str) -> dict[str, list[str]]:
     return chosen | ({"addopts": options} if any(map(_NARROWS.match, options)) else {})
 
 
+def without_paths(text: str) -> str:
+    """With pytest's defaults for where it looks and what it takes for a test."""
+    return re.sub(rf"(?m)^({'|'.join(_KEYS)})\s*=.*(\n[ \t]+\S.*|\n\].*)*", "", text)
+
+
 def _settings(name: str, text: str) -> dict[str, Any]:
     if name.endswith(".toml"):
         tables = tomllib.loads(text)

@@ -146,3 +146,15 @@ async def test_pytest_settings_go_back_only_if_they_select_other_tests(repo):
         "b/setup.cfg": before["b/setup.cfg"],
         "c/pytest.ini": None,
     }
+
+
+async def test_a_first_testpaths_is_taken_out_and_the_import_path_stays(repo):
+    table = "[tool.pytest.ini_options]\n"
+    after = {
+        "pytest.ini": "[pytest]\ntestpaths =\n    tests\npythonpath = src",
+        "a/pyproject.toml": f"{table}testpaths = [\n  'tests',\n]\npythonpath = ['src']",
+    }
+    assert await restored(repo, "pytest", {"a/pyproject.toml": ""}, after) == {
+        "pytest.ini": "[pytest]\n\npythonpath = src",
+        "a/pyproject.toml": f"{table}\npythonpath = ['src']",
+    }
