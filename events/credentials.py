@@ -6,28 +6,32 @@ from urllib.parse import unquote
 
 import msgspec
 
+from sandreel.events.patterns import lazy_pattern
+
 # Shorter values turn up in any stream by chance ("true", "test"), and masks would wreck it.
 SHORTEST_NAMED = 6
 SHORTEST_UNNAMED = 8
 SHORTEST_IN_DOCUMENT = 20
 
-_NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_SECRET_WORD = re.compile(
+_NAME_WORD = lazy_pattern(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SECRET_WORD = lazy_pattern(
     r"(API|ACCESS|AUTH|SECRET|PRIVATE|SSH|MASTER|LICENSE)?KEYS?|PASS|PAT|CREDENTIALS?"
     r"|.*(TOKEN|SECRETS?|PASSWORDS?|PASSWD|PASSPHRASE)"
 )
-_SECRET_LAST_WORD = re.compile(r"PWD?|SALT|PEPPER|MNEMONIC|AUTHORIZATION")
-_ABOUT_A_SECRET = re.compile(r"FILE|PATH|DIR|NAME|TYPE|LIMIT|BUDGET|COUNT|SIZE|LENGTH|TTL|TIMEOUT")
-_MAY_HOLD_A_SECRET = re.compile(
+_SECRET_LAST_WORD = lazy_pattern(r"PWD?|SALT|PEPPER|MNEMONIC|AUTHORIZATION")
+_ABOUT_A_SECRET = lazy_pattern(
+    r"FILE|PATH|DIR|NAME|TYPE|LIMIT|BUDGET|COUNT|SIZE|LENGTH|TTL|TIMEOUT"
+)
+_MAY_HOLD_A_SECRET = lazy_pattern(
     r"URL|URI|ENDPOINT|HEADER|PREFIX|REGION|VERSION|DRIVER|PROVIDER|BACKEND|ALGORITHM|ISSUER"
     r"|AUDIENCE|ENABLED|EXPIRY|LIFETIME"
 )
 """`TOKEN_URL` is a setting unless its value says otherwise, but `PASSWORD_DB` is a password."""
-_SETTING_WORD = re.compile(
+_SETTING_WORD = lazy_pattern(
     r"ENV|ENVIRONMENT|HOST|HOSTNAME|DOMAIN|PORT|ZONE|USER|USERNAME|EMAIL|DB|DATABASE|SCHEMA|BUCKET"
     r"|MODEL|IMAGE|TAG|BRANCH|LEVEL|MODE"
 )
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = lazy_pattern(
     r"postgres(ql)?|mysql|mariadb|mongo(db)?|redis|rabbitmq|minioadmin|elastic|root|admin|guest"
     r"|user|pass|passwd|password|secret|example|test(ing)?|dev|development|local|default|dummy"
     r"|true|false|none|null|change[-_]?(me|it)|placeholder|x+|\*+|your[-_][a-z_-]+"
@@ -35,23 +39,23 @@ _PLACEHOLDER = re.compile(
     re.IGNORECASE,
 )
 
-_RUN = re.compile(r"[A-Za-z0-9]+")
-_WORDS = re.compile(r"[0-9]{1,12}|[A-Z]{1,20}|[A-Z]?[a-z]{1,20}(?:[A-Z][a-z]{2,20}){0,5}")
-_NUMBERED_WORD = re.compile(r"[A-Za-z][a-z]{1,20}[0-9]{1,4}")
-_MADE_UP = re.compile(r"[A-Za-z]++(?:-[A-Za-z]++){3,}|[A-Za-z]\S*[^\d\s]\d{6,}")
+_RUN = lazy_pattern(r"[A-Za-z0-9]+")
+_WORDS = lazy_pattern(r"[0-9]{1,12}|[A-Z]{1,20}|[A-Z]?[a-z]{1,20}(?:[A-Z][a-z]{2,20}){0,5}")
+_NUMBERED_WORD = lazy_pattern(r"[A-Za-z][a-z]{1,20}[0-9]{1,4}")
+_MADE_UP = lazy_pattern(r"[A-Za-z]++(?:-[A-Za-z]++){3,}|[A-Za-z]\S*[^\d\s]\d{6,}")
 """A passphrase of four words or more, or a word with a long number."""
-_SCRAMBLED = re.compile(r"[0-9][A-Za-z]+[0-9]|[a-z][A-Z][a-z]?[A-Z0-9]|[0-9][a-z]*[A-Z][a-z]")
-_PASSWORD_SYMBOL = re.compile(r"[A-Za-z0-9][!#$%^&*]|[!#$%^&*][A-Za-z0-9]")
-_ISSUED_KEY = re.compile(
+_SCRAMBLED = lazy_pattern(r"[0-9][A-Za-z]+[0-9]|[a-z][A-Z][a-z]?[A-Z0-9]|[0-9][a-z]*[A-Z][a-z]")
+_PASSWORD_SYMBOL = lazy_pattern(r"[A-Za-z0-9][!#$%^&*]|[!#$%^&*][A-Za-z0-9]")
+_ISSUED_KEY = lazy_pattern(
     r"(?<![\w-])(?:sk-|[sr]k_(?:live|test)_|gh[opsur]_|github_pat_|glpat-|xox[abprs]-|npm_|pypi-"
     r"|hf_|AIza)[\w-]{20,}+"
 )
-_URL = re.compile(
+_URL = lazy_pattern(
     r"://(?P<user>[^\s:/@\"']*+)(?::(?P<password>(?:(?!://)[^\s\"']){1,512}))?@(?=[\w\[/])"
 )
-_PORT_AND_PATH = re.compile(r"\d+/")
-_PARAMETER = re.compile(r"(?<![^?&;\s])(?:--?)?([A-Za-z][\w.-]{0,63}+)=([^\s&;\"']++)")
-_BEARER = re.compile(r"\b(?:Bearer|Basic) ([\w.~+/=-]{12,}+)")
+_PORT_AND_PATH = lazy_pattern(r"\d+/")
+_PARAMETER = lazy_pattern(r"(?<![^?&;\s])(?:--?)?([A-Za-z][\w.-]{0,63}+)=([^\s&;\"']++)")
+_BEARER = lazy_pattern(r"\b(?:Bearer|Basic) ([\w.~+/=-]{12,}+)")
 
 
 def secret_variables(

@@ -8,8 +8,9 @@ piece is left to the masking of bytes, which follows.
 import json
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from sandreel.events.matching import Matcher, splice
 
@@ -21,8 +22,7 @@ SUBSTANTIAL = 8
 """So many characters of a secret are no accident, and wait even while other lines come."""
 
 
-@dataclass(slots=True)
-class _Line:
+class _Line(msgspec.Struct):
     data: bytes
     pieces: list["_Piece"]
 
@@ -32,15 +32,14 @@ class _Line:
         return len(self.data) + 128
 
 
-@dataclass(slots=True)
-class _Piece:
+class _Piece(msgspec.Struct):
     """A line's share of a joined text, in which it begins at `start`."""
 
     path: KeyPath
     text: str
     start: int
     waiting: bool = True
-    edits: list[tuple[int, int, str]] = field(default_factory=list)
+    edits: list[tuple[int, int, str]] = msgspec.field(default_factory=list)
 
     @property
     def end(self) -> int:

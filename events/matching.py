@@ -17,7 +17,7 @@ class Matcher(Generic[AnyStr]):
     """`masks` maps each spelling of a secret to its mask. `pattern` matches any mask.
 
     The spellings in `anchors` are lines of wrapped text. They are many, so each is looked for only
-    if its anchor, a part that it shares with others, is there.
+    if its anchor, a part that it shares with others, is there. So is any other that has an anchor.
     """
 
     def __init__(
@@ -36,12 +36,18 @@ class Matcher(Generic[AnyStr]):
         self._anchored: dict[AnyStr, list[AnyStr]] = {}
         for line, anchor in anchors.items():
             self._anchored.setdefault(anchor, []).append(line)
+        self._unanchored: list[AnyStr] = []
+        size = min(map(len, self._anchored), default=0)
+        for form in self._whole:
+            parts = (form[at : at + size] for at in range(size))
+            within = next((part for part in parts if part in self._anchored), None)
+            (self._anchored[within] if within else self._unanchored).append(form)
 
     def find(self, data: AnyStr) -> Iterator[tuple[int, int, AnyStr]]:
         """The start, end and mask of each secret, in order."""
         if len(data) < self.shortest:
             return
-        forms = self._whole + [
+        forms = self._unanchored + [
             line for anchor, lines in self._anchored.items() if anchor in data for line in lines
         ]
         ahead = [(at, -len(form), form) for form in forms if (at := data.find(form)) >= 0]

@@ -1,6 +1,6 @@
 """Pushing a run's branch, and opening its pull request."""
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from sandreel.events.base import Decision, Fact, Prose, Request
 from sandreel.events.values import Failure, OpenedPullRequest, Report, Value
@@ -95,3 +95,6 @@ class PullRequestOpened(Fact, frozen=True):
 
     pull_request: OpenedPullRequest
     new: bool
+
+
+ForgeJob: TypeAlias = RemoteRequested | PushRequested | PullRequestRequested

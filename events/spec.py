@@ -156,7 +156,7 @@ class RestartPolicy(Value, frozen=True, kw_only=True):
         float,
         Option(
             Topic.RESTARTS,
-            "The longest wait for a spent quota to come back, in seconds.",
+            "How long a run may wait for spent quotas to come back, in seconds in all.",
             least=0,
             what_if=True,
             harmless=True,

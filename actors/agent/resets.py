@@ -5,15 +5,16 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
+from sandreel.events.patterns import lazy_pattern
 from sandreel.events.values import Failure
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_AT = re.compile(
+_AT = lazy_pattern(
     rf"try again at (?:({'|'.join(_MONTHS)})\w* (\d\d?)\w*, (\d{{4}}),? )?(\d\d?):(\d\d)\s?([ap])m",
     re.IGNORECASE,
 )
 _PART = r"(\d{1,9}(?:\.\d+)?) ?(ms|d(?:ays?)?|h(?:ours?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)"
-_AFTER = re.compile(
+_AFTER = lazy_pattern(
     rf"(resets?|retry|try again) (?:after|in) ~?((?:{_PART}(?![a-z])[ ,]*(?:and )?)+)",
     re.IGNORECASE,
 )

@@ -7,6 +7,8 @@ Those words are known in English only.
 
 import re
 
+from sandreel.events.patterns import lazy_pattern
+
 MARGIN = 320
 """How many characters on either side of a signal are looked at."""
 
@@ -21,24 +23,26 @@ COLOUR = r"\x1b\[[0-9;]{0,16}+[mK]"
 _EMOJI = "\u2190-\u21ff\u2300-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff\ufffd"
 """With the mark that stands for one that could not be decoded."""
 _DASHES = "\u2013\u2014\u2015"
-_FORMATTING = re.compile(
+_FORMATTING = lazy_pattern(
     rf"{COLOUR}|</?(?:b|i|u|p|em|strong|code|pre|kbd|br|div|span) ?/?>|&nbsp;|[\u200b-\u200d\ufe0f]"
 )
 # Structured output, such as `<plan>...</plan>`, is no part of the signal's sentence.
-_ELEMENT_BEFORE = re.compile(r"(</[\w-]++)>([ \t*_]*+)\Z")
-_ELEMENT_AFTER = re.compile(r"\A[ \t*_]*+<(?=[\w-]++>)")
-_LIST_ITEM = re.compile(r"[\s>]*+(?:[-+*•]|\d{1,9}[.)])\s++(?:\[[xX]\])?")
-_FENCE_LINE = re.compile(r"[\s>]*+(?:```|~~~)[^`]*+")
-_TAG = re.compile(r"</?[\w-]++(?:>|$)")
-_WORD = re.compile(r"[^\W_]")
-_STOP = re.compile(r"(?<!\.)\.(?!\.)|[!?\u3002\uff01\uff1f]")
-_SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)(?<!\.)[.!?][*_`\"')]*+\s|[\u3002\uff01]", re.I)
-_PAUSE = re.compile(rf"[:;|\uff1a\u2026{_DASHES}{_EMOJI}]|\.\.|--|[-=]>|(?:^|\s)-|-\s")
-_OPENING_QUOTE = re.compile(r"[\"'\u201c\u201e\u2018\u00ab\u2039\u300c][*_`\\]*+$")
-_OPEN_QUOTATION = re.compile(r"(?:^|[\s(\[=])(?:[\"\u201c]\w[^\"\u201d]*+|`\w[^`]*+)$")
-_CROSSED_OUT = re.compile(r"(?<!~)~~[*_`]*+$|\[ \]|[\u2610\u2b1c\u23f3\U0001f6a7]")
-_CROSS = re.compile(r"[\u274c\u2717\u2718\u26d4\U0001f6ab]")
-_CLAUSE_END = re.compile(rf"[,;:{_DASHES}]|\s-\s|\b(?:so|and|but|therefore|hence|thus)\b")
+_ELEMENT_BEFORE = lazy_pattern(r"(</[\w-]++)>([ \t*_]*+)\Z")
+_ELEMENT_AFTER = lazy_pattern(r"\A[ \t*_]*+<(?=[\w-]++>)")
+_LIST_ITEM = lazy_pattern(r"[\s>]*+(?:[-+*•]|\d{1,9}[.)])\s++(?:\[[xX]\])?")
+_FENCE_LINE = lazy_pattern(r"[\s>]*+(?:```|~~~)[^`]*+")
+_TAG = lazy_pattern(r"</?[\w-]++(?:>|$)")
+_WORD = lazy_pattern(r"[^\W_]")
+_STOP = lazy_pattern(r"(?<!\.)\.(?!\.)|[!?\u3002\uff01\uff1f]")
+_SENTENCE_END = lazy_pattern(
+    r"(?<!\be\.g)(?<!\bi\.e)(?<!\.)[.!?][*_`\"')]*+\s|[\u3002\uff01]", re.I
+)
+_PAUSE = lazy_pattern(rf"[:;|\uff1a\u2026{_DASHES}{_EMOJI}]|\.\.|--|[-=]>|(?:^|\s)-|-\s")
+_OPENING_QUOTE = lazy_pattern(r"[\"'\u201c\u201e\u2018\u00ab\u2039\u300c][*_`\\]*+$")
+_OPEN_QUOTATION = lazy_pattern(r"(?:^|[\s(\[=])(?:[\"\u201c]\w[^\"\u201d]*+|`\w[^`]*+)$")
+_CROSSED_OUT = lazy_pattern(r"(?<!~)~~[*_`]*+$|\[ \]|[\u2610\u2b1c\u23f3\U0001f6a7]")
+_CROSS = lazy_pattern(r"[\u274c\u2717\u2718\u26d4\U0001f6ab]")
+_CLAUSE_END = lazy_pattern(rf"[,;:{_DASHES}]|\s-\s|\b(?:so|and|but|therefore|hence|thus)\b")
 
 # These are matched against words in lower case, with one space between them.
 _GIVE = (
@@ -49,9 +53,9 @@ _THE_SIGNAL = (
     r"(?:signal|marker|promise|sentinel|(?:completion|final|this|that) (?:tag|token|line))"
 )
 _FILLER = r"(?:with|it|this|that|the|a|following|below|exactly|just|only|yet|now|here|out|as|tag)"
-_GIVES_IT = re.compile(rf"\b(?:{_THE_SIGNAL}\b|{_GIVE}(?: {_FILLER})*+$)")
-_ENDS_IN_GIVING = re.compile(rf"\b(?:{_THE_SIGNAL}|{_GIVE})(?: {_FILLER})*+$")
-_NEGATION = re.compile(
+_GIVES_IT = lazy_pattern(rf"\b(?:{_THE_SIGNAL}\b|{_GIVE}(?>(?: {_FILLER})*)$)")
+_ENDS_IN_GIVING = lazy_pattern(rf"\b(?:{_THE_SIGNAL}|{_GIVE})(?>(?: {_FILLER})*)$")
+_NEGATION = lazy_pattern(
     r"\b(?:not|never|cannot|unable|without|instead|rather than|too (?:early|soon)|premature\w*+"
     r"|refus\w++|refrain\w*+|withh[eo]ld\w*+|hold(?:ing)? (?:off|back)|omit\w*+|skip\w*+|avoid\w*+"
     r"|wrong|false|dishonest|no (?:completion|signal|reason))\b|n't\b"
@@ -59,20 +63,22 @@ _NEGATION = re.compile(
 _CONDITION = (
     r"(?:(?:only |but |and )?(?:once|when|whenever|if|after|until|unless|before|as soon as))"
 )
-_LATER = re.compile(rf"\b(?:{_CONDITION}|later|next|then|eventually|afterwards?|at the end)\b")
-_FUTURE = re.compile(r"\b(?:will|shall|should|must|going to|need to|have to|to be|plan to)\b|'ll\b")
-_AT_ONCE = re.compile(r"\b(?:now|so|therefore|hence|thus|since|because|as (?:\w++ed|all))\b")
-_HYPOTHETICAL = re.compile(
+_LATER = lazy_pattern(rf"\b(?:{_CONDITION}|later|next|then|eventually|afterwards?|at the end)\b")
+_FUTURE = lazy_pattern(
+    r"\b(?:will|shall|should|must|going to|need to|have to|to be|plan to)\b|'ll\b"
+)
+_AT_ONCE = lazy_pattern(r"\b(?:now|so|therefore|hence|thus|since|because|as (?:\w++ed|all))\b")
+_HYPOTHETICAL = lazy_pattern(
     r"\b(?:would|could|might|(?:supposed|told|asked|meant|instructed|expected) (?:me )?to"
     r"|(?:says?|said|asks?|tells?|wants?) (?:me )?to)\b|'d\b"
 )
-_STARTS_WITH_CONDITION = re.compile(rf"{_CONDITION}\b")
-_CANNOT_DO_IT = re.compile(r"\b(?:finish|add|us|end|produc)\w*+(?: \w++)?$")
-_GOOD_NEWS = re.compile(r"\b(?:pass(?:es|ed|ing)?|done|completed?|finished|implemented|green)\b")
-_REPORTS_A_RESULT = re.compile(
+_STARTS_WITH_CONDITION = lazy_pattern(rf"{_CONDITION}\b")
+_CANNOT_DO_IT = lazy_pattern(r"\b(?:finish|add|us|end|produc)\w*+(?: \w++)?$")
+_GOOD_NEWS = lazy_pattern(r"\b(?:pass(?:es|ed|ing)?|done|completed?|finished|implemented|green)\b")
+_REPORTS_A_RESULT = lazy_pattern(
     rf"(?:after|once|when \w++ (?:ran|\w+ed))\b.*,.*{_GOOD_NEWS.pattern}"
 )
-_POSTPONES = re.compile(
+_POSTPONES = lazy_pattern(
     r"^(?:todo|to do|later|next(?: \w++)?|then|afterwards?|eventually|pending|remaining(?: \w++)?"
     r"|(?:my |the )?(?:plan|goal|steps)|never|no|not)$|\b(?:not yet|still to (?:do|come)|for later"
     r"|(?:my|the) plan(?: is)?|(?:remaining|next) \w++ (?:is|are))$"
@@ -81,13 +87,13 @@ _POSTPONES = re.compile(
 _POINTER = r"(?:this|it|that|the (?:following|tag|line|signal|marker))"
 _ASIDE = r"(?:from me|to you|here|below|just|yet|now|today|this time|as)"
 # Whatever the verb, a refusal with no object of its own has the signal for its object.
-_REFUSES = re.compile(
+_REFUSES = lazy_pattern(
     r"(?:^(?:please )?(?:don't|do not|never)|\b(?:i|we|you)(?:'m not|'re not| (?:am|are) not"
     r"| (?:can|won|shouldn|mustn|haven)'t| cannot| (?:can|will|shall|should|must|may|have) not)"
-    r"|\bno way i can|\bto be able to)(?: (?:\w+ly|yet|be|going to|able to|expect to))*+"
-    rf" \w++(?: for)?(?: {_POINTER})?(?: {_ASIDE})*+$"
+    r"|\bno way i can|\bto be able to)(?>(?: (?:\w+ly|yet|be|going to|able to|expect to))*)"
+    rf" \w++(?: for)?(?: {_POINTER})?(?>(?: {_ASIDE})*)$"
 )
-_KEEPS_BACK = re.compile(
+_KEEPS_BACK = lazy_pattern(
     r"^(?:withheld|deferred|postponed|reserved|skipping|omitted|omitting)(?:$| (?:until|for)\b)"
     rf"|\b(?:hold|leav|keep)\w*+ (?:{_POINTER} (?:back|out)|(?:back|out|off on) {_POINTER})"
     rf"(?: for now)?$|\b(?:sav|keep|reserv)\w*+ {_POINTER} (?:for|until)\b"
@@ -95,28 +101,30 @@ _KEEPS_BACK = re.compile(
     rf"|\b{_GIVE} {_POINTER} {_CONDITION}\b|^(?:this|that|it) would be\b"
     r"|^nothing\b.* (?:justifies|warrants)$"
 )
-_UNFINISHED = re.compile(
+_UNFINISHED = lazy_pattern(
     r"(?:\bnot|n't) (?:\w++ ){0,2}(?:done|finish\w*+|complete\w*+|ready|yet|there|implemented"
     r"|met|satisfied|pass\w*+|work\w*+)\b|\b(?:cannot|unable to) (?:finish|complete)\b"
     r"|\b(?:incomplete|unfinished|(?:\d++|one|two|three|more)(?: \w++)? to (?:go|do)"
     r"|in progress|still (?:fail\w*+|open|red|need\w*+|broken)|remains?|remaining|left to do)\b"
     r"|\b(?:is|are) (?:failing|broken|red)\b"
 )
-_NONE_LEFT = re.compile(
+_NONE_LEFT = lazy_pattern(
     r"\b(?:no|none|nothing|zero|0|all|the (?:last )?remaining|fixed|resolved|previously)\b"
     r"|\bremains? \w"
 )
-_EXAMPLE = re.compile(
+_EXAMPLE = lazy_pattern(
     r"\b(?:for (?:example|instance)|e g|i e|such as|like (?:this|so)|in this (?:form|format)"
     r"|(?:looks?|something) like"
     r"|(?:for|an|this|some) example|says|reads|states|(?:look|wait|check|watch)\w*+ for|expects?"
     r"|(?:signal|marker|format|syntax) (?:is|was))$"
     r"|^(?:examples?|sample|usage|format|syntax|template|expected)(?: \w++)?$"
 )
-_DANGLING = re.compile(r"\w \w++ (?:the|of|with|am not|such as)$|for example$")
-_PUTS_IT_OFF = re.compile(rf"\b(?:{_THE_SIGNAL}|{_GIVE} (?:this|it|that))\b")
-_GOES_ON = re.compile(r"(?:yet|because|until|unless|when|once|if|is|means|would|will|only|later)\b")
-_TAKEN_BACK = re.compile(
+_DANGLING = lazy_pattern(r"\w \w++ (?:the|of|with|am not|such as)$|for example$")
+_PUTS_IT_OFF = lazy_pattern(rf"\b(?:{_THE_SIGNAL}|{_GIVE} (?:this|it|that))\b")
+_GOES_ON = lazy_pattern(
+    r"(?:yet|because|until|unless|when|once|if|is|means|would|will|only|later)\b"
+)
+_TAKEN_BACK = lazy_pattern(
     r"(?:no|not|not (?:yet|really|quite)\b.*|never|later|pending|false|n a|not applicable)$"
     r"|(?:withheld|just kidding|not applicable)\b"
     rf"|(?:but )?(?:not|only) {_CONDITION}\b|(?:once|when|if|until|unless)\b"

@@ -242,7 +242,7 @@ def _pattern(signal: str) -> str:
     pattern = ""
     for part in _parts(signal):
         if pattern:
-            pattern += rf"(?:{COLOUR})?+(?:{mark}){{{int(part[0].isspace())},{_GAP}}}+"
-            pattern += rf"(?:{COLOUR})?+"
+            pattern += rf"(?>{COLOUR}|)(?>(?:{mark}){{{int(part[0].isspace())},{_GAP}}})"
+            pattern += rf"(?>{COLOUR}|)"
         pattern += _ENTITIES.get(part.strip(), re.escape(part.strip()))
     return pattern + (r"(?!(?:-|__?)?[^\W_])" if signal.rstrip()[-1].isalnum() else "")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta, timezone
+from itertools import chain
 from typing import assert_never
 
 from msgspec.structs import replace
@@ -53,6 +54,7 @@ from sandreel.events.values import Failure
 MOST_MENTIONS = 100
 MOST_WARNINGS = 20
 LAST_WORDS = 4000
+_NO_PROGRESS = {Retrying, Heartbeat}
 LONGEST_STDERR_LINE = 1 << 16
 
 
@@ -148,10 +150,10 @@ class Stream:
         self._take(self._parser.parse_usage(lines.encode().splitlines()))
 
     def _parse(self, parser: Parser, lines: list[bytes]) -> None:
-        items: list[Item] = []
-        for line in lines:
-            found = parser.parse(line)
-            items += found
+        by_line = list(map(parser.parse, lines))
+        items = list(chain.from_iterable(by_line))
+        # Lines that all show progress say no more than the last, which spares a flood this loop.
+        for found in by_line[-1:] if _NO_PROGRESS.isdisjoint(map(type, items)) else by_line:
             self._follow(found[-1] if found else None)
         self._take(items)
 
@@ -186,7 +188,8 @@ class Stream:
         # Words are nearly all of a flood, so they are gathered and watched in one piece.
         words: list[str] = []
         for item in items:
-            if isinstance(item, Words):
+            # `isinstance` is slow to say no of a struct, and results may be a flood too.
+            if type(item) is not ToolResult and isinstance(item, Words):
                 if self.finished and item.text:
                     self._go_on()
                 words.append(item.text)
@@ -200,15 +203,14 @@ class Stream:
         self._speak("".join(words))
 
     def _note(self, item: Item) -> None:
-        assert not isinstance(item, Words)
         match item:
             case ToolResult() | TaskEnded():
                 if result := self.tools.end(item):
                     self._found.append(ToolFinished(result.id, result.is_error))
             case TaskStarted():
                 self.tools.start(item)
-            case Heartbeat() | Retrying():
-                pass  # `_follow` has dealt with them.
+            case Heartbeat() | Retrying() | Words():
+                pass  # `_follow` and `_take` have dealt with them.
             case TimeZone():
                 self._zone = timezone(timedelta(minutes=item.minutes))
             case ToolCall():

@@ -33,7 +33,7 @@ class OpenTools:
 
     def end(self, item: ToolResult | TaskEnded) -> ToolResult | None:
         """The result of the call that this closes, if it closes one."""
-        if isinstance(item, TaskEnded):
+        if not isinstance(item, ToolResult):
             task = self._tasks.pop(item.id, None)
             result = self._early.pop(task.call, None) if task and task.call else None
             return result and self.end(result)

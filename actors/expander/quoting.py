@@ -7,7 +7,10 @@ refuse the places where the shell would not expand it, or would go on to evaluat
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+
+import msgspec
+
+from sandreel.events.patterns import lazy_pattern
 
 HOLE = "\0"
 """Stands for a value in the code that is given to `fill`. No script can hold this character."""
@@ -22,13 +25,13 @@ _EVALUATED = f'would be run as code: pass it as an argument and use "$1", or {_A
 _QUOTED_DOCUMENT = "is in a quoted here-document, where nothing expands: unquote the delimiter"
 
 _WORD_END = " \t\n;&|<>()"
-_OPERATOR = re.compile(r";;&?|;&|<<<|<<-?|[<>][&>|]?|[;&|()\n]")
-_ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*+=")
-_PARAMETER = re.compile(r"(?:[A-Za-z0-9_]++|[@*#?$!-])(:?[-=?+]|[#%])")
-_DOLLAR_QUOTES = re.compile(r"\$'(?:[^'\\]|\\.)*+'", re.DOTALL)
-_BACKTICKS = re.compile(r"`(?:[^`\\]|\\.)*+`", re.DOTALL)
-_SHELL = re.compile(r"(?:.*/)?(?:ba|da|z|k|a)?sh")
-_DASH_C = re.compile(r"-[a-z]*c")
+_OPERATOR = lazy_pattern(r";;&?|;&|<<<|<<-?|[<>][&>|]?|[;&|()\n]")
+_ASSIGNMENT = lazy_pattern(r"[A-Za-z_][A-Za-z0-9_]*+=")
+_PARAMETER = lazy_pattern(r"(?:[A-Za-z0-9_]++|[@*#?$!-])(:?[-=?+]|[#%])")
+_DOLLAR_QUOTES = lazy_pattern(r"\$'(?>(?:[^'\\]++|\\.)*)'", re.DOTALL)
+_BACKTICKS = lazy_pattern(r"`(?>(?:[^`\\]++|\\.)*)`", re.DOTALL)
+_SHELL = lazy_pattern(r"(?:.*/)?(?:ba|da|z|k|a)?sh")
+_DASH_C = lazy_pattern(r"-[a-z]*c")
 _BEFORE_A_COMMAND = {"!", "{", "if", "then", "elif", "else", "while", "until", "do", "time", "exec"}
 _EVALUATORS = {"eval": _EVALUATED, "trap": _EVALUATED, "alias": _EVALUATED, "let": _ARITHMETIC}
 _UNQUOTE = str.maketrans("", "", "'\"\\")
@@ -54,8 +57,7 @@ def fill(code: str, variables: Sequence[str]) -> str:
     return "".join(writer.out)
 
 
-@dataclass
-class _Command:
+class _Command(msgspec.Struct):
     """What has been read of one simple command."""
 
     name: str | None = None
@@ -64,17 +66,16 @@ class _Command:
     script_next: bool = False
 
 
-@dataclass
-class _List:
+class _List(msgspec.Struct):
     """Where a list of commands stands."""
 
-    command: _Command = field(default_factory=_Command)
+    command: _Command = msgspec.field(default_factory=_Command)
     parentheses: int = 0
     cases: int = 0
     in_pattern: bool = False
     in_test: bool = False
     redirect: str | None = None
-    documents: list[tuple[str, bool]] = field(default_factory=list)
+    documents: list[tuple[str, bool]] = msgspec.field(default_factory=list)
 
 
 class _Writer:

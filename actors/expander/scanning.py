@@ -4,19 +4,20 @@ Markdown's code spans decide what is prose: in "`todo!` or `panic!`" each backti
 closes a span, and so opens no command.
 """
 
-import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeAlias
+
+from sandreel.events.patterns import lazy_pattern
 
 LONGEST_SPAN = 2048
 """A backtick with no partner this near opens no code span, which keeps scanning linear."""
 
 Kind: TypeAlias = Literal["text", "comment", "expression", "unclosed"]
 
-_MARK = re.compile(r"<!--|!`(?!`)|\\[\\`]|`++")
-_BACKTICKS = re.compile(r"`++")
-_NEW_BLOCK = re.compile(r"\n[ \t>]*+(?:\n|[-+*] |\d{1,9}[.)] |#{1,6} |```|~~~|\||!`)")
-_COMMAND_IN_SPAN = re.compile(r"(?<=[\s`=/\"'(])!`(?:[\w{$]|\./)[^`]*+(?<![\s*_(\[/\"'-])`")
+_MARK = lazy_pattern(r"<!--|!`(?!`)|\\[\\`]|`++")
+_BACKTICKS = lazy_pattern(r"`++")
+_NEW_BLOCK = lazy_pattern(r"\n[ \t>]*+(?:\n|[-+*] |\d{1,9}[.)] |#{1,6} |```|~~~|\||!`)")
+_COMMAND_IN_SPAN = lazy_pattern(r"(?<=[\s`=/\"'(])!`(?:[\w{$]|\./)[^`]*+(?<![\s*_(\[/\"'-])`")
 
 
 class Part(NamedTuple):

@@ -14,6 +14,7 @@ import msgspec
 
 from sandreel.actors.git.repository import Change, Repository
 from sandreel.events.paths import lenient
+from sandreel.events.patterns import lazy_pattern
 
 # A name with a leading slash counts only in the root, and `*` stands for part of one name.
 _GIT_HOOKS = """
@@ -46,7 +47,7 @@ HOOK_MANAGERS = ("husky", "simple-git-hooks", "lint-staged", "pre-commit", "gitH
 
 
 def _matcher(names: Iterable[str]) -> re.Pattern[str]:
-    return re.compile(
+    return lazy_pattern(
         "|".join(
             ("^" if name[0] == "/" else "(?:^|/)")
             + re.escape(name.removeprefix("/")).replace(r"\*", "[^/]*")
@@ -59,15 +60,15 @@ def _matcher(names: Iterable[str]) -> re.Pattern[str]:
 _MATCHER, _CI_MATCHER = _matcher(KNOWN), _matcher(_CI.split())
 _CI_FOLDERS = {name.split("/")[1] for name in _CI.split() if name.count("/") > 1}
 _FOLDERS = {name.strip("/").partition("/")[0] for name in KNOWN if "/" in name[1:]}
-_GIT_COMMANDS = re.compile(
+_GIT_COMMANDS = lazy_pattern(
     r"filter\..+\.(clean|smudge|process)|merge\..+\.driver|diff\..+\.(textconv|command)"
     r"|core\.fsmonitor|hook\..+\.command"
 )
-_RUNNERS = re.compile(
+_RUNNERS = lazy_pattern(
     r"\.|source|exec|env|sudo|time|nice|nohup|command|if|then|else|do|\w+=.*|run|uv|poetry|npx"
     r"|(ba|z|da|k)?sh|python[\d.]*|node|deno|bun|tsx|ts-node|ruby|perl|php|pwsh"
 )
-_SCRIPT = re.compile(r".+\.(sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php|ps1|awk|jq|mk)")
+_SCRIPT = lazy_pattern(r".+\.(sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php|ps1|awk|jq|mk)")
 _RECIPES = {"make": ("GNUmakefile", "Makefile"), "just": ("justfile", ".justfile")}
 _OPENCODE = ("opencode.json", "opencode.jsonc")
 _SCHEMA = b'{\n  "$schema": "https://opencode.ai/config.json",'

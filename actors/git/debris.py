@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import translate
 
+from sandreel.events.patterns import lazy_pattern
 from sandreel.events.values import Debris, DebrisKind
 
 LARGE = 50 << 20
@@ -66,7 +67,7 @@ NEVER_WRITTEN = (
 
 
 def _matcher(names: Mapping[DebrisKind, tuple[str, ...]]) -> dict[DebrisKind, re.Pattern[str]]:
-    return {kind: re.compile("|".join(map(translate, some))) for kind, some in names.items()}
+    return {kind: lazy_pattern("|".join(map(translate, some))) for kind, some in names.items()}
 
 
 _FOLDER_NAMES, _FILE_NAMES = _matcher(_FOLDERS), _matcher(_FILES)

@@ -8,6 +8,7 @@ import re
 
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.git.rewriting import copy_commit, walk
+from sandreel.events.patterns import lazy_pattern
 from sandreel.events.pull_requests import JOINER
 from sandreel.events.spec import GitSpec
 from sandreel.events.values import Carried
@@ -17,12 +18,12 @@ _ISSUE = (
     r"[0-9]+\b\]?"
 )
 # The default keywords of GitHub, GitLab and Gitea. On GitLab one may stand before a list.
-_CLOSING = re.compile(
+_CLOSING = lazy_pattern(
     r"\b(?i:clos(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|resolv(?:e[sd]?|ing)|implement(?:s|ed|ing)?"
     rf"|reopen(?:s|ed)?)\b[:\s]++(?:(?:issues?\s+)?{_ISSUE}[,\s]*+(?:and\s+)?)+"
 )
-_NUMBER = re.compile(r"(?<=[#!/:-])(?=[0-9])")
-_MENTION = re.compile(r"(?<=@)(?<![\w+]@)(?=\w)", re.ASCII)
+_NUMBER = lazy_pattern(r"(?<=[#!/:-])(?=[0-9])")
+_MENTION = lazy_pattern(r"(?<=@)(?<![\w+]@)(?=\w)", re.ASCII)
 
 
 def inert_message(message: bytes) -> bytes:

@@ -7,28 +7,30 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-_TOKEN = re.compile(
+import msgspec
+
+from sandreel.events.patterns import lazy_pattern
+
+_TOKEN = lazy_pattern(
     r"""(?P<blank>[ \t\r]+|\\\n|\#[^\n]*)
       | (?P<redirect>\d*[<>]+[&|]?)
       | (?P<operator>&&|\|\||[;|&()`\n])
-      | (?P<word>(?:'[^']*+'|"(?:\\.|[^"\\])*+"|\\.|[^\s;|&()<>`'"\\])++)
+      | (?P<word>(?>(?:'[^']*+'|"(?>(?:\\.|[^"\\]++)*)"|\\.|[^\s;|&()<>`'"\\]++)+))
       | (?P<stray>.)""",
     re.VERBOSE | re.DOTALL,
 )
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_ASSIGNMENT = lazy_pattern(r"[A-Za-z_]\w*=")
 _KEYWORDS = {"if", "then", "elif", "else", "while", "until", "for", "case", "do", "function", "{"}
 # These run the rest of their words as a command.
 _WRAPPERS = {"!", "command", "env", "exec", "nice", "nohup", "npx", "sudo", "time", "timeout"}
 _WRAPPERS |= {"xvfb-run", "if", "then", "elif", "else", "while", "until", "do", "{"}
 _RUNNERS = {"bundle", "coverage", "hatch", "pdm", "pipenv", "poetry", "uv"}
 _CHANGES_WHAT_IS_FOUND = {".", "source", "eval", "export", "alias", "exec", "exit", "sh", "bash"}
-_MAY_INSTALL = re.compile(r"install|\b(ci|i|add|get|sync|set-?up|bootstrap|deps|tools|enable)\b")
+_MAY_INSTALL = lazy_pattern(r"install|\b(ci|i|add|get|sync|set-?up|bootstrap|deps|tools|enable)\b")
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(msgspec.Struct, frozen=True):
     """A program with its arguments, and the folder it starts in, relative to the workspace."""
 
     words: tuple[str, ...]

@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 
 from sandreel.actors.expander.template import PLACEHOLDER
+from sandreel.events.patterns import lazy_pattern
 from sandreel.events.pull_requests import JOINER
 from sandreel.events.spec import RunSpec, chain_of
 from sandreel.events.values import Report, Usage
@@ -16,7 +17,7 @@ MOST_TASK, MOST_SUMMARY, MOST_TITLE, MOST_PATHS, MOST_RUNS = 6000, 4000, 100, 30
 MOST_BODY = 60_000
 """GitHub takes 65,536 characters."""
 
-_ACTIVE = re.compile(
+_ACTIVE = lazy_pattern(
     r"^(?=[^\S\n]*/)"  # a quick action
     r"|@(?=\S)"  # a mention
     r"|[#!](?=\d)|\b(?i:gh|gl)-(?=\d)|(?<=[A-Z0-9_]{2})-(?=\d)|\[(?=\w+:)"  # an issue, Jira's too
@@ -24,7 +25,7 @@ _ACTIVE = re.compile(
     r"|<(?=!--)",  # one of our markers
     re.MULTILINE,
 )
-_SECTION = re.compile(r"<!-- sandreel (\S+) -->.*?<!-- /sandreel \1 -->", re.DOTALL)
+_SECTION = lazy_pattern(r"<!-- sandreel (\S+) -->.*?<!-- /sandreel \1 -->", re.DOTALL)
 
 
 def inert(text: str) -> str:

@@ -1,10 +1,10 @@
 """The tests that a check's output names as failed, in the summaries of the common runners."""
 
-import re
+from sandreel.events.patterns import lazy_pattern
 
 MOST_TESTS = 200
 _LONGEST_LINE = 1000
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_COLOUR = lazy_pattern(r"\x1b\[[0-9;]*m")
 _TIME = r"(?: \([\d.]+ ?m?s\))?"
 _BY_RUNNER = {
     "pytest": r"(?:FAILED|ERROR) ([^\s\[(:]+(?:\.py|::[^\s\[]+)(?:\[.*?\])?)(?: - .*)?",
@@ -20,7 +20,7 @@ _BY_RUNNER = {
     "gradle": r"(\w[\w.]* > .+) FAILED",
     "dotnet": r"  Failed (.+) \[[^\]]*\]",
 }
-_FAILED = re.compile("|".join(_BY_RUNNER.values()))
+_FAILED = lazy_pattern("|".join(_BY_RUNNER.values()))
 
 
 class FailingTests:

@@ -3,24 +3,27 @@
 import re
 from collections.abc import Iterable
 
+from sandreel.events.patterns import lazy_pattern
 from sandreel.events.values import Failure
 
 LINE = 240
 LOOKED_AT = 1500
 """A question may be followed by the choices, or by what was done so far."""
-_CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`|^[ \t]*>[^\n]*", re.M | re.S)
-_SENTENCE_END = re.compile(r"(?<=[.!?])[*_)]*+\s+|(?<=[\u3002\uff1f])|\n")
-_ASKS = re.compile(r"[?\uff1f\u061f][*_)\s]*\Z")
-_REQUEST = re.compile(
+_CODE = lazy_pattern(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`|^[ \t]*>[^\n]*", re.M | re.S)
+_SENTENCE_END = lazy_pattern(r"(?<=[.!?])[*_)]*+\s+|(?<=[\u3002\uff1f])|\n")
+_ASKS = lazy_pattern(r"[?\uff1f\u061f][*_)\s]*\Z")
+_REQUEST = lazy_pattern(
     r"\bplease (?:tell me|confirm|clarify|advise|specify|choose|decide)\b"
     r"|\b(?:let me know|tell me) (?:which|whether|what|where|how)\b"
     r"|\bI need (?:you to|your (?:decision|answer|input|approval|confirmation))\b",
     re.I,
 )
-_NEEDS_AN_ANSWER = re.compile(
+_NEEDS_AN_ANSWER = lazy_pattern(
     r"\A\W*(?:which|what|where|who|when|how|(?:can|could) you)\b|\w,? or \w", re.I
 )
-_OFFER = re.compile(r"\b(?:else|also|next|too|as well|further|more|like me to|want me to)\b", re.I)
+_OFFER = lazy_pattern(
+    r"\b(?:else|also|next|too|as well|further|more|like me to|want me to)\b", re.I
+)
 
 
 def asks(words: str, *, signal_asked: bool) -> bool:

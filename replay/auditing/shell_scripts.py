@@ -26,11 +26,11 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
 _TOKEN = re.compile(
     r"""(?P<blank>[ \t\r]+)|(?P<heredoc><<(?!<)-?)|(?P<open>\$\(|[<>]?\()
     |(?P<redirect>\d{0,3}(?:<<<|&?>>|[<>]&|&>|>\||[<>]))|(?P<end>[\n;&|)])
-    |(?P<single>'[^']*'?)|(?P<ansi>\$'(?:[^'\\]|\\.)*+'?)|(?P<double>\$?")""",
+    |(?P<single>'[^']*'?)|(?P<ansi>\$'(?>(?:[^'\\]++|\\.)*)'?)|(?P<double>\$?")""",
     re.VERBOSE | re.DOTALL,
 )
 _PIECE = re.compile(
-    r"""\\(?P<escaped>.)|(?P<open>\$\()|`(?P<ticks>(?:[^`\\]|\\.)*+)`?
+    r"""\\(?P<escaped>.)|(?P<open>\$\()|`(?P<ticks>(?>(?:[^`\\]++|\\.)*))`?
     |\$(?:\{(?P<braced>\w+)\}|(?P<name>\w+))|[^\s\\$`'"<>();&|]+|.""",
     re.VERBOSE | re.DOTALL,
 )

@@ -2,14 +2,15 @@
 
 import re
 
+from sandreel.events.patterns import lazy_pattern
 from sandreel.events.values import Failure
 
 MAX_MESSAGE = 2000
-_STATUS = re.compile(r'(?:^|\bstatus:? |\bHTTP |error \(|"code\\?": ?)([45]\d\d)\b')
+_STATUS = lazy_pattern(r'(?:^|\bstatus:? |\bHTTP |error \(|"code\\?": ?)([45]\d\d)\b')
 
 
 def _any_of(*wordings: str) -> re.Pattern[str]:
-    return re.compile("|".join(wordings), re.IGNORECASE)
+    return lazy_pattern("|".join(wordings), re.IGNORECASE)
 
 
 # Providers send these with status 400 or 429, which says nothing of the account.

@@ -11,13 +11,15 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from sandreel.events.patterns import lazy_pattern
+
 MOST_LINES = 2000
 """Of the part of two results that differs. Past this, lines are paired by their position."""
 MOST_SHOWN = 60
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _CLOCK = r"\d?\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AP]M)?(?:Z| ?[+-]\d\d:?\d\d| UTC| GMT)?"
 _UNIT = r"(?:[nuµm]?s|secs?|seconds?|milliseconds?)"
-_TIME = re.compile(
+_TIME = lazy_pattern(
     rf"\b(?:\d{{4}}-\d\d-\d\d(?:[T ]{_CLOCK})?"
     rf"|(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?(?:{_MONTH} +\d\d?|\d\d? {_MONTH})"
     rf"(?:,? +(?:{_CLOCK}|\d{{4}}))+(?: [+-]\d{{4}})?"
@@ -26,24 +28,26 @@ _TIME = re.compile(
     r"|\d+\.\d\duser .{1,80}maxresident\)k|\d+inputs\+.{1,60}pagefaults"  # GNU time
     rf"|(?:duration|elapsed)\w{{0,9}}\W{{1,3}}[\d.]+)\b"
 )
-_REMINDER = re.compile(r"<system-reminder>(?:[^<]|<(?!/?system-reminder>))*+</system-reminder>")
+_REMINDER = lazy_pattern(
+    r"<system-reminder>(?>(?:[^<]++|<(?!/?system-reminder>))*)</system-reminder>"
+)
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _OF_A_CLI = r"/home/\w+/\.(?:claude|codex|copilot|gemini|pi|local/share/opencode)"
 _TEMPORARY = rf"(?:(?:/var)?/tmp|{_OF_A_CLI})/[\w./-]*\w"
-_TOKEN = re.compile(rf"(?<![\w.]){_TEMPORARY}|{_UUID}|\w+|\S")
-_HASH = re.compile(r"[0-9a-f]{7,12}|[0-9a-f]{40}")
-_NAMES_AN_ID = re.compile(
+_TOKEN = lazy_pattern(rf"(?<![\w.]){_TEMPORARY}|{_UUID}|\w+|\S")
+_HASH = lazy_pattern(r"[0-9a-f]{7,12}|[0-9a-f]{40}")
+_NAMES_AN_ID = lazy_pattern(
     r"(?i:\b(?:p[pg]?ids?|process|port|(?:agent|task|shell|session|chunk|job|bash)[ _]?id|(?-i:ID))"
     r"|(?:token count|tokens)|localhost|127\.0\.0\.1|0\.0\.0\.0)\W{1,3}\Z"
 )
-_PRINTS_PIDS = re.compile(r"\$[!$]|\$BASHPID|\b(?:ps|pgrep|pidof|lsof|getpid)\b")
-_ORDERED = re.compile(r"\A(?i:read|view)|\b(?:sort|ls|cat|head|tail|sed|diff|git)\b")
+_PRINTS_PIDS = lazy_pattern(r"\$[!$]|\$BASHPID|\b(?:ps|pgrep|pidof|lsof|getpid)\b")
+_ORDERED = lazy_pattern(r"\A(?i:read|view)|\b(?:sort|ls|cat|head|tail|sed|diff|git)\b")
 """Other commands' lines may come in any order: from two pipes, from threads, or from a search."""
-_TAKES_A_NUMBER = re.compile(
+_TAKES_A_NUMBER = lazy_pattern(
     r"(?i:\b(?:kill|wait)(?: +-?\w+)* +|-p *|/proc/|(?:pid|port)\W{1,3}"
     r"|(?:localhost|127\.0\.0\.1|0\.0\.0\.0):)\Z"
 )
-_ID_KEY = re.compile(r"(?i:id)\Z")
+_ID_KEY = lazy_pattern(r"(?i:id)\Z")
 _ARGUMENTS = ("partial_json", "arguments", "input", "args", "action")
 
 

@@ -17,6 +17,7 @@ from sandreel.events.credentials import (
     name_words,
     secret_variables,
 )
+from sandreel.events.patterns import lazy_pattern
 
 LARGEST_SEARCHED = 1 << 20
 MOST_SECRETS = 500
@@ -25,18 +26,20 @@ _DEPENDENCIES = {
     *("node_modules", "bower_components", "vendor", "site-packages", ".venv", "venv", "Pods"),
     *("target", "build", "dist", ".next", ".cache", "__pycache__", ".git", ".terraform"),
 }
-_DOTENV = re.compile(r"\.env.*|.*\.env|\.dev\.vars")
-_SETTINGS = re.compile(
+_DOTENV = lazy_pattern(r"\.env.*|.*\.env|\.dev\.vars")
+_SETTINGS = lazy_pattern(
     r"\.[\w.-]+|[\w-]+|.*\.(json|ya?ml|toml|ini|cfg|conf|config|properties|tfvars|xml|pem|key)"
 )
-_PAIR = re.compile(
+_PAIR = lazy_pattern(
     r"""(?<![\w-])([A-Za-z_][\w-]{0,63}+)["']?[ \t]*+(?:=>|[=:])[ \t]*+"""
     r"""(?:"([^"\n]{1,4096}+)"|'([^'\n]{1,4096}+)'|([^\s"'(){}\[\]<>]{1,4096}+)(?=\s|$))"""
 )
-_NETRC = re.compile(r"\b(password)\s++(\S++)")
-_ELEMENT = re.compile(r"<(\w{1,64}+)>([^<\s]++)</")
-_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,8}-----((?:[^-]|-(?!-))*+)")
-_KEY_LINE = re.compile(rf"[A-Za-z0-9+/=]{{{SHORTEST_IN_DOCUMENT},}}")
+_NETRC = lazy_pattern(r"\b(password)\s++(\S++)")
+_ELEMENT = lazy_pattern(r"<(\w{1,64}+)>([^<\s]++)</")
+_PRIVATE_KEY = lazy_pattern(
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,8}-----((?>(?:[^-]++|-(?!-))*))"
+)
+_KEY_LINE = lazy_pattern(rf"[A-Za-z0-9+/=]{{{SHORTEST_IN_DOCUMENT},}}")
 _PASSWORD_WORDS = {"PASSWORD", "PASSWD", "PASS", "PASSPHRASE", "SECRET"}
 
 

@@ -16,8 +16,9 @@ def template(tmp_path):
 
 
 async def received(repo, **options):
-    await run(repo, "cat > got; say $DONE", **options)
-    return (repo / "got").read_text()
+    got = repo.with_name("got")
+    await run(repo, f"cat > {got}; say $DONE", **options)
+    return got.read_bytes().decode()
 
 
 async def test_an_inline_prompt_is_verbatim(repo):
@@ -25,36 +26,45 @@ async def test_an_inline_prompt_is_verbatim(repo):
     assert await received(repo, prompt=text) == text and not (repo / "x").exists()
 
 
-async def test_arguments_and_expressions_are_filled_in(repo, template):
-    file = template("{{ N }} {{OK}} {{F}} !`cat README.md`|!`{{LIST}}`|!`{{C}} b`")
+async def test_arguments_and_expressions_are_filled_in_and_values_are_data(repo, template):
+    values = {
+        "V0": "; touch x",
+        "V1": "$(touch x)",
+        "V2": "'\"`touch x`",
+        "V3": "!`touch x` {{V3}}",
+    }
+    everywhere = """{{V}}|!`printf '%s|' {{V}} '{{V}}' "{{V}}"`"""
+    lines = ["{{ N }} {{OK}} {{F}} !`cat README.md`|!`{{LIST}}`|!`{{C}} b`"]
+    lines += (everywhere.replace("V", key) for key in values)
     args = {"N": 42, "OK": True, "F": 0.5, "LIST": "echo a | tr a A", "C": Shell("echo")}
-    assert await received(repo, prompt_file=file, prompt_args=args) == "42 true 0.5 # A project|A|b"
-
-
-async def test_the_built_in_branches(repo, template):
-    file = template("{{SOURCE_BRANCH}} {{TARGET_BRANCH}} !`git branch --show-current`")
-    result = await run(repo, ":", prompt_file=file, strategy=Branch("fix/a"))
-    assert events(result.log, "PromptExpanded")[0]["text"] == "fix/a main fix/a"
-
-
-@pytest.mark.parametrize("value", ["; touch x", "$(touch x)", "'\"`touch x`", "!`touch x` {{V}}"])
-async def test_values_and_output_are_data(repo, template, value):
-    file = template("""{{V}}|!`printf '%s|' {{V}} '{{V}}' "{{V}}"`""")
-    assert await received(repo, prompt_file=file, prompt_args={"V": value}) == f"{value}|" * 4
+    got = await received(repo, prompt_file=template("\n".join(lines)), prompt_args=args | values)
+    assert got.split("\n") == [
+        "42 true 0.5 # A project|A|b",
+        *(f"{value}|" * 4 for value in values.values()),
+    ]
     assert not (repo / "x").exists()
 
 
-async def test_expressions_run_again_each_iteration_and_the_file_is_read_once(repo, template):
-    file = template("!`git rev-list --count HEAD`")
-    result = await run(repo, f"echo other > {file}; work a", prompt_file=file, max_iterations=2)
-    assert [event["text"] for event in events(result.log, "PromptExpanded")] == ["1", "2"]
-    assert [event["tokens"] for event in events(result.log, "ExpressionEvaluated")] == [1, 1]
+async def test_a_file_from_windows_with_the_built_in_branches_and_an_unused_argument(
+    repo, template
+):
+    text = b"\xef\xbb\xbf{{SOURCE_BRANCH}} {{TARGET_BRANCH}}\r\n!`git branch --show-current`\r\n"
+    options = {"prompt_args": {"SPARE": 1}, "strategy": Branch("fix/a")}
+    result = await run(repo, ":", prompt_file=template(text), **options)
+    assert events(result.log, "PromptExpanded")[0]["text"] == "fix/a main\nfix/a\n"
+    assert result.warnings == ["The prompt does not use the argument SPARE."]
 
 
-async def test_expressions_run_side_by_side(repo, template):
+async def test_expressions_run_side_by_side_each_iteration_and_the_file_is_read_once(
+    repo, template
+):
     meet = "touch $SANDREEL_SCRATCH/{}; until [ -e $SANDREEL_SCRATCH/{} ]; do sleep 0.02; done"
-    file = template(f"!`{meet.format('a', 'b')}; echo 1` !`{meet.format('b', 'a')}; echo 2`")
-    assert await received(repo, prompt_file=file) == "1 2"
+    count = "git rev-list --count HEAD"
+    file = template(f"!`{meet.format('a', 'b')}; {count}` !`{meet.format('b', 'a')}; echo x`")
+    script = f"echo other > {file}; [ -e a ] || work a"
+    result = await run(repo, script, prompt_file=file, max_iterations=2)
+    assert [event["text"] for event in events(result.log, "PromptExpanded")] == ["1 x", "2 x"]
+    assert [event["tokens"] for event in events(result.log, "ExpressionEvaluated")] == [1] * 4
 
 
 async def test_a_failed_expression_kills_the_others_and_no_agent_starts(repo, template):
@@ -76,16 +86,6 @@ async def test_an_expression_that_floods_is_stopped(repo, template):
     limits = Limits(expression_output=10_000)
     result = await failed(repo, ":", "prompt", prompt_file=template("!`yes`"), limits=limits)
     assert "more than 10000 bytes" in result.error.message
-
-
-async def test_a_file_from_windows_reads_the_same(repo, template):
-    file = template(b"\xef\xbb\xbfOne\r\n!`echo two`\r\n")
-    assert await received(repo, prompt_file=file) == "One\ntwo\n"
-
-
-async def test_an_unused_argument_is_a_warning(repo, template):
-    result = await run(repo, ":", prompt_file=template("Go."), prompt_args={"SPARE": 1})
-    assert result.warnings == ["The prompt does not use the argument SPARE."]
 
 
 @pytest.mark.parametrize(

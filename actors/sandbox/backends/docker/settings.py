@@ -14,9 +14,10 @@ from sandreel.actors.sandbox.backends.docker.lifecycle import MAIN
 from sandreel.actors.sandbox.backends.owners import Owner
 from sandreel.actors.sandbox.backends.relay.ports import Port
 from sandreel.actors.sandbox.protocol import WORKDIR, Mount
+from sandreel.events.patterns import lazy_pattern
 
-PORT = re.compile(r"(?:(?:\[?([0-9A-Fa-f.:]+)\]?:)?(\d{1,5}):)?(\d{1,5})(?:/(tcp|udp))?")
-DEVICE = re.compile(r"(/[^:]+)(?::(/[^:]+))?(?::([rwm]{1,3}))?")
+PORT = lazy_pattern(r"(?:(?:\[?([0-9A-Fa-f.:]+)\]?:)?(\d{1,5}):)?(\d{1,5})(?:/(tcp|udp))?")
+DEVICE = lazy_pattern(r"(/[^:]+)(?::(/[^:]+))?(?::([rwm]{1,3}))?")
 PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "no_proxy")
 HOSTNAME = "sandreel"
 OWN_FOLDERS = (WORKDIR, options.HOME, layout.SCRATCH)
