@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from sandreel.actors.gateway import file_links
 from sandreel.events.gateway import Dialect
 
 _PATHS: dict[Dialect, str] = {
@@ -41,7 +42,7 @@ def longest_answer(body: dict[str, Any]) -> int | None:
 
 def as_sent(body: dict[str, Any], dialect: Dialect | None, withhold: bool) -> dict[str, Any]:
     """The same object if it may go as it is. A chat stream gives its usage only when asked to."""
-    body = without_hosted_tools(body) if withhold else body
+    body = file_links.without_links(without_hosted_tools(body), dialect) if withhold else body
     options = body.get("stream_options")
     options = options if isinstance(options, dict) else {}
     if dialect == "chat" and body.get("stream") and not options.get("include_usage"):
@@ -77,7 +78,8 @@ def _tools(body: dict[str, Any]) -> list[Any]:
 
 def hosted_tools(body: dict[str, Any]) -> tuple[str, ...]:
     settings = (key for key in _HOSTED_SETTINGS if body.get(key) not in (None, []))
-    return tuple(dict.fromkeys((*filter(None, map(_hosted, _tools(body))), *settings)))[:20]
+    links = [file_links.NAME] if file_links.has_links(body) else []
+    return tuple(dict.fromkeys((*filter(None, map(_hosted, _tools(body))), *settings, *links)))[:20]
 
 
 def own_tools(body: dict[str, Any]) -> list[Any]:
@@ -86,4 +88,4 @@ def own_tools(body: dict[str, Any]) -> list[Any]:
 
 def without_hosted_tools(body: dict[str, Any]) -> dict[str, Any]:
     rest = {key: value for key, value in body.items() if key not in _HOSTED_SETTINGS}
-    return rest | {"tools": own_tools(body)}
+    return rest | {"tools": own_tools(body)} if "tools" in body else rest

@@ -1,5 +1,6 @@
 """Which requests to the model may pass. Each gets one decision, at once or later."""
 
+from sandreel.actors.gateway import file_links
 from sandreel.actors.gateway.dialects import dialect_of, is_free
 from sandreel.actors.gateway.spending import Spending
 from sandreel.events.base import Decision
@@ -94,10 +95,12 @@ class Exchanges:
         if not asked.readable:
             message = "The Gateway passes only a request whose body is a plain JSON object."
             return ExchangeRefused(number, "unreadable", FINAL, message)
-        # Without its only tool, the model would make the search's results up.
-        if self._gateway.confined and asked.hosted_tools and not asked.own_tools:
+        # Without its only tool, the model would make the search's results up. A link is no such
+        # tool: it stays in the conversation, which is sent without tools when it is summarised.
+        hosted = [name for name in asked.hosted_tools if name != file_links.NAME]
+        if self._gateway.confined and hosted and not asked.own_tools:
             message = (
-                f"The Gateway withheld the provider's {asked.hosted_tools[0]} tool, which can "
+                f"The Gateway withheld the provider's {hosted[0]} tool, which can "
                 "reach any host. To allow it, set the sandbox's `network` to true."
             )
             return ExchangeRefused(number, "hosted_tools", FINAL, message)

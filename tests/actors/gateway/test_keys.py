@@ -52,15 +52,14 @@ async def test_the_credential_is_always_the_real_one_and_no_command_has_it(run, 
     assert "stranger" not in str(server.heard)
 
 
-async def test_only_the_models_own_paths_pass(run, server):
+async def test_a_route_serves_only_the_models_own_paths_and_only_its_own_run(run, server, tmp_path):
     paths = ("/v1/files", "/v1/messages/batches", "/v1/messages/../files", "/v1/messages -X PUT")
-    result, out = await run("\n".join(f"ask {path} --path-as-is" for path in paths), server.url)
+    script = [f"ask {path} --path-as-is" for path in paths]
+    script.append(f'echo "${{ANTHROPIC_BASE_URL##*/}}" > {tmp_path}/token')
+    result, out = await run("\n".join(script), server.url)
     assert server.connections == 0 and out.count("HTTP/1.1 403") == len(paths)
     assert {one["reason"] for one in events(result.log, "ExchangeRefused")} == {"path"}
 
-
-async def test_a_route_serves_only_its_own_run(run, server, tmp_path):
-    await run(f'echo "${{ANTHROPIC_BASE_URL##*/}}" > {tmp_path}/token', server.url)
     script = f"""ANTHROPIC_BASE_URL=${{ANTHROPIC_BASE_URL%/*}}
         ask "/$(cat {tmp_path}/token)/v1/messages"; ask /v1/messages
         curl -q -sS -i --proxy "$ANTHROPIC_BASE_URL" --noproxy '' {server.url} >> "$OUT" """
