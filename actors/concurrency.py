@@ -4,9 +4,9 @@ import copy
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
+import msgspec
 import trio
 
 from sandreel.actors.errors import SandreelError
@@ -84,10 +84,9 @@ class Drains:
                 await done.wait()
 
 
-@dataclass
-class _Attempt:
-    done: trio.Event = field(default_factory=trio.Event)
-    result: list[Any] = field(default_factory=list)
+class _Attempt(msgspec.Struct):
+    done: trio.Event = msgspec.field(default_factory=trio.Event)
+    result: list[Any] = msgspec.field(default_factory=list)
     error: SandreelError | None = None
 
 

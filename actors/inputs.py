@@ -15,7 +15,7 @@ import msgspec
 from sandreel.actors.errors import UsageError
 
 DEEPEST = 32
-_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?>(?:[^"\\\n]++|\\.)*)"|'[^'\n]*+')[ \t]*+"""
 _LONG_KEY = re.compile(rf"(?:\.{_KEY_PART}){{{DEEPEST + 1}}}")
 
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.

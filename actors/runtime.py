@@ -9,9 +9,11 @@
 """
 
 import math
+import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic
 
@@ -22,6 +24,7 @@ from sandreel.actors.diagnostics import diagnostics
 from sandreel.actors.errors import UsageError, describe_os_error
 from sandreel.actors.folders import LOG, log_path
 from sandreel.actors.machine import Input, Machine
+from sandreel.actors.polling import until
 from sandreel.actors.store import make_run_folder
 from sandreel.events.base import Decision, Event, Fact, PauseNoticed, Record, TimerFired
 from sandreel.events.catalog import as_reply
@@ -36,7 +39,6 @@ from sandreel.events.writer import LogWriter
 Observer = Callable[[Record[Event]], object]
 STOP_FILE = "stop"
 """Made beside a log by `sandreel stop`. Unlike a process id, it cannot name a stranger."""
-TICK = 0.5
 SHORTEST_PAUSE = 1.5
 """This long without a tick, the process stood still and was not merely busy."""
 
@@ -156,10 +158,17 @@ class Bus:
     async def tend(self) -> None:
         """Sync output in batches, look for a request to stop, and notice pauses."""
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._sync_and_look_for_stop)
-            while True:  # Apart, since a slow disk is no pause.
-                await trio.sleep(TICK)
+            nursery.start_soon(self._look_for_stop)
+            nursery.start_soon(self._sync_output)
+            while True:
+                await until(self._has_paused)
                 self.notice_pause()
+
+    def _has_paused(self) -> bool:
+        now = trio.current_time()
+        if now - self._awake <= SHORTEST_PAUSE:
+            self._awake = now
+        return self._awake != now
 
     def notice_pause(self) -> None:
         """The clock runs on while a process is frozen, and its commands may be frozen with it."""
@@ -169,15 +178,15 @@ class Bus:
         if seconds > SHORTEST_PAUSE and any(one.deadline is not None for one in timing):
             self.post("log", PauseNoticed(round(seconds, 3)))
 
-    async def _sync_and_look_for_stop(self) -> None:
+    async def _look_for_stop(self) -> None:
+        await until(partial(os.path.exists, str(self.path.with_name(STOP_FILE))))
+        self.stop("Stopped by `sandreel stop`.")
+
+    async def _sync_output(self) -> None:
         with suppress(Exception):  # Kept, in case the file goes meanwhile. The end tries again.
             self._key = await trio.to_thread.run_sync(own_key)
-        stop_file, asked = self.path.with_name(STOP_FILE), False
         while True:
-            await trio.sleep(TICK)
-            if not asked and stop_file.exists():
-                asked = True
-                self.stop("Stopped by `sandreel stop`.")
+            await until(lambda: self._synced < self.last.seq and not self.broken)
             await self.durable()
 
     def begin(self, machines: Iterable[Machine[Any]]) -> None:

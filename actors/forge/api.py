@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import count
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import quote, urlencode
@@ -38,8 +37,7 @@ class ForgeFault(SandreelError):
         self.status, self.transient, self.retry_after = status, transient, retry_after
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(msgspec.Struct, frozen=True):
     status: int
     headers: Mapping[str, str]
     """By their names in lower case."""
@@ -54,8 +52,7 @@ def segment(name: str) -> str:
     return quote(name, safe="")
 
 
-@dataclass(frozen=True)
-class Api:
+class Api(msgspec.Struct, frozen=True):
     """A path is relative to `repository`, unless it begins with a slash."""
 
     host: str

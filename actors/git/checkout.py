@@ -7,10 +7,10 @@ does not compare before it swaps, so it can drop a commit that the user makes at
 import os
 import subprocess
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import msgspec
 import trio
 
 from sandreel.actors.errors import GitError
@@ -23,8 +23,7 @@ Outcome = Literal["moved", "busy", "edits", "failed"]
 _EXIT_CODES: dict[int, Outcome] = {0: "moved", 75: "busy", 76: "edits"}
 
 
-@dataclass(frozen=True)
-class Attempt:
+class Attempt(msgspec.Struct, frozen=True):
     outcome: Outcome
     detail: str = ""
 

@@ -8,9 +8,9 @@ import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 import trio
 
 from sandreel.actors.git.config import (
@@ -56,8 +56,7 @@ def ignore_pattern(path: str) -> str:
     return "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path).replace("\n", "?").replace("\r", "?")
 
 
-@dataclass(frozen=True)
-class Cloner:
+class Cloner(msgspec.Struct, frozen=True):
     run_id: str
     workspace: Path
     branch: str

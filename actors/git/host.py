@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
+
+import msgspec
 
 from sandreel.actors.diagnostics import timed
 from sandreel.actors.errors import GitError, UsageError
@@ -59,8 +60,7 @@ def config_variables(settings: Mapping[str, str], after: Mapping[str, str] = {})
     return env
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(msgspec.Struct, frozen=True):
     code: int
     stdout: bytes
     stderr: str

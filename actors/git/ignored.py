@@ -6,8 +6,9 @@ Those that `copy` or set-up put there may hold the user's keys, so they never le
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from sandreel.actors.git.cloning import ignore_pattern
 from sandreel.actors.git.debris import LARGE, NEVER_WRITTEN, folders_of, generated
@@ -24,8 +25,7 @@ CROWDED = 500
 """A new folder in which set-up has put more files than this holds dependencies."""
 
 
-@dataclass(frozen=True)
-class IgnoredSaver:
+class IgnoredSaver(msgspec.Struct, frozen=True):
     """It updates `record`, which the caller stores."""
 
     scripts: Scripts

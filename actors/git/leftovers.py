@@ -1,7 +1,8 @@
 """Choose which uncommitted changes go into the commit of leftovers."""
 
 import os
-from dataclasses import dataclass
+
+import msgspec
 
 from sandreel.actors.git.debris import LARGE, generated, leads_outside, summed_up
 from sandreel.actors.git.record import Entry
@@ -12,8 +13,7 @@ SYMLINK = "120000"
 LONGEST_LINK = 4096
 
 
-@dataclass(frozen=True)
-class Leftovers:
+class Leftovers(msgspec.Struct, frozen=True):
     """What a save is to do with uncommitted changes. See `SaveRequested`."""
 
     message: str

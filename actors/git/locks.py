@@ -9,10 +9,10 @@ import hashlib
 import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+import msgspec
 import trio
 
 from sandreel.actors.diagnostics import timed
@@ -25,8 +25,7 @@ POLL = 0.01
 _waiting = per_loop(WeakValueDictionary[Path, trio.StrictFIFOLock])
 
 
-@dataclass(frozen=True)
-class Queue:
+class Queue(msgspec.Struct, frozen=True):
     """The turn to land on a branch. A child that inherits `fd` keeps the turn until it exits."""
 
     fd: int

@@ -1,14 +1,13 @@
 """What a pull request's branch has of its own. What it merged in from its base was reviewed."""
 
-from dataclasses import dataclass
+import msgspec
 
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.git.rewriting import merge_base
 from sandreel.events.spec import GitSpec
 
 
-@dataclass(frozen=True)
-class Proposed:
+class Proposed(msgspec.Struct, frozen=True):
     fork: str
     """The newest commit of the base that the branch has."""
     paths: frozenset[str]

@@ -15,7 +15,7 @@ from typing import TypeVar
 import trio
 
 from sandreel.actors.errors import GitError
-from sandreel.actors.git.repository import Repository
+from sandreel.actors.git.repository import Repository, lines
 
 T = TypeVar("T")
 MOST_TRIES = 30
@@ -23,13 +23,19 @@ STALE = 12 * 3600
 """Seconds after which git itself disregards a `gc.pid`."""
 
 
-async def write_ref(repo: Repository, ref: str, commit: str, *, reflog: bool = False) -> None:
-    """Point one of our own refs at a commit, which stays whole. Otherwise there is no such ref."""
+async def write_ref(
+    repo: Repository, ref: str, commit: str, *, reflog: bool = False, only_new: bool = False
+) -> None:
+    """Point one of our own refs at a commit, which stays whole. Otherwise there is no such ref.
+
+    With `only_new`, the commit is the only new object: refs hold its parents and its tree.
+    """
     before = _last_gc(repo)
-    objects = await _new_objects(repo, commit)
+    objects = lines([commit]) if only_new else await _new_objects(repo, commit)
+    options = ["--create-reflog"] if reflog else []
     keep = await _pack(repo, objects) if _gc_is_running(repo) else None
     try:
-        await repo.git("update-ref", *(["--create-reflog"] if reflog else []), ref, commit)
+        await repo.update_own_refs([f"update {ref} {commit}"], *options)
         if not keep and (_gc_is_running(repo) or _last_gc(repo) != before):
             try:
                 keep = await _pack(repo, objects)

@@ -7,9 +7,9 @@ agent's `git gc` cannot reach it there, so what has been sent once is never sent
 import tarfile
 import tempfile
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 import trio
 
 from sandreel.actors.errors import GitError
@@ -34,8 +34,7 @@ WHOLE_AT_ONCE = 8
 _turns = per_loop(lambda: trio.CapacityLimiter(WHOLE_AT_ONCE))
 
 
-@dataclass(frozen=True)
-class Supplier:
+class Supplier(msgspec.Struct, frozen=True):
     """It updates `record`, which the caller stores."""
 
     scripts: Scripts

@@ -5,12 +5,16 @@ import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
+import msgspec
+import trio
+
+from sandreel.actors.batching import in_batch
 from sandreel.actors.concurrency import once
-from sandreel.actors.errors import UsageError
+from sandreel.actors.errors import GitError, UsageError
 from sandreel.actors.git.host import Answer, require_git, run_git
 from sandreel.actors.open_files import allow_many_files
 from sandreel.actors.per_loop import per_loop
@@ -34,8 +38,7 @@ def nested(one: str, other: str) -> bool:
     return one.startswith(f"{other}/") or other.startswith(f"{one}/")
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(msgspec.Struct, frozen=True):
     """One path's entry in the second of two trees. A deleted path has a mode of zeros."""
 
     path: str
@@ -49,8 +52,7 @@ _new_enough: set[str | None] = set()
 _last_changes = per_loop(dict[tuple[Path, str, str], list[Change]])
 
 
-@dataclass(frozen=True)
-class Repository:
+class Repository(msgspec.Struct, frozen=True):
     root: Path
     git_dir: Path
     common_dir: Path
@@ -150,15 +152,41 @@ class Repository:
         rows = (line.split(" ") for line in listed.split("\n") if line)
         return {name: oid for name, oid, symbolic in rows if not symbolic}
 
-    async def update_refs(self, updates: Iterable[str]) -> None:
+    async def refs_under(self, name: str) -> dict[str, str]:
+        """The ref of this full name, or those in this folder. One git serves many callers."""
+        listed = await in_batch((self, "refs"), name, lambda names: self.refs(*names))
+        folder = f"{name}/"
+        return {ref: oid for ref, oid in listed.items() if ref == name or ref.startswith(folder)}
+
+    async def update_refs(self, updates: Iterable[str], *options: str) -> None:
         """Carry out lines of `git update-ref --stdin`, all or none."""
         # Every deletion takes the one lock on packed-refs, and a fleet's runs end together.
-        args = ("-c", "core.packedRefsTimeout=30000", "update-ref", "--stdin")
+        args = ("-c", "core.packedRefsTimeout=30000", "update-ref", *options, "--stdin")
         await self.run(*args, stdin=lines(updates))
+
+    async def update_own_refs(self, updates: list[str], *options: str) -> None:
+        """Like `update_refs`, in one transaction with those of other runs that come at once."""
+
+        async def together(batch: list[list[str]]) -> bool:
+            try:
+                await self.update_refs(chain.from_iterable(batch), *options)
+            except GitError:
+                if len(batch) == 1:
+                    raise
+                return False
+            return True
+
+        # Only a deletion may have to wait for packed-refs, so deletions go apart.
+        deletes = any(line.startswith("delete ") for line in updates)
+        # Shielded, or a caller that has left could still have its refs written.
+        with trio.CancelScope(shield=True):
+            done = await in_batch((self, "update", deletes, options), updates, together)
+        if not done:  # One run's fault must not fail the others.
+            await self.update_refs(updates, *options)
 
     async def tip(self, branch: str) -> str | None:
         """Where a branch stands. Unlike `resolve`, it never finds a tag of a like name."""
-        return (await self.refs(f"refs/heads/{branch}")).get(f"refs/heads/{branch}")
+        return (await self.refs_under(f"refs/heads/{branch}")).get(f"refs/heads/{branch}")
 
     async def lfs_store(self) -> Path:
         """The folder of LFS objects, which need not exist."""

@@ -7,7 +7,8 @@ commit that the reflog does not show being made.
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from sandreel.actors.git.repository import Repository, printable
 from sandreel.actors.git.rewriting import (
@@ -21,8 +22,7 @@ from sandreel.actors.git.rewriting import (
 from sandreel.events.values import Reset
 
 
-@dataclass(frozen=True)
-class _Comparison:
+class _Comparison(msgspec.Struct, frozen=True):
     tree: str
     """The files with the others' changes put back."""
     undone: list[str]

@@ -19,14 +19,20 @@ others() {
 
 nothing_happened() {
     ! unfinished && [ ! -d "$GIT_DIR/worktrees" ] &&
-        read -r on <"$GIT_DIR/HEAD" && [ "$on" = "ref: refs/heads/$branch" ] &&
-        [ "$(git show-ref 2>&1)" = "$at_rest" ] || return
+        read -r on <"$GIT_DIR/HEAD" && [ "$on" = "ref: refs/heads/$branch" ] || return
+    # Mostly there is a new commit, and the branch's file shows that at no cost.
+    loose=$GIT_DIR/refs/heads/$branch
+    [ ! -f "$loose" ] || { read -r at <"$loose" && [ "$at" = "$fallback" ]; } || return
+    [ "$(git show-ref 2>&1)" = "$at_rest" ] || return
     # A marked entry may hide an edit.
     entries=$(git ls-files -v) && case $NL$entries in *"$NL"[!H]*) false ;; esac &
-    unmarked=$!
-    [ -z "$(others)" ] &
-    changes=$(git status --porcelain -unormal --ignore-submodules=none 2>&1) || changes=unknown
-    wait $! && wait $unmarked && [ -z "$changes" ]
+    changes=$(git status --porcelain -unormal --ignored=matching --ignore-submodules=none 2>&1) ||
+        changes=unknown
+    wait $! || return
+    for change in $changes; do
+        case $change in "!! "*) ;; *) return 1 ;; esac
+    done
+    [ -z "$changes" ] || [ -z "$(others)" ]
 }
 if [ -n "$at_rest" ] && nothing_happened; then
     echo "at rest"

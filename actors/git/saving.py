@@ -5,11 +5,12 @@ import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
+from sandreel.actors.batching import in_batch
 from sandreel.actors.errors import GitError
 from sandreel.actors.git.cloning import ignore_pattern, within
 from sandreel.actors.git.debris import NEVER_WRITTEN
@@ -28,8 +29,7 @@ SNAPSHOT = "Snapshot of the workspace"
 _DISK_FULL = re.compile("No space left on device|[Qq]uota exceeded|Out of diskspace")
 
 
-@dataclass
-class _Snapshot:
+class _Snapshot(msgspec.Struct):
     id: str
     tree: str
     head: str
@@ -40,8 +40,7 @@ class _Snapshot:
     at_rest: bool = False
 
 
-@dataclass
-class Saver:
+class Saver(msgspec.Struct):
     """One save. It updates `record`, which the caller stores."""
 
     scripts: Scripts
@@ -55,7 +54,7 @@ class Saver:
     ignored: IgnoredSaver | None
     """None in place, where the files are the user's own and stay where they are."""
     leftovers: Leftovers | None
-    problems: list[str] = field(default_factory=list)
+    problems: list[str] = msgspec.field(default_factory=list)
 
     async def save(self) -> SavedWork:
         main, *modules = self.record.clones
@@ -246,10 +245,9 @@ class Saver:
                 await repo.git(
                     "rev-list", "--objects", "--quiet", head, "--not", "--branches", "--"
                 )
-            tree = await repo.git("rev-parse", f"{head}^{{tree}}")
-            clone.clean = head, await repo.commit_tree(tree, [head], SNAPSHOT), tree
+            clone.clean = await _clean_snapshot(repo, head)
         clone.head, clone.snapshot, tree = clone.clean
-        await write_ref(repo, self.ref, clone.snapshot, reflog=True)
+        await write_ref(repo, self.ref, clone.snapshot, reflog=True, only_new=True)
         return _Snapshot(clone.snapshot, tree, head, [], defaultdict(list), [], at_rest=True)
 
     def _modules(self) -> dict[str, str]:
@@ -313,3 +311,13 @@ class Saver:
             await repo.run(*plain, "read-tree", commit, env=env)
             await repo.run(*plain, "update-index", "-z", "--index-info", stdin=entries, env=env)
             return (await repo.run(*plain, "write-tree", env=env)).text
+
+
+async def _clean_snapshot(repo: Repository, head: str) -> tuple[str, str, str]:
+    """`head`, a snapshot that has nothing more, and their tree. Runs may share one."""
+
+    async def make(_: object) -> tuple[str, str, str]:
+        tree = await repo.git("rev-parse", f"{head}^{{tree}}")
+        return head, await repo.commit_tree(tree, [head], SNAPSHOT), tree
+
+    return await in_batch((repo, "clean snapshot", head), None, make)

@@ -3,9 +3,10 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+
+import msgspec
 
 from sandreel.actors.errors import GitError
 from sandreel.actors.git.repository import printable
@@ -18,8 +19,7 @@ def source(name: str) -> str:
     return Path(__file__).with_name(f"{name}.sh").read_text(encoding="utf-8")
 
 
-@dataclass(frozen=True)
-class Scripts:
+class Scripts(msgspec.Struct, frozen=True):
     """A sandbox, with what every script is told. See prelude.sh."""
 
     box: Box

@@ -5,18 +5,18 @@ each than git does on its work. Here the caller's own task does it all.
 """
 
 import os
+import select
 import signal
 import subprocess
 import tempfile
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TypeAlias
-from weakref import WeakValueDictionary
 
 import trio
 
+from sandreel.actors.batching import in_batch
 from sandreel.actors.per_loop import per_loop
 
 Ended: TypeAlias = tuple[int, bytes, bytes]
@@ -37,9 +37,7 @@ async def run_program(
     async with _turns():
         with ExitStack() as stack:
             if isinstance(stdin, bytes):
-                given, stdin = stdin, stack.enter_context(tempfile.TemporaryFile())
-                stdin.write(given)
-                stdin.seek(0)
+                stdin = stack.enter_context(_holding(stdin))
             child = subprocess.Popen(
                 argv,
                 cwd=cwd,
@@ -61,30 +59,22 @@ async def run_program(
                 raise
 
 
-@dataclass
-class _Question:
-    turn: trio.Lock = field(default_factory=trio.Lock)
-    begun: int = 0
-    answered: int = 0
-    answer: Ended = (0, b"", b"")
-
-
-_questions = per_loop(WeakValueDictionary[Hashable, _Question])
-
-
 async def ask_program(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> Ended:
-    """For a program that changes nothing. Those who ask the same at once share one answer.
+    """For a program that changes nothing. Those who ask the same at once share one answer."""
+    return await in_batch((*argv, cwd, *env.items()), None, lambda _: run_program(argv, cwd, env))
 
-    It is never stale: it comes from a process that began after they asked.
-    """
-    question = _questions().setdefault((*argv, cwd, *env.items()), _Question())
-    too_early = question.begun
-    async with question.turn:
-        if question.answered <= too_early:
-            question.begun += 1
-            question.answer = await run_program(argv, cwd, env)
-            question.answered = question.begun
-        return question.answer
+
+def _holding(data: bytes) -> IO[bytes]:
+    """Something to read `data` from. A pipe is cheaper than a file, but holds little."""
+    if len(data) > select.PIPE_BUF:
+        file = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
+        file.write(data)
+        file.seek(0)
+        return file
+    reading, writing = os.pipe()
+    os.write(writing, data)
+    os.close(writing)
+    return open(reading, "rb")
 
 
 def _signal(child: "subprocess.Popen[bytes]", number: int) -> None:

@@ -2,15 +2,15 @@
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from sandreel.actors.git.config import read_config, text_if_any
 from sandreel.actors.git.repository import GITLINK, Repository
 
 
-@dataclass(frozen=True)
-class Submodule:
+class Submodule(msgspec.Struct, frozen=True):
     path: str
     commit: str
     name: str | None

@@ -31,8 +31,8 @@ _POINTER = re.compile(
 async def spooled(
     scripts: Scripts, folder: Path, name: str, clone: Clone, *args: str, **variables: str
 ) -> AsyncIterator[IO[bytes]]:
-    """A script's output, in a file without a name."""
-    with tempfile.TemporaryFile(dir=folder) as file:
+    """A script's output, in a file without a name unless it is only a word or two."""
+    with tempfile.SpooledTemporaryFile(64, dir=str(folder)) as file:
         failures: list[OSError] = []
 
         async def write(data: bytes) -> None:

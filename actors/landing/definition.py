@@ -11,8 +11,9 @@ import json
 import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from sandreel.actors.landing import pytest_settings
 from sandreel.actors.landing.called_programs import Call, calls

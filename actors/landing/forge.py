@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeAlias, assert_never
+from typing import assert_never
 
 import trio
 
@@ -20,8 +20,6 @@ from sandreel.events.secrets import Secrets
 from sandreel.events.spec import PullRequestSpec, RunSpec
 from sandreel.events.values import Failure, OpenedPullRequest
 
-ForgeJob: TypeAlias = events.RemoteRequested | events.PushRequested | events.PullRequestRequested
-
 
 def remote_of(repo: Repository, wanted: PullRequestSpec) -> Remote:
     return Remote(repo, wanted.remote, wanted.base, wanted.forge)
@@ -33,7 +31,7 @@ class Publisher:
     spec: RunSpec
     secrets: Secrets
 
-    async def do(self, job: ForgeJob) -> Fact:
+    async def do(self, job: events.ForgeJob) -> Fact:
         """`job` is masked, and its title and description stay so."""
         wanted, branch = self.spec.git.pull_request, self.secrets.unmask(job.branch)
         assert wanted

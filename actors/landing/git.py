@@ -1,8 +1,9 @@
 """What the host's git does for each of the Landing's requests. It reports, and decides nothing."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias, assert_never
+
+import msgspec
 
 from sandreel.actors.git import reversals
 from sandreel.actors.git.ancestry import find_ancestry
@@ -32,8 +33,7 @@ OtherJob: TypeAlias = (
 )
 
 
-@dataclass(frozen=True)
-class Git:
+class Git(msgspec.Struct, frozen=True):
     repo: Repository
     spec: RunSpec
     secrets: Secrets

@@ -10,14 +10,13 @@ from sandreel.actors.effects import failure_of
 from sandreel.actors.git.locks import Queue, merge_queue
 from sandreel.actors.git.pruning import despite_gc
 from sandreel.actors.job import Job
-from sandreel.actors.landing.check_facts import find_out
-from sandreel.actors.landing.forge import ForgeJob, Publisher
 from sandreel.actors.landing.git import Git, OtherJob, QueueJob
 from sandreel.actors.queue.shell import QueueLink
 from sandreel.actors.runtime import Bus
 from sandreel.actors.sandbox.site import Site
 from sandreel.events import checks, landing, life
 from sandreel.events.base import Event, Fact, Record
+from sandreel.events.pull_requests import ForgeJob
 from sandreel.events.queue import BatchLanded, Report, ReportSent
 from sandreel.events.values import Failure
 
@@ -66,6 +65,8 @@ class LandingShell:
         elif isinstance(event, OtherJob):
             self._nursery.start_soon(self._answer, record, partial(self._git.do, unmask(event)))
         elif isinstance(event, checks.DefinitionRequested | checks.OverlayRequested):
+            from sandreel.actors.landing.check_facts import find_out  # Only a check needs it.
+
             self._nursery.start_soon(
                 self._answer, record, partial(find_out, self._job, unmask(event))
             )
@@ -100,6 +101,8 @@ class LandingShell:
 
     async def _publish(self, job: ForgeJob, scope: trio.CancelScope) -> Fact:
         """It may be cut short anywhere, since a resume looks at the remote before it acts."""
+        from sandreel.actors.landing.forge import Publisher  # Only a pull request needs the forges.
+
         with scope:
             await self._bus.durable()
             if self._bus.broken:

@@ -1,6 +1,6 @@
 """The Queue's shell: it copies reports into the fleet's log, and orders into the runs' logs."""
 
-from dataclasses import dataclass
+import msgspec
 
 from sandreel.actors.runtime import Bus
 from sandreel.events.base import Event, Fact, Record
@@ -62,8 +62,7 @@ class QueueShell:
         self._tell(key, OrderReceived(Order("released")))
 
 
-@dataclass(frozen=True)
-class QueueLink:
+class QueueLink(msgspec.Struct, frozen=True):
     """One call's line to its fleet's queue."""
 
     shell: QueueShell

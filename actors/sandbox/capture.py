@@ -1,8 +1,8 @@
 """Run a command in a sandbox for its result, where the output is not part of the run's story."""
 
 import signal
-from dataclasses import dataclass
 
+import msgspec
 import trio
 
 from sandreel.actors.errors import SandboxError
@@ -12,8 +12,7 @@ STDERR_TAIL = 4096
 CUT_SHORT = (None, 128 + signal.SIGKILL, 128 + signal.SIGTERM)
 
 
-@dataclass(frozen=True)
-class Captured:
+class Captured(msgspec.Struct, frozen=True):
     code: int | None
     stdout: bytes
     stderr: str

@@ -20,6 +20,7 @@ from sandreel.actors.git.pruning import despite_gc, write_ref
 from sandreel.actors.job import Job
 from sandreel.actors.runtime import Bus
 from sandreel.actors.sandbox import console, transfer
+from sandreel.actors.sandbox.backends.builtin import Builtin
 from sandreel.actors.sandbox.check_shell import CheckJob, CheckShell
 from sandreel.actors.sandbox.protocol import Command
 from sandreel.actors.sandbox.rescue import rescue
@@ -94,6 +95,8 @@ class SandboxShell:
         self._abort: Failure | None = None
         self._check = CheckShell(job, site, partial(bus.post, ACTOR))
         self._shells = ShellServer(nursery, bus, site)
+        if isinstance(job.sandbox, Builtin):
+            nursery.start_soon(job.sandbox.get_ready)
 
     def carry_out(self, record: Record[Event]) -> None:
         event, unmask = record.event, self._bus.secrets.unmask_value
@@ -227,7 +230,7 @@ class SandboxShell:
                 return await rescue(job.repository, tally, job.sandbox, job.secrets)
             case events.WorkspaceRequested():
                 hooked = any(hook.where == "host" for hook in job.spec.hooks)
-                make_work_folder(root, site.workspace.run_id)
+                await trio.to_thread.run_sync(make_work_folder, root, site.workspace.run_id)
                 await despite_gc(
                     job.repository, partial(site.workspace.create, used_on_host=hooked)
                 )

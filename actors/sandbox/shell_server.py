@@ -15,7 +15,8 @@ import trio
 
 from sandreel.actors.concurrency import helpers
 from sandreel.actors.effects import failure_of
-from sandreel.actors.runtime import TICK, Bus
+from sandreel.actors.polling import TICK, until
+from sandreel.actors.runtime import Bus
 from sandreel.actors.sandbox import shell_link as wire
 from sandreel.actors.sandbox.protocol import Command, Terminal
 from sandreel.actors.sandbox.site import Site
@@ -59,12 +60,15 @@ class ShellServer:
         nursery.start_soon(self._look_for_clients, bus.path.parent)
 
     async def _look_for_clients(self, folder: Path) -> None:
-        while True:
-            await trio.sleep(TICK)
+        def sockets() -> list[str]:
             with suppress(OSError):
-                for name in os.listdir(folder):
-                    if name.endswith(wire.SUFFIX):
-                        await self._connect(folder / name)
+                return [name for name in os.listdir(folder) if name.endswith(wire.SUFFIX)]
+            return []
+
+        while True:
+            for name in await until(sockets):
+                with suppress(OSError):
+                    await self._connect(folder / name)
 
     async def _connect(self, socket: Path) -> None:
         try:

@@ -1,6 +1,6 @@
 """Compare a re-run with its original. What was not seen is null, and never "the same"."""
 
-from dataclasses import dataclass, field
+import msgspec
 
 from sandreel.actors.gateway.playback.values import Values
 from sandreel.actors.landing.failing_tests import failing_tests
@@ -39,12 +39,11 @@ def _fails_alike(then: Failure, now: Failure) -> bool | None:
     return None if Values({}).compare("", old, new) else True
 
 
-@dataclass
-class _Pass:
+class _Pass(msgspec.Struct):
     """What became of one recorded start."""
 
     start: RecordedStart
-    served: set[int] = field(default_factory=set)
+    served: set[int] = msgspec.field(default_factory=set)
     missed_after: TurnAt | None = None
     ending: Ending | None = None
     refused: bool = False

@@ -12,7 +12,8 @@ from sandreel.actors.folders import log_path, runs_folder
 from sandreel.actors.git.pins import saved_ref
 from sandreel.actors.inbox import Inbox
 from sandreel.actors.job import Job
-from sandreel.actors.runtime import TICK, Bus
+from sandreel.actors.polling import until
+from sandreel.actors.runtime import Bus
 from sandreel.actors.sandbox.rescue import RESCUED
 from sandreel.actors.sandbox.site import Site
 from sandreel.actors.supervisor import quotas
@@ -36,11 +37,17 @@ class SupervisorShell:
         bus, spec = self._bus, self._job.spec
         inbox = Inbox(runs_folder(self._job.repository.root))
         to = spec.recipient
-        while not (bus.ended.is_set() or bus.broken):
+
+        def waiting() -> list[Message]:
             with suppress(OSError):  # A message that cannot be read or removed ends no run.
-                if found := inbox.waiting([to]).get(to):
-                    await self._move_into_log(inbox, to, found)
-            await trio.sleep(TICK)
+                return inbox.waiting([to]).get(to, [])
+            return []
+
+        found = waiting() or await until(waiting)
+        while not (bus.ended.is_set() or bus.broken):
+            with suppress(OSError):
+                await self._move_into_log(inbox, to, found)
+            found = await until(waiting)
 
     async def _move_into_log(self, inbox: Inbox, to: str, messages: list[Message]) -> None:
         for message in messages:
@@ -65,8 +72,8 @@ class SupervisorShell:
                 if left.usd is not None or left.tokens is not None:
                     bus.post(ACTOR, noticed)
                 for agent in self._job.spec.agents:
-                    if (until := quotas.spent_until(root, agent.account)) > time.time():
-                        bus.post(ACTOR, life.QuotaNoticed(agent.account, until))
+                    if (end := quotas.spent_until(root, agent.account)) > time.time():
+                        bus.post(ACTOR, life.QuotaNoticed(agent.account, end))
 
     def _validate(self, text: str) -> life.OutputValidated:
         try:

@@ -5,9 +5,10 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+
+import msgspec
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import LOG, RUNS, is_runs_folder, runs_folder
@@ -21,8 +22,7 @@ from sandreel.replay.logs.origins import archive_of
 from sandreel.replay.wording import count
 
 
-@dataclass(frozen=True)
-class Opening:
+class Opening(msgspec.Struct, frozen=True):
     spec: RunSpec | FleetSpec
     time: datetime
 

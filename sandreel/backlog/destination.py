@@ -76,14 +76,16 @@ class Destination(ABC):
         merged = await self._repository.run("merge-tree", "--write-tree", ours, theirs, accept=(1,))
         return None if merged.code else merged.text
 
-    async def _outlook(self, tip: str | None) -> tuple[Outlook, str]:
+    async def _outlook(self, tip: str | None) -> tuple[Outlook, str, str]:
         """A failed run fails the fleet, so a conflict is looked for and not run into.
 
-        Also gives the tree that a clean merge would have.
+        Also gives the target's commit, and the tree that a clean merge with that would have.
         """
+        # Read once: another task may land meanwhile, and its work would pass for this one's.
+        target = await self._repository.git("rev-parse", self.target_ref)
         if tip is None:
-            return "same", ""
-        if (tree := await self._merged_tree(self.target_ref, tip)) is None:
-            return "conflict", ""
-        before = await self._repository.git("rev-parse", f"{self.target_ref}^{{tree}}")
-        return "same" if tree == before else "clean", tree
+            return "same", target, ""
+        if (tree := await self._merged_tree(target, tip)) is None:
+            return "conflict", target, ""
+        before = await self._repository.git("rev-parse", f"{target}^{{tree}}")
+        return "same" if tree == before else "clean", target, tree

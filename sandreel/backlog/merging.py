@@ -64,9 +64,9 @@ class Merging(Destination):
         while True:
             async with self._comparing:
                 if (landed := await self._rival(tip) if tip else None) is None:
-                    outlook, tree = await self._outlook(tip)
+                    outlook, target, tree = await self._outlook(tip)
                     if tip and outlook == "clean":
-                        await self._require_room_for(tree)
+                        await self._require_room_for(target, tree)
                         self._queued[branch] = tip, trio.Event()
                     return outlook
             await landed.wait()
@@ -77,9 +77,9 @@ class Merging(Destination):
                 return landed
         return None
 
-    async def _require_room_for(self, tree: str) -> None:
+    async def _require_room_for(self, target: str, tree: str) -> None:
         if checkout := await self._repository.checked_out_at(self.target):
-            paths = await in_the_way(self._repository, checkout, self.target_ref, tree)
+            paths = await in_the_way(self._repository, checkout, target, tree)
             # A submodule's checkout is never in a merge's way.
             if edited := ", ".join(p for p in paths if not (checkout / p / ".git").exists()):
                 # Raised, so that the step is not recorded and a resumed script looks again.

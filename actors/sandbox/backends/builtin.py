@@ -57,6 +57,9 @@ class Builtin(msgspec.Struct, frozen=True, tag_field="kind"):
     async def check(self, repository: Path, programs: tuple[str, ...]) -> None:
         raise NotImplementedError
 
+    async def get_ready(self) -> None:
+        """Called as a run begins, before it has a workspace, and cancelled when it ends."""
+
     async def examine_engine(self, repository: Path) -> str:
         """A line for `doctor`. Like the next two, it raises `UsageError` or `NotTried`."""
         await self.check(repository, ())

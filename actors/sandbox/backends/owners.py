@@ -13,9 +13,10 @@ import stat
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 Owner = tuple[int, int]
 
@@ -23,8 +24,7 @@ UNUSED_IDS = range(60706, 61184)
 """No account has these: they are above those of people, and below systemd's dynamic users."""
 
 
-@dataclass(frozen=True)
-class Tree:
+class Tree(msgspec.Struct, frozen=True):
     """A host file or folder that the agent may write."""
 
     host: str
@@ -35,8 +35,7 @@ class Tree:
     """The user's own folder, which keeps its owner: git refuses a checkout that is another's."""
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(msgspec.Struct, frozen=True):
     path: str
     """Relative to the tree, and empty for the tree itself."""
     folder: int | None

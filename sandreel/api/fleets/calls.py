@@ -22,7 +22,8 @@ from sandreel.api.fleets.matching import ScriptChanged, fingerprint_of, name_for
 from sandreel.api.fleets.task_book import assignment
 from sandreel.api.launch.execute import Ended, with_last_hash
 from sandreel.api.launch.prepare import Place
-from sandreel.api.launch.resume import awaits_a_resume, go_on, take_up
+from sandreel.api.launch.resume import go_on, take_up
+from sandreel.api.launch.resume_point import awaits_a_resume
 from sandreel.api.launch.watchers import remember_secrets
 from sandreel.api.settings.copied_secrets import copied_secrets
 from sandreel.api.settings.environment import gather

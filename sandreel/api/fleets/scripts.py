@@ -6,8 +6,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from pathlib import Path
+
+import msgspec
 
 from sandreel.actors.errors import UsageError
 from sandreel.actors.git.repository import printable
@@ -15,7 +16,6 @@ from sandreel.events.fleet import FleetSpec, Origin
 from sandreel.events.reader import LogError
 from sandreel.events.spec import chain_of
 from sandreel.replay.logs.finding import all_chains, opening_of
-from sandreel.replay.lookup import resolve
 
 REPLAY = "SANDREEL_REPLAY"
 """The variable that names a fleet to replay, for a script that runs without `sandreel start`."""
@@ -26,6 +26,8 @@ class Replay:
     """The fleets of one start of a script, each until the script opens it again."""
 
     def __init__(self, name: str, cwd: Path) -> None:
+        from sandreel.replay.lookup import resolve  # A run starts sooner without the index.
+
         log = resolve(name, cwd)[-1]
         spec = opening_of(log).spec
         if not isinstance(spec, FleetSpec):
@@ -63,12 +65,11 @@ def fleets_of_script(log: Path) -> dict[Path, FleetSpec]:
     return dict(sorted(found.items(), key=lambda pair: len(pair[1].origin.earlier)))
 
 
-@dataclass
-class _Script:
+class _Script(msgspec.Struct):
     cwd: str
-    to_resume: list[FleetSpec] = field(default_factory=list)
+    to_resume: list[FleetSpec] = msgspec.field(default_factory=list)
     retry_failed: bool = False
-    opened: list[str] = field(default_factory=list)
+    opened: list[str] = msgspec.field(default_factory=list)
     replay: "Replay | None" = None
     only: tuple[str, ...] = ()
     has_backlog: bool = False

@@ -7,7 +7,7 @@ from sandreel.api.fleets.fleet import Fleet
 from sandreel.api.fleets.in_review import follow_pull_requests
 from sandreel.api.fleets.matching import fingerprint
 from sandreel.api.launch.execute import Ended
-from sandreel.api.launch.resume import awaits_a_resume
+from sandreel.api.launch.resume_point import awaits_a_resume
 from sandreel.api.settings.request import Request
 from sandreel.events.fleet import FleetSpec
 from sandreel.events.spec import chain_of

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import trio
 
-from sandreel.actors.forge.address import connect
 from sandreel.actors.forge.api import ForgeFault
 from sandreel.actors.landing.description import last_hash, pending_hash
 from sandreel.events.life import RunStarted
@@ -21,6 +20,8 @@ async def add_last_hash(
     """It is safe to repeat. Returns a warning if the forge did not take it."""
     if not (outcome.pull_request and hash):
         return ()
+    from sandreel.actors.forge.address import connect  # Other runs start without the forges.
+
     if git is None:
         first = next(iter(LogReader(log))).event
         assert isinstance(first, RunStarted)

@@ -9,7 +9,6 @@ import msgspec
 import trio
 
 from sandreel.actors.agent.protocol import Agent
-from sandreel.actors.budget import is_spent
 from sandreel.actors.catalog import builtin_agent
 from sandreel.actors.errors import UsageError
 from sandreel.actors.folders import runs_folder
@@ -21,6 +20,7 @@ from sandreel.actors.work_folders import drop_dead_links, existing_work_folder
 from sandreel.api.launch.execute import Ended, execute, with_last_hash
 from sandreel.api.launch.overrides import MENDABLE, edits_since, mendable
 from sandreel.api.launch.prepare import Place
+from sandreel.api.launch.resume_point import afresh_after, progress_to_resume
 from sandreel.api.settings.choices import Output
 from sandreel.api.settings.config import Config, read_config
 from sandreel.api.settings.copied_secrets import copied_secrets
@@ -29,12 +29,11 @@ from sandreel.api.settings.request import Request, make_request
 from sandreel.api.settings.strategies import STRATEGIES
 from sandreel.api.settings.validation import check_rules
 from sandreel.events.life import IterationStarted
-from sandreel.events.outcome import Message, Outcome, Progress, merged
+from sandreel.events.outcome import merged
 from sandreel.events.reader import LogReader
 from sandreel.events.secrets import Secrets
 from sandreel.events.spec import Parent, RunSpec, chain_of
 from sandreel.events.tally import Tally
-from sandreel.events.values import STORAGE_FAULTS, Failure
 from sandreel.events.writer import has_writer
 from sandreel.replay.logs.finding import chain, next_id
 
@@ -56,89 +55,6 @@ def has_been_told(root: Path, tally: Tally) -> bool:
     waiting = Inbox(runs_folder(root)).waiting([to]).get(to, [])
     messages = merged(tally.progress.messages, waiting)
     return not spec.only_lands and any(not message.delivered for message in messages)
-
-
-def progress_to_resume(
-    tally: Tally, retry: bool, told: bool = False
-) -> tuple[Progress, bool] | None:
-    """What a resume takes over, and whether it starts afresh. None if the run is over for good."""
-    outcome = tally.outcome
-    if tally.spec.mode == "hold":
-        return Progress(), True
-    error, done = outcome.error if outcome else None, tally.progress.iterations
-    last = done[-1].error if done else None
-    if error and error.of_publishing:
-        return msgspec.structs.replace(tally.progress, seconds=0), False
-    if outcome and error and outcome.status == "failed" and not awaits_a_resume(error):
-        if told and done and done[-1].error and not (is_spent(error) or error.kind == "context"):
-            return _with_the_message(tally, outcome), False
-        if error.question and tally.spec.task and not told:  # It would only ask again.
-            return None
-        retry = retry or told
-    elif told and outcome and outcome.status == "cancelled":
-        so_far = tally.progress
-        if not (so_far.pending or so_far.unsaved or (done and done[-1].signal)):
-            work, kept = outcome.unlanded or so_far.interrupted, tally.kept_conversation
-            return msgspec.structs.replace(so_far, interrupted=work, conversation=kept), False
-    if error and is_spent(error) and (retry or awaits_a_resume(error)):
-        return tally.before_last_end if is_spent(last) else tally.progress, False
-    if outcome and outcome.status == "failed" and error and retry and not _is_storage_fault(error):
-        # Whatever ended the run, the provider may have cut an earlier attempt short.
-        left_open = tally.before_last_end if last == error else tally.progress
-        cut_short = left_open.interrupted and not left_open.unsaved and error.kind != "context"
-        # A warm sandbox's later runs have gone on without its work.
-        if cut_short and not tally.spec.borrowed:
-            warnings = left_open.warnings
-            if outcome.saved_ref and outcome.unlanded != left_open.interrupted:
-                warnings += (f"The work of a failed attempt is saved under {outcome.saved_ref}.",)
-            return msgspec.structs.replace(left_open, seconds=0, warnings=warnings), False
-        paid_for = tally.paid_for
-        # What git cannot bring back, it could not the next time either.
-        if paid_for and (paid_for.pending or error.kind != "unsaved"):
-            warnings = (*paid_for.warnings, *_later_work(outcome, paid_for))
-            return msgspec.structs.replace(paid_for, seconds=0, warnings=warnings), False
-        return _afresh_after(outcome, tally.progress.messages), True
-    if outcome and outcome.status != "cancelled" and not _is_storage_fault(error):
-        return None
-    return tally.before_last_end if _is_storage_fault(last) else tally.progress, False
-
-
-def awaits_a_resume(failure: Failure) -> bool:
-    """Whether a run that failed so goes on in a plain resume: the cause was outside it."""
-    if _is_storage_fault(failure) or failure.of_publishing:
-        return True
-    return is_spent(failure) and failure.data["owner"] == "fleet"
-
-
-def _is_storage_fault(failure: Failure | None) -> bool:
-    return failure is not None and failure.kind in STORAGE_FAULTS
-
-
-def _later_work(outcome: Outcome, paid_for: Progress) -> tuple[str, ...]:
-    """A retry goes back to the last iteration that ended well, and leaves out any after it."""
-    if not (outcome.saved_ref and len(outcome.iterations) > len(paid_for.iterations) + 1):
-        return ()
-    return (f"The work of the iteration that failed is saved under {outcome.saved_ref}.",)
-
-
-def _with_the_message(tally: Tally, outcome: Outcome) -> Progress:
-    """The iteration that failed is open again, with its work and its conversation."""
-    so_far = tally.progress
-    return msgspec.structs.replace(
-        so_far,
-        iterations=so_far.iterations[:-1],
-        seconds=0,
-        kept_branch=None,
-        interrupted=outcome.unlanded or so_far.checkpoint,
-        conversation=tally.kept_conversation,
-    )
-
-
-def _afresh_after(outcome: Outcome, messages: tuple[Message, ...]) -> Progress:
-    assert outcome.error
-    kept = f" Its work is under {outcome.saved_ref}." if outcome.saved_ref else ""
-    note = f"Started over, after {outcome.run_id} failed ({outcome.error.kind}).{kept}"
-    return Progress(usage=outcome.usage, warnings=(note,), messages=messages)
 
 
 async def take_up(
@@ -189,7 +105,7 @@ async def go_on(root: Path, place: Place, start: Callable[[Place], Awaitable[End
     again = await take_up(root, chain(runs_folder(root), place.run_id), place, retry=True)
     assert isinstance(again, Place)
     assert again.parent
-    progress = _afresh_after(ended.outcome, ended.outcome.messages)
+    progress = afresh_after(ended.outcome, ended.outcome.messages)
     parent = msgspec.structs.replace(again.parent, progress=progress)
     return await start(replace(again, parent=parent, afresh=True, may_start_afresh=False))
 

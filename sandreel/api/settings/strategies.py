@@ -10,9 +10,7 @@ from typing import Annotated, ClassVar, Self
 import msgspec
 
 from sandreel.actors.errors import UsageError
-from sandreel.actors.forge.remote import open_remote
 from sandreel.actors.git.repository import Repository
-from sandreel.api.settings.pull_request import begin
 from sandreel.events.options import Option, Topic
 from sandreel.events.spec import ForgeKind, GitSpec, PullRequestSpec
 from sandreel.events.values import Report
@@ -181,6 +179,9 @@ class PullRequest(Strategy):
         return f"PullRequest{(self.base, self.remote, self.branch, self.push, self.open)}"
 
     async def git_spec(self, start: Start) -> GitSpec:
+        from sandreel.actors.forge.remote import open_remote  # Other runs start without the forges.
+        from sandreel.api.settings.pull_request import begin
+
         remote = await open_remote(start.repository, self.remote, self.base, self.forge)
         branch = start.source if self.branch is None else self.branch
         tip, base, supersedes = await begin(remote, branch)

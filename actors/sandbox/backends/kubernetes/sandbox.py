@@ -22,7 +22,7 @@ from sandreel.actors.sandbox.backends.builtin import BUILD_STEP, NotTried
 from sandreel.actors.sandbox.backends.docker import probe_owner, settings
 from sandreel.actors.sandbox.backends.docker.box import ContainerBox
 from sandreel.actors.sandbox.backends.kubernetes.manifest import Json, manifest
-from sandreel.actors.sandbox.backends.kubernetes.settings import Settings
+from sandreel.actors.sandbox.backends.kubernetes.settings import NO_ROOT, Settings
 from sandreel.actors.sandbox.backends.relay.process import Relay, hang_up, relaying
 from sandreel.actors.sandbox.protocol import Box, Plan
 from sandreel.events.access import Network
@@ -92,10 +92,7 @@ class Kubernetes(Settings, frozen=True, tag="kubernetes"):
 
     @property
     def refusal_of_root(self) -> str | None:
-        return (
-            "Nothing can run as root in a pod: drop root=True, and install what it needs in the "
-            "image."
-        )
+        return NO_ROOT
 
     @property
     def reach(self) -> Network:

@@ -28,14 +28,12 @@ from sandreel.actors.sandbox.backends.docker.engine import STDOUT
 from sandreel.actors.sandbox.backends.kubernetes.cluster import Passing, patiently
 from sandreel.actors.sandbox.backends.kubernetes.manifest import LEASE, PRIVATE
 from sandreel.actors.sandbox.backends.kubernetes.pod import Pod
+from sandreel.actors.sandbox.backends.kubernetes.settings import NO_ROOT
 from sandreel.actors.sandbox.backends.kubernetes.streams import Streams
 from sandreel.actors.sandbox.protocol import Command
 
 VERDICT_SECONDS = 3.0
 TRIES = 5
-NO_ROOT = (
-    "Nothing can run as root in a pod: drop root=True, and install what it needs in the image."
-)
 
 FROM_INPUT = 'eval "$(command -p head -c "$1")"'
 # A terminal would echo and edit its input, so its script is left for it in a file.

@@ -8,6 +8,9 @@ from sandreel.actors.sandbox.backends.builtin import Builtin
 
 Text = Annotated[str, msgspec.Meta(min_length=1)]
 Namespace = Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\Z")]
+NO_ROOT = (
+    "Nothing can run as root in a pod: drop root=True, and install what it needs in the image."
+)
 
 
 class Settings(Builtin, frozen=True):

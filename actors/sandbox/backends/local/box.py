@@ -2,9 +2,11 @@
 
 import array
 import errno
+import fcntl
 import marshal
 import os
 import socket
+import sys
 import termios
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
@@ -25,6 +27,7 @@ from sandreel.actors.sandbox.backends.local.launcher_process import (
 from sandreel.actors.sandbox.protocol import KILL_AFTER, Command, Exit, Sink, Terminal
 
 CHUNK = 1 << 16  # What a pipe usually holds. A larger buffer is mapped afresh for each read.
+FLOOD_CHUNK = 1 << 18
 PIPE_CAPACITY = 1 << 20
 LOST = "The sandbox was lost: its init process has ended or does not answer."
 
@@ -38,6 +41,7 @@ class Pipe:
         self.descriptor = descriptor
         self._waiting = trio.CancelScope()
         self._finished = False
+        self._size = CHUNK
 
     def close(self) -> None:
         if self.descriptor >= 0:
@@ -47,13 +51,19 @@ class Pipe:
 
     def _read(self) -> bytes | None:
         try:
-            return os.read(self.descriptor, CHUNK)
+            data = os.read(self.descriptor, self._size)
         except BlockingIOError:
             return None
         except OSError as error:
             if error.errno == errno.EIO:  # A terminal's end of file.
                 return b""
             raise
+        if len(data) == CHUNK == self._size and sys.platform == "linux":
+            # A flood is cheaper in fewer reads. Others stay small, as a user's pipes share a quota.
+            self._size = FLOOD_CHUNK
+            with suppress(OSError):
+                fcntl.fcntl(self.descriptor, fcntl.F_SETPIPE_SZ, FLOOD_CHUNK)
+        return data
 
     async def receive(self) -> bytes:
         while True:
@@ -163,7 +173,7 @@ class LocalBox:
         with theirs:
             async with self._turn:
                 with suppress(trio.TooSlowError):
-                    if await hand_over(self._control, theirs, request):
+                    if await hand_over(self._control, [theirs], request):
                         return line
         raise SandboxError(LOST)
 

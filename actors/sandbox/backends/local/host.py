@@ -10,7 +10,12 @@ from sandreel.actors.errors import SandboxError, UsageError
 from sandreel.actors.sandbox.backends import options
 from sandreel.actors.sandbox.backends.builtin import Builtin
 from sandreel.actors.sandbox.backends.local.box import open_local
-from sandreel.actors.sandbox.backends.local.launcher_process import LAUNCHER, forked, launcher_argv
+from sandreel.actors.sandbox.backends.local.launcher_process import (
+    LAUNCHER,
+    forked,
+    launcher_argv,
+    start_early,
+)
 from sandreel.actors.sandbox.backends.loopback import WithGateway, listening
 from sandreel.actors.sandbox.protocol import Box, Plan
 from sandreel.events.access import Network
@@ -51,6 +56,9 @@ class NoSandbox(Builtin, frozen=True, tag="none"):
                 program, path=self.env.get("PATH")
             ):
                 raise UsageError(f"{program} is not on the PATH: install it.")
+
+    async def get_ready(self) -> None:
+        await start_early(launcher_argv(str(LAUNCHER)))
 
     @asynccontextmanager
     async def open(self, plan: Plan) -> AsyncIterator[Box]:

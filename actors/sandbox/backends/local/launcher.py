@@ -51,14 +51,13 @@ def send_descriptors(line: _socket.socket, descriptors: list[int]) -> None:
     line.sendmsg([b"+"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
 
 
-def receive_line(control: _socket.socket) -> tuple[bytes, _socket.socket | None]:
-    """A request and the socket that came with it. There is none once Sandreel has gone."""
-    request, attached, *_ = control.recvmsg(1, _socket.CMSG_LEN(4))
-    if not (attached and attached[0][2]):
-        return request, None
-    line = _socket.socket(fileno=int.from_bytes(attached[0][2], sys.byteorder))
-    os.set_inheritable(line.fileno(), False)
-    return request, line
+def receive_lines(control: _socket.socket) -> tuple[bytes, list[_socket.socket]]:
+    """A request and the sockets that came with it. There are none once Sandreel has gone."""
+    request, attached, *_ = control.recvmsg(1, _socket.CMSG_SPACE(4 * 64))
+    lines = [_socket.socket(fileno=n) for *_, data in attached for n in memoryview(data).cast("i")]
+    for line in lines:
+        os.set_inheritable(line.fileno(), False)
+    return request, lines
 
 
 def descendants() -> dict[int, list[int]]:
@@ -275,9 +274,10 @@ def serve(control: _socket.socket) -> None:
                     ended.close()
             if control.fileno() not in ready:
                 continue
-            request, line = receive_line(control)
-            if not line:
+            request, lines = receive_lines(control)
+            if not lines:
                 return
+            [line] = lines
             if request == b"L":
                 send_listener(line)
                 control.sendall(b"+")
@@ -311,21 +311,24 @@ def serve(control: _socket.socket) -> None:
 def fork_launchers(control: _socket.socket) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps them.
     control.sendall(b"+")
-    while line := receive_line(control)[1]:
+    while lines := receive_lines(control)[1]:
         control.sendall(b"+")
-        try:
-            is_child = os.fork() == 0
-        except BlockingIOError:
-            is_child = False
-        if is_child:
+        while lines:
+            line = lines.pop(0)
             try:
-                control.close()
-                os.setsid()
-                line.sendall(os.getpid().to_bytes(4))
-                serve(line)
-            finally:
-                os._exit(1)
-        line.close()
+                is_child = os.fork() == 0
+            except BlockingIOError:
+                is_child = False
+            if is_child:
+                try:
+                    for other in (control, *lines):
+                        other.close()
+                    os.setsid()
+                    line.sendall(os.getpid().to_bytes(4))
+                    serve(line)
+                finally:
+                    os._exit(1)
+            line.close()
     os._exit(0)
 
 

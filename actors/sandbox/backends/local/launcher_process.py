@@ -1,5 +1,6 @@
 """Starts the launcher of a local sandbox, and sees that it has ended."""
 
+import array
 import os
 import signal
 import socket
@@ -12,6 +13,7 @@ from typing import TypeAlias
 
 import trio
 
+from sandreel.actors.batching import in_batch
 from sandreel.actors.errors import SandboxError
 from sandreel.actors.per_loop import per_loop
 
@@ -19,6 +21,10 @@ LAUNCHER = Path(__file__).resolve().with_name("launcher.py")
 PYTHON = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 START_SECONDS = 60
 KILL_SECONDS = 10
+MOST_SOCKETS = 64
+"""In one message. The launcher has room for as many."""
+NO_PROCESS = "The sandbox could not be started: no process could be made."
+NO_ANSWER = "The sandbox could not be started: it did not answer."
 
 Line: TypeAlias = trio.socket.SocketType
 
@@ -34,12 +40,12 @@ async def receive(line: Line, size: int = 1) -> bytes:
         return b""
 
 
-async def hand_over(line: Line, passed: Line, request: bytes = b"+") -> bool:
-    """Send a socket, and wait until the other end has it. False if that end has gone.
+async def hand_over(line: Line, passed: Sequence[Line], request: bytes = b"+") -> bool:
+    """Send sockets, and wait until the other end has them. False if that end has gone.
 
     Only then may `passed` be closed: macOS flushes a socket whose last reference is in flight.
     """
-    rights = passed.fileno().to_bytes(4, sys.byteorder)
+    rights = array.array("i", (one.fileno() for one in passed))
     # Shielded, or the next caller would take the answer for its own.
     with trio.fail_after(START_SECONDS, shield=True), suppress(OSError):
         await line.sendmsg([request], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)])
@@ -104,46 +110,92 @@ class _Parent:
         self._processes = AsyncExitStack()
         self._control: Line | None = None
 
-    async def _fork(self, passed: Line) -> None:
-        async with self._turn:
+    async def _start(self) -> Line:
+        self._control = await self._processes.enter_async_context(launched(self._argv))
+        return self._control
+
+    async def start_early(self) -> None:
+        """Keep it ready until cancelled. A failure shows when a launcher is asked for."""
+        async with self._in_use():
+            with trio.CancelScope(shield=True), suppress(SandboxError, trio.WouldBlock):
+                self._turn.acquire_nowait()  # A thousand runs must not queue here.
+                try:
+                    if not self._control:
+                        await self._start()
+                finally:
+                    self._turn.release()
+            await trio.sleep_forever()
+
+    async def _fork(self, lines: list[Line]) -> dict[Line, str]:
+        """Why any were not taken. Raising would send all again, and give some two launchers."""
+        failed: dict[Line, str] = {}
+        for first in range(0, len(lines), MOST_SOCKETS):
+            passed = lines[first : first + MOST_SOCKETS]
             try:
-                if self._control and await hand_over(self._control, passed):
-                    return
-                # There is none yet, or an agent has killed it.
-                self._control = await self._processes.enter_async_context(launched(self._argv))
-                await hand_over(self._control, passed)
+                async with self._turn:
+                    if not (self._control and await hand_over(self._control, passed)):
+                        # There is none yet, or an agent has killed it.
+                        await hand_over(await self._start(), passed)
             except trio.TooSlowError:
                 self._control = None
-                raise SandboxError("The sandbox could not be started: it did not answer.") from None
+                failed |= dict.fromkeys(passed, NO_ANSWER)
+            except SandboxError as error:
+                failed |= dict.fromkeys(passed, str(error))
+        return failed
+
+    async def _new_line(self) -> Line:
+        """A second try takes a new socket, since a parent that is late may yet serve the first."""
+        for _ in range(2):
+            await trio.lowlevel.checkpoint_if_cancelled()
+            control, theirs = trio.socket.socketpair()
+            with theirs, trio.CancelScope(shield=True):  # Another run may be sending it.
+                failed = await in_batch(self, theirs, self._fork)
+            if theirs not in failed:
+                return control
+            control.close()
+        raise SandboxError(failed[theirs])
 
     @asynccontextmanager
-    async def child(self) -> AsyncIterator[Line]:
-        control, theirs = trio.socket.socketpair()
-        pid = ready = b""
+    async def _in_use(self) -> AsyncIterator[None]:
         self._users += 1
         try:
-            with theirs:
-                await self._fork(theirs)
-            with trio.move_on_after(START_SECONDS):
-                pid = await receive(control, 4)
-                ready = await receive(control)
-            if not ready:
-                raise SandboxError("The sandbox could not be started: no process could be made.")
-            yield control
+            yield
         finally:
-            with control:
-                # It still holds its end of the line, so the id is still its own.
-                if not await hang_up(control) and pid:
-                    os.kill(int.from_bytes(pid), signal.SIGKILL)
             self._users -= 1
             if not self._users:
                 self._control = None
                 await self._processes.pop_all().aclose()
 
+    @asynccontextmanager
+    async def child(self) -> AsyncIterator[Line]:
+        async with self._in_use():
+            with await self._new_line() as control:
+                pid = ready = b""
+                try:
+                    with trio.move_on_after(START_SECONDS):
+                        pid = await receive(control, 4)
+                        ready = await receive(control)
+                    if not ready:
+                        raise SandboxError(NO_PROCESS)
+                    yield control
+                finally:
+                    # It still holds its end of the line, so the id is still its own.
+                    if not await hang_up(control) and pid:
+                        os.kill(int.from_bytes(pid), signal.SIGKILL)
+
 
 _parents = per_loop(dict[tuple[str, ...], _Parent])
 
 
+def _parent_for(argv: Sequence[str]) -> _Parent:
+    return _parents().setdefault(tuple(argv), _Parent([*argv, "parent"]))
+
+
 def forked(argv: Sequence[str]) -> AbstractAsyncContextManager[Line]:
     """The line to a launcher that is forked, which takes a tenth of the time and shares memory."""
-    return _parents().setdefault(tuple(argv), _Parent([*argv, "parent"])).child()
+    return _parent_for(argv).child()
+
+
+async def start_early(argv: Sequence[str]) -> None:
+    """Have the parent start while the workspace is made. It stays until this is cancelled."""
+    await _parent_for(argv).start_early()

@@ -3,10 +3,10 @@
 import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import msgspec
 import trio
 
 from sandreel.actors.concurrency import helpers, together
@@ -18,8 +18,7 @@ UDP_IDLE_SECONDS = 120.0
 UDP_BACKLOG = 64
 
 
-@dataclass(frozen=True)
-class Port:
+class Port(msgspec.Struct, frozen=True):
     address: str
     outside: int
     inside: int
