@@ -21,11 +21,9 @@ from tests.support.cluster import kubectl, name_of, pods_of
 from tests.support.engines import configure
 from tests.support.scenario import alive, events, logs, wait_until
 
-TASKS_PER_DELETION = 4
 
-
-def soak(folder: Path, tasks: int, parallel: int, kills: int, seed: int) -> str:
-    """Returns a summary, or fails an assertion."""
+def soak(folder: Path, tasks: int, parallel: int, kills: int, seed: int, every: int = 4) -> str:
+    """A pod is deleted for `every` so many tasks. Returns a summary, or fails an assertion."""
     repo, chance = make_repo(folder / "repo"), random.Random(seed)
     runs, mark = repo / ".sandreel/runs", f"900.{time.time_ns()}"
     names = [f"task{number:04}" for number in range(tasks)]
@@ -57,7 +55,7 @@ def soak(folder: Path, tasks: int, parallel: int, kills: int, seed: int) -> str:
                 done = landed() / 2
                 if life <= kills and done >= tasks * life / (kills + 1):
                     break
-                if len(deleted) < done / TASKS_PER_DELETION:
+                if len(deleted) < done / every:
                     delete_one()
                 time.sleep(0.2)
         finally:

@@ -1,7 +1,9 @@
 """What every machine refuses, and what its types hold it to."""
 
+import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -99,7 +101,9 @@ def test_mypy_fails_when_a_reply_is_missing_from_a_machines_inputs(tmp_path):
     inputs, changed = "sandreel/actors/supervisor/inputs.py", tmp_path / "inputs.py"
     root = Path(__file__).parents[2]
     changed.write_text((root / inputs).read_text().replace("| workspace.WorkSaved\n", "\n"))
-    argv = ["--strict", "--cache-dir", tmp_path, "--shadow-file", inputs, changed]
+    with suppress(FileNotFoundError):  # With what `make lint` has left, little is checked again.
+        shutil.copytree(root / ".mypy_cache", tmp_path / "cache")
+    argv = ["--strict", "--cache-dir", tmp_path / "cache", "--shadow-file", inputs, changed]
     argv += ["-m", "sandreel.actors.supervisor.work"]
     done = subprocess.run(
         [sys.executable, "-m", "mypy", *argv], cwd=root, capture_output=True, text=True

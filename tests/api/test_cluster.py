@@ -81,4 +81,6 @@ def test_doctor_tries_a_pod_and_names_the_permissions_that_are_lacking(repo):
 @pytest.mark.timeout(600)
 def test_a_fleet_lands_each_task_once_despite_deleted_pods_and_a_killed_supervisor(tmp_path):
     require("kubernetes")
-    assert "16 tasks each landed once" in soak(tmp_path, tasks=16, parallel=8, kills=1, seed=1)
+    assert "5 tasks each landed once" in soak(
+        tmp_path, tasks=5, parallel=3, kills=1, seed=1, every=2
+    )

@@ -32,18 +32,16 @@ class Diarist:
         return []
 
 
-async def test_kept_files_are_masked_and_come_back_whole(repo):
-    env = {"MY_TOKEN": "token-0123456789"}
-    first = await run(repo, "", agent=Diarist(), prompt=": token-0123456789", env=env)
+async def test_forks_share_a_past_that_is_kept_masked_and_get_branches_of_their_own(repo):
+    options = {"env": {"MY_TOKEN": "token-0123456789"}, "commit_leftovers": True}
+    first = await run(repo, "", agent=Diarist(), prompt="touch a # token-0123456789", **options)
     assert "[secret:MY_TOKEN" in (first.log.parent / "conversation/diary").read_text()
-    second = await first.resume('grep -q "$MY_TOKEN" $d')
-    assert len(second.text.splitlines()) == 2 and second.run_id != first.run_id
-
-
-async def test_forks_share_a_past_and_get_branches_of_their_own(repo):
-    first = await run(repo, "", agent=Diarist(), prompt="touch a", commit_leftovers=True)
-    left, right = await first.fork("touch left"), await first.fork("touch right")
-    assert (left.text, right.text) == ("touch a\ntouch left\n", "touch a\ntouch right\n")
+    whole = 'grep -q "$MY_TOKEN" $d && touch left'
+    left, right = await first.fork(whole), await first.fork("touch right")
+    assert len({first.run_id, left.run_id, right.run_id}) == 3
+    for fork, prompt in ((left, whole), (right, "touch right")):
+        past, own = fork.text.splitlines()
+        assert past.startswith("touch a # [secret:MY_TOKEN") and own == prompt
     assert git(repo, "ls-tree", "--name-only", right.branch).split() == ["README.md", "a", "right"]
     assert git(repo, "ls-files").split() == ["README.md", "a"]
 
@@ -55,8 +53,11 @@ async def test_a_failed_runs_conversation_goes_on_with_its_saved_work(repo):
 
 
 async def test_the_answer_to_a_question_lands_the_work_that_was_held(repo):
-    first = await run(repo, "", agent=Diarist(), prompt="touch a; echo Which name?")
-    await first.resume(f"touch b; echo '{DONE}'")
+    prompt, env = "touch a; echo Which name? # token-0123456789", {"MY_TOKEN": "token-0123456789"}
+    first = await run(repo, "", agent=Diarist(), prompt=prompt, env=env)
+    second = await first.resume(f"""grep -q "${{MY_TOKEN:?}}" $d && touch b; echo '{DONE}'""")
+    assert second.text.startswith("touch a; echo Which name? # [secret:MY_TOKEN")
+    assert second.run_id != first.run_id
     assert git(repo, "ls-files").split() == ["README.md", "a", "b"]
 
 

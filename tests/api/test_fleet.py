@@ -3,7 +3,7 @@ import trio
 
 import sandreel
 from sandreel import Branch, Budget, FleetStopped, ScriptChanged, UsageError, fleet, verify_log
-from tests.support.repos import git, write
+from tests.support.repos import commit, git, write
 from tests.support.scenario import alive, events, logs, scripted
 
 
@@ -21,12 +21,12 @@ def agents_started(repo):
 
 
 async def test_the_cap_holds_and_one_failure_leaves_the_others_alone(repo):
-    scripts = ["work a", "exit 1", "work b", "work c", "work d"]
+    scripts = ["work a", "exit 1", "work b", "work c"]
     config = (repo / ".git/config").read_bytes()
-    async with fleet("five", max_parallel=2, cwd=repo) as f:
+    async with fleet("four", max_parallel=2, cwd=repo) as f:
         results = await f.map(lambda script: task(f, script, name=script), scripts)
-    assert [result.ok for result in results] == [True, False, True, True, True]
-    assert git(repo, "ls-files").split() == ["README.md", *"abcd"]
+    assert [result.ok for result in results] == [True, False, True, True]
+    assert git(repo, "ls-files").split() == ["README.md", *"abc"]
     assert (repo / ".git/config").read_bytes() == config
     running = peak = 0
     for event in events(f.log, "CallAdmitted", "CallEnded"):
@@ -41,28 +41,23 @@ async def test_the_cap_holds_and_one_failure_leaves_the_others_alone(repo):
 
 async def test_a_run_that_cannot_start_is_one_failed_result(repo):
     async with fleet("f", cwd=repo) as f:
-        bad, good = await f.map(
-            lambda name: task(f, "work a", strategy=Branch(name)), ["a..b", "ok"]
-        )
+        bad, good = await f.map(lambda name: task(f, ":", strategy=Branch(name)), ["a..b", "ok"])
     assert bad.error.kind == "usage" and good.ok
     assert [run.status for run in f.result.runs] == ["failed", "finished"]
 
 
-async def test_a_tasks_own_exception_waits_for_the_others(repo):
+async def test_a_tasks_own_exception_waits_for_the_others_which_land_where_the_fleet_began(repo):
+    results = []
+
     async def one(number):
-        await task(f, f"work f{1 // number}")
+        results.append(await task(f, f"work f{1 // number}"))
 
     with pytest.raises(ZeroDivisionError):
         async with fleet("f", cwd=repo) as f:
+            git(repo, "switch", "-qc", "other")
             await f.map(one, [0, 1])
-    assert (repo / "f1").exists() and f.result.error.kind == "script"
-
-
-async def test_runs_land_on_the_branch_that_the_fleet_began_on(repo):
-    async with fleet("f", cwd=repo) as f:
-        git(repo, "switch", "-qc", "other")
-        result = await task(f, "work a")
-    assert git(repo, "rev-parse", "main") == result.commits[0] and not (repo / "a").exists()
+    assert git(repo, "show", "main:f1") == "f1" and f.result.error.kind == "script"
+    assert git(repo, "rev-parse", "main") == results[0].commits[0] and not (repo / "f1").exists()
 
 
 async def test_the_fleets_budget_kills_what_runs_and_starts_no_more(repo):
@@ -87,7 +82,7 @@ async def test_a_resume_recalls_results_in_their_order_and_runs_nothing_twice(re
         order = []
 
         async def one(delay):
-            order.append((await task(f, f"sleep {delay}; work f{delay}; fin x 0.5")).run_id)
+            order.append((await task(f, f"sleep {delay}; fin x 0.5")).run_id)
 
         await f.map(one, [0.9, 0, 0.6, 0.3])
         return order, await f.step("close", lambda n: effects.append(n) or {"n": (n,)}, 7)
@@ -112,7 +107,7 @@ async def test_a_stopped_fleet_goes_on_from_each_runs_last_iteration(repo, tmp_p
             if type(record.event).__name__ == "ToolCalled":
                 (f.log.parent / "stop").touch()
 
-        return await f.map(lambda s: task(f, s, max_iterations=2, on_event=stop), [long, "work b"])
+        return await f.map(lambda s: task(f, s, max_iterations=2, on_event=stop), [long, ":"])
 
     with pytest.raises(FleetStopped) as caught:
         async with fleet("f", max_parallel=1, cwd=repo) as f:
@@ -134,13 +129,13 @@ async def test_a_stopped_fleet_goes_on_from_each_runs_last_iteration(repo, tmp_p
 async def test_a_changed_script_is_told_so(repo):
     async with fleet("f", cwd=repo) as f:
         await task(f, ":", name="named")
-        await task(f, "work a")
+        await task(f, ": one")
     with pytest.raises(ScriptChanged, match="`named`"):
         async with fleet("f", cwd=repo, resume=f.id) as f:
             await task(f, "work other", name="named")
     async with fleet("f", cwd=repo, resume=f.id) as f:
         await task(f, ":", name="named")
-        await task(f, "work b")
+        await task(f, ": another")
     assert "recorded calls" in f.result.warnings[0] and agents_started(repo) == 3
 
 
@@ -260,11 +255,13 @@ async def test_a_run_inside_a_sandboxs_block_uses_its_place(repo):
     assert (repo / "x").exists() and (repo / "y").exists()
 
 
-async def test_a_branch_lands_after_the_budget_is_spent(repo):
+async def test_a_branch_lands_after_the_budget_is_spent_by_a_merge_that_is_named_for_it(repo):
     async with fleet("f", budget=Budget(usd=1), cwd=repo) as f:
-        await task(f, 'work a; fin "$DONE" 2', strategy=Branch("b"))
-        landed = await f.land("b")
+        await task(f, 'work a; fin "$DONE" 2', strategy=Branch("8-docs"))
+        commit(repo, {"users": "x"})
+        landed = await f.land("8-docs", name="merge 8-docs")
     assert landed.status == "completed" and (repo / "a").exists()
+    assert git(repo, "log", "-1", "--format=%s") == "Merge 8-docs into main"
 
 
 async def test_step_arguments_may_be_sets_and_have_any_keys(repo):
@@ -274,6 +271,7 @@ async def test_step_arguments_may_be_sets_and_have_any_keys(repo):
         assert await f.step("count", lambda *args: 0, {0, 8}, {1: "a"}) == 2
 
 
+@pytest.mark.timeout(180)
 async def test_a_cancelled_run_that_nothing_cancels_again_starts_after_its_wait(repo, tmp_path):
     async def script(f, patience):
         with trio.move_on_after(patience):

@@ -64,12 +64,13 @@ def test_a_budget_in_dollars_stops_at_a_run_whose_cost_is_unknown():
 
 
 def start(repo, script, *flags, status):
-    rows = "ID\n" + "".join(f"{n}\n" for n in range(4))
+    rows = "ID\n" + "".join(f"{n}\n" for n in range(3))
     commit(repo, {"prompt.md": "{{ID}}", "tasks.csv": rows}, "the tasks")
     arguments = ("prompt.md", "--tasks", "tasks.csv", "--max-parallel", 2, *agent_flags(script))
     return cli(repo, "fleet", *arguments, *flags, status=status)
 
 
+@pytest.mark.timeout(180)
 def test_with_no_credit_it_stops_and_a_resume_does_every_row_once(repo, tmp_path):
     script = f"""read -r id; [ -e "a$id" ] || work "a$id"
         if [ -e {tmp_path}/paid ]; then fin "$DONE"; else fail 402; fi"""
@@ -78,8 +79,8 @@ def test_with_no_credit_it_stops_and_a_resume_does_every_row_once(repo, tmp_path
     assert len(logs(repo)) == 3  # The fleet, and the two runs that began together.
     (tmp_path / "paid").touch()
     result = cli_json(repo, "resume")
-    assert [run["status"] for run in result["runs"]] == ["completed"] * 4
-    assert [(repo / f"a{n}").read_text() for n in range(4)] == [f"a{n}\n" for n in range(4)]
+    assert [run["status"] for run in result["runs"]] == ["completed"] * 3
+    assert [(repo / f"a{n}").read_text() for n in range(3)] == [f"a{n}\n" for n in range(3)]
     carried = [log for log in logs(repo) if "earlier attempt" in str(events(log, "PromptExpanded"))]
     assert len(carried) == 2
 

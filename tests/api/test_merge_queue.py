@@ -4,14 +4,14 @@ import pytest
 import trio
 
 import sandreel
-from sandreel import Branch, Policy, UsageError, fleet
+from sandreel import Policy, UsageError, fleet
 from sandreel.api.launch.watchers import watching
 from sandreel.cli.display import Display
 from sandreel.events.queue import PlacesChanged
 from tests.support.repos import commit, git, write
 from tests.support.scenario import cli, events, finish, logs, scripted, spawn
 
-CHECK = 'while [ ! -e "$GATE" ]; do sleep 0.05; done; sh test.sh'
+CHECK = 'while [ ! -e "$GATE" ]; do sleep 0.2; done; sh test.sh'
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +50,7 @@ class Queued:
         await self._placed[name].wait()
 
 
+@pytest.mark.timeout(180)
 async def test_a_batch_lands_without_its_bad_runs_and_after_the_users_commit(repo, tmp_path):
     queued, display = Queued(tmp_path), Display()
     mends = 'if grep -q "does not pass"; then git rm -q bug; work mended; else work bug; fi'
@@ -116,14 +117,6 @@ async def test_the_users_edit_holds_only_the_run_that_touches_it_and_a_stopped_r
     assert errors == {"first": None, "a": None, "idle": None, "edited": "conflict"}
     assert git(repo, "ls-files").split() == ["README.md", "a", "first", "test.sh"]
     assert (repo / "edited").read_text() == "The user's.\n"
-
-
-async def test_the_merge_of_a_landed_branch_is_named_for_the_branch(repo):
-    async with fleet("f", cwd=repo) as f:
-        await f.run(agent=scripted("work docs"), prompt="Go.", strategy=Branch("8-docs"))
-        commit(repo, {"users": "x"})
-        await f.land("8-docs", name="merge 8-docs")
-    assert git(repo, "log", "-1", "--format=%s") == "Merge 8-docs into main"
 
 
 KILLED = """

@@ -2,14 +2,13 @@
 
 import json
 import signal
-import subprocess
-import sys
 
 import pytest
 
 import sandreel
 from sandreel import PullRequest
 from sandreel.events.pull_requests import JOINER
+from tests.support.fork_server import python
 from tests.support.gitea import eventually
 from tests.support.repos import commit, git, write
 from tests.support.scenario import (
@@ -171,8 +170,7 @@ def test_a_kill_and_a_resume_give_exactly_one(gitea, tmp_path):
     for number, point in enumerate(points, 1):
         work = f"work {point}; git commit -q --amend -m 'Thank @reviewer'"  # It is reworded.
         script = f'{PRELUDE}echo >> {tmp_path}/paid; {work}; say "$DONE"'
-        killed = subprocess.run([sys.executable, "-c", KILLED, script, point], cwd=repo)
-        assert killed.returncode == -signal.SIGKILL
+        assert python(KILLED, script, point, cwd=repo).wait() == -signal.SIGKILL
         if point == "PullRequestOpened":  # Nothing on the remote then shows that it was pushed.
             gitea.merge(number, delete_branch_after_merge=True)
         result = cli_json(repo, "resume")

@@ -14,6 +14,7 @@ import sandreel
 from sandreel import Hook, InPlace, Supervision, UsageError
 from sandreel.actors.git import remote_objects
 from tests.support.engines import REMOTE_KINDS, configure, require, sandbox_named
+from tests.support.fork_server import python
 from tests.support.repos import commit, git, write
 from tests.support.scenario import (
     agent_flags,
@@ -235,17 +236,35 @@ def over_ssh(tmp_path, monkeypatch):
 
 
 def test_a_fleet_runs_on_an_engine_that_a_context_names_by_ssh(repo, engine, over_ssh, tmp_path):
-    write(tmp_path, {"tasks.csv": "N\n" + "\n".join(map(str, range(12))), "p.md": "{{N}}"})
+    write(tmp_path, {"tasks.csv": "N\n0\n1", "p.md": "{{N}}"})
     flags = [*agent_flags('work "f$(cat)"', "docker"), "--image", os.environ["SANDREEL_TEST_IMAGE"]]
-    tasks = ("--tasks", tmp_path / "tasks.csv", "--max-parallel", 12)
+    tasks = ("--tasks", tmp_path / "tasks.csv", "--max-parallel", 2)
     result = cli_json(repo, "fleet", tmp_path / "p.md", *tasks, *flags)
-    assert [len(one["commits"]) for one in result["runs"]] == [1] * 12
+    assert [len(one["commits"]) for one in result["runs"]] == [1, 1]
     assert not any(events(one["log"], "RestartScheduled") for one in result["runs"])
     wait_until(lambda: not alive(str(tmp_path / "settings")) and not containers_of(engine, repo))
 
     (tmp_path / "known").write_text("")
     refused = cli(repo, "run", "--prompt", "Go.", *flags, status=2)
     assert "Host key verification failed" in refused.stderr
+
+
+AT_ONCE_OVER_SSH = """
+import os, sys, trio, sandreel
+from tests.actors.sandbox.boxes import make_plan, output
+
+async def main():
+    sandbox = sandreel.docker(os.environ["SANDREEL_TEST_IMAGE"])
+    async with sandbox.open(make_plan(sys.argv[1])) as box, trio.open_nursery() as nursery:
+        for _ in range(24):
+            nursery.start_soon(output, box, "true")
+
+trio.run(main)
+"""
+
+
+def test_more_commands_start_at_once_than_sshd_lets_log_in(over_ssh, tmp_path):
+    assert python(AT_ONCE_OVER_SSH, tmp_path).wait() == 0
 
 
 def test_calls_share_an_ssh_process(repo, over_ssh, tmp_path):

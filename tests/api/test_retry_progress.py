@@ -2,7 +2,7 @@
 
 import pytest
 
-from sandreel.api.launch.resume import progress_to_resume
+from sandreel.api.launch.resume_point import progress_to_resume
 from sandreel.events.base import Record
 from sandreel.events.life import IterationEnded, RunEnded, WorkInterrupted
 from sandreel.events.outcome import Iteration

@@ -64,11 +64,6 @@ async def test_masking_changes_no_prompt_command_or_branch(repo):
     assert "long-enough" not in result.log.read_text()
 
 
-async def test_a_value_listed_as_plain_is_not_masked(repo):
-    write(repo, {".sandreel/.env": "SORT_KEY=production\n"})
-    assert (await run(repo, "say $SORT_KEY", plain_env=["SORT_KEY"])).text == "production\n"
-
-
 @dataclasses.dataclass
 class Own:
     script: str = 'echo "${OWN_KEY:-none} ${OWN_LOGIN:-none}" | tr a-z A-Z'
@@ -116,6 +111,8 @@ async def test_an_observer_sees_every_event_and_cannot_end_the_run(repo, capsys)
 
     def observer(record):
         seen.append(record.as_dict())
+        if record.seq > 9:
+            sys.exit()
         raise ValueError("observer's own")
 
     result = await run(repo, 'say hello; fin "$DONE"', on_event=observer)
@@ -141,27 +138,44 @@ async def test_cancelling_saves_the_work_and_leaves_nothing_alive(repo):
 
 
 @pytest.mark.slow
-async def test_cancelling_at_any_event_ends_the_log_and_leaves_nothing(repo):
+async def test_cancelling_at_any_step_ends_the_log_and_leaves_nothing(repo):
+    """Each run is cancelled at the first event that the one before had not reached when it stopped.
+
+    The simulation stops runs between any two events.
+    """
     write(repo, {"p.md": "!`echo x`"})
     options = {"prompt_file": "p.md", "hooks": ["true"], "check": "true"}
-    for at in range(1, len(events((await run(repo, "work a", **options)).log))):
+    at = 1
+
+    def cancel(record):
+        if record.seq == at:
+            scope.cancel()
+
+    while True:
+        before = set(logs(repo))
         with trio.CancelScope() as scope:
-            await run(
-                repo, "work a", on_event=lambda r, at=at: r.seq == at and scope.cancel(), **options
-            )
+            await run(repo, "work a", on_event=cancel, **options)
+        if not scope.cancel_called:
+            break
+        [log] = set(logs(repo)) - before
+        stops = [stop["seq"] for stop in events(log, "StopRequested")]
+        at = max([at + 1, *stops])
+    assert len(logs(repo)) > 12
     assert {sandreel.verify_log(log).state for log in logs(repo)} == {"sealed"}
     assert list(repo.glob(".sandreel/runs/*/work")) == []
 
 
-@pytest.mark.parametrize("kind", EACH_KIND)
+@pytest.mark.parametrize("kind", EACH_KIND[1:])
 async def test_hooks_run_in_order_and_what_they_make_is_not_committed(repo, kind):
     hooks = [
         Hook("git status && echo 1 > order", where="host"),
         "echo 2 >> order",
+        Hook("echo why; false", optional=True),
         Hook("echo 3 >> order"),
     ]
     result = await run(repo, "say $(cat order); work a", hooks=hooks, sandbox=sandbox_named(kind))
     assert result.text == "1 2 3\n" and git(repo, "ls-files").split() == ["README.md", "a"]
+    assert result.warnings[0].endswith("code 1:\nwhy")
 
 
 async def test_a_hook_may_be_root_in_a_container(repo):
@@ -192,16 +206,13 @@ async def test_after_a_failed_hook_nothing_starts(repo, hook, cause):
     assert not (result.log.parent / "work").exists()
 
 
-async def test_copied_files_go_in_and_are_never_committed(repo):
-    write(repo, {"local.cfg": "a", "deps/lib": "b"})
-    result = await run(
-        repo, "cat local.cfg deps/lib > got; git add -A; say $DONE", copy=["local.cfg", "deps/"]
-    )
-    assert git(repo, "ls-tree", "-r", "--name-only", result.commits[0]).split() == [
-        "README.md",
-        "got",
-    ]
-    assert (repo / "got").read_text() == "ab"
+async def test_copied_files_go_in_and_are_never_committed_but_a_new_one_beside_them_is(repo):
+    write(repo, {"local.cfg": "a", "deps/lib": "b", "cfg/local": "c"})
+    script = "cat local.cfg deps/lib > got; git add -A; touch cfg/new; say $DONE"
+    result = await run(repo, script, copy=["local.cfg", "deps/", "cfg/local", "cfg"])
+    committed = git(repo, "ls-tree", "-r", "--name-only", result.commits[0]).split()
+    assert committed == ["README.md", "cfg/new", "got"] and (repo / "got").read_text() == "ab"
+    await run(repo, "test -e cfg/local -a -e cfg/new", copy=["cfg"])
 
 
 @pytest.mark.parametrize(
@@ -278,61 +289,39 @@ async def test_a_copied_file_that_the_agent_commits_does_not_land(repo):
     await failed(repo, script, "protected_path", copy=["local.env"], allow_protected=True)
 
 
-async def test_a_new_file_in_a_copied_folder_is_work(repo):
-    write(repo, {"cfg/local": "a"})
-    result = await run(repo, "touch cfg/new", copy=["cfg/local", "cfg"], strategy=Branch("b"))
-    assert git(repo, "ls-tree", "-r", "--name-only", result.branch).split() == [
-        "README.md",
-        "cfg/new",
-    ]
-    git(repo, "merge", "-q", "b")
-    await run(repo, "test -e cfg/local -a -e cfg/new", copy=["cfg"])
-
-
-async def test_an_unreadable_file_does_not_cost_the_other_collected_ones(repo):
-    commit(repo, {".gitignore": "out/\n"})
-    script = "mkdir out; touch out/nope out/tool; chmod 0 out/nope; chmod +x out/tool"
-    result = await run(repo, script, collect=["out"], sandbox=sandbox_named("bubblewrap"))
-    assert [(path.name, bool(path.stat().st_mode & 0o100)) for path in result.collected] == [
-        ("tool", True)
-    ]
+async def test_collected_files_are_masked_and_otherwise_as_they_were_though_one_is_unreadable(repo):
+    noise = Random(1).randbytes(3 << 20)
+    commit(repo, {".gitignore": "out/\nnoise\n"})
+    write(repo, {"noise": noise})
+    script = """mkdir out; cp noise out; echo $DB_PASSWORD > out/report
+        touch out/nope out/tool; chmod 0 out/nope; chmod +x out/tool"""
+    options = {"copy": ["noise"], "collect": ["out"], "env": {"DB_PASSWORD": "correct-horse-9"}}
+    result = await run(repo, script, sandbox=sandbox_named("bubblewrap"), **options)
+    files = {path.name: path.read_bytes() for path in result.collected}
+    assert files["noise"] == noise and files["report"].startswith(b"[secret:DB_PASSWORD")
+    runnable = {path.name: bool(path.stat().st_mode & 0o100) for path in result.collected}
+    assert runnable == {"noise": False, "report": False, "tool": True}
     assert len(result.warnings) == 1 and "nope" in result.warnings[0]
 
 
-async def test_collected_files_are_masked_and_otherwise_as_they_were(repo):
-    noise = Random(1).randbytes(3 << 20)
-    commit(repo, {".gitignore": "out/\n"})
-    (source := repo.parent / "noise").write_bytes(noise)
-    script = f"mkdir out; cp '{source}' out/noise; echo $DB_PASSWORD > out/report"
-    result = await run(repo, script, collect=["out"], env={"DB_PASSWORD": "correct-horse-9"})
-    files = {path.name: path.read_bytes() for path in result.collected}
-    assert files["noise"] == noise and files["report"].startswith(b"[secret:DB_PASSWORD")
-
-
-async def test_an_optional_hooks_failure_is_a_warning(repo):
-    result = await run(repo, ":", hooks=[Hook("echo why; false", optional=True)])
-    assert result.warnings[0].endswith("code 1:\nwhy")
-
-
-async def test_the_hosts_secrets_are_masked_where_a_hook_has_them(repo, monkeypatch):
+async def test_what_is_masked_and_what_is_not_and_that_a_mask_hides_no_error(repo, monkeypatch):
     monkeypatch.setenv("CLOUD_SECRET", "cloud-0123456789")
-    result = await run(repo, ":", hooks=[Hook("echo $CLOUD_SECRET", where="host")])
-    assert events(result.log, "CommandOutput")[0]["text"].startswith("[secret:CLOUD_SECRET")
-
-
-async def test_each_line_of_a_key_is_masked(repo):
+    write(repo, {".sandreel/.env": "PASSWORD=10000000\nSORT_KEY=production\n"})
     lines = ("first0123456789abcdefghij", "second0123456789abcdefghij")
     key = "\n".join(["-----BEGIN KEY-----", *lines, "-----END KEY-----"])
+    error = '{"type":"result","is_error":true,"api_error_status":401,"duration_ms":10000000}'
     result = await failed(
-        repo, 'echo "$PEM_KEY" | cat -n >&2; exit 1', "agent", env={"PEM_KEY": key}
+        repo,
+        f"""say $SORT_KEY; echo "$PEM_KEY" | cat -n >&2; echo '{error}'; ended=1""",
+        "auth",
+        env={"PEM_KEY": key},
+        plain_env=["SORT_KEY"],
+        hooks=[Hook("echo $CLOUD_SECRET", where="host")],
     )
+    assert result.text == "production\n"
+    assert events(result.log, "CommandOutput")[0]["text"].startswith("[secret:CLOUD_SECRET")
+    assert "2\\t[secret:PEM_KEY" in result.log.read_text()
     assert "0123456789" not in result.log.read_text()
-
-
-async def test_a_masked_number_does_not_hide_an_error(repo):
-    write(repo, {".sandreel/.env": "PASSWORD=10000000\n"})
-    line = '{"type":"result","is_error":true,"api_error_status":401,"duration_ms":10000000}'
-    await failed(repo, f"echo '{line}'; ended=1", "auth")
 
 
 async def test_secrets_that_equal_words_of_ours_change_nothing_and_replay(repo):
@@ -345,13 +334,12 @@ async def test_secrets_that_equal_words_of_ours_change_nothing_and_replay(repo):
     assert git(repo, "ls-tree", "--name-only", result.saved_ref).split() == ["README.md", "a"]
 
 
-async def test_an_observer_cannot_be_async_or_exit(repo):
+async def test_an_observer_cannot_be_async(repo):
     async def observer(record):
         pass
 
     with pytest.raises(UsageError, match="plain function"):
         await run(repo, ":", on_event=observer)
-    assert (await run(repo, ":", on_event=lambda record: sys.exit())).ok
 
 
 @pytest.mark.slow

@@ -106,8 +106,7 @@ async def test_a_readme_with_the_words_of_ordinary_settings_lands(repo):
     assert words in result.text and words in (repo / "README.md").read_text()
 
 
-@pytest.mark.parametrize("again", ["resume", "fork"])
-def test_secrets_of_copied_files_and_urls_come_back_for_a_later_run(repo, tmp_path, again):
+def test_secrets_of_copied_files_and_urls_come_back_for_a_later_run(repo, tmp_path):
     (repo / ".env").write_text(f"STRIPE_KEY={KEY}\n")
     write_dotenv(repo, "DATABASE_URL=postgres://app:swordfish@db/app\n")
     (repo / ".sandreel/config.toml").write_text('copy = [".env"]')
@@ -120,7 +119,9 @@ def test_secrets_of_copied_files_and_urls_come_back_for_a_later_run(repo, tmp_pa
     process.terminate()
     _, errors = process.communicate()
     assert (tmp_path / "heard").exists(), errors
-    (tmp_path / "heard").unlink()
-    cli(repo, again, logs(repo)[0].parent.name)
-    assert (tmp_path / "heard").read_text() == f"{KEY} swordfish {KEY}\n"
+    [stopped] = logs(repo)
+    for again in ("fork", "resume"):
+        (tmp_path / "heard").unlink()
+        cli(repo, again, stopped.parent.name)
+        assert (tmp_path / "heard").read_text() == f"{KEY} swordfish {KEY}\n", again
     assert not any(KEY in log.read_text() or "swordfish" in log.read_text() for log in logs(repo))

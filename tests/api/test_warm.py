@@ -19,14 +19,14 @@ def opened(repo, **options):
     return open_sandbox(**{"cwd": repo, "sandbox": no_sandbox()} | options)
 
 
-@pytest.mark.parametrize("kind", EACH_KIND)
+@pytest.mark.parametrize("kind", EACH_KIND[1:])
 async def test_three_runs_land_once_each_with_their_ids_unchanged(repo, kind):
     scripts = [
         "head -c 300 /dev/urandom > bin; git add bin; git commit -qm binary",
         "git switch -qc side; work s; git switch -q -; work t; git merge -q --no-edit side",
         "work u",
     ]
-    hook = "echo ran >> $HOME/hook-$(git rev-parse HEAD)" if kind != "none" else "true"
+    hook = "echo ran >> $HOME/hook-$(git rev-parse HEAD)"
     async with opened(repo, sandbox=sandbox_named(kind), strategy=Branch("b"), hooks=[hook]) as box:
         results = [await box.run(agent=scripted(script), prompt="Go.") for script in scripts]
         inside = await box.exec("git rev-list --reverse --topo-order main..HEAD")
@@ -67,9 +67,11 @@ async def test_commits_of_exec_land_at_the_close_and_other_changes_are_saved(rep
     assert box.result.commits == [git(repo, "rev-parse", "HEAD")]
 
 
-async def test_an_exception_comes_out_as_it_is_and_nothing_more_lands(repo):
+async def test_an_exception_comes_out_as_it_is_and_nothing_more_lands_or_starts(repo):
     with pytest.raises(KeyError):
         async with opened(repo) as box:
+            with pytest.raises(UsageError, match="`strategy` is fixed"):
+                await box.run(prompt="Go.", strategy=Branch("x"))
             await box.exec("touch a; git add a; git commit -qm a")
             raise KeyError
     assert not (repo / "a").exists() and box.result.saved_ref
@@ -89,12 +91,6 @@ async def test_stopping_the_sandbox_stops_its_run(repo):
             script = f"touch a {box.log.parent}/stop; sleep 600.502"
             await box.run(agent=scripted(script), prompt="Go.")
     assert events(box.log, "RunLeft")[0]["status"] == "cancelled" and not alive("sleep 600.502")
-
-
-async def test_what_is_fixed_at_the_opening_is_refused_later(repo):
-    async with opened(repo) as box:
-        with pytest.raises(UsageError, match="`strategy` is fixed"):
-            await box.run(prompt="Go.", strategy=Branch("x"))
 
 
 async def test_one_runs_secret_stays_masked_for_all_that_follows(repo):

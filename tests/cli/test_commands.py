@@ -5,11 +5,12 @@ import subprocess
 
 import pytest
 
-from tests.support.processes import small_files
+from tests.support.processes import no_stdout, small_files
 from tests.support.repos import git, make_repo, write
 from tests.support.scenario import agent_flags, cli, cli_json, events, finish, logs, spawn
 
 GO = ("run", "--prompt", "Go.")
+FLOOD = "yes $(printf %0999d 0)"
 FIELDS = """run_id status completion_signal iterations commits branch saved_ref text output usage
 warnings log error"""
 
@@ -17,7 +18,10 @@ warnings log error"""
 def test_a_run_piped_and_then_read_by_every_command(repo):
     write(repo, {"sub/p.md": "{{WHO}}"})
     script = 'say "hello $(cat)"; tool ls; out x; work a; fin "$DONE" 0.5'
-    done = cli(repo / "sub", "run", "p.md", "--arg", "WHO=none", *agent_flags(script))
+    reader, writer = os.pipe()  # The agent's `cat` gets EOF, though our own stdin stays open.
+    done = cli(repo / "sub", "run", "p.md", "--arg", "WHO=none", *agent_flags(script), stdin=reader)
+    os.close(reader), os.close(writer)
+    assert "level=debug" not in done.stderr, "--verbose is off by default"
     assert "| hello none\n" in done.stderr and "Bash: ls\n" in done.stderr
     assert "\x1b" not in done.stderr and "1 commit on main" in done.stdout
 
@@ -34,8 +38,10 @@ def test_a_run_piped_and_then_read_by_every_command(repo):
 
 
 def test_a_failure_gives_its_cause_its_work_and_its_replay(repo):
-    done = cli(repo, *GO, *agent_flags("echo x > a; echo why >&2; exit 3"), "--json", status=1)
+    flags = agent_flags("cat > got; echo why >&2; exit 3")
+    done = cli(repo, "run", "--prompt", "- a list", *flags, "--json", status=1)
     result = json.loads(done.stdout)
+    assert git(repo, "show", f"{result['saved_ref']}:got") == "- a list"
     assert result["error"] == {
         "kind": "agent",
         "message": "The agent exited with code 3:\nwhy",
@@ -43,13 +49,6 @@ def test_a_failure_gives_its_cause_its_work_and_its_replay(repo):
     }
     for text in ("code 3", result["saved_ref"], f"sandreel replay {result['run_id']}"):
         assert text in done.stderr
-
-
-def test_the_agent_gets_eof_though_our_own_stdin_stays_open(repo):
-    reader, writer = os.pipe()
-    cli(repo, "run", "--prompt", "- a list", *agent_flags("cat > got; say $DONE"), stdin=reader)
-    os.close(reader), os.close(writer)
-    assert (repo / "got").read_text() == "- a list"
 
 
 def test_no_command_lets_an_agents_text_steer_the_terminal(repo):
@@ -121,7 +120,7 @@ def test_a_place_that_cannot_work_is_refused_with_the_remedy(tmp_path):
 
 @pytest.mark.crashes
 def test_a_log_that_cannot_grow_stops_the_run_and_loses_nothing(repo, tmp_path):
-    script = f'if mkdir {tmp_path}/once; then echo x > half; yes; else work a; fin "$DONE"; fi'
+    script = f'if mkdir {tmp_path}/once; then echo x > half; {FLOOD}; else work a; fin "$DONE"; fi'
     result = cli_json(repo, *GO, *agent_flags(script), prepare=small_files, status=1)
     assert result["error"]["kind"] == "log" and "make room" in result["error"]["message"]
     assert git(repo, "show", f"{result['saved_ref']}:half") == "x"
@@ -136,7 +135,7 @@ def test_a_disk_that_fills_up(repo, tmp_path):
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", runs]).returncode:
         pytest.skip("mounting a small disk needs root")
     try:
-        result = cli_json(repo, *GO, *agent_flags("echo x > half; yes"), status=1)
+        result = cli_json(repo, *GO, *agent_flags(f"echo x > half; {FLOOD}"), status=1)
         assert "make room" in result["error"]["message"]
         kept = result["workspace"] and open(f"{result['workspace']}/half").read()  # noqa: SIM115
         assert (kept or git(repo, "show", f"{result['saved_ref']}:half")).strip() == "x"
@@ -149,10 +148,11 @@ def test_a_disk_that_fills_up(repo, tmp_path):
 
 @pytest.mark.parametrize(("script", "status"), [(":", 0), ("exit 3", 1)])
 def test_a_closed_pipe_leaves_the_exit_status_as_it_is(repo, script, status):
-    process = spawn(repo, *GO, *agent_flags(script), "--json", fresh=True)
+    """Each way is tried once in a new Python, whose own start and exit look at stdout too."""
+    process = spawn(repo, *GO, *agent_flags(script), "--json", fresh=bool(status))
     process.stdout.close()
     assert process.wait() == status and "Traceback" not in process.stderr.read()
-    cli(repo, *GO, *agent_flags(script), status=status, preexec_fn=lambda: os.close(1))
+    cli(repo, *GO, *agent_flags(script), status=status, prepare=no_stdout, fresh=not status)
 
 
 @pytest.mark.slow
@@ -169,3 +169,8 @@ def test_the_demo(tmp_path):
     ):
         assert text in done.stdout
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_file_in_the_current_folder_is_never_taken_for_a_module(repo):
+    write(repo, {"cyclopts.py": "raise SystemExit('the file was run')"})
+    assert cli(repo, "--version", fresh=True).stdout.strip()

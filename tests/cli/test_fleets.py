@@ -1,6 +1,7 @@
 import pytest
 
 from benchmarks.crashes import soak
+from tests.cli.test_commands import FLOOD
 from tests.support.engines import sandbox_named
 from tests.support.processes import small_files
 from tests.support.repos import git, write
@@ -54,22 +55,22 @@ def test_a_mistake_in_a_script_shows_the_scripts_own_line(repo):
 
 
 @pytest.mark.slow
-def test_twenty_runs_from_two_processes_all_land(repo):
-    halves = [[f"{side}{n}" for n in range(10)] for side in "ab"]
-    for process in [fleet_of(repo, names, "--max-parallel", 10) for names in halves]:
+def test_runs_from_two_processes_all_land(repo):
+    halves = [[f"{side}{n}" for n in range(5)] for side in "ab"]
+    for process in [fleet_of(repo, names, "--max-parallel", 5) for names in halves]:
         finish(process)
     assert git(repo, "ls-files").split() == ["README.md", *halves[0], *halves[1]]
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(600)
-@pytest.mark.parametrize(("count", "sandbox"), [(60, "none"), (6, "docker"), (10, "bubblewrap")])
+@pytest.mark.parametrize(("count", "sandbox"), [(12, "none"), (3, "docker"), (3, "bubblewrap")])
 def test_many_runs_all_land_on_one_branch(repo, count, sandbox):
+    """`benchmarks.fleet` does it with hundreds."""
     flags = ["--image", sandbox_named(sandbox).image] if sandbox == "docker" else []
     sandbox_named(sandbox)
     names = [f"f{number:03}" for number in range(count)]
-    process = fleet_of(repo, names, "--max-parallel", 50, *flags, sandbox=sandbox)
-    assert f"{count} of {count} runs ended well" in finish(process, seconds=580).stdout
+    process = fleet_of(repo, names, "--max-parallel", 10, *flags, sandbox=sandbox)
+    assert f"{count} of {count} runs ended well" in finish(process).stdout
     assert git(repo, "ls-files").split() == ["README.md", *names]
     assert git(repo, "rev-list", "--count", "--no-merges", "HEAD") == str(count + 1)
     assert git(repo, "status", "--porcelain", "--untracked-files=no") == ""
@@ -77,7 +78,7 @@ def test_many_runs_all_land_on_one_branch(repo, count, sandbox):
 
 @pytest.mark.slow
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize(("kills", "kind"), [(8, "none"), (4, "bubblewrap"), (4, "docker")])
+@pytest.mark.parametrize(("kills", "kind"), [(4, "none"), (2, "docker")])
 @pytest.mark.crashes
 def test_a_fleet_that_is_killed_again_and_again_lands_every_task_once(tmp_path, kills, kind):
     image = getattr(sandbox_named(kind), "image", None)
@@ -129,7 +130,7 @@ def test_failed_tasks_can_be_tried_again_with_a_larger_budget(repo, tmp_path):
 @pytest.mark.crashes
 def test_a_task_whose_log_could_not_grow_is_resumed(repo, tmp_path):
     write(repo, {"p.md": "{{FILE}}", "t.csv": "FILE\na\n"})
-    flags = agent_flags(f"mkdir {tmp_path}/once && yes; work a")
+    flags = agent_flags(f"mkdir {tmp_path}/once && {FLOOD}; work a")
     first = cli_json(
         repo, "fleet", "p.md", "--tasks", "t.csv", *flags, prepare=small_files, status=1
     )

@@ -1,6 +1,7 @@
 """Ctrl-C, `stop`, kill -9, `resume` and `gc`."""
 
 import json
+import shutil
 import signal
 import time
 
@@ -50,6 +51,10 @@ def hanging(repo, script, *flags, sandbox="none", **options):
     return process
 
 
+def tool_calls(repo):
+    return sum(len(events(log, "ToolCalled")) for log in logs(repo))
+
+
 def crash(process):
     process.kill()
     process.communicate()
@@ -66,14 +71,19 @@ def check_resumes(repo, **options):
     return result
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, "stop"])
-def test_a_run_stops_in_order_and_resumes(repo, how):
-    process = hanging(repo, TWO_STEPS.format(mark=600.701))
-    cli(repo, "stop", "last") if how == "stop" else process.send_signal(how)
-    result = json.loads(finish(process, 130).stdout)
-    assert result["status"] == "cancelled" and not alive(f"{repo}/.sandreel")
-    assert git(repo, "show", f"{result['saved_ref']}:half") == "x"
-    assert result["saved_ref"] in check_resumes(repo)["warnings"][0]
+def test_a_run_stops_in_order_and_resumes_after_ctrl_c_after_sigterm_and_after_stop(repo):
+    process, saved = hanging(repo, TWO_STEPS.format(mark=600.701)), []
+    for how in (signal.SIGINT, signal.SIGTERM, "stop"):
+        if saved:
+            process = spawn(repo, "resume", "--json")
+            wait_until(lambda: tool_calls(repo) > len(saved))
+        cli(repo, "stop", "last") if how == "stop" else process.send_signal(how)
+        result = json.loads(finish(process, 130).stdout)
+        assert result["status"] == "cancelled" and not alive(f"{repo}/.sandreel"), how
+        assert git(repo, "show", f"{result['saved_ref']}:half") == "x", how
+        saved.append(result["saved_ref"])
+    for ref, warning in zip(saved, check_resumes(repo)["warnings"], strict=True):
+        assert ref in warning
 
 
 def test_a_second_ctrl_c_is_immediate(repo):
@@ -88,45 +98,41 @@ def test_a_second_ctrl_c_is_immediate(repo):
 
 
 @pytest.mark.parametrize("kind", EACH_KIND)
-def test_after_kill_9_nothing_lives_and_a_resume_saves_the_work(repo, kind):
+def test_after_kill_9_nothing_lives_and_a_resume_reads_secrets_again_and_saves_the_work(repo, kind):
     mark = f"600.71{KINDS.index(kind)}"
     configure(repo, kind)
-    process = hanging(repo, TWO_STEPS.format(mark=mark), sandbox=kind)
+    script = 'test "$MY_TOKEN" = token-0123456789 || exit 1\n' + TWO_STEPS.format(mark=mark)
+    process = hanging(repo, script, "--env", "MY_TOKEN=token-0123456789", sandbox=kind)
     assert cli_json(repo, "ls")[0]["status"] == "running"
     assert "still running" in cli(repo, "resume", status=2).stderr
     crash(process)
     wait_until(lambda: not alive(f"sleep {mark}"))
     assert cli_json(repo, "ls")[0]["status"] == "crashed"
-    ref = check_resumes(repo)["warnings"][0].removesuffix(".").split()[-1]
+    assert "MY_TOKEN" in cli(repo, "resume", status=2).stderr
+    result = check_resumes(repo, env={"MY_TOKEN": "token-0123456789"})
+    ref = result["warnings"][0].removesuffix(".").split()[-1]
     assert git(repo, "show", f"{ref}:half") == "x"
 
 
-def test_a_resume_reads_secrets_again_and_names_a_missing_one(repo):
-    script = 'test "$MY_TOKEN" = token-0123456789 || exit 1\n' + TWO_STEPS.format(mark=600)
-    crash(hanging(repo, script, "--env", "MY_TOKEN=token-0123456789"))
-    assert "MY_TOKEN" in cli(repo, "resume", status=2).stderr
-    check_resumes(repo, env={"MY_TOKEN": "token-0123456789"})
-
-
-def test_resuming_a_finished_run_starts_nothing(repo):
-    first = cli_json(repo, "run", "--prompt", "Go.", *agent_flags("work a"))
-    assert cli_json(repo, "resume") == first and len(logs(repo)) == 1
-
-
-@pytest.mark.parametrize("last", ["WorkAccepted", "MoveRequested", "BranchMoved", "SandboxClosed"])
-def test_a_crash_around_the_merge_lands_nothing_twice(repo, last):
+def test_a_resume_lands_nothing_twice_after_the_end_or_a_crash_around_the_merge(repo, tmp_path):
     script = f'work a; git -C {repo} commit -q --allow-empty -m Meanwhile; fin "$DONE"'
     first = cli_json(repo, "run", "--prompt", "Go.", *agent_flags(script))
+    assert cli_json(repo, "resume") == first
     [log] = logs(repo)
-    lines, count = log.read_bytes().splitlines(keepends=True), events(log, last)[0]["seq"]
-    log.write_bytes(b"".join(lines[:count]) + lines[count][:30])
-    if last == "WorkAccepted":
-        git(repo, "reset", "-q", "--hard", "HEAD^")
-    again = cli_json(repo, "resume")
-    assert (again["status"], again["commits"]) == ("completed", first["commits"])
-    assert not events(again["log"], "AgentRequested") and (repo / "a").read_text() == "a\n"
-    assert git(repo, "rev-list", "--count", "--merges", "HEAD") == "1"
-    cli(repo, "verify", "last")
+    finished = repo.rename(tmp_path / "finished")
+    for last in ("WorkAccepted", "MoveRequested", "BranchMoved", "SandboxClosed"):
+        print("The log ends with", last)
+        shutil.copytree(finished, repo, symlinks=True)
+        lines, count = log.read_bytes().splitlines(keepends=True), events(log, last)[0]["seq"]
+        log.write_bytes(b"".join(lines[:count]) + lines[count][:30])
+        if last == "WorkAccepted":
+            git(repo, "reset", "-q", "--hard", "HEAD^")
+        again = cli_json(repo, "resume")
+        assert (again["status"], again["commits"]) == ("completed", first["commits"])
+        assert not events(again["log"], "AgentRequested") and (repo / "a").read_text() == "a\n"
+        assert git(repo, "rev-list", "--count", "--merges", "HEAD") == "1"
+        cli(repo, "verify", "last")
+        repo.rename(tmp_path / last)
 
 
 SCRIPT = """
@@ -134,9 +140,9 @@ import os, trio
 from sandreel import command, fleet, no_sandbox
 
 async def main():
-    for name in ("first", "second"):
+    for name, runs in (("first", 1), ("second", 3)):
         async with fleet(name, max_parallel=1) as f:
-            for n in range(3):
+            for n in range(runs):
                 die = name == "second" and n == 1
                 crash = f"mkdir {os.getcwd()}/../once && kill -9 $(cat) && sleep 600; " * die
                 with open("../pid", "w") as file:
@@ -157,8 +163,8 @@ def test_a_script_is_run_again_from_its_top_and_all_its_fleets_are_taken_up(repo
         ("first", "finished"),
         ("second", "finished"),
     ]
-    made = [f"{name}{n}" for name in ("first", "second") for n in range(3)]
-    assert [(repo / name).read_text() for name in made] == ["x\n"] * 6
+    made = ["first0", "second0", "second1", "second2"]
+    assert [(repo / name).read_text() for name in made] == ["x\n"] * 4
 
 
 def test_events_follow_ends_with_the_run(repo):

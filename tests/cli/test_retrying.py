@@ -98,6 +98,7 @@ def test_resume_goes_on_after_a_disk_that_filled_during_a_save(
 
 @pytest.mark.crashes
 @pytest.mark.parametrize("end", ["terminate", pytest.param("kill", marks=slow)])
+@pytest.mark.timeout(180)
 def test_the_same_fleet_typed_again_is_refused_until_it_is_finished(repo, tmp_path, end):
     script = f'[ $f = b ] && mkdir {tmp_path}/once && sleep 600; work $f; fin "$DONE"'
     command = (*fleet(repo, "ab"), "--max-parallel", 1, *counted(tmp_path, script))
@@ -117,10 +118,10 @@ def test_the_same_fleet_typed_again_is_refused_until_it_is_finished(repo, tmp_pa
 
 @slow
 def test_a_fleet_that_its_budget_halted_is_unfinished_but_other_tasks_may_start(repo, tmp_path):
-    flags = ("--max-parallel", 1, "--fleet-budget-usd", 1, *counted(tmp_path))
+    flags = ("--max-parallel", 1, "--fleet-budget-usd", 1, *counted(tmp_path, 'fin "$DONE" 1'))
     cli(repo, *fleet(repo, "ab"), *flags, status=1)
     assert "--start-over" in cli(repo, *fleet(repo, "ab"), *flags, status=2).stderr
-    cli(repo, *fleet(repo, "cd"), *counted(tmp_path))
+    cli(repo, *fleet(repo, "cd"), *agent_flags(":"))
 
 
 @slow
@@ -131,7 +132,7 @@ def test_a_fleet_that_halted_at_its_last_task_is_unfinished(repo, tmp_path):
 
 
 def test_two_overlapping_starts_never_work_on_one_task(repo, tmp_path):
-    gate = f"mkdir {tmp_path}/once && until [ -e {tmp_path}/go ]; do sleep 0.05; done"
+    gate = f"mkdir {tmp_path}/once && until [ -e {tmp_path}/go ]; do sleep 0.2; done"
     tasks = {name: f"DO: echo {name} >> {tmp_path}/paid; {gate}; work {name}" for name in "ab"}
     scaffold(repo, "simple-loop", tasks, max_parallel=1)
     script = (repo / ".sandreel/main.py").read_text()

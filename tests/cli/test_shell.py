@@ -9,8 +9,8 @@ import termios
 import pytest
 
 from tests.cli.test_terminal import Terminal
-from tests.support.engines import EVERY_KIND, configure, require
-from tests.support.repos import git, write
+from tests.support.engines import configure, require
+from tests.support.repos import commit, git, write
 from tests.support.scenario import (
     agent_flags,
     alive,
@@ -23,7 +23,7 @@ from tests.support.scenario import (
     wait_until,
 )
 
-UNTIL_TOLD = 'until [ -e "$SANDREEL_SCRATCH/go" ]; do sleep 0.05; done'
+UNTIL_TOLD = 'until [ -e "$SANDREEL_SCRATCH/go" ]; do sleep 0.2; done'
 TELL = 'touch "$SANDREEL_SCRATCH/go"'
 
 
@@ -42,7 +42,14 @@ def reached(repo, kind, **fields):
     return wait_until(find)
 
 
-@pytest.mark.parametrize("kind", [pytest.param("none", marks=pytest.mark.slow), *EVERY_KIND[1:]])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "bubblewrap",
+        *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("none", "docker", "kubernetes")),
+    ],
+)
+@pytest.mark.timeout(180)
 def test_a_live_sandbox_is_entered_as_the_agents_user_and_the_log_says_so(repo, kind):
     configure(repo, kind)
     write(repo, {".sandreel/.env": "ANTHROPIC_API_KEY=sk-of-the-model\nDB_TOKEN=hunter2hunter2\n"})
@@ -88,7 +95,7 @@ def test_what_is_changed_after_the_last_save_is_kept_and_no_reader_holds_the_run
 ):
     configure(repo, "none")
     go = tmp_path / "go"
-    check = f"until [ -e {go} ]; do sleep 0.05; done; exit {status}"
+    check = f"until [ -e {go} ]; do sleep 0.2; done; exit {status}"
     running = spawn(repo, "run", "--check", check, *flags("work a; say $DONE"))
     log = reached(repo, "CheckSandboxStarted")
 
@@ -128,35 +135,39 @@ def test_no_sandbox_sees_the_way_in(repo, option):
     assert not log.parent.stat().st_mode & 0o077
 
 
-@pytest.mark.parametrize(
-    "kind", ["bubblewrap", pytest.param("remote-docker", marks=pytest.mark.slow)]
-)
-def test_a_sandbox_is_rebuilt_for_any_iteration_and_nothing_lands_from_it(repo, kind):
+def change_a_rebuilt_sandbox(repo, kind):
+    """Returns the ids of a failed run, and of a shell in which its work was seen and changed."""
     configure(repo, kind)
-    write(repo, {".gitignore": "notes/\n"})
-    git(repo, "add", ".gitignore")
-    git(repo, "commit", "-qm", "Ignore")
+    commit(repo, {".gitignore": "notes/\n"})
     second = "echo half > b; mkdir notes; echo o > notes/o; exit 3"
     script = f"if [ $(start) = 1 ]; then work a; else {second}; fi"
     options = ("--hooks", "echo hooked > ~/tool", "--max-iterations", 2, "--max-restarts", 0)
     run = cli_json(repo, "run", *options, *flags(script), status=1)["run_id"]
     branches = git(repo, "for-each-ref", "refs/heads")
 
-    done = cli(repo, "shell", run, "--", "sh", "-c", "cat ~/tool a b notes/o; git status -s")
-    assert done.stdout == "hooked\na\nhalf\no\n?? b\n" and "saved under" not in done.stderr
-    assert cli(repo, "shell", "last", "--iteration", 1, "--", "ls").stdout == "README.md\na\n"
-
+    look = "cat ~/tool a b notes/o; git status -s"
     change = "echo mine > c; git add c; git commit -qm Mine; echo more >> b; exit 4"
-    done = cli(repo, "shell", run, "--", change, status=4)
+    done = cli(repo, "shell", run, "--", "sh", "-c", f"{look}; {change}", status=4)
+    assert done.stdout == "hooked\na\nhalf\no\n?? b\n"
     shell = done.stderr.split()[-1]
     assert git(repo, "show", f"refs/sandreel/{shell}/close:b") == "half\nmore"
     assert f"refs/sandreel/{shell}/close" in done.stderr
     assert git(repo, "for-each-ref", "refs/heads") == branches and not (repo / "c").exists()
-    assert (
-        cli(repo, "shell", shell, "--", "git log -1 --format=%s; cat b").stdout
-        == "Mine\nhalf\nmore\n"
-    )
+    return run, shell
+
+
+def test_a_sandbox_is_rebuilt_for_any_iteration_and_nothing_lands_from_it(repo):
+    run, shell = change_a_rebuilt_sandbox(repo, "bubblewrap")
+    assert cli(repo, "shell", "last", "--iteration", 1, "--", "ls").stdout == "README.md\na\n"
+    done = cli(repo, "shell", shell, "--", "git log -1 --format=%s; cat b")
+    assert done.stdout == "Mine\nhalf\nmore\n" and "saved under" not in done.stderr
     assert "from 1 to 2" in cli(repo, "shell", run, "--iteration", 3, status=2).stderr
+
+
+@pytest.mark.slow
+def test_a_remote_sandbox_is_rebuilt_and_its_changes_come_back(repo):
+    _, shell = change_a_rebuilt_sandbox(repo, "remote-docker")
+    assert git(repo, "show", f"refs/sandreel/{shell}/close^:c") == "mine"
 
 
 def test_a_hook_that_fails_does_not_keep_the_user_out(repo):

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,7 @@ UNSAVED = "work committed; echo e > edited; tool wait; sleep 600"
 
 
 def waits_for(gate):
-    return f'work a; echo b > b; tool wait; until [ -e {gate} ]; do sleep 0.05; done; fin "$DONE"'
+    return f'work a; echo b > b; tool wait; until [ -e {gate} ]; do sleep 0.2; done; fin "$DONE"'
 
 
 def documented(repo):
@@ -40,10 +41,12 @@ def assert_saved(repo, ref):
 
 
 @pytest.mark.parametrize("tidy", ["clean -xffd", pytest.param("stash -a", marks=pytest.mark.slow)])
-def test_tidying_the_checkout_takes_no_log_and_no_live_workspace(repo, tmp_path, tidy):
+def test_tidying_the_checkout_or_a_copy_takes_no_log_and_no_live_workspace(repo, tmp_path, tidy):
     process = hanging(repo, waits_for(tmp_path / "go"))
     [workspace] = repo.glob(".sandreel/runs/*/work/tree")
     assert ".git" not in workspace.resolve().parts
+    copy = shutil.copytree(repo, tmp_path / "copy", symlinks=True)
+    assert cli_json(copy, "gc", "--discard-work")["workspaces"] == []
     git(repo, *tidy.split())
     (tmp_path / "go").touch()
     finish(process)
@@ -58,7 +61,7 @@ async def test_each_worktree_has_its_own_runs_and_no_workspace_stays(repo, tmp_p
     monkeypatch.setenv("SANDREEL_WORK_DIR", str(tmp_path / "workspaces"))
     write(repo, {".git/info/exclude": "mine"})
     git(repo, "worktree", "add", "-q", "-b", "other", other := tmp_path / "other")
-    here, there = await run(repo, "work a"), await run(other, "work b")
+    here, there = await run(repo, ":"), await run(other, "work b")
     git(other, "clean", "-xfd")
     git(repo, "worktree", "move", other, other := tmp_path / "moved")
     assert [one["id"] for one in cli_json(other, "ls")] == [*documented(other)] == [there.run_id]
@@ -156,11 +159,11 @@ async def test_logs_that_the_user_sent_to_another_disk_stay_there(old, tmp_path)
     (old / ".sandreel/runs").symlink_to(tmp_path / "disk")
     store.open_store(old)
     git(old, "clean", "-xfd")
-    await run(old, "work b")
+    await run(old, ":")
     assert len(list(tmp_path.glob("disk/*/events.jsonl"))) == len(documented(old)) == 3
 
 
-@pytest.mark.parametrize("kind", EACH_KIND)
+@pytest.mark.parametrize("kind", EACH_KIND[1:])
 def test_a_renamed_repository_keeps_a_crashed_runs_work(repo, tmp_path, kind):
     configure(repo, kind)
     crash(hanging(repo, UNSAVED, sandbox=kind))
@@ -178,39 +181,28 @@ def test_a_run_whose_repository_is_renamed_under_it_is_resumed_without_its_agent
     assert (repo / "b").exists() and (tmp_path / "paid").read_text() == "\n"
 
 
-def test_a_copy_of_the_repository_leaves_the_originals_live_workspace_alone(repo, tmp_path):
-    process = hanging(repo, waits_for(tmp_path / "go"))
-    copy = shutil.copytree(repo, tmp_path / "copy", symlinks=True)
-    assert cli_json(copy, "gc", "--discard-work")["workspaces"] == []
-    (tmp_path / "go").touch()
-    finish(process)
-    assert (repo / "b").exists()
-
-
 async def test_gc_deletes_no_folder_just_because_a_log_links_to_it(repo, tmp_path):
     write(tmp_path, {"documents/thesis": "mine"})
-    result = await run(repo, "work a")
+    result = await run(repo, ":")
     result.log.with_name("work").symlink_to(tmp_path / "documents")
     cli(repo, "gc", "--discard-work", "--logs-older-than", 0)
     assert (tmp_path / "documents/thesis").exists() and logs(repo) == []
 
 
-@pytest.mark.parametrize("links", [1, 2])
-async def test_links_that_a_crash_left_without_a_workspace_are_removed(
-    repo, tmp_path, monkeypatch, links
-):
+async def test_links_that_a_crash_left_without_a_workspace_are_removed(repo, tmp_path, monkeypatch):
     monkeypatch.setenv("SANDREEL_WORK_DIR", str(tmp_path / "workspaces"))
     result = await sandreel.run(
         cwd=repo, prompt="p", agent=sandreel.command("true"), sandbox=sandreel.no_sandbox()
     )
     link = runs_folder(repo) / result.run_id / "work"
-    for command in (["gc"], ["resume", result.run_id]):
+    for links, command in product((1, 2), (["gc"], ["resume", result.run_id])):
         work_folders.make_work_folder(repo, result.run_id)
         link.readlink().rmdir()
         if links == 1:
             link.unlink()
         cli_json(repo, *command)
-        assert not link.is_symlink() and not list((tmp_path / "workspaces").iterdir())
+        assert not link.is_symlink(), (links, command)
+        assert not list((tmp_path / "workspaces").iterdir()), (links, command)
 
 
 def test_gc_names_a_workspace_whose_repository_is_gone(repo, tmp_path, monkeypatch):

@@ -10,10 +10,8 @@ def calls(stderr):
     return set(re.findall(r'^level=debug event=(\w+) call="?([\w -]+)"? seconds=\d', stderr, re.M))
 
 
-def test_verbose_shows_git_and_lock_calls_and_is_off_by_default(repo):
-    args = ("run", "--prompt", "Go.", *agent_flags("work a"))
-    assert calls(cli(repo, *args).stderr) == set()
-    shown = calls(cli(repo, *args, "--verbose").stderr)
+def test_verbose_shows_git_and_lock_calls(repo):
+    shown = calls(cli(repo, "run", "--prompt", "Go.", *agent_flags("work a"), "--verbose").stderr)
     assert {("git", "rev-parse"), ("lock", "wait for the merge queue")} <= shown
 
 

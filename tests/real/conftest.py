@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.real.sealed import run_sealed
-from tests.support import clis, engines
+from tests.support import clis, engines, quick_start
 from tests.support.model import scripted_model
 
 SEALED = "SANDREEL_TEST_SEALED"
@@ -42,6 +42,7 @@ def network_for(item):
 def pytest_pyfunc_call(pyfuncitem):
     if SEALED in os.environ:
         assert not has_default_route()
+        quick_start.prepare(clis.installation())
         return None
     agents = clis.installation()
     kept = ("SANDREEL_TEST_", "SANDREEL_REQUIRE_", "DOCKER_HOST", "DOCKER_TLS", "DOCKER_CERT")

@@ -19,6 +19,10 @@ import pytest
 import trio
 
 CLONE_NEWNET = 0x40000000
+PRELOADED = (
+    *("pytest_trio.plugin", "xdist.plugin", "genai_prices.data"),
+    *(f"tests.support.{name}" for name in ("gitea", "jobs", "servers", "stored_logs", "preloaded")),
+)
 
 
 def run_sealed(nodeid, root, env, network_of, folder):
@@ -62,16 +66,17 @@ def _be_the_test(nodeid, network_of, folder, home, output):
             os.dup2(source.fileno(), number)
     _enter_network(network_of)
     os.environ["HOME"] = home
-    quiet = ("-q", "-p", "no:cacheprovider", "-W", "ignore::pytest.PytestAssertRewriteWarning")
+    quiet = ("-q", "-W", "ignore::pytest.PytestAssertRewriteWarning")
+    unused = ("-p", "no:cacheprovider", "-p", "no:hypothesispytest")
     # With no folder of its own, pytest would delete those of earlier sessions in this test's time.
-    sys.exit(pytest.main([*quiet, f"--basetemp={folder}", nodeid]))
+    sys.exit(pytest.main([*quiet, *unused, f"--basetemp={folder}", nodeid]))
 
 
 def _serve():
     from sandreel.actors.metering import price_of
     from tests.support.clis import MODELS
 
-    for name in ("hypothesis", "pytest_trio.plugin", "xdist.plugin", "tests.support.preloaded"):
+    for name in PRELOADED:
         import_module(name)
     for model in MODELS:  # Each takes a process, whose answer the tests then inherit.
         trio.run(price_of, model)

@@ -33,6 +33,8 @@ def test_the_walk_through_holds_with_claude_code(model, tmp_path, monkeypatch):
     # A real CLI can be re-run, and reports its cost.
     sessions = re.sub(r"sandreel shell (\w+)", r"sandreel rerun \1 --iteration 2 --shell", sessions)
     sessions = sessions.replace("after 2 iterations\n", "after 2 iterations…\n")
+    # Claude Code prints the call's output only as it is killed, and may exit before it has.
+    sessions = re.sub(r"^  open tool .*\n", "\\g<0>…\n", sessions, flags=re.M)
     # A real tool call can take a second by itself, so the timeouts are six times as long.
     timeouts = r"(?:(?<=tool-timeout )|(?<=tool-timeout = )|(?<=tool-timeout: ))[13]\b|\b1(?= s\b)"
     sessions = re.sub(timeouts, lambda found: str(6 * int(found[0])), sessions)

@@ -1,11 +1,11 @@
-"""Each real CLI through the Gateway."""
+"""Each real CLI through the Gateway. The long job of test_jobs.py also searches for the key."""
 
 import json
 
 import pytest
 
 import sandreel
-from tests.support.clis import KEY, NAMES, key_variable, real_agent
+from tests.support.clis import KEY, NAMES, key_variable, plain_agent, quick, real_agent
 from tests.support.engines import sandbox_named
 from tests.support.model import COMMIT, DONE, Script
 from tests.support.repos import write
@@ -14,20 +14,6 @@ from tests.support.servers import self_signed, serving
 from tests.support.steps import Call
 
 pytestmark = pytest.mark.slow
-every_cli = pytest.mark.parametrize("name", NAMES)
-# The key is in two halves, and is sought only afterwards, so that the search does not find itself.
-SEARCH = f"""{{ env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline
-  find . "$HOME" /tmp "$SANDREEL_SCRATCH" -path '*/sandreel-agents' -prune \\
-    -o -type f -size -2000 -exec cat {{}} +; }} > /var/tmp/all 2>/dev/null
-grep -c -a '{KEY[:9]}''{KEY[9:]}' /var/tmp/all > keys.txt
-grep -c -a 'sandreel-placeholder-[0-9]' /var/tmp/all > placeholders.txt
-git add keys.txt placeholders.txt; {COMMIT}"""
-
-
-def plain_agent(name, model, **settings):
-    """With none of the settings by which other tests keep a CLI off the network."""
-    quiet = real_agent(name, model.url, key=None)
-    return type(quiet)(model=quiet.model, **{"base_url": quiet.base_url, **settings})
 
 
 async def run(repo, agent, sandbox=None, **options):
@@ -35,22 +21,10 @@ async def run(repo, agent, sandbox=None, **options):
     return await sandreel.run(cwd=repo, agent=agent, sandbox=sandbox, prompt="Go.", **options)
 
 
-@every_cli
-async def test_a_job_lands_with_no_warning_and_a_tool_call_finds_no_key(name, repo, model):
-    write(repo, {".sandreel/.env": f"{key_variable(name)}={KEY}\n", ".sandreel/.gitignore": "*"})
-    model.script = Script(SEARCH)
-    result = await run(repo, plain_agent(name, model), hooks=["sleep 600 &"])
-    assert (result.status, result.warnings) == ("completed", [])
-    assert int((repo / "keys.txt").read_text()) == 0 < int((repo / "placeholders.txt").read_text())
-    assert all(KEY in str(one.headers) for one in model.requests)
-    assert "placeholder" not in str([one.headers for one in model.requests])
-    assert len(events(result.log, "ExchangeEnded")) >= len(model.requests) == 2
-    assert not events(result.log, "ConnectionAllowed")
-
-
-@every_cli
-async def test_with_no_base_url_the_vendors_api_gets_the_key(
-    name, repo, model, tmp_path, monkeypatch
+# Copilot has words of its own for a 401, and shows the vendor's for a 400.
+@pytest.mark.parametrize(("name", "status"), [*((name, 401) for name in NAMES), ("copilot", 400)])
+async def test_the_vendors_api_gets_the_key_and_a_bad_one_is_not_restarted(
+    name, status, repo, tmp_path, monkeypatch
 ):
     """This machine's proxy leads to a server of the test's, which stands in for the vendor's."""
     host, path = {
@@ -58,20 +32,29 @@ async def test_with_no_base_url_the_vendors_api_gets_the_key(
         "gemini": ("generativelanguage.googleapis.com", "/v1beta/models/gemini-2.5-pro:"),
         "copilot": ("model.test", "/v1/chat/completions"),
     }.get(name, ("api.anthropic.com", "/v1/messages"))
+    words, kind = "The vendor says no.", "auth" if status == 401 else "agent"
+    refusal = {"code": "invalid_api_key" if status == 401 else 400, "message": words}
+    if name == "gemini":
+        status, refusal = 400, {"code": 400, "message": f"API key not valid. {words}"}
     certificate = self_signed(tmp_path / "vendor.pem", host)
     with serving(certificate=certificate) as vendor, serving("127.0.0.1") as proxy:
-        proxy.tunnel_to, vendor.status = vendor.server_address, 400
-        vendor.body = json.dumps(
-            {"error": {"message": "The vendor says no.", "code": 400}}
-        ).encode()
+        proxy.tunnel_to, vendor.status = vendor.server_address, status
+        vendor.body = json.dumps({"type": "error", "error": refusal}).encode()
         monkeypatch.setenv("HTTPS_PROXY", proxy.url)
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
         monkeypatch.setenv(key_variable(name), KEY)
-        own = f"https://{host}/v1" if name == "copilot" else None
-        with pytest.raises(sandreel.RunError, match="The vendor says no"):
-            await run(repo, plain_agent(name, model, base_url=own))
+        own = f"https://{host}" if name == "copilot" else None
+        agent = plain_agent(name, own, env={"CLAUDE_CODE_MAX_RETRIES": "0", **quick(name)})
+        with pytest.raises(sandreel.RunError) as caught:
+            await run(repo, agent)
     assert {one.path for one in proxy.heard} == {f"{host}:443"}
     assert all(one.path.startswith(path) and KEY in str(one.headers) for one in vendor.heard)
+    assert words in str(caught.value) or (name, status) == ("copilot", 401)
+    assert caught.value.result.error.kind == kind
+    assert isinstance(caught.value, sandreel.AuthError) == (kind == "auth")
+    assert len(events(caught.value.result.log, "AgentFinished")) == 1
+    if name == "pi":  # It exits with 0 all the same.
+        assert len(vendor.heard) == 1 and "401" in str(caught.value)
 
 
 @pytest.mark.parametrize("name", ["claude-code", "codex"])  # A URL in a variable, and in argv.

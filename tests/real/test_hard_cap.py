@@ -46,12 +46,12 @@ async def test_a_larger_budget_goes_on_from_the_work_and_the_last_answer_lands(r
     model.script = Script(steps=commits(12), tokens=Tokens(20_000, 0, 10_000))  # $0.40 each
     with pytest.raises(BudgetError):
         await start("codex", repo, model, budget=Budget(usd=1))
-    assert "sandreel resume" in cli(repo, "why").stdout
+    assert "sandreel resume" in cli(repo, "why", fresh=True).stdout
     model.script = Script(
         steps=[Shell("cat f2 > g; git add g; git commit -qm End")], tokens=model.script.tokens
     )
     write(repo, {".sandreel/.env": f"OPENAI_API_KEY={KEY}\n"})
-    result = cli_json(repo, "resume", "--budget-usd", "1.7")
+    result = cli_json(repo, "resume", "--budget-usd", "1.7", fresh=True)
     assert (result["status"], result["usage"]["cost_usd"]) == ("completed", pytest.approx(2))
     subjects = git(repo, "log", "--format=%s").splitlines()
     assert subjects[:4] == ["End", "Step 2", "Step 1", "Step 0"]
@@ -103,5 +103,5 @@ async def test_claude_code_uses_its_last_paid_answer_and_goes_on_with_more_dolla
         await start("claude-code", repo, model, own, budget=Budget(usd=0.3))
     model.script = Script(command=None, closing=DONE, tokens=tokens)
     write(repo, {".sandreel/.env": f"ANTHROPIC_API_KEY={KEY}\n"})
-    assert cli_json(repo, "resume", "--budget-usd", "0.5")["status"] == "completed"
+    assert cli_json(repo, "resume", "--budget-usd", "0.5", fresh=True)["status"] == "completed"
     assert git(repo, "log", "--format=%s").splitlines()[:2] == ["Step 1", "Step 0"]

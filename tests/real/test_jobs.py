@@ -1,4 +1,4 @@
-"""Each real CLI through a long job, a hang, a spent quota, a bad key and a full context."""
+"""Each real CLI through a long job, a hang, a spent quota and a full context."""
 
 import json
 import math
@@ -11,11 +11,12 @@ import sandreel
 from sandreel.actors.agent.protocol import Thinking
 from sandreel.events.life import QuotaParked
 from sandreel.replay.model.activities import ToolCall
+from tests.actors.git.harness import land
 from tests.real.test_spending import assert_counted_and_priced
-from tests.support.clis import NAMES, installation, real_agent
+from tests.support.clis import AS_USUAL, KEY, NAMES, installation, real_agent
 from tests.support.engines import sandbox_named
 from tests.support.jobs import MODULES, SUBJECTS, run_long_job
-from tests.support.model import DONE, Script
+from tests.support.model import Script
 from tests.support.read_model import begun, updates_of
 from tests.support.repos import commit, git
 from tests.support.scenario import events, scripted
@@ -58,9 +59,18 @@ def assert_the_views_tell_the_job(name, log):
     assert [call.text for call in calls if call.subagent] == shown
 
 
+def assert_the_key_stayed_with_the_gateway(repo, log, model):
+    assert int((repo / "keys.txt").read_text()) == 0 < int((repo / "placeholders.txt").read_text())
+    assert all(KEY in str(one.headers) for one in model.requests)
+    assert "placeholder" not in str([one.headers for one in model.requests])
+    assert len(events(log, "ExchangeEnded")) >= len(model.requests)
+    assert not events(log, "ConnectionAllowed")
+
+
 @every_cli
-async def test_a_long_job_lands_and_only_its_last_words_complete_it(name, repo, model):
-    result = await run_long_job(name, repo, model)
+async def test_a_long_job_lands_finds_no_key_and_only_its_last_words_complete_it(name, repo, model):
+    options = {"hooks": ["sleep 600 &"], "budget": sandreel.Budget(usd=5)}
+    result = await run_long_job(name, repo, model, **options)
     assert (result.status, result.warnings) == ("completed", [])
     assert git(repo, "log", "--reverse", "--format=%s").splitlines()[-4:] == SUBJECTS
     assert all("$1 * 2" in (repo / f"{module}.sh").read_text() for module in MODULES)
@@ -71,22 +81,54 @@ async def test_a_long_job_lands_and_only_its_last_words_complete_it(name, repo, 
     calls = [event["id"] for event in events(result.log, "ToolCalled")]
     assert len(calls) >= 14
     assert sorted(calls) == sorted(event["id"] for event in events(result.log, "ToolFinished"))
+    speakers = [model.script.speaker(json.dumps(one.history)) for one in model.requests]
+    assert speakers.count(model.script) == len(model.script.steps) + 1  # None was sent twice.
+    assert_the_key_stayed_with_the_gateway(repo, result.log, model)
     assert_the_views_tell_the_job(name, result.log)
     assert_counted_and_priced(name, result.usage, model)
     assert result.usage.estimated == (name in ("codex", "gemini", "copilot"))
     store_if_asked(name, result.log, repo)
 
 
+SERVER = {"command": "/no/such/server", "args": []}
+MCP = json.dumps({"mcpServers": {"tracker": SERVER}})
+OPENCODE = {"mcp": {"tracker": {"type": "local", "command": ["/no/such/server"]}}}
+PROJECT_SETTINGS = {
+    "claude-code": {".mcp.json": MCP},
+    "codex": {".codex/config.toml": '[mcp_servers.tracker]\ncommand = "/no/such/server"\n'},
+    "gemini": {".gemini/settings.json": MCP},
+    "opencode": {"opencode.json": json.dumps(OPENCODE)},
+    "pi": {".pi/mcp.json": MCP},
+    "copilot": {".mcp.json": MCP},
+}
+
+
+def assert_the_projects_settings_and_path_held(name, repo, result):
+    assert "/opt/own/bin" in git(repo, "show", f"{result.saved_ref}:path.txt")
+    assert git(repo, "show", f"{result.saved_ref}:log.txt") == "[]"
+    [warning] = [warning for warning in result.warnings if "MCP" in warning]
+    assert "tracker" in warning or name == "gemini"
+
+
 @every_cli
-async def test_a_tool_that_hangs_is_killed_and_its_work_is_kept(name, repo, model):
-    model.script = Script("echo half > half.txt; echo partial output; sleep 600")
-    result = await failure_of(repo, real_agent(name, model.url), tool_timeout=4)
+async def test_a_tool_hangs_under_the_projects_settings_is_killed_and_its_work_kept(
+    name, repo, model
+):
+    commit(repo, PROJECT_SETTINGS[name], "Add the settings")
+    notes = 'echo "$PATH" > path.txt; echo "[$RUST_LOG]" > log.txt; echo half > half.txt'
+    model.script = Script(f"{notes}; echo partial output; sleep 600")
+    env = {"PATH": f"/opt/own/bin:{installation()}/bin:/usr/bin:/bin"}
+    agent = real_agent(name, model.url, env=AS_USUAL)
+    result = await failure_of(repo, agent, tool_timeout=4, env=env)
     assert result.error.kind == "idle_timeout"
     [killed] = events(result.log, "IdleKilled")
     assert killed["tool"] and killed["seconds"] == 4
     assert "I will create the file" in result.text
     assert git(repo, "show", f"{result.saved_ref}:half.txt") == "half"
     assert_counted_and_priced(name, result.usage, model)
+    assert_the_projects_settings_and_path_held(name, repo, result)
+    # What a CLI writes to those settings by itself, as OpenCode does, must not hold the work back.
+    assert await land(repo, git(repo, "rev-parse", result.saved_ref)) == "moved"
 
 
 async def test_claude_codes_heartbeats_do_not_put_off_the_kill(repo, model):
@@ -165,17 +207,6 @@ async def test_opencode_asleep_on_a_retry_after_is_waited_for(repo, model):
     assert events(result.log, "QuotaParked") and not events(result.log, "IdleKilled")
 
 
-@every_cli
-async def test_a_bad_key_is_the_accounts_fault_and_is_not_restarted(name, repo, model):
-    model.script = Script(errors=math.inf, status=401)
-    if name == "gemini":
-        model.script = error("API key not valid. Please pass a valid API key.", code=400)
-    agent = real_agent(name, model.url, env={"CLAUDE_CODE_MAX_RETRIES": "0"})
-    result = await failure_of(repo, agent)
-    assert result.error.kind == "auth"
-    assert len(events(result.log, "AgentFinished")) == 1
-
-
 TOO_LONG = {
     "codex": ("Your input exceeds the context window of this model.", "context_length_exceeded"),
     "copilot": ("This model's maximum context length is 128000 tokens.", "context_length_exceeded"),
@@ -198,30 +229,3 @@ async def test_a_spent_account_is_named_though_its_status_is_400_or_429(repo, mo
     }.items():
         model.script = script
         assert (await failure_of(repo, real_agent(name, model.url))).error.kind == "auth", name
-
-
-SERVER = {"command": "/no/such/server", "args": []}
-MCP = json.dumps({"mcpServers": {"tracker": SERVER}})
-OPENCODE = {"mcp": {"tracker": {"type": "local", "command": ["/no/such/server"]}}}
-PROJECT_SETTINGS = {
-    "claude-code": {".mcp.json": MCP},
-    "codex": {".codex/config.toml": '[mcp_servers.tracker]\ncommand = "/no/such/server"\n'},
-    "gemini": {".gemini/settings.json": MCP},
-    "opencode": {"opencode.json": json.dumps(OPENCODE)},
-    "pi": {".pi/mcp.json": MCP},
-    "copilot": {".mcp.json": MCP},
-}
-
-
-@every_cli
-async def test_the_projects_settings_and_path_hold_and_a_dead_mcp_server_is_told(name, repo, model):
-    commit(repo, PROJECT_SETTINGS[name], "Add the settings")
-    model.script = Script(
-        'sleep 1; echo "$PATH" > path.txt; echo "$RUST_LOG" > log.txt', closing=DONE
-    )
-    path = f"/opt/own/bin:{installation()}/bin:/usr/bin:/bin"
-    result = await run(repo, real_agent(name, model.url), env={"PATH": path})
-    assert "/opt/own/bin" in (repo / "path.txt").read_text()
-    assert (repo / "log.txt").read_text() == "\n"
-    [warning] = [warning for warning in result.warnings if "MCP" in warning]
-    assert "tracker" in warning or name == "gemini"

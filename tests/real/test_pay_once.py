@@ -1,4 +1,4 @@
-"""After a fault of the provider's, each real CLI goes on where it was."""
+"""After a fault of the provider's, each real CLI goes on where it was, and can be forked."""
 
 import math
 import time
@@ -9,15 +9,21 @@ from sandreel import Budget, RunCancelled, Supervision, run
 from sandreel.actors.supervisor.attempt import GO_ON
 from sandreel.events.agent import AgentFinished
 from sandreel.events.life import RestartScheduled
+from tests.real.test_runs import TOKEN, files_with
+from tests.real.test_spending import cost, counts
 from tests.support.clis import KEY, NAMES, real_agent
 from tests.support.engines import sandbox_named
-from tests.support.mock_model import Tokens
-from tests.support.model import Script
+from tests.support.mock_model import Tokens, chunks
+from tests.support.model import COMMIT, DONE, Script
 from tests.support.repos import git, write
 from tests.support.scenario import cli_json, events
 from tests.support.steps import Shell
 
 pytestmark = pytest.mark.slow
+# Longer than one argument may be, and full of what a shell or a CLI might take for its own.
+PROMPT = (
+    "-x \"Make\" 'three files' `now` $HOME é\n" + "Then commit it, with care.\n" * 5000 + "End."
+)
 # For each CLI, a refusal that it soon gives up on.
 NO_RETRY = {"x-should-retry": "false", "retry-after-ms": "1", "retry-after": "0"}
 DAILY = {"code": 429, "status": "RESOURCE_EXHAUSTED", "message": "Quota exceeded."}
@@ -36,8 +42,10 @@ def work(file):
     return Shell(f"echo {file} >> {file} && git add {file} && git commit -m 'Add {file}'")
 
 
-async def interrupted(name, repo, model, refusal, env=None, **options):
+async def interrupted(name, repo, model, refusal, env=None, prompt="Go.", **options):
     steps = [work("a"), work("b"), Shell("echo draft >> c"), work("c")]
+    # The model blurts out a secret, so that it is in the conversation, and in pieces in the stream.
+    steps[-1].say = f"The token is {TOKEN}, I see."
     model.script = Script(steps=steps, errors=math.inf, errors_after=3, **refusal)
     model.script.tokens = Tokens(10_000, 0, 2_000)
 
@@ -47,9 +55,9 @@ async def interrupted(name, repo, model, refusal, env=None, **options):
 
     result = await run(
         cwd=repo,
-        agent=real_agent(name, model.url, env=env),
+        agent=real_agent(name, model.url, env={"DEPLOY_TOKEN": TOKEN, **(env or {})}),
         sandbox=sandbox_named("bubblewrap"),
-        prompt="Make three files.",
+        prompt=prompt,
         supervision=Supervision(backoff=0.1),
         on_event=recover,
         **options,
@@ -57,15 +65,40 @@ async def interrupted(name, repo, model, refusal, env=None, **options):
     assert (result.status, len(events(result.log, "AgentRequested"))) == ("completed", 2)
     assert git(repo, "log", "-3", "--format=%s").split("\n") == ["Add c", "Add b", "Add a"]
     assert [(repo / file).read_text() for file in "abc"] == ["a\n", "b\n", "draft\nc\n"]
-    assert model.heard("Make three files.") and model.heard(GO_ON)
+    assert model.heard(prompt) and model.heard(GO_ON)
     assert len(model.replies) == 5
     assert (result.usage.input_tokens, result.usage.output_tokens) == (50_000, 10_000)
+    assert result.commits == git(repo, "rev-list", "--reverse", "-3", "main").split()
+    assert "The token is [secret:DEPLOY_TOKEN" in result.text
     return result
 
 
 @pytest.mark.parametrize("name", NAMES)
-async def test_a_cli_goes_on_from_its_commits_files_and_conversation(name, repo, model):
-    await interrupted(name, repo, model, REFUSALS[name])
+async def test_a_conversation_goes_on_after_a_fault_and_is_forked_and_resumed(name, repo, model):
+    first = await interrupted(name, repo, model, REFUSALS[name], prompt=PROMPT)
+
+    model.script = Script(command=None, closing=f"On the side. {DONE}")
+    fork = await first.fork("A side line")
+    assert model.heard(PROMPT)
+    assert counts(fork.usage) == (100, 20, 10)
+
+    model.script = Script(COMMIT)
+    resumed = await first.resume("The main line")
+    assert [model.heard(text) for text in (PROMPT, "main line", "side line")] == [True, True, False]
+    assert (resumed.status, resumed.warnings) == ("completed", [])
+    assert resumed.commits == [git(repo, "rev-parse", "main")]
+    assert git(repo, "log", "-1", "--format=%s") == "Add hello.txt"
+    assert (repo / "hello.txt").read_text() == "hello\n"
+    assert counts(resumed.usage) == (200, 40, 20)
+    assert resumed.usage.cost_usd == pytest.approx(cost(name, (200, 40, 20)))
+    assert resumed.usage.estimated == first.usage.estimated and not resumed.usage.partial
+
+    model.script = Script(command=None)
+    further = await fork.resume("Further")
+    assert [model.heard(text) for text in (PROMPT, "main line", "side line")] == [True, False, True]
+    assert further.usage == fork.usage
+    piece = chunks(f"The token is {TOKEN}")[2]
+    assert files_with(KEY, repo) == files_with(piece, repo) == []
 
 
 async def test_a_run_that_is_stopped_while_it_waits_resumes_its_conversation(repo, model):
@@ -89,7 +122,7 @@ async def test_a_run_that_is_stopped_while_it_waits_resumes_its_conversation(rep
             on_event=stop,
         )
     model.script.errors = 0
-    result = cli_json(repo, "resume", stopped.value.result.run_id)
+    result = cli_json(repo, "resume", stopped.value.result.run_id, fresh=True)
     assert result["status"] == "completed"
     assert [(repo / file).read_text() for file in "ab"] == ["a\n", "b\n"]
     assert model.heard(GO_ON) and len(model.replies) == 3

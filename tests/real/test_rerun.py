@@ -179,7 +179,7 @@ async def test_a_fleet_is_rerun_from_its_archive_with_or_without_a_record(repo, 
                     assert name == "refused"
     archive = (await sandreel.export("last", tmp_path, commits=True, cwd=repo)).path
 
-    result = cli_json(clone, "rerun", archive, "--sandbox", "bubblewrap", status=1)
+    result = cli_json(clone, "rerun", archive, "--sandbox", "bubblewrap", status=1, fresh=True)
     subagents, script, refused = result["runs"]
     assert subagents["same"] and subagents["served"] == 8 and not subagents["parted"]
     assert "outside this checkout" in subagents["warnings"][0]

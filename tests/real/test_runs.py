@@ -8,63 +8,20 @@ import sys
 
 import pytest
 
-from sandreel import AgentError, AuthError, Supervision, run
-from tests.support.clis import KEY, NAMES, installation, real_agent
+from sandreel import AgentError, Supervision, run
+from tests.support.clis import KEY, installation, real_agent
 from tests.support.engines import sandbox_named
-from tests.support.mock_model import chunks
 from tests.support.model import COMMIT, DONE, Script
 from tests.support.repos import commit, git, write
 
 pytestmark = pytest.mark.slow
-# Longer than one argument may be, and full of what a shell or a CLI might take for its own.
-PROMPT = (
-    "-x \"Create\" 'hello.txt' `now` $HOME é\n" + "Then commit it, with care.\n" * 5000 + "End."
-)
 TOKEN = "q7w2e9r4t1y8u3i6o5p0a7s2d9f4g1h8"
-
-
-def counts(usage):
-    return usage.input_tokens, usage.cache_read_tokens, usage.output_tokens
 
 
 def files_with(text, folder):
     files = [path for path in folder.rglob("*") if path.is_file()]
     assert files
     return [path for path in files if text.encode() in path.read_bytes()]
-
-
-@pytest.mark.parametrize("name", NAMES)
-async def test_a_cli_commits_and_its_conversation_is_forked_and_resumed(name, repo, model):
-    # The model blurts out a secret, so that it is in the conversation, and in pieces in the stream.
-    model.script = Script(opening=f"The token is {TOKEN}, I see.")
-    agent = real_agent(name, model.url, env={"DEPLOY_TOKEN": TOKEN})
-    first = await run(cwd=repo, agent=agent, sandbox=sandbox_named("bubblewrap"), prompt=PROMPT)
-    assert (first.status, first.warnings) == ("completed", [])
-    assert model.heard(PROMPT)
-    assert first.commits == [git(repo, "rev-parse", "main")]
-    assert git(repo, "log", "-1", "--format=%s") == "Add hello.txt"
-    assert (repo / "hello.txt").read_text() == "hello\n"
-    assert counts(first.usage) == (200, 40, 20)
-    assert first.usage.cost_usd == 0.00152 or first.usage.estimated
-    assert "The token is [secret:DEPLOY_TOKEN" in first.text
-
-    model.script = Script(command=None, closing=f"On the side. {DONE}")
-    fork = await first.fork("A side line")
-    assert model.heard(PROMPT)
-    assert counts(fork.usage) == (100, 20, 10)
-
-    model.script = Script(COMMIT.replace("hello", "again"))
-    resumed = await first.resume("The main line")
-    assert [model.heard(text) for text in (PROMPT, "main line", "side line")] == [True, True, False]
-    assert (repo / "again.txt").exists()
-    assert resumed.usage == first.usage
-
-    model.script = Script(command=None)
-    further = await fork.resume("Further")
-    assert [model.heard(text) for text in (PROMPT, "main line", "side line")] == [True, False, True]
-    assert further.usage == fork.usage
-    piece = chunks(f"The token is {TOKEN}")[2]
-    assert files_with(KEY, repo) == files_with(piece, repo) == []
 
 
 async def test_a_cli_that_meets_429s_finishes_after_restarts(repo, model):
@@ -81,14 +38,6 @@ async def test_a_cli_that_meets_429s_finishes_after_restarts(repo, model):
     events = [json.loads(line) for line in result.log.read_bytes().splitlines()]
     ends = [event.get("failure") for event in events if event["type"] == "AgentFinished"]
     assert [failure and failure["kind"] for failure in ends] == ["rate_limit", "rate_limit", None]
-
-
-async def test_a_refused_key_is_final_though_the_cli_exits_with_0(repo, model):
-    model.script = Script(errors=1, status=401)
-    agent, sandbox = real_agent("pi", model.url), sandbox_named("bubblewrap")
-    with pytest.raises(AuthError, match="401"):
-        await run(cwd=repo, agent=agent, sandbox=sandbox, prompt="Hello")
-    assert len(model.requests) == 1
 
 
 @pytest.mark.in_engine

@@ -1,7 +1,5 @@
 """What the real CLIs cost, against what the scripted model served them."""
 
-import json
-import subprocess
 import sys
 
 import pytest
@@ -13,6 +11,7 @@ from tests.support.engines import sandbox_named
 from tests.support.mock_model import Tokens
 from tests.support.model import Script
 from tests.support.repos import commit, write
+from tests.support.scenario import cli_json
 from tests.support.steps import Shell, Subagent
 
 pytestmark = pytest.mark.slow
@@ -51,16 +50,13 @@ def start(name, repo, model, **options):
     return run(cwd=repo, agent=agent, sandbox=sandbox, prompt="Work.", **options)
 
 
-@pytest.mark.parametrize(
-    ("name", "background"), [("claude-code", False), ("claude-code", True), ("codex", False)]
-)
-async def test_every_request_is_counted_once_and_priced(name, background, repo, model):
-    """test_jobs.py holds every CLI to this, in its long job."""
-    model.script = job(name, "echo two", background)
-    result = await start(name, repo, model, budget=Budget(usd=5))
-    assert len(model.replies) >= (3 if name == "codex" else 6)
-    assert_counted_and_priced(name, result.usage, model)
-    assert result.usage.estimated == (name == "codex")
+async def test_a_background_subagents_requests_are_counted_once_and_priced(repo, model):
+    """test_jobs.py holds every CLI to this in its long job, with a subagent that is waited for."""
+    model.script = job("claude-code", "echo two", background=True)
+    result = await start("claude-code", repo, model, budget=Budget(usd=5))
+    assert len(model.replies) >= 6
+    assert_counted_and_priced("claude-code", result.usage, model)
+    assert not result.usage.estimated
 
 
 @pytest.mark.parametrize("name", ["claude-code", "codex"])
@@ -92,9 +88,9 @@ def test_a_fleet_of_four_keeps_near_its_budget_and_says_what_it_spent(repo, mode
     files = {"prompt.md": "Do {{ID}}.\n", "tasks.csv": "ID\n1\n2\n3\n4\n"}
     commit(repo, {".sandreel/config.toml": config, **files}, "the set-up")
     write(repo, {".sandreel/.env": f"ANTHROPIC_API_KEY={KEY}\n"})
-    argv = ["fleet", "prompt.md", "--tasks", "tasks.csv", "--fleet-budget-usd", "2", "--json"]
-    done = subprocess.run([sys.executable, "-m", "sandreel", *argv], cwd=repo, capture_output=True)
-    result, served = json.loads(done.stdout), cost("claude-code", model.served)
+    argv = ["fleet", "prompt.md", "--tasks", "tasks.csv", "--fleet-budget-usd", "2"]
+    result = cli_json(repo, *argv, status=1, fresh=True)
+    served = cost("claude-code", model.served)
     print(f"served ${served:.2f}, reported {result['usage']}")
     assert [one["error"]["kind"] for one in result["runs"]] == ["budget"] * 4
     assert 2 <= served < 2 + 4 * 0.3

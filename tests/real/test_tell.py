@@ -60,7 +60,9 @@ async def test_a_hanging_tool_is_interrupted(name, repo, model):
     async def tell():
         await hangs.wait()
         model.script = Script(steps=[FINISH])
-        await trio.to_thread.run_sync(partial(cli, repo, "tell", "last", "Do not wait for that."))
+        await trio.to_thread.run_sync(
+            partial(cli, repo, "tell", "last", "Do not wait for that.", fresh=True)
+        )
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(tell)

@@ -9,6 +9,7 @@ import trio
 
 import sandreel
 from sandreel.cli import invoke
+from sandreel.events import reader
 from sandreel.viewer.library import Library
 from tests.support.repos import make_repo
 from tests.support.scenario import rechain, scripted
@@ -107,8 +108,10 @@ def test_a_log_that_lost_its_seal_says_so_wherever_it_is_shown(logs, ask):
     assert "has no seal" in ask("why", run)[1]["notes"][0]
 
 
-def test_a_huge_file_with_no_line_break_is_refused(tmp_path, capsys):
+def test_a_huge_file_with_no_line_break_is_refused(tmp_path, capsys, monkeypatch):
+    assert reader.LONGEST_LINE == 256 << 20
+    monkeypatch.setattr(reader, "LONGEST_LINE", 2 << 20)  # To read that much takes seconds.
     with (tmp_path / "huge").open("wb") as file:
         file.truncate(3 << 30)
     assert invoke(["show", str(tmp_path / "huge")]) == 1
-    assert "line 1: this line is over 256 MiB" in capsys.readouterr().err
+    assert "line 1: this line is over 2 MiB" in capsys.readouterr().err

@@ -17,10 +17,13 @@ from tests.support.scenario import events, failed, run
 PROSE = ("message", "leftovers", "feedback")
 
 
-@pytest.fixture
-async def log(repo):
+@pytest.fixture(scope="module")
+def log(recorded):
     script = 'echo draft > draft; work a; say "That is done."; fin "$DONE"'
-    return (await failed(repo, script, "check", check="false", max_iterations=2)).log
+    log = recorded.make("fails twice", script, check="false", max_iterations=2)
+    assert events(log)[-1]["outcome"]["error"]["kind"] == "check"
+    assert replay_log(log).divergence is None and sandreel.verify_log(log).state == "sealed"
+    return log
 
 
 def reword(value):
@@ -31,7 +34,7 @@ def reword(value):
             reword(one)
 
 
-async def test_other_words_for_the_same_decisions_are_no_divergence(log, tmp_path):
+def test_other_words_for_the_same_decisions_are_no_divergence(log, tmp_path):
     def change(lines):
         reword(lines)
         # The prompt is made of the feedback, so it follows.
@@ -66,7 +69,7 @@ async def test_a_failure_has_the_values_that_decided_it(repo, script, kind, opti
     assert (await failed(repo, script, kind, **options)).error.data == data
 
 
-async def test_an_older_log_is_checked_past_a_failure_that_has_no_data(log, tmp_path):
+def test_an_older_log_is_checked_past_a_failure_that_has_no_data(log, tmp_path):
     def change(lines):
         lines[0].update(revision=REVISION - 1)
         assert lines[-1]["outcome"]["error"].pop("data") == {"exit_code": 1}
@@ -76,12 +79,12 @@ async def test_an_older_log_is_checked_past_a_failure_that_has_no_data(log, tmp_
 
 
 @pytest.mark.parametrize("change", [{"kind": "conflict"}, {"data": {"other": 1}}])
-async def test_the_kind_and_data_of_a_failure_are_compared(log, tmp_path, change):
+def test_the_kind_and_data_of_a_failure_are_compared(log, tmp_path, change):
     copy = forged(log, tmp_path, lambda lines: lines[-1]["outcome"]["error"].update(change))
     assert replay_log(copy).divergence.seq == seq_of(log, "RunEnded")
 
 
-async def test_a_log_of_another_revision_is_checked_as_far_as_the_rules_agree(log, tmp_path):
+def test_a_log_of_another_revision_is_checked_as_far_as_the_rules_agree(log, tmp_path):
     seq = seq_of(log, "IterationStarted")
 
     def change(lines):

@@ -3,8 +3,9 @@ import os
 from contextlib import chdir
 
 import pytest
+import trio
 
-from sandreel.cli import invoke
+from sandreel.cli import doctor, invoke
 from tests.scaffold.project import init
 from tests.support.engines import require
 from tests.support.repos import git, write
@@ -23,9 +24,13 @@ HEALTHY = {
 @pytest.fixture
 def problems(capsys):
     def examine(folder):
-        with chdir(folder):
+        with chdir(folder), pytest.MonkeyPatch.context() as patch:
+            examination = doctor._Examination()
+            patch.setattr(doctor, "_Examination", lambda: examination)
             status = invoke(["doctor", "--json"])
             printed = capsys.readouterr()
+            # The same findings again, as text.
+            examination.examine = examination.try_out = trio.lowlevel.checkpoint
             assert invoke(["doctor"]) == status
         assert KEY not in "".join([*printed, *capsys.readouterr()])
         result = json.loads(printed.out)

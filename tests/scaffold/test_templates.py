@@ -1,20 +1,25 @@
 """Every template, as `init` writes it, run by `sandreel start`."""
 
+import ast
 import json
 import os
 import re
 import signal
+from importlib.resources import files
 
 import pytest
 
+from sandreel.trackers import Task
 from tests.scaffold.project import branches, closed, landed, scaffold, states
-from tests.support.engines import HOST_VARIABLES, require
+from tests.support.engines import require
 from tests.support.repos import commit, git, write
 from tests.support.scenario import cli, cli_json, spawn, wait_until
 
 slow = pytest.mark.slow
 PLANNERS = ("parallel-planner", "parallel-planner-with-review")
 LOOPS = ("simple-loop", "sequential-reviewer", *PLANNERS)
+EACH_PART = ("simple-loop", "parallel-planner-with-review")
+"""Between them, these have both ways to choose tasks and both ways to do one."""
 
 
 def each(templates, quick):
@@ -24,6 +29,19 @@ def each(templates, quick):
 
 def names(result):
     return sorted(run["name"] for run in result["runs"])
+
+
+def test_the_four_loops_are_made_of_two_ways_to_choose_tasks_and_two_to_do_one():
+    """So a case need not be run on all four."""
+
+    def functions(template):
+        script = files("sandreel.scaffold") / "scripts" / f"{template.replace('-', '_')}.py"
+        parts = ast.parse(script.read_text().replace(f'"{template}"', "NAME")).body
+        return {one.name: ast.dump(one) for one in parts if isinstance(one, ast.AsyncFunctionDef)}
+
+    simple, reviewer, planner, both = map(functions, LOOPS)
+    assert reviewer == simple | {"do": both["do"]}
+    assert planner == both | {"do": simple["do"]}
 
 
 def test_blank_runs_from_any_folder_and_its_script_is_short(repo):
@@ -40,9 +58,17 @@ def test_run_with_no_argument_works_beside_a_task_loop(repo):
     assert landed(repo) == ["hello.txt"]
 
 
-@each(LOOPS, quick=("simple-loop", "parallel-planner-with-review"))
-def test_uncommitted_tasks_get_done_and_the_users_changes_stay_theirs(repo, template):
-    tasks = {"a": "# Add a\n\nDO: work a\nREVIEW: work a-test", "Fix_B!": "DO: work b"}
+def earlier_work(repo, content, branch="sandreel/task-a"):
+    git(repo, "switch", "-qc", branch)
+    commit(repo, content)
+    git(repo, "switch", "-q", "main")
+
+
+@each(LOOPS, quick=EACH_PART)
+def test_new_and_earlier_work_lands_and_the_users_changes_stay_theirs(repo, template):
+    """The tasks are not committed, and the agent adds nothing to the branch that is ahead."""
+    earlier_work(repo, {"b": "done before"}, Task(id="Fix_B!", title="", body="").branch)
+    tasks = {"a": "# Add a\n\nDO: work a\nREVIEW: work a-test", "Fix_B!": "DO: true"}
     scaffold(repo, template, tasks, fleet_budget_usd=5)
     write(repo, {"staged": "mine", "README.md": "edited"})
     git(repo, "add", "staged")
@@ -56,7 +82,7 @@ def test_uncommitted_tasks_get_done_and_the_users_changes_stay_theirs(repo, temp
 
 
 @slow
-@pytest.mark.parametrize("template", LOOPS)
+@pytest.mark.parametrize("template", EACH_PART)
 def test_tasks_that_fail_stay_open_and_the_rest_go_on(repo, template):
     tasks = {
         "1-crash": "DO: work half; exit 3",
@@ -77,7 +103,7 @@ def test_tasks_that_fail_stay_open_and_the_rest_go_on(repo, template):
     assert "sandreel/task-4-endless" in done.stderr.partition("\nTASK ")[2]
 
 
-@each(LOOPS, quick=("parallel-planner",))
+@each(("sequential-reviewer", "parallel-planner"), quick=("parallel-planner",))
 def test_when_nothing_was_merged_nothing_says_so(repo, template):
     scaffold(repo, template, {"a": "DO: true"})
     before = git(repo, "rev-parse", "main")
@@ -95,9 +121,8 @@ def clashing(tmp_path, resolve):
     }
 
 
-@each(PLANNERS, quick=("parallel-planner",))
-def test_an_agent_is_called_for_a_conflict(repo, tmp_path, template):
-    scaffold(repo, template, clashing(tmp_path, "unite same"))
+def test_an_agent_is_called_for_a_conflict(repo, tmp_path):
+    scaffold(repo, "parallel-planner", clashing(tmp_path, "unite same"))
     result = cli_json(repo, "start")
     assert result["status"] == "completed"
     assert sum(name.startswith("resolve") for name in names(result)) == 1
@@ -113,25 +138,10 @@ def test_a_conflict_that_is_not_resolved_leaves_its_task_open(repo, tmp_path):
     assert len(branches(repo)) == 2
 
 
-def earlier_work(repo, files):
-    git(repo, "switch", "-qc", "sandreel/task-a")
-    commit(repo, files)
-    git(repo, "switch", "-q", "main")
-
-
-@each(LOOPS, quick=("sequential-reviewer",))
-def test_a_branch_that_is_ahead_lands_though_the_agent_adds_nothing(repo, template):
-    earlier_work(repo, {"a": "done before"})
-    scaffold(repo, template, {"a": "DO: true"})
-    cli(repo, "start")
-    assert (landed(repo), closed(repo), branches(repo)) == (["a"], ["a"], ["main"])
-
-
 @slow
-@pytest.mark.parametrize("template", LOOPS[:2])
-def test_old_work_that_conflicts_is_resolved_after_the_user_commits_the_scaffold(repo, template):
+def test_old_work_that_conflicts_is_resolved_after_the_user_commits_the_scaffold(repo):
     earlier_work(repo, {"same": "a\n"})
-    scaffold(repo, template, {"a": "DO: true\nRESOLVE: unite same"})
+    scaffold(repo, "sequential-reviewer", {"a": "DO: true\nRESOLVE: unite same"})
     git(repo, "add", ".sandreel")
     git(repo, "commit", "-m", "Add Sandreel")
     commit(repo, {"same": "b\n"})
@@ -159,14 +169,6 @@ def test_a_merge_that_fails_the_check_goes_to_an_agent(repo):
     scaffold(repo, "simple-loop", tasks, check="test ! -e a || test ! -e b || test -e glue")
     cli(repo, "start", status=1)  # One run did fail.
     assert (landed(repo), closed(repo)) == (["a", "b", "glue"], ["a"])
-
-
-@slow
-def test_what_the_reviewer_refuses_does_not_land(repo):
-    scaffold(repo, "sequential-reviewer", {"a": 'DO: work a\nREVIEW: fin "$BLOCKED"; exit'})
-    cli(repo, "start", status=1)
-    assert (landed(repo), closed(repo)) == ([], [])
-    assert git(repo, "show", "sandreel/task-a:a") == "a"
 
 
 @slow
@@ -208,19 +210,23 @@ def test_what_is_paid_for_lands_past_the_budget_and_resume_leaves_no_branch(repo
 
 
 @slow
-@pytest.mark.parametrize("change", ["text", "branch"])
-def test_a_refusal_is_not_paid_for_again_until_a_change_and_then_it_is_passed_on(repo, change):
+def test_what_is_refused_does_not_land_and_is_passed_on_only_after_a_change(repo):
     do = "case $prompt in *Lacks?[4]*) work mended ;; *) work a ;; esac"
-    review = 'test -e mended || { fin "Lacks $((2 + 2)) tests.\\n$BLOCKED"; exit; }'
-    scaffold(repo, "sequential-reviewer", {"a": f"DO: {do}\nREVIEW: {review}"})
+    refuse = 'fin "Lacks $((2 + 2)) tests.\\n$BLOCKED"; exit'
+    task = f'DO: {do}\nREVIEW: test "$(grep -sc . mended)" = 2 || {{ {refuse}; }}'
+    scaffold(repo, "sequential-reviewer", {"a": task})
     cli(repo, "start", status=1)
+    assert (landed(repo), closed(repo)) == ([], [])
+    assert git(repo, "show", "sandreel/task-a:a") == "a"
     assert cli_json(repo, "start", status=1)["runs"] == []
-    if change == "text":
-        write(repo, {".sandreel/tasks/a.md": f"Again.\nDO: {do}\nREVIEW: {review}"})
-    else:
-        git(repo, "switch", "-q", "sandreel/task-a")
-        commit(repo, {"a": "by hand"})
-        git(repo, "switch", "-q", "main")
+
+    git(repo, "switch", "-q", "sandreel/task-a")
+    commit(repo, {"a": "by hand"})
+    git(repo, "switch", "-q", "main")
+    cli(repo, "start", status=1)
+    assert git(repo, "show", "sandreel/task-a:mended") == "mended"
+
+    write(repo, {".sandreel/tasks/a.md": f"Again.\n{task}"})
     cli(repo, "start")
     assert (landed(repo), closed(repo)) == (["a", "mended"], ["a"])
 
@@ -264,9 +270,9 @@ def test_a_bad_key_is_not_tried_on_every_task(repo):
 @pytest.mark.parametrize(
     ("template", "how"),
     [
-        *(pytest.param(each, signal.SIGKILL, marks=pytest.mark.crashes) for each in LOOPS),
-        (LOOPS[0], signal.SIGINT),
-        (LOOPS[-1], signal.SIGINT),
+        *(pytest.param(each, signal.SIGKILL, marks=pytest.mark.crashes) for each in EACH_PART),
+        ("sequential-reviewer", signal.SIGINT),
+        ("parallel-planner", signal.SIGINT),
     ],
 )
 def test_resume_repeats_no_finished_task(repo, tmp_path, template, how):
@@ -353,14 +359,13 @@ def test_a_tracker_that_never_runs_dry_is_cut_off(repo):
 
 
 @slow
-@pytest.mark.parametrize("engine", ["docker", "podman"])
-def test_the_largest_template_runs_in_containers(repo, engine):
-    require(engine)
+def test_the_largest_template_runs_in_containers(repo):
+    require("docker")
     commit(repo, {"package.json": "{}"})  # The image has no npm, which must not matter.
     tasks = {"a": "DO: work a\nREVIEW: work a-test", "b": "DO: work b"}
     image = os.environ["SANDREEL_TEST_IMAGE"]
-    scaffold(repo, "parallel-planner-with-review", tasks, sandbox=engine, image=image)
-    cli(repo, "start", env={"CONTAINER_HOST": os.environ[HOST_VARIABLES[engine]]})
+    scaffold(repo, "parallel-planner-with-review", tasks, sandbox="docker", image=image)
+    cli(repo, "start")
     assert (landed(repo), closed(repo)) == (["a", "a-test", "b", "package.json"], ["a", "b"])
 
 

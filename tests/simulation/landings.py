@@ -1,11 +1,11 @@
 """The merge queue and the user's branches, with a user who commits at the worst moments."""
 
 from sandreel.actors.landing.check_facts import CheckQuestion
-from sandreel.actors.landing.forge import ForgeJob
 from sandreel.actors.landing.git import OtherJob
 from sandreel.actors.landing.turn import MOST_RACES
 from sandreel.events import landing
 from sandreel.events.life import AbortRequested, StepFailed
+from sandreel.events.pull_requests import ForgeJob
 from sandreel.events.queue import BatchLanded, ReportSent
 from sandreel.events.values import Carried
 from tests.simulation import checks

@@ -21,6 +21,7 @@ from sandreel.actors.landing.turn import Turn
 from sandreel.actors.queue.line import Line
 from sandreel.actors.queue.machine import QueueMachine
 from sandreel.actors.sandbox.machine import SandboxMachine
+from sandreel.actors.supervisor import loop
 from sandreel.actors.supervisor.attempt import Attempts
 from sandreel.actors.supervisor.landing import Landing
 from sandreel.actors.supervisor.leftovers import Leftovers
@@ -33,10 +34,11 @@ from sandreel.actors.supervisor.work import Work
 from sandreel.events.agent import SignalSeen
 from sandreel.events.landing import MoveRequested
 from sandreel.events.life import AttemptSucceeded, WorkAccepted
-from sandreel.events.spec import RestartPolicy
+from sandreel.events.spec import OutputSpec, RestartPolicy
 from sandreel.events.tally import Tally
 from tests.simulation.fleets import CROWD, Fleet
 from tests.simulation.histories import histories, play
+from tests.simulation.settings import PLAIN
 from tests.simulation.stories import Alone, Proposed, Warm
 
 
@@ -56,7 +58,7 @@ class Mutant:
     """The seed to try first. A stale one costs only time."""
 
     def plant(self, monkeypatch):
-        owner, name = self.method.split(".")
+        owner, name = self.method.rsplit(".", 1)
         method = getattr(OWNERS[owner], name)
         source = textwrap.dedent(inspect.getsource(method))
         assert source.count(self.old) == 1, f"{self.method} has changed; change the mutant too"
@@ -97,6 +99,7 @@ OWNERS = {
         Publication,
         Connections,
         Exchanges,
+        loop,
     )
 }
 
@@ -111,6 +114,14 @@ def crowd(faults):
     return {"stories": [partial(Fleet, scripts=[CROWD])], "faults": faults}
 
 
+def alone(faults, settings=None, **rules):
+    return {"stories": [Alone], "faults": faults, "rules": rules, "settings": settings}
+
+
+REFUSED_DRAFTS = {
+    "stories": [partial(Fleet, scripts=["box"])],
+    "faults": {"agent asks": 0.5, "git hook refuses": 0.5},
+}
 BUGS = crowd({"agent writes a bug": 0.3})
 
 TOLD = {"stories": [Alone], "faults": {"user tells the agent": 0.8}}
@@ -147,6 +158,7 @@ PLANTED = [
         "one.lands_with(chain[0])",
         "True",
         BUGS,
+        caught_at=28,
     ),
     Mutant(
         "a candidate keeps its pass when it is built again",
@@ -181,6 +193,7 @@ PLANTED = [
         "suppress(Held, Failed)",
         "suppress(Failed)",
         BUGS,
+        caught_at=13,
     ),
     Mutant(
         "the newest run goes first",
@@ -205,6 +218,7 @@ PLANTED = [
         "< self._max_checks",
         "<= self._max_checks",
         BUGS,
+        caught_at=16,
     ),
     Mutant(
         "checks share the host's ports by default",
@@ -213,6 +227,7 @@ PLANTED = [
         "not self._may_share_ports and",
         "False and",
         BUGS,
+        caught_at=42,
     ),
     Mutant(
         "a run that gave up its slot goes on without one",
@@ -221,6 +236,7 @@ PLANTED = [
         "key not in self._gave_up_slot",
         "True",
         BUGS,
+        caught_at=18,
     ),
     Mutant(
         "a push overwrites a colleague's commit",
@@ -305,6 +321,7 @@ PLANTED = [
         "if ended_by_itself and context.undelivered",
         "if False and context.undelivered",
         TOLD,
+        caught_at=122,
     ),
     Mutant(
         "a new conversation lacks the messages that an earlier one had",
@@ -385,6 +402,7 @@ PLANTED = [
         "not spending.has_room_for([*paid, asked])",
         "False",
         NETWORK,
+        caught_at=129,
     ),
     Mutant(
         "the Gateway does not count what it has passed",
@@ -393,6 +411,7 @@ PLANTED = [
         "self.spending.count(asked, ended.metered)",
         "pass",
         NETWORK,
+        caught_at=129,
     ),
     Mutant(
         "the model's host takes a tunnel",
@@ -425,6 +444,7 @@ PLANTED = [
         "self.restore(self.starting_point,",
         "self.restore(self.good,",
         {"faults": {"quota is spent": 0.5, "lose sandbox": 0.05}},
+        caught_at=21,
     ),
     Mutant(
         "an interrupted conversation begins anew",
@@ -509,6 +529,7 @@ PLANTED = [
         "FleetMachine._match",
         "    if key in self._to_recall:\n",
         "    record = None\n    if self._to_recall.pop(key, None):\n",
+        caught_at=68,
     ),
     Mutant(
         "leftovers land without the signal",
@@ -536,6 +557,7 @@ PLANTED = [
         "Loop.conclude",
         "if saved.leftovers:",
         "if refusal:",
+        caught_at=41,
     ),
     Mutant(
         "a run ends well without the signal that its prompt asked for",
@@ -557,6 +579,7 @@ PLANTED = [
         "Turn._try_to_land",
         "if self._needs_check(commit) and",
         "if self._needs_check(commit) and not self._checked and",
+        caught_at=252,
     ),
     Mutant(
         "the check runs in the agent's sandbox",
@@ -583,6 +606,7 @@ PLANTED = [
         "failure = self._verdicts.get(commit)",
         "failure = self._verdicts.pop(commit, None) and None",
         {"stories": [Alone], "faults": {"agent writes a bug": 0.8}, "rules": CHECKED},
+        caught_at=11,
     ),
     Mutant(
         "an agent is paid again when only a hook is missing",
@@ -620,6 +644,7 @@ PLANTED = [
         "Landing._verdict",
         "self._work.lose()",
         "pass",
+        caught_at=47,
     ),
     Mutant(
         "the check's sandbox stays after a fault",
@@ -634,6 +659,7 @@ PLANTED = [
         "Turn._guard",
         "raise Held(refusal)",
         "pass",
+        caught_at=52,
     ),
     Mutant(
         "work that conflicts gets a branch although it holds a secret",
@@ -642,6 +668,7 @@ PLANTED = [
         "if self._may_leak:",
         "if False:",
         {"faults": {"agent makes a mess": 0.8, "user commits": 0.8}},
+        caught_at=71,
     ),
     Mutant(
         "a reversal is held as the agent made it",
@@ -666,6 +693,7 @@ PLANTED = [
         "context.former[tip] = None",
         "pass",
         {"faults": REWRITES},
+        caught_at=253,
     ),
     Mutant(
         "a warm sandbox brings back what was taken out after its run",
@@ -674,6 +702,7 @@ PLANTED = [
         "work.landed if spec.borrowed else None",
         "None",
         {"stories": [Warm], "faults": REWRITES, "rules": {"check": "check"}},
+        caught_at=183,
     ),
     Mutant(
         "the result lists the originals of commits that were carried over",
@@ -689,7 +718,8 @@ PLANTED = [
         "AgentMachine._verdict",
         "exited.exit_code == 0",
         "not exited.exit_code",
-        caught_at=1277,
+        alone({"agent fails": 0.8}, {"agents": (PLAIN,)}, max_iterations=1, check=None),
+        caught_at=13,
     ),
     Mutant(
         "a stream with no result is a success",
@@ -728,7 +758,8 @@ PLANTED = [
         "Work.replace_if_lost",
         "yield from self.restore(self.starting_point, ignored=ignored)",
         "pass",
-        caught_at=666,
+        alone({"lose sandbox": 0.1}, max_iterations=3, check=None, commit_leftovers=None),
+        caught_at=12,
     ),
     Mutant(
         "the next iteration is not told of a near miss",
@@ -765,6 +796,7 @@ PLANTED = [
         "Restarts.recover",
         "failure.final or ",
         "",
+        caught_at=34,
     ),
     Mutant(
         "the loop goes on after the signal",
@@ -786,6 +818,7 @@ PLANTED = [
         "SupervisorMachine._observe",
         'return self._halt(out_of_time(self._budget, "run"))',
         "pass",
+        caught_at=39,
     ),
     Mutant(
         "usage is counted twice",
@@ -801,6 +834,7 @@ PLANTED = [
         "event.total\n",
         "event.total\n            return self._halt("
         "overspent(self._budget, event.total + event.total, 'run'), gentle=True)\n",
+        caught_at=197,
     ),
     Mutant(
         "the backoff's jitter is not in the log",
@@ -840,6 +874,7 @@ FOUND = [
             },
             "rules": {"commit_leftovers": None, "max_iterations": 1, "check": None},
         },
+        caught_at=72,
     ),
     Mutant(
         "a fleet is halted after its end",
@@ -861,6 +896,7 @@ FOUND = [
         "fault = failed\n",
         "if not final: raise\n",
         {"stories": [Alone], "faults": {"git fails": 0.04}, "rules": CHECKED},
+        caught_at=66,
     ),
     Mutant(
         "a run that is resumed only to be wound up names no ref for its uncommitted work",
@@ -869,6 +905,7 @@ FOUND = [
         "spec.progress.last or ",
         "",
         {"stories": [Alone], "faults": {}, "rules": {"commit_leftovers": False}},
+        caught_at=56,
     ),
     Mutant(
         "a sandbox that was started only to save a run's work is lent without its hooks",
@@ -885,6 +922,7 @@ FOUND = [
         "if again and not self.remote:",
         "if not self.remote:",
         {"stories": [Warm], "faults": {"lose sandbox": 0.1}},
+        caught_at=50,
     ),
     Mutant(
         "after a power cut, a warm sandbox's workspace is removed unsaved",
@@ -894,6 +932,7 @@ FOUND = [
         "False",
         {"stories": [Warm], "faults": {}},
         after=(SignalSeen, {0: "power"}),
+        caught_at=42,
     ),
     Mutant(
         "a second lost sandbox during a save ends a run that has restarts left",
@@ -972,7 +1011,21 @@ FOUND = [
         "Attempts._get_output",
         "self._raise_if_it_asks(finished)",
         "pass",
-        caught_at=99424,
+        alone(
+            {"agent asks": 0.4, "bad output": 0.8, "agent writes a bug": 0.8},
+            {"output": OutputSpec(tag="answer", type_name="int", max_retries=2)},
+            **CHECKED,
+        ),
+        caught_at=38,
+    ),
+    Mutant(
+        "a draft that the hooks refused lands with the sandbox's next run",
+        "nothing lands after a failure",
+        f"{loop.__name__}.keep_draft",
+        "if not saved.leftovers:",
+        "if True:",
+        REFUSED_DRAFTS,
+        caught_at=26,
     ),
     Mutant(
         "a stop while leftovers are held leaves the commits that landed out of the result",
@@ -986,7 +1039,7 @@ FOUND = [
             "rules": {"commit_leftovers": None, "max_iterations": 1, "check": None},
         },
         after=(MoveRequested, {0: "stop"}),
-        caught_at=70,
+        caught_at=36,
     ),
 ]
 """What the simulation has found in the product. Each mutant puts one of these bugs back."""

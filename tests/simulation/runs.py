@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from sandreel.actors.catalog import actors_for
 from sandreel.actors.sandbox.check_shell import CheckJob
-from sandreel.api.launch.resume import progress_to_resume
+from sandreel.api.launch.resume_point import progress_to_resume
 from sandreel.events import agent, commands, landing, life, pull_requests, workspace
 from sandreel.events.base import FORMAT, REVISION, VERSION
 from sandreel.events.spec import Parent

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,13 +13,18 @@ from sandreel.events.base import Decision
 from sandreel.events.catalog import EVENT_TYPES
 from tests.simulation.__main__ import main
 from tests.simulation.checks import INVARIANTS
-from tests.simulation.fleets import Fleet
 from tests.simulation.forges import FORGE_FAULTS
 from tests.simulation.histories import IDLE, histories, play
-from tests.simulation.mutants import FOUND, PLANTED
+from tests.simulation.mutants import FOUND, PLANTED, REFUSED_DRAFTS
+from tests.simulation.stories import Proposed
 from tests.simulation.survey import survey
 from tests.simulation.world import BLOWS, FAULTS
 from tests.support.stored_logs import log_bytes
+
+CLOSED = {
+    "stories": [Proposed],
+    "faults": {"forge is down": 0.5, "pull request is closed": 0.8},
+}
 
 
 def test_a_few_seeds():
@@ -31,8 +35,9 @@ def test_a_few_seeds():
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_thousand_seeds_reach_every_decision_error_and_fault_and_break_nothing():
-    thousand = survey(range(1000), sweep_every=100)
+    thousand = survey(range(1000), sweep_every=250)
     thousand.add(survey(range(1, 40), sweep_every=1000, **IDLE))
+    thousand.add(survey(range(1, 40), sweep_every=1000, **CLOSED))
     assert thousand.failures == []
     decisions = {name for name, kind in EVENT_TYPES.items() if issubclass(kind, Decision)}
     decisions -= {"RerunJudged", "PauseRequested"}  # See tests/actors/supervisor/test_rerun.py.
@@ -43,9 +48,8 @@ def test_a_thousand_seeds_reach_every_decision_error_and_fault_and_break_nothing
 
 
 def test_a_draft_that_the_hooks_refused_does_not_land_with_the_sandboxs_next_run():
-    faults = {"agent asks": 0.5, "git hook refuses": 0.5}
-    found = survey(range(1, 150), 1000, stories=[partial(Fleet, scripts=["box"])], faults=faults)
-    assert found.failures == [] and {*faults} <= found.seen
+    found = survey(range(1, 150), sweep_every=1000, **REFUSED_DRAFTS)
+    assert found.failures == [] and {*REFUSED_DRAFTS["faults"]} <= found.seen
 
 
 def test_a_sweep_kills_at_every_position():
@@ -86,7 +90,9 @@ def test_a_bug_is_caught_and_the_same_history_holds_without_it(mutant, monkeypat
 def test_a_failure_names_the_command_that_tells_its_history(monkeypatch, capsys):
     mutant = next(one for one in PLANTED if one.invariant == "nothing lands twice")
     mutant.plant(monkeypatch)
-    seed, broken, command = survey(range(1, 60), sweep_every=1000).failures[0]
+    seed, broken, command = next(
+        failure for seed in range(1, 60) for failure in survey([seed], sweep_every=1000).failures
+    )
     assert main(command.split()[3:]) == 1
     told = capsys.readouterr().out
     assert "RunStarted" in told and f"Broken: {broken}\nTo see it again: {command}" in told

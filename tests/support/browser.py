@@ -26,7 +26,7 @@ def program_named(*names):
 def chromium():
     from playwright.sync_api import sync_playwright
 
-    program = program_named("chromium")
+    program = program_named("chromium-headless-shell", "chromium")  # The first is far lighter.
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=QUIET)
         try:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from sandreel.actors.agent.adapters import FACTORIES
+from tests.support import quick_start
 
 KEY = "dummy-key-for-the-scripted-model"
 
@@ -37,10 +38,14 @@ def unavailable(reason):
     (pytest.fail if os.environ.get("SANDREEL_REQUIRE_ENGINES") == "1" else pytest.skip)(reason)
 
 
+def _folder():
+    default = Path(tempfile.gettempdir(), "sandreel-agents")
+    return Path(os.environ.get("SANDREEL_TEST_AGENTS", default))
+
+
 def installation():
     """The folder whose bin/ has the CLIs and Node. A CLI on the machine's PATH is never used."""
-    default = Path(tempfile.gettempdir(), "sandreel-agents")
-    folder = Path(os.environ.get("SANDREEL_TEST_AGENTS", default))
+    folder = _folder()
     if not (folder / "installed").exists():
         unavailable("The agent CLIs are not installed: run .ci/agents install.")
     return folder
@@ -50,10 +55,25 @@ def key_variable(name):
     return _CLIS[name][2]
 
 
+def quick(name):
+    """The variables with which this CLI starts on less CPU."""
+    return quick_start.variables(name, _folder())
+
+
+def plain_agent(name, url, **settings):
+    """With no key, and none of the settings that keep it off the network or speed its start."""
+    model, suffix, *_ = _CLIS[name]
+    return FACTORIES[name](**{"model": model, "base_url": url and url + suffix, **settings})
+
+
+AS_USUAL = {"GEMINI_CLI_NO_RELAUNCH": ""}
+"""Variables for a test in which it matters that a CLI has all its usual processes."""
+
+
 def real_agent(name, url, *, key=KEY, env=None, **settings):
     """An agent that talks to the scripted model at `url`, with a dummy key unless that is None."""
     model, suffix, variable, quiet = _CLIS[name]
-    env = {**quiet, **({variable: key} if key else {}), **(env or {})}
+    env = {**quiet, **quick(name), **({variable: key} if key else {}), **(env or {})}
     if name == "codex":  # Else it waits 5 s at exit to send them.
         settings["args"] = ("--config", "analytics.enabled=false", *settings.get("args", ()))
     return FACTORIES[name](**{"model": model, "base_url": url + suffix, "env": env, **settings})

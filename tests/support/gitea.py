@@ -82,7 +82,7 @@ def eventually(look):
             if found := look():
                 return found
         assert time.monotonic() < deadline, look()
-        time.sleep(0.1)
+        time.sleep(0.3)
 
 
 def _start(users, state):
@@ -100,6 +100,7 @@ def _start(users, state):
         ids = (f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--clear-groups")
         argv = ["setpriv", *ids, *argv]
     env = {"PATH": f"{programs}:/usr/bin:/bin", "HOME": str(folder), "USER": account.pw_name}
+    env["GOGC"] = "800"  # Each push starts the program three times more, as its hooks.
     options = {"env": env, "cwd": folder, "stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
     keeper = ["sh", "-c", _KEEPER, "sh", users, state, folder, *argv, "web"]
     subprocess.run(["setsid", "--fork", *keeper], stderr=subprocess.DEVNULL, check=True, **options)

@@ -1,5 +1,7 @@
 """Sandreel as a user gets it: installed by pip, in a fresh environment outside the checkout."""
 
+import fcntl
+import os
 import shutil
 import subprocess
 import sys
@@ -29,29 +31,32 @@ def copy_of_source(folder):
     return folder
 
 
-def install(venv, requirement):
+def install(venv, *arguments):
     _run(sys.executable, "-m", "venv", "--without-pip", venv)
     pip = (sys.executable, "-m", "pip", "--python", venv / "bin/python")
-    _run(*pip, "install", "--quiet", "--no-compile", requirement)
+    _run(*pip, "install", "--quiet", "--no-compile", *arguments)
     return venv
 
 
 @pytest.fixture(scope="session")
 def from_wheel(tmp_path_factory):
-    """A virtual environment with the wheel, which is built from the sdist."""
-    folder = tmp_path_factory.getbasetemp() / "from-wheel"
-    # Each module that imports this fixture has a copy of it, and they share the work.
-    if not (folder / "venv/bin/sandreel").exists():
-        source = copy_of_source(folder / "source")
-        _run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, source)
-        shutil.rmtree(source)
-        install(folder / "venv", next(folder.glob("*.whl")))
+    """A virtual environment with the wheel, which is built from the sdist. All workers share it."""
+    shared = tmp_path_factory.getbasetemp()
+    folder = (shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared) / "from-wheel"
+    with folder.with_suffix(".gate").open("w") as gate:
+        fcntl.flock(gate, fcntl.LOCK_EX)
+        if not (folder / "venv/bin/sandreel").exists():
+            source = copy_of_source(folder / "source")
+            _run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, source)
+            shutil.rmtree(source)
+            install(folder / "venv", next(folder.glob("*.whl")))
     return folder / "venv"
 
 
 @pytest.fixture
 def from_git_url(tmp_path):
+    """Without the dependencies."""
     source = copy_of_source(tmp_path / "source")
-    venv = install(tmp_path / "venv", f"git+{source.as_uri()}")
+    venv = install(tmp_path / "venv", "--no-deps", f"git+{source.as_uri()}")
     shutil.rmtree(source)
     return venv

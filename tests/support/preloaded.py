@@ -4,15 +4,22 @@ import gc
 from contextlib import suppress
 from importlib import import_module
 
+import msgspec
 from cyclopts import App, CycloptsError
 
 from sandreel.actors.agent.signals import SignalWatcher
 from sandreel.cli import COMMANDS, make_app
-from tests.support.scenario import DONE
+from sandreel.events import reader
+from sandreel.events.catalog import EVENT_TYPES
+from sandreel.events.patterns import _Uncompiled
+from sandreel.replay.index import cache
+from tests.support.scenario import DONE, agent_flags
 
 for name in (
+    "cryptography.exceptions",
     "cryptography.hazmat.primitives.asymmetric.ed25519",
     "docker",
+    "encodings.utf_8_sig",
     "platformdirs",
     "rich.console",
     "rich.live",
@@ -26,8 +33,15 @@ for name in (
     import_module(name)
 
 SignalWatcher([DONE], anywhere=False)  # `re` keeps the pattern that this compiles.
+for one in gc.get_objects():
+    if type(one) is _Uncompiled:
+        one.search("")
+for kind in EVENT_TYPES.values():
+    msgspec.json.Decoder(kind)  # The class keeps what this finds out about its fields.
+reader._one_pass()
+cache._code()
 
-# To collect the flags of these commands takes as long as the rest of a short run. Parsing writes
+# To collect a command's flags can take as long as the rest of a short run. Parsing writes
 # to the collection, so there is a spare one, which each child takes at most once.
 _assemble, _spare = App.assemble_argument_collection, {}
 
@@ -42,9 +56,9 @@ def _take_the_spare(app, **options):
 
 
 App.assemble_argument_collection = _keep_a_spare
-for name in ("run", "fleet"):
+for name in ("run", "fleet", "resume", "start", "ls", "show", "gc", "shell", "tasks", "verify"):
     with suppress(CycloptsError):
-        make_app(name).parse_args([name, "--no-such-flag"], exit_on_error=False, print_error=False)
+        make_app(name).parse_args([name, *agent_flags(":")], exit_on_error=False, print_error=False)
 App.assemble_argument_collection = _take_the_spare
 
 gc.freeze()  # A collection would write to each of these objects, and so copy its page.

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import resource
+import sys
 import termios
 
 import psutil
@@ -32,3 +33,9 @@ def take_the_terminal() -> None:
 def small_files() -> None:
     """For `spawn(prepare=...)`: no file can grow past 200 kB."""
     resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, resource.RLIM_INFINITY))
+
+
+def no_stdout() -> None:
+    """For `spawn(prepare=...)`: as a Python that is started with `>&-` finds itself."""
+    os.close(1)
+    sys.stdout = None

@@ -128,15 +128,15 @@ async def test_a_secret_in_a_landed_diffs_context_stays_out_of_the_file(repo):
     assert KEY not in html and ADDED not in html and "API_KEY is not at hand" in html
 
 
-@pytest.mark.parametrize("now", [KEY, "sk-live-another-by-now"])
-async def test_a_secret_in_work_that_did_not_land_stays_out_of_the_file(repo, now):
+async def test_a_secret_in_work_that_did_not_land_stays_out_of_the_file(repo):
     write(repo, {".sandreel/.env": f"API_KEY={KEY}\n"})
     result = await failed(repo, 'work a "$API_KEY"; echo "$API_KEY" > b; exit 1', "agent")
-    write(repo, {".sandreel/.env": f"API_KEY={now}\n"})
-    html = html_of(result.log)
-    assert KEY not in html and html.count("The diff is left out of this file") == 2
-    lines = [change["lines"][-1] for change in shown(documents(repo), result.run_id)]
-    assert lines == ["+[secret:API_KEY:diff]" if now == KEY else f"+{KEY}"] * 2
+    for now, line in ((KEY, "+[secret:API_KEY:diff]"), ("sk-live-another-by-now", f"+{KEY}")):
+        write(repo, {".sandreel/.env": f"API_KEY={now}\n"})
+        html = html_of(result.log)
+        assert KEY not in html and html.count("The diff is left out of this file") == 2, now
+        lines = [change["lines"][-1] for change in shown(documents(repo), result.run_id)]
+        assert lines == [line] * 2
 
 
 @pytest.mark.parametrize("allowed", [False, True])

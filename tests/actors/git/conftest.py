@@ -1,11 +1,12 @@
 import os
+import shutil
 import subprocess
 
 import pytest
 
 from tests.actors.git.harness import program, slow
 from tests.support.engines import sandbox_named
-from tests.support.repos import make_repo
+from tests.support.repos import git, make_repo
 
 
 @pytest.fixture(autouse=True)
@@ -21,9 +22,17 @@ def home(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.fixture(scope="session")
+def first_root(tmp_path_factory):
+    files = {"a.txt": "a\n", "b.txt": "b\n", ".gitignore": "*.log\n"}
+    return make_repo(tmp_path_factory.mktemp("root"), files)
+
+
 @pytest.fixture
-def root(tmp_path):
-    return make_repo(tmp_path / "repo", {"a.txt": "a\n", "b.txt": "b\n", ".gitignore": "*.log\n"})
+def root(tmp_path, first_root):
+    copy = shutil.copytree(first_root, tmp_path.resolve() / "repo", copy_function=shutil.copyfile)
+    git(copy, "update-index", "--refresh")
+    return copy
 
 
 LOCAL = ["none", *slow("busybox", "bubblewrap")]

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
@@ -20,8 +21,9 @@ from sandreel.actors.sandbox.protocol import Box, Command, Plan
 from sandreel.events import spec
 from sandreel.events.base import Record
 from sandreel.events.landing import LandingRequested
+from sandreel.events.life import WarningRaised
 from sandreel.events.secrets import Secrets
-from sandreel.events.values import SavedWork
+from sandreel.events.values import Failure, Past, SavedWork
 from tests.support.repos import git, write
 
 WORK = """work() {
@@ -121,22 +123,54 @@ def spec_for(base, branch="main", **rules):
     )
 
 
-async def land(root, head, branch="main", *, base=None, **rules):
-    """The Landing machine with real git, and no run around them. Returns "moved" or a failure."""
+@dataclass
+class Verdict:
+    failure: Failure | None
+    kept_branch: str | None
+    copies: tuple[str, ...] | None
+    warnings: list[str]
+
+
+async def landing(root, work, branch="main", *, base=None, past=None, secrets=None, **rules):
+    """The Landing machine with real git, and no run around them. `work` is saved, or a commit."""
     repo = root if isinstance(root, Repository) else await Repository.discover(root)
-    base = base or await merge_base(repo, "main", head) or f"{head}~"
-    settings = spec_for(base, branch, **rules)
-    machine, host = LandingMachine(settings), Git(repo, settings, Secrets({}, "0000"))
-    event = LandingRequested(branch, SavedWork("saved", head, head, ""), None)
+    work = SavedWork("saved", work, work, "") if isinstance(work, str) else work
+    base = base or await merge_base(repo, "main", work.head) or f"{work.head}~"
+    settings, warnings = spec_for(base, branch, **rules), []
+    machine, host = LandingMachine(settings), Git(repo, settings, Secrets(secrets or {}, "0000"))
+    event = LandingRequested(branch, work, past)
     async with merge_queue(repo, branch) as queue:
         while True:
-            last = machine.step(Record(1, None, 0, "test", event))[-1]
+            *earlier, last = machine.step(Record(1, None, 0, "test", event))
+            warnings += (one.message for one in earlier if isinstance(one, WarningRaised))
             if isinstance(last, QueueJob):
                 event = await host.in_queue(queue, last)
             elif isinstance(last, OtherJob):
                 event = await host.do(last)
             else:
-                return last.failure or "moved"
+                return Verdict(last.failure, last.kept_branch, last.commits, warnings)
+
+
+async def land(*args, **options):
+    """Returns "moved" or a failure."""
+    return (await landing(*args, **options)).failure or "moved"
+
+
+def worked(root, script, on="main") -> str:
+    """The commit that `script` makes away from the checkout, for tests that need no workspace."""
+    away = root.with_name("away")
+    if away.exists():
+        git(away, "checkout", "--detach", on)
+    else:
+        git(root, "worktree", "add", "--detach", away, on)
+    argv = ("sh", "-ec", f"{WORK}\n{script}\ngit rev-parse HEAD")
+    return subprocess.check_output(argv, cwd=away, text=True).split()[-1]
+
+
+def since(base, *own):
+    """Options for the landing of a run that began at `base`, and has landed `own` so far."""
+    last = (base, *own)[-1]
+    return {"base": base, "past": Past(last, own, last)}
 
 
 def files_of(root, commit) -> set[str]:

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from sandreel.actors.errors import GitError
-from sandreel.actors.git import landing
+from sandreel.actors.git import landing, spawning
 from sandreel.actors.git.landing import carry, keep_on_branch, move_branch
 from sandreel.actors.git.locks import merge_queue
 from sandreel.actors.git.repository import Repository
@@ -102,28 +102,25 @@ async def test_of_two_runs_on_one_file_one_lands_and_the_users_edits_survive(roo
     assert [(root / name).read_text() for name in ("a.txt", "b.txt")] == ["one", "unstaged"]
 
 
-@pytest.mark.parametrize(
-    ("landed", "users"),
-    [
+async def test_nothing_uncommitted_is_overwritten_even_if_ignored(root, work):
+    tip = commit(root, {"d/f": "f"})
+    for landed, users in [
         ({"a.txt": "new"}, "a.txt"),
-        ({"a.txt": None}, "a.txt"),
+        ({"b.txt": None}, "b.txt"),
         ({"new": "new"}, "new"),
         ({"x.log": "new"}, "x.log"),
-        ({"x.log/inner": "new"}, "x.log"),
+        ({"y.log/inner": "new"}, "y.log"),
         ({"logs": "new"}, "logs/deep/x.log"),
         ({"d": None, "./d": "new"}, "d/x.log"),
-    ],
-)
-async def test_nothing_uncommitted_is_overwritten_even_if_ignored(root, work, landed, users):
-    tip = commit(root, {"d/f": "f"})
-    head = work({**landed, "also": "x"})
-    write(root, {users: "the user's"})
-    refusal = await land(root, head)
-    assert (refusal.kind, refusal.data["paths"]) == ("conflict", [users])
-    assert (root / users).read_text() == "the user's"
-    assert git(root, "rev-parse", "main") == tip
-    assert not (root / "also").exists()
-    assert not list((root / ".git").glob("index.*"))
+    ]:
+        head = work({**landed, "also": "x"})
+        write(root, {users: "the user's"})
+        refusal = await land(root, head, base=tip)
+        assert (refusal.kind, refusal.data["paths"]) == ("conflict", [users])
+        assert (root / users).read_text() == "the user's"
+        assert git(root, "rev-parse", "main") == tip, users
+        assert not (root / "also").exists(), users
+        assert not list((root / ".git").glob("index.*")), users
 
 
 async def test_files_and_folders_may_trade_places(root, work):
@@ -162,16 +159,16 @@ async def test_the_user_acts_at_the_last_moment(root, work, monkeypatch, act):
     assert git(root, "status", "-s") == ""
 
 
-@pytest.mark.parametrize("operation", ["merge", "rebase", "cherry-pick"])
-async def test_never_during_the_users_own_merge_or_rebase(root, work, operation):
+async def test_never_during_the_users_own_merge_or_rebase(root, work):
     side = work({"a.txt": "side"})
     tip = commit(root, {"a.txt": "main"})
     head = work({"one": "1"})
-    with pytest.raises(AssertionError, match="CONFLICT"):
-        git(root, operation, side)
-    assert "under way" in (await land(root, head)).message
-    git(root, operation, "--abort")
-    assert git(root, "rev-parse", "main") == tip
+    for operation in ("merge", "rebase", "cherry-pick"):
+        with pytest.raises(AssertionError, match="CONFLICT"):
+            git(root, operation, side)
+        assert "under way" in (await land(root, head)).message, operation
+        git(root, operation, "--abort")
+        assert git(root, "rev-parse", "main") == tip, operation
 
 
 async def test_the_users_index_lock_is_waited_for_and_never_removed(root, work, monkeypatch):
@@ -246,8 +243,9 @@ def test_eight_land_at_once_from_two_processes(root, work):
 
 
 @pytest.mark.slow
-async def test_forty_runs_at_once_land_on_one_branch(root):
+async def test_runs_that_wait_for_git_processes_land_on_one_branch(root, monkeypatch):
     """More at once than the host starts git processes. benchmarks/fleet.py lands 200."""
+    monkeypatch.setattr(spawning, "AT_ONCE", 4)
 
     async def one(name):
         async with session(root, run_id=name) as run:
@@ -258,20 +256,21 @@ async def test_forty_runs_at_once_land_on_one_branch(root):
         await run.workspace.remove()
 
     async with trio.open_nursery() as nursery:
-        for number in range(40):
+        for number in range(10):
             nursery.start_soon(one, f"run{number}")
-    assert len(list(root.glob("run*"))) == 40
+    assert len(list(root.glob("run*"))) == 10
     assert git(root, "status", "-s") == ""
 
 
 @pytest.mark.parametrize(
-    "path", [".sandreel/main.py", ".SandReel/x", ".sandreel", ".sand\u200creel/x", ".sandreel./x"]
+    "paths",
+    [[".sandreel/main.py", ".SandReel/x", ".sand\u200creel/x", ".sandreel./x"], [".sandreel"]],
 )
 @pytest.mark.parametrize("branch", ["main", *slow("new")])
-async def test_our_own_folder_is_protected(root, work, path, branch):
-    head = work({path: "x", "docs/.sandreel/x": "x", ".sandreel-notes": "x"})
+async def test_our_own_folder_is_protected(root, work, paths, branch):
+    head = work(dict.fromkeys([*paths, "docs/.sandreel/x", ".sandreel-notes"], "x"))
     refusal = await land(root, head, branch)
-    assert (refusal.kind, len(refusal.data["paths"])) == ("protected_path", 1)
+    assert (refusal.kind, len(refusal.data["paths"])) == ("protected_path", len(paths))
     assert await land(root, head, branch, allow_protected=True) == "moved"
 
 

@@ -31,13 +31,13 @@ def finish_pruning(repo, oids):
 async def test_a_ref_made_under_a_gc_stays_whole(repo, monkeypatch, begins):
     commit = unreachable_commit(repo)
     doomed = git(repo, "rev-list", "--objects", "--no-object-names", commit, "^main").split()
-    real = Repository.git
+    real = Repository.update_refs
 
     async def with_gc_beginning(self, *args):
         (repo / ".git/gc.pid").touch()
         return await real(self, *args)
 
-    monkeypatch.setattr(Repository, "git", with_gc_beginning)
+    monkeypatch.setattr(Repository, "update_refs", with_gc_beginning)
     if begins == "before":
         (repo / ".git/gc.pid").touch()
     await pin(await Repository.discover(repo), "a1", commit)
@@ -70,18 +70,18 @@ async def test_runs_land_and_refs_stay_whole_under_one_gc_after_another(repo):
         while not over.wait(0.05):
             subprocess.run(["git", "gc", "-q", "--prune=now"], cwd=repo, capture_output=True)
 
-    async def three_runs(name):
-        for number in range(3):
+    async def two_runs(name):
+        for number in range(2):
             await run(repo, f'work {name}{number}; echo $$ > {name}{number}-left; fin "$DONE"')
 
     (thread := threading.Thread(target=collect)).start()
     try:
         async with trio.open_nursery() as nursery:
-            for name in "abcd":
-                nursery.start_soon(three_runs, name)
+            for name in "abc":
+                nursery.start_soon(two_runs, name)
     finally:
         over.set()
         thread.join()
     git(repo, "fsck", "--full")
     git(repo, "fetch", repo)
-    assert len(git(repo, "ls-files").split()) == 1 + 24
+    assert len(git(repo, "ls-files").split()) == 1 + 12

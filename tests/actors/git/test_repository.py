@@ -5,7 +5,7 @@ import pytest
 import trio
 import trio.testing
 
-from sandreel.actors.errors import UsageError
+from sandreel.actors.errors import GitError, UsageError
 from sandreel.actors.git.repository import Repository
 from sandreel.actors.git.spawning import ask_program, run_program
 from tests.support.repos import commit, git, make_repo, write
@@ -145,3 +145,35 @@ async def test_a_shared_answer_is_never_older_than_the_question(tmp_path):
 async def test_a_program_may_fill_stderr_before_it_prints():
     ended = await run_program(["sh", "-c", "head -c 200000 /dev/zero >&2; echo out; exit 3"])
     assert ended == (3, b"out\n", bytes(200_000))
+
+
+async def test_runs_share_ref_updates_and_a_bad_one_fails_alone(repo):
+    repository = await Repository.discover(repo)
+    head, failed, tips = await repository.resolve("HEAD"), [], {}
+
+    async def write_and_read(number):
+        commit = "1" * len(head) if number == 5 else head
+        try:
+            await repository.update_own_refs([f"update refs/heads/b{number} {commit}"])
+        except GitError:
+            failed.append(number)
+        tips[number] = await repository.refs_under(f"refs/heads/b{number}")
+
+    async with trio.open_nursery() as nursery:
+        for number in range(12):
+            nursery.start_soon(write_and_read, number)
+    assert failed == [5]
+    assert tips == {n: {} if n == 5 else {f"refs/heads/b{n}": head} for n in range(12)}
+
+
+async def test_a_deletion_that_waits_for_packed_refs_holds_up_no_save(repo):
+    repository = await Repository.discover(repo)
+    head, lock = await repository.resolve("HEAD"), repo / ".git/packed-refs.lock"
+    git(repo, "update-ref", "refs/sandreel/old", head)
+    lock.touch()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(repository.update_own_refs, ["delete refs/sandreel/old"])
+        await trio.to_thread.run_sync(wait_until, (repo / ".git/refs/sandreel/old.lock").exists)
+        await repository.update_own_refs([f"update refs/sandreel/new {head}"])
+        lock.unlink()
+    assert await repository.refs_under("refs/sandreel") == {"refs/sandreel/new": head}

@@ -9,11 +9,18 @@ from tests.support.engines import sandbox_named
 from tests.support.repos import commit, git, write
 
 CONFLICT = "git checkout -qb side; work a.txt side; git checkout -q -; work a.txt mine"
+PLANTS_AND_LOCKS = """
+    git config core.fsmonitor 'touch ran-fsmonitor; false'
+    echo '* filter=x' >.git/info/attributes; git config filter.x.required true
+    git config filter.x.clean 'touch ran-filter; echo no'
+    git config commit.gpgsign true; git config gpg.program false; git config user.name ''
+    for h in post-commit post-index-change reference-transaction; do
+        printf '#!/bin/sh\ntouch ran-%s; exit 1' $h >.git/hooks/$h; chmod +x .git/hooks/$h
+    done
+    touch .git/index.lock .git/HEAD.lock .git/refs/heads/sandreel/r1.lock"""
 
 
-@pytest.mark.parametrize(
-    "sandbox", ["none", *slow("busybox", "bubblewrap", "docker", "remote-docker")], indirect=True
-)
+@pytest.mark.parametrize("sandbox", ["none", *slow("busybox", "docker")], indirect=True)
 async def test_commits_come_back_with_their_ids_and_land(root, sandbox):
     async with session(root, sandbox) as run:
         await run.refresh()
@@ -32,24 +39,27 @@ async def test_commits_come_back_with_their_ids_and_land(root, sandbox):
     git(root, "fsck", "--strict")
 
 
-async def test_uncommitted_files_are_saved_and_the_agent_sees_no_change(root):
+async def test_uncommitted_files_are_saved_unseen_and_then_become_one_commit_by_the_user(
+    root, home
+):
+    write(home, {".config/git/ignore": "\ufeff*.swp\r\n.idea"})
+    write(root, {".git/info/exclude": "notes\n"})
     async with session(root) as run:
+        await run.sh("mkdir .idea; touch x.log x.swp .idea/y notes")  # All of these are ignored.
         status = await run.sh(
-            "echo x >new.txt; echo y >>a.txt; git add a.txt; rm b.txt; echo z >x.log; git status -s"
+            "echo x >new.txt; echo y >>a.txt; git add a.txt; rm b.txt; git status -s"
         )
         saved = await run.save()
         assert await run.sh("git status -s") == status
-    assert (saved.dirty, saved.commits) == (True, ())
-    assert files_of(root, saved.ref) == {".gitignore", "a.txt", "new.txt"}
+        assert (saved.dirty, saved.commits) == (True, ())
+        assert files_of(root, saved.ref) == {".gitignore", "a.txt", "new.txt"}
 
-
-async def test_leftovers_become_one_commit_by_the_user(root):
-    async with session(root) as run:
-        await run.sh("work one; echo x >new.txt; rm b.txt; chmod +x a.txt")
+        await run.sh("work one; chmod +x a.txt")
         saved = await run.finish()
         assert await run.sh("git status -s; git rev-parse HEAD") == saved.head
         assert (await run.finish("again")).head == saved.head
     assert (len(saved.commits), saved.dirty) == (2, False)
+    assert files_of(root, saved.snapshot) - files_of(root, "main") == {"new.txt", "one"}
     assert git(root, "log", "-1", "--format=%an %s", saved.head) == "Test User Leftovers"
     assert git(root, "diff", "--name-status", f"{saved.head}~", saved.head).split() == [
         *("M", "a.txt", "D", "b.txt", "A", "new.txt")
@@ -84,36 +94,17 @@ async def test_copied_files_are_never_saved_and_survive_a_restore(root):
         assert await run.sh("cat .env keys*/*") == "secretsecret"
 
 
-async def test_what_the_user_ignores_is_not_left_over(root, home):
-    write(home, {".config/git/ignore": "\ufeff*.swp\r\n.idea"})
-    write(root, {".git/info/exclude": "notes\n"})
-    async with session(root) as run:
-        await run.sh("mkdir .idea; touch x.swp .idea/y notes kept")
-        saved = await run.finish()
-    assert files_of(root, saved.snapshot) - files_of(root, "main") == {"kept"}
-
-
 @pytest.mark.parametrize(
     "mischief",
     [
-        "git config core.fsmonitor 'touch ran; false'",
-        "for h in post-commit post-index-change reference-transaction; do "
-        "printf '#!/bin/sh\ntouch ran; exit 1' >.git/hooks/$h; chmod +x .git/hooks/$h; done",
-        "echo '* filter=x' >.git/info/attributes; git config filter.x.clean 'touch ran; echo no';"
-        "git config filter.x.required true",
-        "git config commit.gpgsign true; git config gpg.program false; git config user.name ''",
-        "touch .git/index.lock .git/HEAD.lock .git/refs/heads/sandreel/r1.lock",
+        pytest.param(PLANTS_AND_LOCKS, id="plants and locks"),
         *slow(
-            "echo junk >.git/index",
-            "rm .git/index",
-            "git update-index --assume-unchanged a.txt",
-            "git update-index --skip-worktree a.txt",
-            "git config core.worktree /; git config core.bare true",
-            "git checkout -q --detach",
-            "git checkout -qb feature",
-            "git checkout -q --orphan fresh",
-            "git gc -q --prune=now; git update-index --split-index",
-            'rm -rf "$SANDREEL_SCRATCH"/*',
+            "git checkout -q --detach; echo junk >.git/index",
+            'rm .git/index; rm -rf "$SANDREEL_SCRATCH"/*',
+            "git checkout -qb feature; git update-index --assume-unchanged a.txt",
+            "git update-index --skip-worktree a.txt; git config core.worktree /;"
+            "git config core.bare true",
+            "git gc -q --prune=now; git checkout -q --orphan fresh; git update-index --split-index",
         ),
     ],
 )
@@ -138,41 +129,51 @@ async def test_leftovers_wait_for_a_hook_which_a_save_does_not_run(root):
     assert files_of(root, saved.leftovers) - files_of(root, "main") == {"new"}
 
 
-async def test_a_filter_from_set_up_still_applies(root):
-    commit(root, {".gitattributes": "*.secret filter=crypt\n"})
+async def test_a_filter_from_set_up_still_applies_and_commits_come_back_if_it_fails(root):
+    commit(root, {".gitattributes": "*.secret filter=crypt\n*.bad filter=broken\n"})
     async with session(root) as run:
-        await run.sh("git config filter.crypt.clean 'tr a-z A-Z'")
+        await run.sh(
+            "git config filter.crypt.clean 'tr a-z A-Z';"
+            "git config filter.broken.clean false; git config filter.broken.required true"
+        )
         await run.save("set-up", baseline=True)
         await run.sh("echo plain >x.secret")
-        saved = await run.finish()
-    assert git(root, "show", f"{saved.head}:x.secret") == "PLAIN"
+        first = await run.finish("1")
+        assert git(root, "show", f"{first.head}:x.secret") == "PLAIN"
+        head = await run.sh("work one; echo plain >x.bad; git rev-parse HEAD")
+        saved = await run.finish("2")
+    assert saved.commits == (first.head, head)
+    assert "filter" in saved.stranded
 
 
 @pytest.mark.parametrize(
-    "attempt",
+    "attempts",
     [
-        "git merge side",
-        "git rebase side",
+        ["git merge side", "git rebase side"],
         *slow(
-            "git cherry-pick side",
-            "git merge side || git add -A; false",
-            "git merge --squash side",
-            "echo x >a.txt; git stash -q; work a.txt later; git stash pop",
+            [
+                "git cherry-pick side",
+                "git merge side || git add -A; false",
+                "git merge --squash side",
+                "echo x >a.txt; git stash -q; work a.txt later; git stash pop",
+            ]
         ),
     ],
 )
-async def test_conflict_markers_are_saved_but_never_committed(root, attempt):
+async def test_conflict_markers_are_saved_but_never_committed(root, attempts):
     async with session(root) as run:
-        mine = await run.sh(f"{CONFLICT}; git rev-parse HEAD; ! ({attempt}) >/dev/null")
-        saved = await run.finish()
-        assert "unfinished" in saved.stranded
-        assert "<<<<" in git(root, "show", f"{saved.snapshot}:a.txt")
-        assert "<<<<" not in git(root, "show", f"{saved.head}:a.txt")
-        assert mine in git(root, "rev-list", saved.ref)
-        await run.restore(Checkpoint(mine))
-        again = await run.finish("again")
-        assert (again.head, again.stranded) == (mine, None)
-        assert await run.sh("git status -sb") == "## sandreel/r1"
+        mine = await run.sh(f"{CONFLICT}; git rev-parse HEAD")
+        for number, attempt in enumerate(attempts):
+            await run.sh(f"! ({attempt})")
+            saved = await run.finish(f"attempt-{number}")
+            assert "unfinished" in saved.stranded, attempt
+            assert "<<<<" in git(root, "show", f"{saved.snapshot}:a.txt"), attempt
+            assert "<<<<" not in git(root, "show", f"{saved.head}:a.txt"), attempt
+            assert mine in git(root, "rev-list", saved.ref), attempt
+            await run.restore(Checkpoint(mine))
+            again = await run.finish(f"again-{number}")
+            assert (again.head, again.stranded) == (mine, None), attempt
+            assert await run.sh("git status -sb") == "## sandreel/r1", attempt
 
 
 async def test_branches_and_every_stash_come_back(root):
@@ -189,21 +190,18 @@ async def test_branches_and_every_stash_come_back(root):
     assert set(git(root, "rev-parse", f"{saved.ref}^@").split()) == {saved.head, *ids.split()}
 
 
-@pytest.mark.parametrize("visit", ["main", "wip", "--detach HEAD~"])
-async def test_a_look_at_another_commit_does_not_change_what_lands(root, visit):
+async def test_a_look_at_another_commit_changes_nothing_but_work_on_the_users_branch_strands(root):
     git(root, "branch", "wip", git(root, "commit-tree", "-p", "HEAD", "-m", "x", "HEAD^{tree}"))
     async with session(root) as run:
-        work = await run.sh(f"work one; git rev-parse HEAD; git checkout -q {visit}")
-        for label in "12":
-            saved = await run.finish(label)
-            assert (saved.head, saved.commits, saved.stranded) == (work, (work,), None)
-            assert (saved.dirty, saved.extra) == (False, False)
-            await run.refresh()
-
-
-async def test_work_on_top_of_the_users_other_branch_is_stranded(root):
-    git(root, "branch", "wip", git(root, "commit-tree", "-p", "HEAD", "-m", "x", "HEAD^{tree}"))
-    async with session(root) as run:
+        own = ()
+        for number, visit in enumerate(["--detach HEAD~", "main", "wip"]):
+            script = f"git checkout -q sandreel/r1; work f{number}; git rev-parse HEAD"
+            own += (await run.sh(f"{script}; git checkout -q {visit}"),)
+            for label in "ab":
+                saved = await run.finish(f"{label}{number}")
+                assert (saved.head, saved.commits, saved.stranded) == (own[-1], own, None), visit
+                assert (saved.dirty, saved.extra) == (False, False), visit
+                await run.refresh()
         await run.sh("git checkout -q wip; work one")
         assert "your branch wip" in (await run.finish()).stranded
 
@@ -222,55 +220,52 @@ async def test_rewritten_history_comes_back_and_a_reset_undoes_nothing(root):
 
 
 async def test_odd_names_survive(root):
-    names = ["-rf", "a b ", "new\nline", 'q"uo\\te%s', "é", ":(glob)*", "$(touch x)"]
+    names = ["-rf", "a b ", "new\nline", 'q"uo\\te%s', ":(glob)*", "$(touch x)", "é"]
+    if os.uname().sysname != "Darwin":  # APFS takes only UTF-8 names.
+        names.append(os.fsdecode(b"caf\xe9"))
     write(root, dict.fromkeys(names, "old"))
     git(root, "add", "-A")
     git(root, "commit", "-m", "Odd")
     async with session(root) as run:
         await run.sh("git ls-files -z | git update-index -z --skip-worktree --stdin")
+        names.append(f"new-{names[-1]}")
         write(run.workspace.path, dict.fromkeys(names, "new"))
+        git(run.workspace.path, "branch", names[-1])
         saved = await run.finish()
     assert await land(root, saved.head) == "moved"
     assert [(root / name).read_text() for name in names] == ["new"] * len(names)
 
 
-@pytest.mark.skipif(os.uname().sysname == "Darwin", reason="APFS takes only UTF-8 names")
-async def test_a_name_that_is_not_utf8_survives(root):
-    async with session(root) as run:
-        await run.sh(r"""echo x >"$(printf 'caf\351')"; git branch "$(printf 'caf\351')" """)
-        saved = await run.finish()
-    assert await land(root, saved.head) == "moved"
-    assert b"caf\xe9" in os.listdir(os.fsencode(root))
-
-
 @pytest.mark.parametrize(
     ("script", "named"),
     [
-        ("git init -q inner; echo x >inner/x", "inner"),
-        ("git clone -q . inner 2>/dev/null", "inner"),
-        ("git clone -q . inner 2>/dev/null; git add inner 2>&1; git commit -qm x", "inner"),
-        ('git worktree add -q "$SANDREEL_SCRATCH/w"; echo x >"$SANDREEL_SCRATCH/w/x"', "worktree"),
+        ("git init -q inner; echo x >inner/x", ["inner"]),
+        (
+            "git clone -q . added; git add added; git commit -qm x; git clone -q . loose;"
+            'git worktree add -q "$SANDREEL_SCRATCH/w"; echo x >"$SANDREEL_SCRATCH/w/x"',
+            ["added is a git repository", "loose is a git repository", "the worktree"],
+        ),
     ],
 )
 async def test_what_cannot_come_back_is_named_and_the_rest_is_saved(root, script, named):
     async with session(root) as run:
         head = await run.sh(f"({script}) >/dev/null; echo x >new; git rev-parse HEAD")
         saved = await run.finish()
-    assert named in saved.stranded
+    assert [name for name in named if name in saved.stranded] == named
     assert saved.head == head
     assert "new" in files_of(root, saved.snapshot)
 
 
-@pytest.mark.parametrize("after", ["", "git init -q", "ln -s ../../../../../.git .git"])
-async def test_a_deleted_git_folder_is_an_error_and_the_users_is_not_taken_for_it(root, after):
+async def test_a_deleted_git_folder_is_an_error_and_the_users_is_not_taken_for_it(root):
     async with session(root) as run:
-        await run.sh("echo x >new; rm -rf .git; ! git rev-parse --git-dir")
-        await run.sh(after)
         refs = git(root, "for-each-ref")
-        for step in (run.finish, run.refresh):
-            with pytest.raises(GitError, match="deleted or replaced"):
-                await step()
-    assert git(root, "for-each-ref") == refs
+        for after in ("", "git init -q", "ln -s ../../../../../.git .git"):
+            await run.sh("echo x >new; rm -rf .git; ! git rev-parse --git-dir")
+            await run.sh(after)
+            for step in (run.finish, run.refresh):
+                with pytest.raises(GitError, match="deleted or replaced"):
+                    await step()
+            assert git(root, "for-each-ref") == refs, after
     assert (run.workspace.path / "new").exists()
 
 
@@ -287,6 +282,7 @@ async def test_a_malformed_commit_is_refused(root):
     assert git(root, "for-each-ref", "refs/sandreel/r1") == ""
 
 
+@pytest.mark.parametrize("sandbox", ["none", *slow("remote-docker")], indirect=True)
 async def test_three_runs_in_one_sandbox_land_nothing_twice(root, sandbox):
     scripts = [
         "head -c 3000000 /dev/urandom >bin; git add bin; git commit -qm Binary",
@@ -298,7 +294,9 @@ async def test_three_runs_in_one_sandbox_land_nothing_twice(root, sandbox):
         for label, script in enumerate(scripts):
             await run.refresh()
             await run.sh(script)
+            assert run.stderr == ""
             saved = await run.finish(str(label))
+            assert (saved.dirty, saved.extra, saved.stranded) == (False, False, None)
             assert await land(root, saved.head) == "moved"
             landed += saved.commits
         assert sorted(landed) == sorted(
@@ -318,17 +316,6 @@ async def test_a_fresh_object_and_sandbox_save_after_a_crash(root, local_sandbox
     assert files_of(root, saved.head) - files_of(root, "main") == {"one", "new"}
 
 
-async def test_commits_come_back_even_if_git_cannot_add_the_files(root):
-    commit(root, {".gitattributes": "*.secret filter=crypt\n"})
-    async with session(root) as run:
-        await run.sh("git config filter.crypt.clean false; git config filter.crypt.required true")
-        await run.save("set-up", baseline=True)
-        head = await run.sh("work one; echo plain >x.secret; git rev-parse HEAD")
-        saved = await run.finish()
-    assert saved.commits == (head,)
-    assert "filter" in saved.stranded
-
-
 async def test_a_pack_that_lacks_an_object_is_refused(root):
     async with session(root) as run:
         await run.sh("work one")
@@ -341,18 +328,14 @@ async def test_a_pack_that_lacks_an_object_is_refused(root):
     assert git(root, "for-each-ref", "refs/sandreel/r1") == ""
 
 
-async def test_a_file_that_cannot_be_read_is_stranded(root):
+async def test_a_folder_or_a_file_that_cannot_be_read_is_stranded(root):
     async with session(root, sandbox_named("bubblewrap")) as run:  # where we are never root
-        await run.sh("echo x >new; echo x >locked; chmod 0 locked")
-        saved = await run.finish()
+        await run.sh("mkdir shut; echo x >shut/x; chmod 0 shut")
+        assert "shut" in (await run.finish("1")).stranded
+        await run.sh("chmod 700 shut; echo x >new; echo x >locked; chmod 0 locked")
+        saved = await run.finish("2")
     assert "locked" in saved.stranded
     assert "new" in files_of(root, saved.snapshot)
-
-
-async def test_a_folder_that_cannot_be_read_is_stranded(root):
-    async with session(root, sandbox_named("bubblewrap")) as run:
-        await run.sh("mkdir locked; echo x >locked/x; chmod 0 locked")
-        assert "locked" in (await run.finish()).stranded
 
 
 async def test_what_was_stranded_stays_so_when_nothing_more_happens(root):

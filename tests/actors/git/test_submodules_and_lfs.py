@@ -10,10 +10,11 @@ from tests.support.repos import commit, git, make_repo
 LOCAL = ("-c", "protocol.file.allow=always")
 
 
-@pytest.fixture
-def outer(tmp_path, root):
-    """lib, which holds deep, and unused, of which there is no copy. Their origins are gone."""
-    lib, deep = (make_repo(tmp_path / "up" / name, {"f": name}) for name in ("lib", "deep"))
+@pytest.fixture(scope="module")
+def first_outer(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("outer")
+    root = make_repo(folder / "repo")
+    lib, deep = (make_repo(folder / "up" / name, {"f": name}) for name in ("lib", "deep"))
     git(lib, *LOCAL, "submodule", "add", deep, "deep")
     git(lib, "commit", "-m", "Add deep")
     git(root, *LOCAL, "submodule", "add", "--name", "the lib", lib, "vendor/lib")
@@ -22,7 +23,15 @@ def outer(tmp_path, root):
     git(root, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},unused")
     git(root, "config", "-f", ".gitmodules", "submodule.unused.path", "unused")
     git(root, "commit", "-am", "Add submodules")
-    shutil.rmtree(tmp_path / "up")
+    shutil.rmtree(folder / "up")
+    return root
+
+
+@pytest.fixture
+def outer(tmp_path, first_outer):
+    """lib, which holds deep, and unused, of which there is no copy. Their origins are gone."""
+    root = shutil.copytree(first_outer, tmp_path.resolve() / "repo")
+    git(root, "status")  # Refreshes the index, since the copies are other files to git.
     return root
 
 
@@ -30,10 +39,10 @@ def outer(tmp_path, root):
     ("sandbox", "in_place"),
     [
         ("none", False),
-        *(pytest.param(kind, True, marks=pytest.mark.slow) for kind in ("none", "bubblewrap")),
+        pytest.param("bubblewrap", True, marks=pytest.mark.slow),
         *(
             pytest.param(kind, False, marks=pytest.mark.slow)
-            for kind in ("busybox", "docker", "remote-docker")
+            for kind in ("busybox", "remote-docker")
         ),
     ],
     indirect=["sandbox"],
@@ -63,31 +72,36 @@ async def test_submodule_commits_come_back(outer, sandbox, in_place):
     assert (outer / "vendor/lib/deep/x").read_text() == "x\n"
 
 
-@pytest.mark.parametrize(
-    ("script", "named"),
-    [
-        ("echo x >vendor/lib/f", "vendor/lib "),
-        ("echo x >vendor/lib/deep/new", "vendor/lib/deep "),
-        ("cd vendor/lib/deep; work x", "vendor/lib "),
-        ("echo x >unused/new", "unused"),
-        ("git init -q unused; echo x >unused/new", "unused"),
-    ],
-)
 @pytest.mark.slow
-async def test_uncommitted_changes_in_a_submodule_are_stranded(outer, script, named):
+async def test_uncommitted_changes_in_a_submodule_are_stranded(outer):
     async with session(outer) as run:
-        await run.sh(script)
-        assert named in (await run.finish()).stranded
+        for number, (script, named, undo) in enumerate(
+            [
+                ("echo x >vendor/lib/f", "vendor/lib ", "git -C vendor/lib checkout -q f"),
+                ("echo x >vendor/lib/deep/new", "vendor/lib/deep ", "rm vendor/lib/deep/new"),
+                ("echo x >unused/new", "unused", "rm unused/new"),
+                ("git init -q unused; echo x >unused/new", "unused", "rm -rf unused; mkdir unused"),
+                ("cd vendor/lib/deep; work x", "vendor/lib ", ""),
+            ]
+        ):
+            await run.sh(script)
+            assert named in (await run.finish(str(number))).stranded, script
+            if undo:  # Or what is left of one case could pass for the next.
+                await run.sh(undo)
+                assert (await run.finish(f"{number}-undone")).stranded is None, script
 
 
 @pytest.mark.slow
-async def test_restore_moves_submodules_too(outer):
+async def test_restore_moves_submodules_too_and_brings_back_a_deleted_one(outer):
     async with session(outer) as run:
         await run.sh("cd vendor/lib; work x")
         saved = await run.finish()
         await run.sh("echo y >vendor/lib/deep/f; echo y >vendor/lib/junk")
         await run.restore(Checkpoint(run.workspace.base))
         assert await run.sh("git status -s; ls vendor/lib") == "deep\nf"
+        await run.sh("rm -rf vendor")
+        await run.restore(Checkpoint(run.workspace.base))
+        assert await run.sh("git status -s; cat vendor/lib/f vendor/lib/deep/f") == "libdeep"
     async with session(outer, run_id="r2") as run:
         await run.restore(Checkpoint(saved.head))
         assert await run.sh("git status -s; cat vendor/lib/x") == "x"
@@ -116,6 +130,7 @@ async def test_lfs_with_git_lfs_in_the_sandbox(large, kind):
     )
 
 
+@pytest.mark.parametrize("sandbox", ["none", *slow("busybox", "remote-docker")], indirect=True)
 async def test_lfs_without_git_lfs_in_the_sandbox(large, sandbox):
     await lfs_round_trip(large, sandbox, "")
 
@@ -163,14 +178,6 @@ async def test_merging_a_moved_submodule_leaves_nothing_over(outer):
     assert (saved.head, saved.stranded) == (git(outer, "rev-parse", "main"), None)
 
 
-@pytest.mark.slow
-async def test_restore_brings_back_a_deleted_submodule(outer):
-    async with session(outer) as run:
-        await run.sh("rm -rf vendor")
-        await run.restore(Checkpoint(run.workspace.base))
-        assert await run.sh("git status -s; cat vendor/lib/f vendor/lib/deep/f") == "libdeep"
-
-
 async def test_in_place_a_submodules_own_git_folder_is_out_of_reach(root):
     lib = make_repo(root / "vendor/lib")
     git(root, "add", "vendor/lib")
@@ -185,6 +192,7 @@ async def test_in_place_a_submodules_own_git_folder_is_out_of_reach(root):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("local_sandbox", ["busybox", "bubblewrap"], indirect=True)
 async def test_in_place_the_users_edit_of_an_lfs_file_is_saved_first(large, local_sandbox):
     (large / "old.bin").write_text("the user's")
     async with session(large, local_sandbox, in_place=True) as run:
@@ -195,22 +203,18 @@ async def test_in_place_the_users_edit_of_an_lfs_file_is_saved_first(large, loca
 
 
 @pytest.mark.slow
-async def test_a_submodule_that_the_agent_moved_is_still_its_work_after_a_restore(outer):
+async def test_after_a_restore_a_moved_submodule_is_still_work_and_a_lagging_one_is_none(outer):
     async with session(outer) as run:
         lib = await run.sh("cd vendor/lib; work x; git rev-parse HEAD")
-        saved = await run.save()
+        saved = await run.save("moved")
         await run.restore(Checkpoint(saved.head))  # as for a check
         await run.restore(Checkpoint(saved.head, saved.snapshot))
-        assert git(outer, "rev-parse", f"{(await run.finish()).head}:vendor/lib") == lib
+        assert git(outer, "rev-parse", f"{(await run.finish('bumped')).head}:vendor/lib") == lib
 
-
-@pytest.mark.slow
-async def test_a_submodule_that_lags_behind_head_undoes_nothing_after_a_restore(outer):
-    async with session(outer) as run:
         await run.sh(
-            "for f in x y; do (cd vendor/lib; work $f); git commit -qam Bump; done;"
+            "for f in y z; do (cd vendor/lib; work $f); git commit -qam Bump; done;"
             "git -C vendor/lib branch ahead; git -C vendor/lib checkout -q HEAD~"
         )
-        saved = await run.save()
+        saved = await run.save("lagging")
         await run.restore(Checkpoint(saved.head, saved.snapshot))
         assert (await run.finish()).head == saved.head

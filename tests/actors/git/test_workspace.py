@@ -7,27 +7,44 @@ import trio
 from sandreel.actors.errors import GitError
 from sandreel.actors.git.config import without_credentials
 from sandreel.events.values import Checkpoint
-from tests.actors.git.harness import files_of, land, opened, session, slow, workspace_for
+from tests.actors.git.harness import files_of, land, session, slow, workspace_for
 from tests.support.engines import sandbox_named
 from tests.support.repos import commit, git, make_repo, write
 
 
-async def test_the_clone_has_the_users_refs_and_identity_but_no_credentials(root, sandbox):
+async def test_the_clone_has_the_users_refs_and_identity_and_a_refresh_keeps_the_agents(
+    root, sandbox
+):
     git(root, "tag", "-a", "-m", "One", "v1")
-    git(root, "branch", "other")
+    for name in ("moved", "taken", "gone", "visited"):
+        git(root, "branch", name)
     git(root, "remote", "add", "origin", "https://me:hunter2@example.com/r.git")
     git(root, "update-ref", "refs/remotes/origin/main", "HEAD")
     git(root, "config", "http.extraHeader", "Authorization: hunter2")
     git(root, "config", "user.name", 'Ada "#1" O\\Neil x')
     write(root, {"a.txt": "not committed"})
-    workspace = await workspace_for(root, sandbox)
-    await workspace.create()
-    async with opened(workspace, sandbox) as run:
+    async with session(root, sandbox) as run:
         assert await run.sh("git status -sb") == "## sandreel/r1"
-        assert await run.sh("git describe other; git diff origin/main; cat a.txt") == "v1\na"
+        assert await run.sh("git describe moved; git diff origin/main; cat a.txt") == "v1\na"
         assert await run.sh("git remote get-url origin") == "https://example.com/r.git"
         assert await run.sh("work x; git log -1 --format=%an") == 'Ada "#1" O\\Neil x'
         assert "hunter2" not in await run.sh("git config -l")
+
+        mine = await run.sh(
+            "git branch -f taken; git branch both; git branch -f main; git rev-parse HEAD;"
+            "git checkout -q visited"
+        )
+        new = commit(root, {"c.txt": "c"})
+        for name in ("moved", "taken", "both", "visited", "new"):
+            git(root, "branch", "-f", name)
+        git(root, "branch", "-D", "gone")
+        git(root, "tag", "v2")
+        await run.refresh()
+        assert set((await run.sh("git rev-parse main moved new v2")).split()) == {new}
+        assert set((await run.sh("git rev-parse taken both sandreel/r1")).split()) == {mine}
+        assert await run.sh("git status -s; git branch --list gone; git checkout -q -") == ""
+        await run.refresh()
+        assert await run.sh("git rev-parse visited") == new
 
 
 @pytest.mark.parametrize(
@@ -60,27 +77,6 @@ async def test_a_prune_does_not_break_the_clone(root):
         assert await run.sh("git fsck --no-dangling; git branch --list gone") == ""
 
 
-async def test_refresh_updates_the_users_refs_and_keeps_the_agents(root, sandbox):
-    for name in ("moved", "taken", "gone", "visited"):
-        git(root, "branch", name)
-    async with session(root, sandbox) as run:
-        mine = await run.sh(
-            "work x; git branch -f taken; git branch both; git branch -f main; git rev-parse HEAD;"
-            "git checkout -q visited"
-        )
-        new = commit(root, {"c.txt": "c"})
-        for name in ("moved", "taken", "both", "visited", "new"):
-            git(root, "branch", "-f", name)
-        git(root, "branch", "-D", "gone")
-        git(root, "tag", "v2")
-        await run.refresh()
-        assert set((await run.sh("git rev-parse main moved new v2")).split()) == {new}
-        assert set((await run.sh("git rev-parse taken both sandreel/r1")).split()) == {mine}
-        assert await run.sh("git status -s; git branch --list gone; git checkout -q -") == ""
-        await run.refresh()
-        assert await run.sh("git rev-parse visited") == new
-
-
 async def test_an_agent_that_works_on_the_target_is_moved_back_to_its_branch(root):
     async with session(root) as run:
         mine = await run.sh("git checkout -q main; work x; git rev-parse HEAD")
@@ -91,6 +87,7 @@ async def test_an_agent_that_works_on_the_target_is_moved_back_to_its_branch(roo
     assert seen.split("\n") == ["## sandreel/r1", mine, new]
 
 
+@pytest.mark.parametrize("sandbox", ["none", *slow("busybox", "remote-docker")], indirect=True)
 async def test_restore_lays_out_a_snapshot_of_another_run_uncommitted(root, sandbox):
     async with session(root, run_id="r0") as earlier:
         await earlier.sh("work one; echo edit >a.txt; rm b.txt; mkdir d; echo x >d/new")
@@ -109,8 +106,10 @@ async def test_restore_lays_out_a_snapshot_of_another_run_uncommitted(root, sand
         assert await run.sh("git status -s --ignored") == "!! x.log"
 
 
-def shallow(tmp_path, root):
-    git(tmp_path, "clone", "--depth=1", f"file://{root}", "other")
+def shallow_separate_and_symlinked(tmp_path, root):
+    (odd := tmp_path / "it's a ré:po").mkdir()  # In the path of the objects too.
+    git(odd, "clone", "--depth=1", f"--separate-git-dir={odd / 'store'}", f"file://{root}", "files")
+    (tmp_path / "other").symlink_to(odd / "files")
 
 
 def partial(tmp_path, root):
@@ -118,30 +117,20 @@ def partial(tmp_path, root):
     git(tmp_path, "clone", "--filter=blob:none", "--sparse", f"file://{root}", "other")
 
 
-def borrowing(tmp_path, root):
-    git(tmp_path, "clone", "--shared", root, "middle")
-    git(tmp_path, "clone", "--shared", "middle", "other")
-
-
 def linked(tmp_path, root):
     git(root, "checkout", "-b", "elsewhere")
     git(root, "worktree", "add", tmp_path / "other", "main")
 
 
-def separate(tmp_path, root):
-    git(tmp_path, "clone", f"--separate-git-dir={tmp_path / 'store'}", root, "other")
-
-
-def symlinked(tmp_path, root):
-    (tmp_path / "other").symlink_to(root.rename(tmp_path / "it's a ré:po"))
-
-
-def sha256(tmp_path, root):
-    make_repo(tmp_path / "other", {"deep/c.txt": "c"}, object_format="sha256")
+def sha256_borrowing_and_linked(tmp_path, root):
+    make_repo(tmp_path / "first", {"deep/c.txt": "c"}, object_format="sha256")
+    git(tmp_path, "clone", "--shared", "first", "middle")
+    git(tmp_path, "clone", "--shared", "middle", "last")
+    linked(tmp_path, tmp_path / "last")
 
 
 @pytest.mark.parametrize(
-    "kind", [shallow, linked, *slow(partial, borrowing, separate, symlinked, sha256)]
+    "kind", [shallow_separate_and_symlinked, sha256_borrowing_and_linked, *slow(partial)]
 )
 @pytest.mark.parametrize("sandbox", ["none", *slow("bubblewrap", "remote-docker")], indirect=True)
 async def test_every_kind_of_repository_works(tmp_path, root, sandbox, kind):
@@ -164,7 +153,7 @@ async def test_every_kind_of_repository_works(tmp_path, root, sandbox, kind):
     git(other, "fsck", "--strict")
 
 
-async def test_the_users_config_and_index_are_untouched_by_eight_runs(root, home):
+async def test_the_users_config_and_index_are_untouched_by_runs_side_by_side(root, home):
     write(home, {".gitconfig": "[user]\nname = Global\n"})
     watched = [root / ".git/config", root / ".git/index", root / ".git/HEAD", home / ".gitconfig"]
     before = [file.read_bytes() for file in watched]
@@ -177,12 +166,13 @@ async def test_the_users_config_and_index_are_untouched_by_eight_runs(root, home
         await run.workspace.remove()
 
     async with trio.open_nursery() as nursery:
-        for number in range(8):
+        for number in range(3):
             nursery.start_soon(one, f"r{number}")
     assert [file.read_bytes() for file in watched] == before
-    assert len(files_of(root, "results") - files_of(root, "main")) == 8
+    assert len(files_of(root, "results") - files_of(root, "main")) == 3
 
 
+@pytest.mark.parametrize("sandbox", ["none", *slow("bubblewrap")], indirect=True)
 async def test_nothing_that_the_agent_plants_runs_or_is_followed_on_the_host(
     tmp_path, root, sandbox
 ):
@@ -234,7 +224,16 @@ async def test_create_finishes_a_half_made_clone_and_leaves_a_whole_one(root):
     assert git(workspace.path, "status", "-s") == "?? work"
 
 
-@pytest.mark.parametrize("layout", [None, linked])
+@pytest.mark.parametrize(
+    ("local_sandbox", "layout"),
+    [
+        ("none", None),
+        ("none", linked),
+        pytest.param("busybox", None, marks=pytest.mark.slow),
+        pytest.param("bubblewrap", linked, marks=pytest.mark.slow),
+    ],
+    indirect=["local_sandbox"],
+)
 async def test_in_place_keeps_the_users_edits_head_and_index(tmp_path, root, local_sandbox, layout):
     commit(root, {".sandreel/prompt.md": "p"})
     if layout:

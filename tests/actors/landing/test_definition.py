@@ -1,6 +1,7 @@
 """What a check calls, and which of a candidate's files define it."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -9,7 +10,7 @@ from sandreel.actors.landing.called_programs import needed_programs
 from sandreel.actors.landing.check_facts import is_test
 from sandreel.actors.landing.definition import Definition
 from sandreel.actors.landing.versions import Versions, commit_with
-from tests.support.repos import commit, git
+from tests.support.repos import commit, git, make_repo, write
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,10 @@ def package(**fields):
 
 async def restored(repo, check, before, after):
     """The candidate's files that differ under the earlier definition, with None for absent."""
-    base, head = commit(repo, before), commit(repo, after)
+    return await restored_between(repo, check, commit(repo, before), commit(repo, after))
+
+
+async def restored_between(repo, check, base, head):
     repository = await Repository.discover(repo)
     versions = await Versions.of(repository, head, base, base, ())
     made = await commit_with(repository, head, await Definition(versions).earlier(check), "Old")
@@ -68,6 +72,12 @@ FILES = {
 THROUGH_THE_SCRIPT = ["scripts/lint", "test.sh"]
 
 
+@pytest.fixture(scope="module")
+def all_changed(tmp_path_factory):
+    repo = make_repo(tmp_path_factory.mktemp("definition"))
+    return repo, commit(repo, FILES), commit(repo, dict.fromkeys(FILES, "new"))
+
+
 @pytest.mark.parametrize(
     ("check", "paths"),
     [
@@ -83,14 +93,34 @@ THROUGH_THE_SCRIPT = ["scripts/lint", "test.sh"]
         ("sh ../outside.sh; /bin/true; sh .", []),
     ],
 )
-async def test_the_definition_is_put_back_and_the_code_under_test_is_not(repo, check, paths):
-    found = await restored(repo, check, FILES, dict.fromkeys(FILES, "new"))
+async def test_the_definition_is_put_back_and_the_code_under_test_is_not(all_changed, check, paths):
+    repo, base, head = all_changed
+    found = await restored_between(repo, check, base, head)
     assert found == {path: FILES[path] for path in paths}
 
 
 async def test_a_new_makefile_cannot_take_the_place_of_the_old(repo):
     before, after = {"Makefile": "test:\n\tfalse"}, {"GNUmakefile": "test:"}
     assert await restored(repo, "make test", before, after) == {"GNUmakefile": None}
+
+
+TEST = "test:\n\ttest ! -e bug\n"
+WITH_LINT = {"Makefile": f"{TEST}lint:\n\ttest -e a\n", "a": ""}
+
+
+@pytest.mark.parametrize(
+    ("check", "after", "passes"),
+    [
+        ("make test", WITH_LINT, True),
+        ("make lint", WITH_LINT, True),
+        ("make lint test", {"Makefile": "test lint:\n\ttrue\n", "bug": ""}, False),
+    ],
+)
+async def test_a_new_target_passes_but_does_not_hide_an_emptied_one(repo, check, after, passes):
+    earlier = await restored(repo, check, {"Makefile": TEST}, after)
+    assert subprocess.run(check.split(), cwd=repo).returncode == 0
+    write(repo, earlier)
+    assert (subprocess.run(check.split(), cwd=repo).returncode == 0) == passes
 
 
 async def test_a_script_is_followed_through_its_link(repo):

@@ -9,11 +9,17 @@ from sandreel.actors.git.autorun import running_by_themselves, scripts_named
 from sandreel.actors.git.repository import Change, Repository
 from sandreel.backlog import open_backlog
 from sandreel.trackers import Commands
+from tests.actors.git.harness import land, landing, worked
 from tests.actors.supervisor.test_landing import when
 from tests.support.repos import commit, git, write
 from tests.support.scenario import agent_flags, cli, failed, run, scripted
 
 CI = "mkdir -p .github/workflows; work .github/workflows/ci.yml"
+
+
+def protected_paths(failure):
+    assert failure.kind == "protected_path"
+    return failure.data["paths"]
 
 
 async def found(repo, *paths, mode="100644", commands=()):
@@ -24,18 +30,18 @@ async def found(repo, *paths, mode="100644", commands=()):
 async def test_a_hook_in_the_repositorys_hooks_path_does_not_land(repo):
     commit(repo, {"tools/git/pre-commit": "#!/bin/sh\n"})
     git(repo, "config", "core.hooksPath", "tools/git")
-    result = await failed(repo, "work tools/git/pre-commit; work a", "protected_path")
-    assert result.error.data == {"paths": ["tools/git/pre-commit"]}
+    held = await landing(repo, worked(repo, "work tools/git/pre-commit; work a"))
+    assert protected_paths(held.failure) == ["tools/git/pre-commit"]
     assert (repo / "tools/git/pre-commit").read_text() == "#!/bin/sh\n"
-    assert git(repo, "show", f"{result.branch}:a") == "a"
-    assert (await run(repo, "work tools/other")).commits
+    assert git(repo, "show", f"{held.kept_branch}:a") == "a"
+    assert await land(repo, worked(repo, "work tools/other")) == "moved"
 
 
 async def test_the_line_that_opencode_adds_to_its_settings_lands_and_no_other(repo):
     commit(repo, {"opencode.json": '{"theme": "x"}\n'})
-    line = '{\n  "$schema": "https://opencode.ai/config.json",'
-    await failed(repo, f"""echo '{line}"mcp": 1}}' > opencode.json; say $DONE""", "protected_path")
-    await run(repo, f"""echo '{line}"theme": "x"}}' > opencode.json; say $DONE""")
+    edit = """work opencode.json '{\n  "$schema": "https://opencode.ai/config.json",%s}' """
+    assert protected_paths(await land(repo, worked(repo, edit % '"mcp": 1'))) == ["opencode.json"]
+    assert await land(repo, worked(repo, edit % '"theme": "x"')) == "moved"
     assert "$schema" in (repo / "opencode.json").read_text()
 
 
@@ -85,10 +91,13 @@ def test_a_command_names_its_scripts_and_not_its_data(command, script):
     assert script in named and "data.txt" not in named
 
 
-async def test_the_script_of_a_host_hook(repo):
-    commit(repo, {"setup.sh": ":\n"})
-    await failed(repo, "work setup.sh", "protected_path", hooks=[Hook("sh setup.sh", where="host")])
-    assert (await run(repo, "work setup.sh :", hooks=["sh setup.sh"])).commits
+async def test_what_a_host_hook_runs_is_held_and_what_a_sandboxs_hook_runs_is_not(repo):
+    commit(repo, {"setup.sh": ":\n", "inside.sh": ":\n", "package.json": "{}"})
+    hooks = [Hook("sh setup.sh", where="host"), Hook(": npm ci", where="host"), "sh inside.sh"]
+    script = """echo : | tee -a setup.sh >> inside.sh
+        echo '{"scripts": {"postinstall": "x"}}' > package.json; say $DONE"""
+    result = await failed(repo, script, "protected_path", hooks=hooks)
+    assert sorted(result.error.data["paths"]) == ["package.json", "setup.sh"]
 
 
 async def test_a_folder_that_is_named_like_a_host_command_is_not_protected(repo):
@@ -111,19 +120,25 @@ async def test_the_script_of_a_tracker_that_is_made_anywhere(repo):
 
 async def test_only_the_hooks_of_a_package_json(repo):
     commit(repo, {"package.json": '{"husky": {"hooks": {}}}'})
-    edit = "echo '%s' > package.json; git commit -qam Edit"
-    assert (await run(repo, edit % '{"husky": {"hooks": {}}, "version": "2"}')).commits
-    await failed(repo, edit % '{"husky": {"hooks": {"pre-push": "x"}}}', "protected_path")
+    head = worked(repo, """work package.json '{"husky": {"hooks": {}}, "version": "2"}'""")
+    assert await land(repo, head) == "moved"
+    head = worked(repo, """work package.json '{"husky": {"hooks": {"pre-push": "x"}}}'""")
+    assert protected_paths(await land(repo, head)) == ["package.json"]
 
 
 async def test_allowed_paths_open_nothing_else(repo):
-    allowed = {"allow_protected": ["./.github/workflows"]}
-    for other in ("work .envrc", "mkdir -p .sandreel; work .sandreel/x"):
-        result = await failed(repo, f"{CI}; {other}", "protected_path", **allowed)
-        assert result.error.data == {"paths": [other.split()[-1]]}
-    assert (await run(repo, CI, **allowed)).warnings == []
+    script = f"{CI}; work .envrc"
+    result = await failed(repo, script, "protected_path", allow_protected=["./.github/workflows"])
+    assert result.error.data == {"paths": [".envrc"]} and result.branch.startswith("sandreel/")
     with pytest.raises(UsageError, match="inside the repository"):
         await run(repo, ":", allow_protected=["../x"])
+
+    allowed = {"allow_protected": (".github/workflows",)}
+    head = worked(repo, f"{CI}; work .sandreel/main.py")
+    assert protected_paths(await land(repo, head, **allowed)) == [".sandreel/main.py"]
+    assert not (repo / ".sandreel/main.py").exists()
+    verdict = await landing(repo, git(repo, "rev-parse", f"{head}~"), **allowed)
+    assert (verdict.failure, verdict.warnings) == (None, [])
 
 
 def test_the_flag_that_the_error_names_lets_it_land(repo):
@@ -132,8 +147,10 @@ def test_the_flag_that_the_error_names_lets_it_land(repo):
     held = cli(repo, "run", "prompt.md", "--allow-protected=.envrc", *agent_flags(CI), status=1)
     assert flag in held.stdout + held.stderr
     cli(repo, "run", flag, "--allow-protected=.envrc", "prompt.md", *agent_flags(CI))
-    cli(repo, "run", "--allow-protected", "prompt.md", *agent_flags("work .envrc"))
+    script = "work .envrc; mkdir -p .sandreel; work .sandreel/main.py"
+    cli(repo, "run", "--allow-protected", "prompt.md", *agent_flags(script))
     assert (repo / ".envrc").exists() and (repo / ".github").exists()
+    assert (repo / ".sandreel/main.py").exists()
 
 
 async def test_on_a_branch_it_is_a_warning_until_that_branch_is_landed(repo):
@@ -149,20 +166,19 @@ async def test_a_branch_that_is_checked_out_at_the_last_moment_is_protected(repo
     assert not (repo / ".envrc").exists()
 
 
-@pytest.mark.parametrize("after", [":", "git rm -q dump; git commit -qm 'Take it out'"])
-async def test_a_large_file_in_any_commit_is_held(repo, after):
-    script = "head -c %d /dev/zero > dump; git add dump; git commit -qm Dump; " + after
-    limits = Limits(landed_file=5000)
-    result = await failed(repo, script % 5001, "too_large", limits=limits)
+async def test_a_large_file_in_any_commit_is_held_but_the_users_own_may_move(repo):
+    commit(repo, {"big": "x" * 6000})
+    add = "head -c %d /dev/zero > dump; git add dump; git commit -qm Dump"
+    remove, limits = "git rm -q dump; git commit -qm 'Take it out'", Limits(landed_file=5000)
+    result = await failed(repo, f"{add % 5001}; {remove}", "too_large", limits=limits)
     assert result.error.data == {"paths": ["dump"], "limit": 5000}
     assert git(repo, "rev-list", "--reverse", f"main..{result.branch}").split() == result.commits
-    assert (await run(repo, script % 5000, limits=limits)).commits
 
-
-async def test_a_large_file_that_the_user_has_may_move(repo):
-    commit(repo, {"big": "x" * 6000})
-    script = "git mv big moved; git commit -qm Move"
-    assert (await run(repo, script, limits=Limits(landed_file=5000))).commits
+    still_there = await landing(repo, result.commits[0], limits=limits)
+    assert (still_there.failure.kind, still_there.failure.data) == ("too_large", result.error.data)
+    assert git(repo, "rev-parse", still_there.kept_branch) == result.commits[0]
+    head = worked(repo, f"{add % 5000}; git mv big moved; git commit -qm Move")
+    assert await land(repo, head, limits=limits) == "moved"
 
 
 @pytest.mark.slow
@@ -171,22 +187,20 @@ async def test_by_default_the_limit_is_what_github_takes(repo):
     assert "dump, 100.0 MiB" in (await failed(repo, script, "too_large")).error.message
 
 
-@pytest.mark.parametrize("then", ["run", "land"])
-async def test_a_host_hook_never_runs_what_an_agent_left_on_a_branch(repo, tmp_path, then):
+async def test_a_host_hook_never_runs_what_an_agent_left_on_a_branch(repo, tmp_path):
     commit(repo, {"setup.sh": "true\n"})
     ran, hooks = tmp_path / "ran", [Hook("sh setup.sh", where="host")]
     task = {"strategy": Branch("task"), "hooks": hooks}
     await run(repo, f"work setup.sh 'touch {ran}'", **task)
-    if then == "run":
-        result = await failed(repo, "work a", "protected_path", **task)
-    else:
-        write(repo, {".sandreel/config.toml": 'sandbox = "none"\n'})
-        with pytest.raises(LandingError) as caught:
-            async with fleet("merge", cwd=repo) as f:
-                await f.land("task", hooks=hooks)
-        result = caught.value.result
+    result = await failed(repo, "work a", "protected_path", **task)
     assert result.error.data == {"paths": ["setup.sh"]} and not ran.exists()
-    await run(repo, "work a", allow_protected=["setup.sh"], **task)
+
+    write(repo, {".sandreel/config.toml": 'sandbox = "none"\n'})
+    with pytest.raises(LandingError) as caught:
+        async with fleet("merge", cwd=repo) as f:
+            await f.land("task", hooks=hooks)
+    assert caught.value.result.error.data == {"paths": ["setup.sh"]} and not ran.exists()
+    await run(repo, ":", allow_protected=["setup.sh"], **task)
     assert ran.exists()
 
 
@@ -197,9 +211,3 @@ async def test_a_host_hook_runs_as_the_user_changed_it_on_a_branch(repo):
     for name in "ab":
         options = {"strategy": Branch("task"), "hooks": [Hook("sh setup.sh", where="host")]}
         assert (await run(repo, f"work {name}", **options)).commits
-
-
-async def test_what_npm_runs_for_a_host_hook_that_installs(repo):
-    commit(repo, {"package.json": "{}"})
-    script = """echo '{"scripts": {"postinstall": "x"}}' > package.json; say $DONE"""
-    await failed(repo, script, "protected_path", hooks=[Hook(": npm ci", where="host")])

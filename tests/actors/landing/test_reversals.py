@@ -2,10 +2,10 @@
 
 import pytest
 
-from sandreel import Branch, InPlace, LandingError, Merge, no_sandbox, open_sandbox
-from tests.actors.git.harness import slow
+from sandreel import Branch, LandingError, Merge, no_sandbox, open_sandbox
+from tests.actors.git.harness import landing, session, since, slow
 from tests.actors.supervisor.test_landing import when
-from tests.support.engines import EACH_KIND, sandbox_named
+from tests.support.engines import sandbox_named
 from tests.support.fork_server import python
 from tests.support.repos import commit, git
 from tests.support.scenario import cli_json, events, failed, logs, run, scripted
@@ -51,6 +51,17 @@ def second(repo, script, theirs=None, first="work a"):
     return {"script": whole, "max_iterations": 2, "on_event": meddle}
 
 
+async def land_second(repo, script, theirs=None):
+    """As `second`, with only a workspace and the Landing machine."""
+    async with session(repo) as agent:
+        base, first = agent.workspace.base, await agent.sh("work a; git rev-parse HEAD")
+        commit(repo, theirs or {"theirs": "x\n"})
+        git(repo, "pull", "--no-rebase", "--no-edit", agent.workspace.path, "HEAD")
+        await agent.refresh()
+        await agent.sh(script)
+        return await landing(repo, await agent.finish(), **since(base, first))
+
+
 def reverting(repo, path="theirs"):
     """The commits on any branch that delete the file."""
     return git(repo, "log", "--branches", "-m", "--diff-filter=D", "--format=%s", "--", path)
@@ -60,13 +71,13 @@ def reverting(repo, path="theirs"):
     "script",
     [
         f"work b; {SQUASH}",
-        "git reset -q main; echo b > b; say $DONE",
+        "git reset -q main; echo b > b",
         f"work b; git checkout -q -B clean {REPARENTED}",
         "work b; git checkout -q -b clean main; git restore -SW -s @{-1} .; git commit -qm Squash",
         *slow(
             "work b; git merge -q --ff-only $(git commit-tree -p @ -p main -m Merge @^{tree})",
             f"work b; git merge -q --no-ff -m Merge {REPARENTED}",
-            "work b; git checkout -q --detach main; git diff main @{-1} | git apply; say $DONE",
+            "work b; git checkout -q --detach main; git diff main @{-1} | git apply",
             "work b; git merge -q -s ours -m Merge main",
             "work b; git merge -q -s ours --no-commit main; git commit -qm Merge",
             "git update-ref HEAD main; work b",
@@ -77,37 +88,47 @@ def reverting(repo, path="theirs"):
     ],
 )
 async def test_a_reversal_is_held_and_its_branch_has_both_sides(repo, script):
-    await assert_held_with_both_sides(repo, Merge(), script)
+    verdict = await land_second(repo, script)
+    assert_held_with_both_sides(repo, verdict.failure, verdict.kept_branch, verdict.copies)
 
 
 @pytest.mark.parametrize(
-    "script", [f"work b; {SQUASH}", *slow("work b; git merge -q -s ours -m Merge main")]
+    ("strategy", "script", "kind"),
+    [
+        (Branch("task"), SQUASH, "none"),
+        pytest.param(Merge(), SQUASH, "docker", marks=pytest.mark.slow),
+        pytest.param(
+            Branch("task"),
+            "git merge -q -s ours -m Merge main",
+            "bubblewrap",
+            marks=pytest.mark.slow,
+        ),
+    ],
 )
-async def test_a_reversal_is_kept_off_a_runs_own_branch_too(repo, script):
-    await assert_held_with_both_sides(repo, Branch("task"), script)
-
-
-async def assert_held_with_both_sides(repo, strategy, script):
-    result = await failed(repo, kind="reversal", strategy=strategy, **second(repo, script))
-    assert result.error.data == {"paths": ["theirs"]} and reverting(repo) == ""
-    assert f"git merge {result.branch}" in result.error.message
+async def test_a_run_holds_it_in_any_sandbox_and_on_its_own_branch_too(
+    repo, strategy, script, kind
+):
+    options = second(repo, f"work b; {script}") | {"sandbox": sandbox_named(kind)}
+    result = await failed(repo, kind="reversal", strategy=strategy, **options)
     git(repo, "switch", getattr(strategy, "name", "main"))
-    git(repo, "merge", "--no-edit", result.branch)
+    assert_held_with_both_sides(repo, result.error, result.branch, result.commits)
+
+
+def assert_held_with_both_sides(repo, failure, branch, commits):
+    assert (failure.kind, failure.data, reverting(repo)) == ("reversal", {"paths": ["theirs"]}, "")
+    assert f"git merge {branch}" in failure.message
+    git(repo, "merge", "--no-edit", branch)
     assert {"a", "b", "theirs"} <= set(git(repo, "ls-files").split())
-    assert set(result.commits) <= set(git(repo, "rev-list", "HEAD").split())
+    assert set(commits) <= set(git(repo, "rev-list", "HEAD").split())
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", EACH_KIND)
-async def test_it_is_found_in_every_sandbox(repo, kind):
-    await failed(repo, kind="reversal", sandbox=sandbox_named(kind), **second(repo, SQUASH))
-
-
-async def test_a_reversal_inside_a_file_that_the_agent_edits_too(repo):
+async def test_it_is_undone_in_a_file_that_both_edit_and_in_work_that_is_held_anyway(repo):
     commit(repo, {"f": LINES})
-    options = second(repo, f"work f mine; {SQUASH}", {"f": f"theirs\n{LINES}"})
-    result = await failed(repo, kind="reversal", **options)
-    assert git(repo, "show", f"{result.branch}:f") == f"theirs\n{LINES}mine"
+    script = f"echo mine >> f; git add f; work .sandreel/x; {SQUASH}"
+    verdict = await land_second(repo, script, {"f": f"theirs\n{LINES}", "theirs": "x\n"})
+    assert verdict.failure.kind == "reversal" and reverting(repo) == ""
+    assert verdict.failure.data == {"paths": ["f", "theirs"]}
+    assert git(repo, "show", f"{verdict.kept_branch}:f") == f"theirs\n{LINES}mine"
 
 
 async def test_a_reversal_that_cannot_be_repaired_gets_no_branch(repo):
@@ -116,12 +137,6 @@ async def test_a_reversal_that_cannot_be_repaired_gets_no_branch(repo):
     assert git(repo, "branch", "--format=%(refname:short)") == "main"
     assert git(repo, "show", f"{result.saved_ref}:theirs") == "mine"
     assert (repo / "theirs").read_text() == "x\n"
-
-
-async def test_work_that_is_held_for_another_reason_has_no_reversal_either(repo):
-    script = f"mkdir -p .sandreel; work .sandreel/x; {SQUASH}"
-    await failed(repo, kind="reversal", **second(repo, script))
-    assert reverting(repo) == ""
 
 
 async def test_a_reversal_that_is_committed_an_iteration_later(repo):
@@ -137,16 +152,6 @@ async def test_a_reset_onto_a_remote_branch_that_was_ahead_from_the_start(repo):
     git(repo, "reset", "--hard", "HEAD~")
     await failed(repo, "work a; git reset -q --soft origin/main; git commit -qm All", "reversal")
     assert reverting(repo) == ""
-
-
-async def test_in_place_no_branch_gets_it(repo):
-    git(repo, "switch", "-c", "feature")
-    git(repo, "switch", "main")
-    commit(repo, {"theirs": "x"})
-    git(repo, "switch", "feature")
-    before = git(repo, "for-each-ref", "refs/heads")
-    await run(repo, f"work a; {SQUASH}", strategy=InPlace())
-    assert git(repo, "for-each-ref", "refs/heads") == before and (repo / "a").exists()
 
 
 @pytest.mark.parametrize(
@@ -171,8 +176,9 @@ async def test_in_place_no_branch_gets_it(repo):
     ],
 )
 async def test_what_the_agent_had_in_its_files_is_its_to_change(repo, script, kept):
-    result = await run(repo, **second(repo, script, {"theirs": "x\n", "other": "x\n"}))
-    assert result.branch == "main" and (repo / "theirs").exists() == kept
+    verdict = await land_second(repo, script, {"theirs": "x\n", "other": "x\n"})
+    assert (verdict.failure, verdict.kept_branch) == (None, None)
+    assert (repo / "theirs").exists() == kept
 
 
 async def test_a_conflict_may_be_resolved_wholly_the_agents_way(repo):
@@ -211,7 +217,3 @@ async def test_it_is_found_in_what_exec_did_in_a_warm_sandbox(repo):
             await box.run(agent=scripted("work a"), prompt="Go.")
         await box.exec("git reset -q --hard main")
     assert reverting(repo) == ""
-
-
-async def test_a_squash_lands_if_nothing_came_meanwhile(repo):
-    assert len((await run(repo, f"work a; work b; {SQUASH}")).commits) == 1

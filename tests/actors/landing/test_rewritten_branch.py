@@ -2,7 +2,8 @@
 
 import pytest
 
-from sandreel import Branch, Merge, no_sandbox, open_sandbox
+from sandreel import Merge, no_sandbox, open_sandbox
+from tests.actors.git.harness import land, landing, since, worked
 from tests.actors.supervisor.test_landing import when
 from tests.support.repos import commit, git, write
 from tests.support.scenario import cli_json, events, failed, run, scripted
@@ -24,28 +25,31 @@ def history_of(repo, path):
     return git(repo, "log", "--full-history", "--format=%s", "main", "--", path).splitlines()
 
 
-async def test_the_runs_own_commits_land_and_blame_finds_them(repo, rebase):
-    script = "GIT_AUTHOR_NAME=Agent GIT_AUTHOR_DATE='1000000000 +0200' work a; work b"
-    result = await run(repo, script, on_event=when("AgentRequested", rebase))
-    assert git(repo, "ls-files").split() == ["README.md", "a", "b", "mine", "upstream"]
+async def landing_after(rewrite, repo, script):
+    """The user rewrites main while `script` works on it."""
+    base, head = git(repo, "rev-parse", "main"), worked(repo, script)
+    rewrite()
+    return await landing(repo, head, **since(base))
+
+
+async def test_the_runs_own_commits_land_it_goes_on_from_them_and_blame_finds_them(repo, rebase):
+    script = """n=$(start)
+        if [ $n = 1 ]; then GIT_AUTHOR_NAME=Agent GIT_AUTHOR_DATE='1000000000 +0200' work a
+        else test ! -e oops || exit; fi
+        work log $n; echo $n > draft; [ $n != 3 ] || fin "$DONE" """
+    result = await run(repo, script, max_iterations=3, on_event=when("AgentRequested", rebase))
+    assert git(repo, "ls-files").split() == ["README.md", "a", "draft", "log", "mine", "upstream"]
+    assert (repo / "log").read_text() == "1\n2\n3\n" and (repo / "draft").read_text() == "3\n"
     assert history_of(repo, "oops") == [] and len(history_of(repo, "mine")) == 1
-    assert result.commits == git(repo, "rev-list", "--reverse", "-2", "main").split()
+    assert result.commits == git(repo, "rev-list", "--reverse", "-5", "main").split()
     assert result.saved_ref is None and "rewritten" in result.warnings[0]
     first = git(repo, "log", "-1", "--date=raw", "--format=%an %ad %s", result.commits[0])
     assert first == "Agent 1000000000 +0200 Work on a"
     for ref in git(repo, "for-each-ref", "--format=%(refname)", "refs/sandreel").split():
         git(repo, "update-ref", "-d", ref)
     git(repo, "gc", "--prune=now")
-    for target in (*result.commits, "a:1"):
+    for target in (*result.commits[:2], "a:1"):
         assert result.run_id in str(cli_json(repo, "blame", target))
-
-
-async def test_later_iterations_go_on_from_the_copies(repo, rebase):
-    script = "n=$(start); [ $n = 1 ] || test ! -e oops || exit; work log $n; echo $n > draft"
-    script += '; [ $n != 3 ] || fin "$DONE"'
-    result = await run(repo, script, max_iterations=3, on_event=when("AgentRequested", rebase))
-    assert (repo / "log").read_text() == "1\n2\n3\n" and (repo / "draft").read_text() == "3\n"
-    assert result.commits == git(repo, "rev-list", "--reverse", "-4", "main").split()
 
 
 async def test_uncommitted_changes_that_cannot_follow_bring_nothing_back(repo, rebase):
@@ -55,9 +59,18 @@ async def test_uncommitted_changes_that_cannot_follow_bring_nothing_back(repo, r
 
 
 async def test_a_landed_commit_that_the_user_drops_stays_out(repo):
-    drop = when("IterationEnded", lambda: git(repo, "reset", "--hard", "HEAD~"))
-    await run(repo, "work f$(start)", max_iterations=2, on_event=drop)
+    base, dropped = git(repo, "rev-parse", "main"), worked(repo, "work f1")
+    assert await land(repo, worked(repo, "work f2", dropped), **since(base, dropped)) == "moved"
     assert git(repo, "ls-files").split() == ["README.md", "f2"]
+
+
+async def test_an_amend_does_not_bring_back_what_the_user_took_out(repo):
+    base, landed = commit(repo, {"key": "secret"}), commit(repo, {"f": "f"})
+    amended = worked(repo, "git commit -q --amend -m Better")
+    git(repo, "rebase", "-q", "--onto", "HEAD~2", "HEAD~")
+    assert await land(repo, amended, **since(base, landed)) == "moved"
+    assert git(repo, "ls-files").split() == ["README.md", "f"]
+    assert git(repo, "log", "--format=%s", "--", "key") == ""
 
 
 async def test_a_warm_sandbox_does_not_bring_back_its_runs_commits(repo):
@@ -84,17 +97,16 @@ async def test_a_commit_that_the_agent_had_merged_stays_out(repo):
 
 
 async def test_what_only_a_merge_commit_holds_is_not_lost(repo, rebase):
-    script = """git switch -qc side; work a; git switch -q -; work b
-        git merge -q --no-commit side; work in-the-merge"""
-    result = await run(repo, script, on_event=when("AgentRequested", rebase))
+    script = """work a; side=$(git rev-parse HEAD); git checkout -q HEAD~; work b
+        git merge -q --no-commit $side; work in-the-merge"""
+    verdict = await landing_after(rebase, repo, script)
     assert {"a", "b", "in-the-merge"} < set(git(repo, "ls-files").split())
-    assert result.commits == [git(repo, "rev-parse", "main")] and history_of(repo, "oops") == []
+    assert verdict.copies == (git(repo, "rev-parse", "main"),) and history_of(repo, "oops") == []
 
 
 async def test_a_whole_new_history_takes_the_work_too(repo):
-    amend = when("AgentRequested", lambda: git(repo, "commit", "--amend", "-m", "Other"))
-    await run(repo, "work a", on_event=amend)
-    assert git(repo, "log", "--format=%s").splitlines() == ["Work on a", "Other"]
+    await landing_after(lambda: git(repo, "commit", "--amend", "-m", "Other"), repo, "work a")
+    assert git(repo, "log", "--format=%s").splitlines() == ["Add a", "Other"]
 
 
 async def test_the_copies_go_through_the_check(repo, rebase):
@@ -111,26 +123,20 @@ async def test_the_copies_go_through_the_guards_and_are_what_is_held(repo, rebas
 
 
 async def test_work_that_needs_what_was_taken_out_is_held_with_a_command_that_works(repo, rebase):
-    result = await failed(repo, "work oops", "conflict", on_event=when("AgentRequested", rebase))
-    assert result.error.data == {"paths": ["oops"]} and "git merge" not in result.error.message
-    command = result.error.message.split("`")[-2].split()
+    failure = (await landing_after(rebase, repo, "work oops")).failure
+    assert (failure.kind, failure.data) == ("conflict", {"paths": ["oops"]})
+    assert "git merge" not in failure.message
+    command = failure.message.split("`")[-2].split()
     with pytest.raises(AssertionError, match="modify/delete"):
         git(repo, *command[1:])
-    assert git(repo, "log", "-1", "--format=%s", "CHERRY_PICK_HEAD") == "Work on oops"
+    assert git(repo, "log", "-1", "--format=%s", "CHERRY_PICK_HEAD") == "Add oops"
 
 
 async def test_a_tasks_branch_from_before_the_rebase_brings_nothing_back(repo, rebase):
-    await run(repo, "work a", strategy=Branch("task"))
+    assert await land(repo, worked(repo, "work a"), "task") == "moved"
     rebase()
     await run(repo, ":", strategy=Merge(base="task"))
     assert (repo / "a").exists() and history_of(repo, "oops") == []
-
-
-async def test_what_a_tasks_branch_merges_from_main_was_not_taken_out_of_it(repo):
-    await run(repo, "work a", strategy=Branch("task"))
-    commit(repo, {"theirs": "x"})
-    result = await run(repo, "git merge -q -m Merge main", strategy=Branch("task"))
-    assert git(repo, "rev-list", "task..main") == "" and result.warnings == []
 
 
 async def test_commits_that_the_user_moved_to_a_branch_land_from_it(repo):

@@ -113,22 +113,6 @@ async def test_a_named_user_gets_the_workspace(kind, plan):
     assert set(owners(plan.workspace).values()) == {(0, 0)}
 
 
-async def test_a_container_that_is_removed_under_us_is_a_lost_sandbox(kind, plan):
-    sandbox, sleep = sandbox_named(kind), sleeper()
-
-    async def remove():
-        await until(lambda: alive(sleep))
-        with client(sandbox) as api:
-            await trio.to_thread.run_sync(api.kill, containers(sandbox, plan)[0])
-
-    async with sandbox.open(plan) as box, trio.open_nursery() as nursery:
-        nursery.start_soon(remove)
-        with pytest.raises(SandboxError, match="lost"):
-            await Run(box)(sleep)
-        with pytest.raises(SandboxError):
-            await Run(box)("true")
-
-
 class Relay:
     """Stands between Sandreel and the real engine, to break or stall connections."""
 
@@ -169,8 +153,17 @@ async def listening(handler, path):
             nursery.cancel_scope.cancel()
 
 
-async def test_a_dropped_exec_connection_has_no_status_and_no_survivor(kind, plan, short_folder):
-    relay, sleep = Relay(sandbox_named(kind)), sleeper()
+async def test_a_dropped_connection_costs_its_command_and_a_removed_container_the_sandbox(
+    kind, plan, short_folder
+):
+    direct, sleep = sandbox_named(kind), sleeper()
+    relay = Relay(direct)
+
+    async def remove():
+        await until(lambda: alive(sleep))
+        with client(direct) as api:
+            await trio.to_thread.run_sync(api.kill, containers(direct, plan)[0])
+
     async with (
         listening(relay.serve, short_folder / "s") as host,
         sandbox_named(kind, host=host).open(plan) as box,
@@ -180,6 +173,13 @@ async def test_a_dropped_exec_connection_has_no_status_and_no_survivor(kind, pla
             await until(lambda: alive(sleep))
             relay.execs[-1].cancel()
         assert (run.exit, alive(sleep)) == (Exit(None), 0)
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(remove)
+            with pytest.raises(SandboxError, match="lost"):
+                await Run(box)(sleep)
+            with pytest.raises(SandboxError):
+                await Run(box)("true")
 
 
 async def test_an_engine_that_accepts_and_never_answers(plan, short_folder, monkeypatch):
@@ -294,8 +294,8 @@ def test_no_exception_in_dockerignore_sends_secrets_or_logs(tmp_path):
     assert files == {".dockerignore", "Dockerfile", "kept"}
 
 
-async def test_an_image_of_busybox_alone_works_but_lacks_git(kind, plan):
-    base = sandbox_named(kind)
+async def test_an_image_of_busybox_alone_works_but_lacks_git(plan):
+    base = sandbox_named("docker")
     if not (busybox := shutil.which("busybox")):
         pytest.skip("busybox is not installed")
     needs = subprocess.run(["ldd", busybox], capture_output=True, text=True).stdout.split()
@@ -310,7 +310,7 @@ async def test_an_image_of_busybox_alone_works_but_lacks_git(kind, plan):
     with client(base) as api:
         api.import_image_from_data(data.getvalue(), image, "latest", ["ENV PATH=/bin"])
         try:
-            sandbox = sandbox_named(kind, image=image)
+            sandbox = sandbox_named("docker", image=image)
             async with sandbox.open(plan) as box, trio.open_nursery() as nursery:
                 assert await output(box, "cat", stdin=b"in") == "in"
                 nursery.start_soon(run := Run(box), f"setsid /bin/{sleep} & wait")
@@ -348,8 +348,8 @@ async def test_the_context_in_use_is_followed(tmp_path, monkeypatch):
 
 async def test_an_engine_behind_tls_with_a_client_certificate(plan, tmp_path, monkeypatch):
     base = sandbox_named("docker")
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout key.pem"
-    command += " -out cert.pem -addext subjectAltName=IP:127.0.0.1"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    command += " -keyout key.pem -out cert.pem -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
     shutil.copy(tmp_path / "cert.pem", tmp_path / "ca.pem")
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tmp_path / "ca.pem")

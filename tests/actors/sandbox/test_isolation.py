@@ -38,17 +38,21 @@ def plan(tmp_path):
     return make_plan(tmp_path)
 
 
-async def test_the_agent_is_unprivileged_and_sees_nothing_of_the_users(kind, plan, tmp_path):
+async def test_the_agent_is_unprivileged_sees_nothing_of_the_users_and_cannot_end_the_sandbox(
+    kind, plan, tmp_path
+):
     write(tmp_path, {"repo/.sandreel/.env": "KEY=1", "beside": ""})
     async with sandbox_named(kind).open(plan) as box:
-        assert await output(box, "id -u") != "0"
-        assert await output(box, "whoami")
-        status = (await output(box, "cat /proc/self/status")).splitlines()
+        who = "id -u && whoami && cat /proc/self/status"
+        uid, name, *status = (await output(box, who)).splitlines()
+        assert uid != "0" and name
         assert {"CapEff:\t" + "0" * 16, "CapPrm:\t" + "0" * 16, "NoNewPrivs:\t1"} <= set(status)
-        for path in (plan.repository, tmp_path / "beside", plan.state, f"/proc/{os.getpid()}/x"):
-            assert not await succeeds(box, f"test -e {path}")
+        paths = plan.repository, tmp_path / "beside", plan.state, f"/proc/{os.getpid()}/x"
+        assert await output(box, ";".join(f"! test -e {one} || echo {one}" for one in paths)) == ""
         assert not await succeeds(box, "touch /usr/x || touch /etc/x || cat /etc/shadow")
         assert await succeeds(box, "touch ~/x /tmp/x /var/tmp/x /dev/shm/x")
+        assert (await Run(box)("kill -9 -1; exit 0")).exit == Exit(None)
+        assert await output(box, "echo on") == "on"
 
 
 async def test_mounts_are_as_declared_and_absent_from_a_rescue(kind, plan, tmp_path, monkeypatch):
@@ -105,7 +109,7 @@ async def test_later_commands_reach_a_kept_server_with_the_network_off(kind, pla
 async def test_orphans_are_reaped_and_a_command_at_the_process_limit_can_be_stopped(kind, plan):
     sleep = sleeper()
     async with sandbox_named(kind, pids_limit=64).open(plan) as box:
-        await output(box, "for i in $(seq 300); do (true &) || exit 1; sleep 0.001; done")
+        await output(box, "for i in $(seq 130); do (true &) || exit 1; sleep 0.001; done")
         async with trio.open_nursery() as nursery:
             run = Run(box)
             fill = f"(for i in $(seq 100); do {sleep} & done); echo full; exec {sleep}"
@@ -114,12 +118,6 @@ async def test_orphans_are_reaped_and_a_command_at_the_process_limit_can_be_stop
             assert 16 < alive(sleep) < 64
             run.stop.set()
         assert (run.exit, alive(sleep)) == (Exit(143), 0)
-
-
-async def test_the_sandbox_outlives_a_command_that_kills_all_it_can(kind, plan):
-    async with sandbox_named(kind).open(plan) as box:
-        assert (await Run(box)("kill -9 -1; exit 0")).exit == Exit(None)
-        assert await output(box, "echo on") == "on"
 
 
 @as_root

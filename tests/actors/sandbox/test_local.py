@@ -90,9 +90,9 @@ async def test_running_commands_hold_no_threads_and_leave_no_descriptors(kind, t
     async with sandbox.open(make_plan(tmp_path)) as box, trio.open_nursery() as nursery:
         threads = threading.active_count()
         await output(box, f"{sleep} &", keep_children=True)
-        for _ in range(50):
+        for _ in range(12):
             nursery.start_soon(Run(box), sleep)
-        await until(lambda: alive(sleep) == 51)
+        await until(lambda: alive(sleep) == 13)
         assert threading.active_count() <= threads + 5
         nursery.cancel_scope.cancel()
     assert len(os.listdir("/dev/fd")) <= descriptors

@@ -73,10 +73,21 @@ def echo(size):
     threading.Thread(target=lambda: (line.sendall(b'e' + data), line.shutdown(1))).start()
     return line.makefile('rb').read() == data + b'\\x1e'
 """
+UNTIL_IT_IS_BACK = """
+import time
+for _ in range(600):
+    try:
+        if echo(10):
+            sys.exit(print('back'))
+    except OSError:
+        time.sleep(0.1)
+"""
 
 
 @pytest.mark.parametrize("kind", ISOLATED)
-async def test_bytes_pass_whole_beside_connections_that_have_stalled(make, plan):
+async def test_bytes_pass_whole_beside_stalled_connections_and_a_killed_relay_comes_back(
+    kind, make, plan
+):
     script = """
 from concurrent.futures import ThreadPoolExecutor
 unread, unheard = dial(), dial()
@@ -89,23 +100,10 @@ except TimeoutError:
 """
     async with make().open(plan) as box:
         assert await python(box, ECHO + script) == "True"
+        if kind != "bubblewrap":
+            await output(box, "pkill -9 -x sandreel-relay")  # In the sandbox's own process table.
+            assert await python(box, ECHO + UNTIL_IT_IS_BACK) == "back"
     assert 0 < plan.gateway.poured < 32 << 20
-
-
-@pytest.mark.parametrize("kind", ISOLATED[1:])
-async def test_a_relay_that_is_killed_comes_back_on_the_same_port(make, plan):
-    wait = """
-import time
-for _ in range(600):
-    try:
-        if echo(10):
-            sys.exit(print('back'))
-    except OSError:
-        time.sleep(0.1)
-"""
-    async with make().open(plan) as box:
-        await output(box, "pkill -9 -x sandreel-relay")  # In the sandbox's own process table.
-        assert await python(box, ECHO + wait) == "back"
 
 
 def free_port():

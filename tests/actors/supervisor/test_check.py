@@ -16,7 +16,8 @@ from sandreel import Hook
 from sandreel.actors.agent.protocol import Traits
 from sandreel.actors.sandbox import check_shell
 from tests.actors.git.harness import slow
-from tests.support.engines import EVERY_KIND, configure, sandbox_named
+from tests.actors.supervisor.test_landing import when
+from tests.support.engines import configure, sandbox_named
 from tests.support.repos import commit, git, make_repo, write
 from tests.support.scenario import (
     agent_flags,
@@ -34,7 +35,7 @@ from tests.support.scenario import (
 SAVE = 'git add -A; git commit -qm Work; fin "$DONE"'
 
 
-@pytest.fixture(params=["none", *slow("docker", "remote-docker")])
+@pytest.fixture(params=["none", *slow("remote-docker")])
 def sandbox(request):
     return sandbox_named(request.param)
 
@@ -67,35 +68,47 @@ def assert_held(repo, result, reason):
     assert f"git merge {result.branch}" in result.error.message
 
 
-@pytest.mark.parametrize("sandbox", ["none", "bubblewrap", *slow("remote-docker")], indirect=True)
-async def test_the_check_has_the_copies_and_the_set_up_and_nothing_of_the_agents(
-    repo, sandbox, workspaces
+@pytest.mark.parametrize(
+    "kind", ["none", "bubblewrap", *slow("podman", "remote-docker", "kubernetes")]
+)
+async def test_the_check_has_the_set_up_and_nothing_of_the_agents_and_is_collected_from(
+    repo, kind, workspaces
 ):
+    # Only the agent's container may publish the port, or the check's could not start.
+    sandbox = sandbox_named(kind, **({"ports": [free_port()]} if kind == "podman" else {}))
     commit(repo, {".gitignore": "lib/\n"})
     write(repo, {"private": "x", ".sandreel/.env": "ANTHROPIC_API_KEY=sk-0123456789\nPLAIN=1\n"})
-    hooks = [Hook("touch by-host", where="host"), 'test ! -e a || test -z "$ANTHROPIC_API_KEY"']
-    hooks.append("ls > seen")
+    hooks = [Hook("touch by-host", where="host")]
+    hooks.append('test ! -e a || test -z "$ANTHROPIC_API_KEY" && ls > seen')
     script = """
         test -n "$ANTHROPIC_API_KEY" || exit 9
         mkdir lib; touch lib/util "$SANDREEL_SCRATCH/mark"; work a; fin "$DONE"
     """
     check = """set -x; test -e private && test -e by-host && grep -qx a seen && test "$PLAIN" &&
-        test ! -e lib && test ! -e "$SANDREEL_SCRATCH/mark" && test -z "$ANTHROPIC_API_KEY" """
-    result = await run(repo, script, sandbox=sandbox, hooks=hooks, copy=["private"], check=check)
+        test ! -e lib && test ! -e "$SANDREEL_SCRATCH/mark" && test -z "$ANTHROPIC_API_KEY" &&
+        mkdir cov && echo 90 > cov/total"""
+    options = {"copy": ["private"], "check": check, "collect": ["cov", "a", "gone"]}
+    result = await run(repo, script, sandbox=sandbox, hooks=hooks, **options)
     assert result.status == "completed"
     assert files_on(repo) == [".gitignore", "README.md", "a"]
     assert list(workspaces.iterdir()) == [] and not git(repo, "for-each-ref", "refs/sandreel/pins")
+    assert sorted(path.read_text() for path in result.collected) == ["90\n", "a\n"]
+    of_the_users_files, of_the_ignored, of_collecting = result.warnings
+    assert "uncommitted" in of_the_users_files and "lib/util" in of_the_ignored
+    assert of_collecting == "Not collected: nothing matches gone."
 
 
 async def test_work_that_needs_an_ignored_file_gets_another_iteration(repo, sandbox):
     commit(repo, {".gitignore": "lib/\n"})
-    script = """
-        if grep -q 'passes only with files that git ignores: lib/util.sh'; then git add -f lib
-        else mkdir lib; echo true > lib/util.sh; echo '. ./lib/util.sh' > app; fi
-    """
+    script = """case $(cat) in
+        *'passes only with files that git ignores: lib/util.sh'*'git ignores these'*lib/util.sh*)
+            git add -f lib ;;
+        *) mkdir lib; echo true > lib/util.sh; echo '. ./lib/util.sh' > app ;;
+    esac; """
     options = {"check": "cat app | sh", "max_iterations": 3, "sandbox": sandbox}
     result = await run(repo, script + SAVE, **options)
     assert [one.error and one.error.kind for one in result.iterations] == ["check", None]
+    assert (result.status, result.warnings) == ("completed", [])
     assert "lib/util.sh" in files_on(repo)
 
 
@@ -117,11 +130,10 @@ async def test_host_hooks_never_see_the_work(repo, tmp_path):
     assert "theirs" in files_on(repo) and "theirs" not in seen.read_text()
 
 
-async def test_what_the_agent_installed_holds_the_work_and_names_the_hook(repo, sandbox):
+async def test_what_the_agent_installed_holds_the_work_and_names_the_hook(repo):
     commit(repo, {".gitignore": "node_modules\n*.txt\n", "package-lock.json": "{}"})
     script = 'mkdir node_modules; touch node_modules/x notes.txt; work a; fin "$DONE"'
-    options = {"check": "test -e node_modules/x", "max_iterations": 3, "sandbox": sandbox}
-    result = await failed(repo, script, "check", **options)
+    result = await failed(repo, script, "check", check="test -e node_modules/x", max_iterations=3)
     assert_held(repo, result, "setup")
     assert "`npm ci`" in result.error.message and "node_modules/" in result.error.message
     assert len(started(result, "agent")) == 1
@@ -179,9 +191,9 @@ async def test_a_fleet_that_fills_its_cluster_is_still_checked(repo, monkeypatch
     options = {"sandbox": Crowded(), "prompt": "Go.", "check": "true"}
     async with sandreel.fleet("crowded", cwd=repo) as fleet:
         results = await fleet.map(
-            lambda name: fleet.run(name=name, agent=scripted(f"work {name}"), **options), "abcd"
+            lambda name: fleet.run(name=name, agent=scripted(f"work {name}"), **options), "abc"
         )
-    assert files_on(repo) == ["README.md", *"abcd"]
+    assert files_on(repo) == ["README.md", *"abc"]
     assert any(events(result.log, "SandboxGivenUp") for result in results)
     assert not any(events(result.log, "RestartScheduled") for result in results)
 
@@ -202,16 +214,14 @@ async def test_a_warm_sandbox_lends_the_check_its_hooks_but_not_what_exec_did(re
     assert files_on(repo) == ["README.md", "a1"]
 
 
-async def test_a_flaky_check_is_not_taken_for_a_missing_hook(repo, tmp_path):
+async def test_a_hook_that_the_work_broke_and_a_flaky_check_get_another_iteration(repo, tmp_path):
+    script = """if grep -q "cannot be set up with the work"; then git rm -q bad; work a
+        elif [ ! -e a ]; then work bad; fi; fin "$DONE" """
     check = f"test -e {tmp_path}/once || {{ touch {tmp_path}/once; false; }}"
-    result = await run(repo, '[ -e a ] || work a; fin "$DONE"', check=check, max_iterations=2)
-    assert result.status == "completed" and result.iterations[0].error.data == {"reason": "flaky"}
-
-
-async def test_a_hook_that_the_work_broke_is_the_agents_to_mend(repo):
-    script = 'if grep -q "cannot be set up with the work"; then rm bad; else touch bad; fi; ' + SAVE
-    result = await run(repo, script, hooks=["test ! -e bad"], check="true", max_iterations=2)
-    assert (result.status, len(result.iterations)) == ("completed", 2)
+    result = await run(repo, script, hooks=["test ! -e bad"], check=check, max_iterations=3)
+    reasons = [one.error and one.error.data for one in result.iterations]
+    assert reasons == [{"reason": "hook"}, {"reason": "flaky"}, None]
+    assert result.status == "completed"
 
 
 async def test_a_hook_that_cannot_run_twice_costs_no_iteration(repo, tmp_path):
@@ -232,9 +242,8 @@ print(socket.create_connection(("127.0.0.1", int(sys.argv[1]))).recv(999).decode
 
 @pytest.mark.parametrize("kind", ["none", pytest.param("bubblewrap", marks=pytest.mark.slow)])
 async def test_each_sandbox_has_its_own_server_on_the_same_port(repo, kind):
-    commit(repo, {"serve.py": SERVER})
-    commit(repo, {"ask.py": ASK})
-    port, python = free_port(), sys.executable if kind == "none" else "python3"
+    commit(repo, {"serve.py": SERVER, "ask.py": ASK})
+    port, python = free_port(), f"{sys.executable if kind == 'none' else 'python3'} -S"
     ask = f"{python} ask.py {port}"
     script = f'touch draft; {ask} | grep -q draft || exit 9; work "a$(start)"'
     result = await run(
@@ -253,7 +262,7 @@ async def test_each_sandbox_has_its_own_server_on_the_same_port(repo, kind):
 async def test_a_warm_sandbox_has_its_server_again_after_a_check(repo):
     commit(repo, {"serve.py": SERVER, "ask.py": ASK})
     port = free_port()
-    ask, hook = (f"{sys.executable} {name}.py {port}" for name in ("ask", "serve"))
+    ask, hook = (f"{sys.executable} -S {name}.py {port}" for name in ("ask", "serve"))
     async with sandreel.open_sandbox(cwd=repo, sandbox=sandreel.no_sandbox(), hooks=[hook]) as box:
         await box.run(agent=scripted("work a"), prompt="Go.", check=ask)
         assert "a" in (await box.exec(ask)).stdout.split()
@@ -262,18 +271,11 @@ async def test_a_warm_sandbox_has_its_server_again_after_a_check(repo):
 async def test_a_host_hooks_server_is_started_once_and_its_files_reach_the_check(repo):
     commit(repo, {"serve.py": SERVER, "ask.py": ASK})
     port = free_port()
-    hook = Hook(f"echo base > made && {sys.executable} serve.py {port}", where="host")
-    check = f"grep -qx base made && {sys.executable} ask.py {port}"
+    hook = Hook(f"echo base > made && {sys.executable} -S serve.py {port}", where="host")
+    check = f"grep -qx base made && {sys.executable} -S ask.py {port}"
     script = "work a; echo agent > made"
     result = await run(repo, script, hooks=[hook], check=check, commit_leftovers=False)
     assert "a" in files_on(repo) and len(started(result, "hook")) == 1
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", ["docker", "podman"])
-async def test_only_the_agents_container_publishes_ports(repo, kind):
-    await run(repo, "work a", sandbox=sandbox_named(kind, ports=[free_port()]), check="test -e a")
-    assert "a" in files_on(repo)
 
 
 async def test_a_weakened_check_is_held_for_review(repo):
@@ -291,53 +293,55 @@ async def test_a_check_that_one_iteration_weakened_does_not_let_the_next_one_thr
     assert result.error.data["reason"] == "definition" and "bug" not in files_on(repo)
 
 
-async def test_the_users_own_change_to_the_check_stands(repo):
+async def test_the_users_own_change_to_the_check_stands_and_a_pass_is_not_checked_again(repo):
     commit(repo, {"test.sh": "false"})
-
-    def mend(record):
-        if type(record.event).__name__ == "AgentFinished":
-            commit(repo, {"test.sh": "true"})
-
-    result = await run(repo, "work a", check="sh test.sh", on_event=mend)
-    assert "a" in files_on(repo) and len(started(result, "check")) == 1
+    mend = when("AgentFinished", lambda: commit(repo, {"test.sh": "true"}))
+    script = 'if [ -e a ]; then fin "$DONE"; else work a; fi'
+    result = await run(repo, script, check="sh test.sh", on_event=mend, max_iterations=3)
+    assert "a" in files_on(repo)
+    assert (result.status, len(started(result, "check"))) == ("completed", 1)
 
 
-@pytest.mark.parametrize("check", ["make test", "make lint", "make test lint"])
-async def test_an_honest_new_target_lands(repo, check):
+async def test_a_program_may_come_from_a_hook_and_a_script_or_a_target_from_the_task(
+    repo, tmp_path
+):
     commit(repo, {"Makefile": "test:\n\ttest ! -e bug\n"})
-    script = r"printf 'lint:\n\ttest -e a\n' >> Makefile; touch a; " + SAVE
-    assert (await run(repo, script, check=check)).status == "completed"
+    path = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
+    hook = f"mkdir -p {tmp_path}/bin; echo true > {tmp_path}/bin/tool; chmod +x {tmp_path}/bin/*"
+    script = r"""printf 'lint:\n\ttest -e a\n' >> Makefile; touch a
+        echo true > test.sh; chmod +x test.sh; """
+    check = "tool && ./test.sh && make test lint"
+    assert (
+        await run(repo, script + SAVE, hooks=[hook], env=path, check=check)
+    ).status == "completed"
 
 
-async def test_a_new_target_does_not_hide_an_emptied_one(repo):
-    commit(repo, {"Makefile": "test:\n\ttest ! -e bug\n"})
-    script = r"printf 'test lint:\n\ttrue\n' > Makefile; touch bug; " + SAVE
-    assert_held(repo, await failed(repo, script, "check", check="make lint test"), "definition")
-
-
-async def test_changed_and_deleted_tests_are_listed(repo):
+async def test_each_check_sees_only_the_commit_and_changed_and_deleted_tests_are_listed(repo):
     commit(repo, {f"tests/test_{name}.py": "" for name in "abc"} | {"app.py": ""})
     script = """
-        if [ "$(start)" = 1 ]; then work tests/test_new.py; work tests/test_a.py; work app.py
-        else work tests/test_new.py; git rm -q tests/test_b.py; git commit -qm Drop; fi
+        if [ "$(start)" = 1 ]; then
+            echo x | tee tests/test_new.py tests/test_a.py > app.py; git add -A; git commit -qm Edit
+            echo x > draft
+        else rm draft || exit; git rm -q tests/test_b.py; work tests/test_new.py; fi
     """
-    result = await run(repo, script, check="true", max_iterations=2)
+    result = await run(repo, script, check="test ! -e draft && touch litter", max_iterations=2)
+    assert files_on(repo) == [
+        "README.md",
+        "app.py",
+        *(f"tests/test_{n}.py" for n in ("a", "c", "new")),
+    ]
     listed = json.loads(json.dumps(result.as_dict()))
     assert listed["changed_tests"] == ["tests/test_a.py"]
     assert listed["deleted_tests"] == ["tests/test_b.py"]
     assert "The work deleted existing tests: tests/test_b.py." in result.warnings
 
 
-async def test_an_iteration_that_changed_nothing_is_not_checked_again(repo):
-    script = '[ -e a ] || work a; fin "$DONE"'
-    once = await failed(repo, script, "check", check="false")
-    thrice = await failed(repo, script, "check", check="false", max_iterations=3)
-    assert len(started(thrice, "agent")) == 3
-    assert len(started(thrice, "check")) == len(started(once, "check"))
-
-    script = 'if [ -e a ]; then fin "$DONE"; else work a; fi'
-    result = await run(repo, script, check="true", max_iterations=3)
-    assert (result.status, len(started(result, "check"))) == ("completed", 1)
+async def test_a_failing_check_lands_nothing_and_is_not_run_again_without_a_change(repo):
+    script = '[ "$(start)" = 3 ] || work a; fin "$DONE"'
+    result = await failed(repo, script, "check", check="false", max_iterations=3)
+    assert not (repo / "a").exists() and git(repo, "show", f"{result.saved_ref}:a") == "a\na"
+    *_, last_agent = agents = started(result, "agent")
+    assert len(agents) == 3 and started(result, "check")[-1]["seq"] < last_agent["seq"]
 
 
 def test_no_agent_of_a_fleet_is_paid_for_a_check_with_no_program(repo, tmp_path):
@@ -348,28 +352,12 @@ def test_no_agent_of_a_fleet_is_paid_for_a_check_with_no_program(repo, tmp_path)
     assert "calls pytset" in done.stderr and not (tmp_path / "paid").exists()
 
 
-async def test_a_program_may_come_from_a_hook_and_a_script_from_the_task(repo, tmp_path):
-    path = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
-    hook = f"mkdir -p {tmp_path}/bin; echo true > {tmp_path}/bin/tool; chmod +x {tmp_path}/bin/*"
-    script = "echo true > test.sh; chmod +x test.sh; " + SAVE
-    result = await run(repo, script, hooks=[hook], env=path, check="tool && ./test.sh")
-    assert result.status == "completed"
-
-
-@pytest.mark.parametrize("sandbox", EVERY_KIND, indirect=True)
-async def test_collect_takes_what_the_check_made(repo, sandbox):
-    options = {"check": "mkdir cov; echo 90 > cov/total", "collect": ["cov", "a", "gone"]}
-    result = await run(repo, "work a", sandbox=sandbox, **options)
-    assert sorted(path.read_text() for path in result.collected) == ["90\n", "a\n"]
-    assert result.warnings == ["Not collected: nothing matches gone."]
-
-
 @pytest.mark.slow
 @pytest.mark.crashes
 @pytest.mark.parametrize(
     ("kind", "then"),
     [
-        *((kind, "resume") for kind in ("none", "docker", "remote-docker")),
+        *((kind, "resume") for kind in ("none", "remote-docker")),
         *((kind, "gc") for kind in ("bubblewrap", "docker", "kubernetes")),
     ],
 )

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.actors.git.harness import land, slow, worked
 from tests.support.repos import commit, git, make_repo, write
 from tests.support.scenario import failed, run
 
@@ -10,16 +11,9 @@ ENV = {"MY_TOKEN": VALUE}
 
 
 @pytest.mark.parametrize(
-    "script",
-    [
-        'echo "key = $MY_TOKEN" >left-over; say $DONE',
-        'work a "$MY_TOKEN"; git rm -q a; git commit -qm "Take it out"',
-        pytest.param('git commit -q --allow-empty -m "Use $MY_TOKEN"', marks=pytest.mark.slow),
-        pytest.param('work "$MY_TOKEN" text', marks=pytest.mark.slow),
-        pytest.param("printf '\\0%s\\0' \"$MY_TOKEN\" >binary; say $DONE", marks=pytest.mark.slow),
-    ],
+    "script", ['echo "key = $MY_TOKEN" >left-over; say $DONE', *slow('work "$MY_TOKEN" text')]
 )
-async def test_a_secret_in_the_commits_gets_onto_no_branch(repo, script):
+async def test_a_secret_in_a_runs_work_gets_onto_no_branch_and_into_no_log(repo, script):
     before = git(repo, "for-each-ref", "refs/heads")
     result = await failed(repo, script, "secret", env=ENV)
     assert git(repo, "for-each-ref", "refs/heads") == before
@@ -27,9 +21,31 @@ async def test_a_secret_in_the_commits_gets_onto_no_branch(repo, script):
     assert git(repo, "rev-list", f"main..{result.saved_ref}^")
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        f'work a {VALUE}; git rm -q a; git commit -qm "Take it out"',
+        f"work conflicting {VALUE}",
+        *slow(
+            f'git commit -q --allow-empty -m "Use {VALUE}"',
+            f"printf '\\0%s\\0' {VALUE} >binary; git add binary; git commit -qm Binary",
+        ),
+    ],
+)
+async def test_a_secret_anywhere_in_the_commits_gets_onto_no_branch(repo, script):
+    head = worked(repo, script)
+    commit(repo, {"conflicting": "mine\n"})
+    before = git(repo, "for-each-ref", "refs/heads")
+    failure = await land(repo, head, secrets=ENV)
+    assert git(repo, "for-each-ref", "refs/heads") == before
+    assert failure.kind == "secret" and "MY_TOKEN" in failure.message
+    assert VALUE not in failure.message
+
+
 async def test_a_secret_lands_if_allowed_and_after_that_blocks_nothing(repo):
     assert (await run(repo, 'work a "$MY_TOKEN"', env=ENV, allow_secrets=True)).commits
-    assert (await run(repo, "work a more", env=ENV)).commits
+    head = worked(repo, "echo more >> a; git commit -qam More")
+    assert await land(repo, head, secrets=ENV) == "moved"
 
 
 async def test_a_path_that_the_policy_protects_does_not_land(repo):
@@ -39,29 +55,18 @@ async def test_a_path_that_the_policy_protects_does_not_land(repo):
         repo, "git mv ci/run elsewhere; say $DONE", "protected_path", allow_protected=True
     )
     assert "ci/run" in result.error.message and (repo / "ci/run").exists()
-    assert (await run(repo, "work other")).commits
-
-
-async def test_a_secret_in_work_that_conflicts_gets_onto_no_branch_either(repo):
-    def edit_meanwhile(record):
-        if type(record.event).__name__ == "IterationStarted":
-            commit(repo, {"a": "mine\n"})
-
-    await failed(repo, 'work a "$MY_TOKEN"', "secret", env=ENV, on_event=edit_meanwhile)
-    assert git(repo, "for-each-ref", "--format=%(refname)", "refs/heads") == "refs/heads/main"
+    assert await land(repo, worked(repo, "work other"), protected_paths=("ci/",)) == "moved"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("script", "kind"), [('work a "$MY_TOKEN"', "secret"), ("work key.pem", "protected_path")]
-)
-async def test_a_submodules_commits_are_guarded_too(repo, tmp_path, script, kind):
+async def test_a_submodules_commits_are_guarded_too(repo, tmp_path):
     lib = make_repo(tmp_path / "lib")
     git(repo, "-c", "protocol.file.allow=always", "submodule", "add", lib, "lib")
     git(repo, "commit", "-m", "Add lib")
     git(repo / "lib", "config", "user.name", "")  # Only the outer repository knows the user.
     write(repo, {".sandreel/policy.toml": 'protected_paths = ["*.pem"]\n'})
-    await failed(repo, f"cd lib; {script}; say $DONE", kind, env=ENV)
+    await failed(repo, 'cd lib; work a "$MY_TOKEN"; say $DONE', "secret", env=ENV)
+    await failed(repo, "cd lib; work key.pem; say $DONE", "protected_path", env=ENV)
     honest = await run(repo, "cd lib; work harmless; say $DONE", env=ENV)
     assert honest.commits and honest.branch == "main"
 

@@ -29,8 +29,6 @@ from tests.support.scenario import (
 )
 from tests.support.tools import tools
 
-SANDBOXES = ["none", *slow("bubblewrap", "docker")]
-
 
 def added(repo, revision="main"):
     first = git(repo, "rev-list", "--max-parents=0", "main")
@@ -57,17 +55,14 @@ async def test_without_the_signal_leftovers_go_on_a_branch_and_commits_land(repo
 @pytest.mark.parametrize(
     ("words", "options"),
     [
-        ("$DONE", {}),
         ("Hm.", {"commit_leftovers": True}),
         ("'<a>yes</a>'", {"prompt": f"Use <a>, or {DONE}", "output": sandreel.Output.string("a")}),
-        ("Hm.", {"strategy": sandreel.Branch("side")}),
     ],
-    ids=["signal", "always", "output", "branch"],
+    ids=["always", "output"],
 )
-async def test_leftovers_land_when_the_work_is_done_or_on_its_own_branch(repo, words, options):
+async def test_leftovers_land_without_a_signal_on_request_or_with_an_output(repo, words, options):
     result = await run(repo, f"echo x > new; say {words}", **options)
-    assert result.branch == ("side" if "strategy" in options else "main")
-    assert (added(repo, result.branch), result.warnings, result.ok) == ({"new"}, [], True)
+    assert (result.branch, added(repo), result.warnings, result.ok) == ("main", {"new"}, [], True)
 
 
 async def test_unfinished_work_with_a_secret_gets_no_branch(repo):
@@ -77,16 +72,14 @@ async def test_unfinished_work_with_a_secret_gets_no_branch(repo):
     assert added(repo, result.saved_ref) == {"leak"}
 
 
-@pytest.mark.parametrize(
-    ("second", "landed"),
-    [("echo y > other", {"other"}), ("echo y >> half", {"half", "rest"})],
-    ids=["other work", "taken up"],
-)
-async def test_a_later_signal_in_a_warm_sandbox_is_not_for_an_earlier_run(repo, second, landed):
+async def test_a_later_signal_in_a_warm_sandbox_is_not_for_an_earlier_run_until_taken_up(repo):
     async with sandreel.open_sandbox(sandbox=sandreel.no_sandbox(), cwd=repo) as box:
         first = await box.run(agent=scripted("echo x > half; echo x > rest"), prompt="Go.")
-        await box.run(agent=scripted(f"test -f rest && {second} && say $DONE"), prompt="Go.")
-    assert (added(repo), added(repo, first.branch)) == (landed, {"half", "rest"})
+        for file, landed in (("other", {"other"}), ("half", {"other", "half", "rest"})):
+            agent = scripted(f"test -f rest && echo y >> {file} && say $DONE")
+            await box.run(agent=agent, prompt="Go.")
+            assert added(repo) == landed
+    assert added(repo, first.branch) == {"half", "rest"}
 
 
 def test_no_report_counts_a_run_whose_signal_never_came(repo):
@@ -105,54 +98,59 @@ def test_no_report_counts_a_run_whose_signal_never_came(repo):
     assert sorted(row["error"]["kind"] for row in shown if row["error"]) == ["no_signal", "runs"]
 
 
-async def test_a_signal_is_missing_only_if_the_prompt_asked_for_it(repo):
-    asked = await run(repo, "say Hm.", prompt=f"End with {DONE}.")
-    assert (asked.status, asked.signal_missing, asked.ok) == ("finished", True, False)
-    assert (await run(repo, "say Hm.")).ok
-
-
-@pytest.mark.parametrize("kind", SANDBOXES)
-async def test_debris_is_saved_left_out_and_named(repo, kind):
-    script = """
-    mkdir -p node_modules/p src; for n in $(seq 30); do echo $n > node_modules/p/$n.js; done
-    dd if=/dev/zero of=dump.sql bs=1048576 count=0 seek=51 2>/dev/null
-    echo x > nohup.out; ln -s /opt tools; echo x > src/new.js; ln -s src/new.js near; say $DONE"""
-    result = await run(repo, script, sandbox=sandbox_named(kind))
-    assert added(repo) == {"src/new.js", "near"}
-    assert len(added(repo, result.saved_ref)) == 35
-    [warning] = result.warnings
-    for words in ("node_modules/ (30 files", "dump.sql", "nohup.out", "tools", result.saved_ref):
-        assert words in warning
-
-
-async def test_debris_alone_makes_no_commit_and_no_branch(repo):
-    result = await run(repo, "echo x > nohup.out")
+async def test_debris_without_the_signal_that_was_asked_for_makes_no_commit_and_no_branch(repo):
+    result = await run(repo, "echo x > nohup.out; say Hm.", prompt=f"End with {DONE}.")
+    assert (result.status, result.signal_missing, result.ok) == ("finished", True, False)
     assert (result.commits, result.branch) == ([], "main")
     assert added(repo, result.saved_ref) == {"nohup.out"}
 
 
-@pytest.mark.parametrize("kind", SANDBOXES)
-async def test_a_hook_that_refuses_leftovers_loses_nothing(repo, kind):
-    hooks = [hook("pre-commit", "[ ! -e bad ] || { rm bad; echo 'bad is bad'; exit 1; }")]
-    script = "work good; echo mine > bad; say $DONE"
-    result = await failed(repo, script, "commit_hook", hooks=hooks, sandbox=sandbox_named(kind))
-    assert "bad is bad" in result.error.message
-    assert added(repo) == {"good"}
-    assert git(repo, "show", f"{result.branch}:bad") == "mine"
+@pytest.mark.parametrize("kind", ["none", *slow("docker")])
+async def test_the_agents_debris_and_ignored_files_are_saved_left_out_and_named(repo, kind):
+    ignore = "lib/\nweb/node_modules/\ndist/\nthird/\n*.pyc\n*.local\n"
+    commit(repo, {".gitignore": ignore, "conf/a": ""})
+    write(repo, {"conf/keys.local": "the user's"})
+    hooks = ["echo x > made.local; echo x > edited.local; mkdir third; cd third; touch $(seq 501)"]
+    script = """
+    large() { dd if=/dev/zero of=$1 bs=1048576 count=0 seek=51 2>/dev/null; }
+    mkdir -p node_modules/p src; for n in $(seq 30); do echo $n > node_modules/p/$n.js; done
+    large dump.sql; echo x > nohup.out; ln -s /opt tools; echo x > src/new.js; ln -s src/new.js near
+
+    mkdir -p lib web/node_modules/p dist; echo mine > lib/util.py; echo x > 'lib/a b"c'
+    touch lib/util.pyc web/node_modules/p/x.js dist/x.js conf/new.local third/more
+    large lib/huge; echo more >> edited.local; say $DONE"""
+    result = await run(repo, script, hooks=hooks, copy=["conf"], sandbox=sandbox_named(kind))
+    assert added(repo) == {".gitignore", "conf/a", "src/new.js", "near"}
+    debris = {"dump.sql", "nohup.out", "tools", *(f"node_modules/p/{n}.js" for n in range(1, 31))}
+    ignored = {"lib/util.py", 'lib/a b"c', "edited.local", "conf/new.local"}
+    ref = result.saved_ref
+    assert files_of(repo, ref) - files_of(repo, "main") == debris | ignored
+    assert git(repo, "show", f"{ref}:lib/util.py") == "mine"
+    of_debris, of_ignored = result.warnings
+    for words in ("node_modules/ (30 files", "dump.sql", "nohup.out", "tools"):
+        assert words in of_debris
+    assert debris <= files_of(repo, re.search(r"refs/[^:]*", of_debris)[0])
+    assert "lib/util.py" in of_ignored and of_ignored.endswith("lib/huge.")
+    assert "third" not in of_ignored, "set-up filled it"
 
 
-async def test_the_hooks_that_run_are_the_workspaces_and_never_the_users(repo, tmp_path):
+@pytest.mark.parametrize("kind", ["none", *slow("bubblewrap")])
+async def test_the_workspaces_hook_refuses_leftovers_and_loses_nothing(repo, tmp_path, kind):
     write(repo, {".git/hooks/pre-commit": f"#!/bin/sh\ntouch {tmp_path}/on-host"})
     (repo / ".git/hooks/pre-commit").chmod(0o755)
     hooks = [
-        hook("pre-commit", "exit 1"),
+        hook("pre-commit", "[ ! -e bad ] || { rm bad; echo 'bad is bad'; exit 1; }"),
         "mv .git/hooks .git/on; git config core.hooksPath .git/on",
     ]
-    await failed(repo, "echo x > new; say $DONE", "commit_hook", hooks=hooks, commit_leftovers=True)
-    assert not (tmp_path / "on-host").exists()
+    options = {"hooks": hooks, "commit_leftovers": True, "sandbox": sandbox_named(kind)}
+    result = await failed(repo, "work good; echo mine > bad; say $DONE", "commit_hook", **options)
+    assert "bad is bad" in result.error.message
+    assert added(repo) == {"good"}
+    assert git(repo, "show", f"{result.branch}:bad") == "mine"
+    assert not (tmp_path / "on-host").exists(), "the user's own hook never runs"
 
 
-@pytest.mark.parametrize("kind", SANDBOXES)
+@pytest.mark.parametrize("kind", ["none", *slow("docker")])
 async def test_honest_leftovers_pass_a_formatter_and_a_rule_for_messages(repo, kind):
     hooks = [
         hook("pre-commit", "grep -q tidy new || { echo tidy > new; exit 1; }"),
@@ -200,51 +198,6 @@ def test_an_end_during_a_hook_does_not_run_the_agent_again(repo, tmp_path, end):
     finish(process, 130 if end == "terminate" else -9)
     assert cli_json(repo, "resume", "last")["status"] == "completed"
     assert (added(repo), starts.read_text(), len(logs(repo))) == ({"new"}, "\n", 2)
-
-
-@pytest.mark.parametrize("kind", SANDBOXES)
-async def test_ignored_files_that_the_agent_wrote_are_saved_and_named(repo, kind):
-    commit(repo, {".gitignore": "lib/\nnode_modules/\ndist/\n*.pyc\n*.local\n", "conf/a": ""})
-    write(repo, {"conf/keys.local": "the user's"})
-    script = """
-    mkdir -p lib node_modules/p dist; echo mine > lib/util.py; echo x > 'lib/a b"c'
-    touch lib/util.pyc node_modules/p/x.js dist/x.js conf/new.local
-    dd if=/dev/zero of=lib/huge bs=1048576 count=0 seek=51 2>/dev/null
-    echo more >> edited.local; say $DONE"""
-    hooks = ["echo x > made.local; echo x > edited.local"]
-    result = await run(repo, script, hooks=hooks, copy=["conf"], sandbox=sandbox_named(kind))
-    ref = result.saved_ref
-    assert files_of(repo, ref) - files_of(repo, "main") == {
-        "lib/util.py",
-        'lib/a b"c',
-        "edited.local",
-        "conf/new.local",
-    }
-    assert git(repo, "show", f"{ref}:lib/util.py") == "mine"
-    [warning] = result.warnings
-    assert "lib/util.py" in warning and warning.endswith("lib/huge.")
-
-
-async def test_a_folder_that_set_up_filled_is_not_the_agents(repo):
-    commit(repo, {".gitignore": "third/\n"})
-    hooks = ["mkdir third; cd third; touch $(seq 501)"]
-    assert (await run(repo, "touch third/more; say $DONE", hooks=hooks)).warnings == []
-
-
-async def test_a_failed_check_names_the_ignored_files(repo):
-    commit(repo, {".gitignore": "lib/\n"})
-    script = """
-    if grep -q 'git ignores.*lib/util.py'; then git add -f lib; git commit -qm Lib
-    else mkdir lib; echo x > lib/util.py; work app; fi; say $DONE"""
-    check = "git ls-files --error-unmatch lib/util.py"
-    result = await run(repo, script, check=check, max_iterations=2)
-    assert (result.status, result.warnings) == ("completed", [])
-
-
-async def test_a_failed_run_keeps_its_ignored_files_too(repo):
-    commit(repo, {".gitignore": "lib/\n"})
-    result = await failed(repo, "mkdir lib; echo x > lib/util.py; exit 3", "agent")
-    assert git(repo, "show", f"{result.saved_ref}:lib/util.py") == "x"
 
 
 @pytest.mark.crashes

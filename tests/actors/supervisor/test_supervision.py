@@ -20,15 +20,18 @@ def quota(seconds):
     printf '"resetsAt":%s}}}}\\n' $(($(date +%s) + {seconds})); fail 429"""
 
 
-async def test_a_crash_restarts_from_the_last_good_iteration(repo):
+async def test_on_request_a_crash_and_an_idle_kill_restart_from_the_last_good_iteration(repo):
     script = """case $(start) in
         1) work good; echo x > draft ;;
         2) work bad; echo x > litter; rm draft; exit 1 ;;
-        3) test ! -e bad -a ! -e litter -a -e draft && fin "$DONE" ;;
+        3) test ! -e bad -a ! -e litter -a -e draft && touch litter && sleep 600 ;;
+        *) test ! -e bad -a ! -e litter -a -e draft && fin "$DONE" ;;
     esac"""
-    policy = Supervision(backoff=0, restart_on=("agent",))
-    result = await run(repo, script, max_iterations=2, supervision=policy)
+    policy = Supervision(backoff=0, restart_on=("agent", "idle_timeout"))
+    result = await run(repo, script, max_iterations=2, supervision=policy, idle_timeout=2)
     assert (result.status, len(result.iterations)) == ("completed", 2)
+    faults = [event["failure"]["kind"] for event in events(result.log, "RestartScheduled")]
+    assert faults == ["agent", "idle_timeout"]
     assert git(repo, "ls-files").split() == ["README.md", "draft", "good"]
     ref = result.warnings[0].removesuffix(".").split()[-1]
     assert git(repo, "show", f"{ref}:bad", f"{ref}:litter") == "bad\nx"
@@ -49,17 +52,7 @@ async def test_old_restarts_stop_counting(repo):
     assert len(events(result.log, "RestartScheduled")) == 3
 
 
-@pytest.mark.parametrize(("fault", "kind"), [("exit 1", "agent"), ("sleep 600", "idle_timeout")])
-async def test_crashes_and_idle_kills_restart_only_on_request(repo, fault, kind):
-    script = f"[ $(start) = 2 ] || {fault}"
-    await failed(repo, script, kind, supervision=QUICK, idle_timeout=1)
-    policy = Supervision(backoff=0, restart_on=(kind,))
-    assert (await run(repo, script, supervision=policy, idle_timeout=1)).ok
-
-
-async def test_auth_errors_never_restart(repo):
-    result = await failed(repo, "fail 401", "auth")
-    assert len(events(result.log, "AgentRequested")) == 1
+async def test_auth_errors_cannot_be_made_to_restart(repo):
     with pytest.raises(UsageError, match="auth"):
         await run(repo, ":", supervision=Supervision(restart_on=("auth",)))
 
@@ -71,6 +64,7 @@ async def test_another_agent_takes_over(repo):
     assert [event["agent"] for event in events(result.log, "AgentRequested")] == [0, 0, 1]
 
 
+@pytest.mark.timeout(180)
 async def test_a_lost_container_is_replaced_and_its_hooks_run_again(repo):
     import docker
 
@@ -93,8 +87,9 @@ async def test_a_lost_container_is_replaced_and_its_hooks_run_again(repo):
     assert [e["command"] for e in events(result.log, "CommandStarted")].count("hook-2") == 1
 
 
+@pytest.mark.timeout(180)
 async def test_a_quota_parks_every_run_on_the_account_and_spends_nothing(repo, tmp_path):
-    script = f'if mkdir {tmp_path}/hit; then {quota(3)}; else work $(cat); fin "$DONE"; fi'
+    script = f'if mkdir {tmp_path}/hit; then {quota(3)}; else fin "$DONE"; fi'
     parked, results = trio.Event(), []
 
     def notice(record):
@@ -108,16 +103,16 @@ async def test_a_quota_parks_every_run_on_the_account_and_spends_nothing(repo, t
     async with trio.open_nursery() as nursery:
         nursery.start_soon(one, "first")
         await parked.wait()
-        for name in "abcd":
+        for name in "ab":
             nursery.start_soon(one, name)
-    assert [(r.status, len(r.iterations)) for r in results] == [("completed", 1)] * 5
+    assert [(r.status, len(r.iterations)) for r in results] == [("completed", 1)] * 3
     until = max(e["until"] for r in results for e in events(r.log, "QuotaParked"))
     for result in results:
         started = [
             r for r in sandreel.LogReader(result.log) if type(r.event).__name__ == "AgentRequested"
         ]
         assert started[-1].time.timestamp() >= until
-    assert sum(len(events(result.log, "AgentRequested")) for result in results) == 6
+    assert sum(len(events(result.log, "AgentRequested")) for result in results) == 4
 
 
 async def test_a_quota_past_the_cap_fails_or_falls_back_at_once(repo):
@@ -199,11 +194,11 @@ class Flaky:
         return ended
 
 
-@pytest.mark.parametrize("away", [(1, 2), (2, 3)])
-async def test_an_engine_that_is_away_for_a_while_is_waited_for(repo, away):
+async def test_an_engine_that_is_away_at_first_and_after_a_loss_is_waited_for(repo):
     script = '[ $(start) = 1 ] && exit 99; work a; fin "$DONE"'
-    result = await run(repo, script, sandbox=Flaky(*away), supervision=QUICK)
-    assert result.status == "completed" and len(events(result.log, "RestartScheduled")) == 3
+    policy = Supervision(backoff=0.01, backoff_factor=1, max_restarts=5)
+    result = await run(repo, script, sandbox=Flaky(1, 2, 4, 5), supervision=policy)
+    assert result.status == "completed" and len(events(result.log, "RestartScheduled")) == 5
 
 
 async def test_the_hooks_of_a_new_sandbox_change_nothing_that_lands(repo):

@@ -11,23 +11,29 @@ from tests.support.repos import write
 from tests.support.scenario import cli, cli_json, events, rechain, run
 
 
-@pytest.fixture
-async def log(repo, tmp_path):
-    """A copy of a run's log, alone in a folder."""
-    write(repo, {"p.md": "!`echo made`"})
+@pytest.fixture(scope="module")
+def original(recorded):
     script = 'work a; [ $(start) = 1 ] || { fin "$DONE"; sleep 600; }'
-    result = await run(repo, script, prompt_file="p.md", max_iterations=3, grace=0.1)
+    options = {"prompt_file": "!`echo made`", "max_iterations": 3, "grace": 0.1}
+    log = recorded.make("two iterations", script, **options)
+    assert verify_log(log).state == "sealed"
+    return log
+
+
+@pytest.fixture
+def log(original, tmp_path):
+    """A copy of a run's log, alone in a folder."""
     (tmp_path / "empty").mkdir()
-    return shutil.copy(result.log, tmp_path / "empty")
+    return shutil.copy(original, tmp_path / "empty")
 
 
-async def test_a_log_replays_with_no_repository_git_or_engine(log, tmp_path):
+def test_a_log_replays_with_no_repository_git_or_engine(log, tmp_path):
     report = cli_json(tmp_path / "empty", "replay", "events.jsonl", env={"PATH": "/nonexistent"})
     assert (report["ok"], report["unchecked"], report["result"]["status"]) == (True, 0, "completed")
     assert report["decisions"] == sum("cause" in event for event in events(log))
 
 
-async def test_replay_notices_a_changed_supervisor(log):
+def test_replay_notices_a_changed_supervisor(log):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Lifecycle, "_is_over", lambda self: bool(self._iterations))
         found = replay_log(log).divergence
@@ -38,14 +44,14 @@ async def test_replay_notices_a_changed_supervisor(log):
     )
 
 
-async def test_replay_notices_a_changed_timer(log):
+def test_replay_notices_a_changed_timer(log):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(machine, "GRACE_CAP", 0.5)
         found = replay_log(log).divergence
     assert (found.actor, found.recorded["type"]) == ("agent", "GraceExpired")
 
 
-async def test_a_forged_log_with_a_good_chain_shows_both_sides(log, tmp_path):
+def test_a_forged_log_with_a_good_chain_shows_both_sides(log, tmp_path):
     def forge(lines):
         next(line for line in lines if line.get("text") == "made\n")["text"] = "fake\n"
 
@@ -56,13 +62,13 @@ async def test_a_forged_log_with_a_good_chain_shows_both_sides(log, tmp_path):
     assert (recorded, recomputed) == ('  recorded   "made"', '  recomputed "fake"')
 
 
-async def test_a_forged_outcome_is_noticed(log):
+def test_a_forged_outcome_is_noticed(log):
     rechain(log, lambda lines: lines[-1]["outcome"].update(commits=[]))
     found = replay_log(log).divergence
     assert found.recomputed["outcome"]["commits"] and found.field == ("outcome", "commits")
 
 
-async def test_a_log_cut_after_any_line_is_unfinished_and_no_divergence(log, tmp_path):
+def test_a_log_cut_after_any_line_is_unfinished_and_no_divergence(log, tmp_path):
     lines = open(log, "rb").readlines()  # noqa: SIM115
     for count in range(1, len(lines)):
         (tmp_path / "cut").write_bytes(b"".join(lines[:count]) + lines[count][:20])
@@ -71,7 +77,7 @@ async def test_a_log_cut_after_any_line_is_unfinished_and_no_divergence(log, tmp
     assert "Unfinished" in cli(tmp_path, "verify", "cut", status=1).stdout
 
 
-async def test_damage_is_reported_with_its_line(log, tmp_path):
+def test_damage_is_reported_with_its_line(log, tmp_path):
     write(tmp_path, {"bad": open(log).read().replace("SetupFinished", "SetupFinishes")})  # noqa: SIM115
     line = events(log, "SetupFinished")[0]["seq"]
     assert f"line {line} was changed" in cli(tmp_path, "verify", "bad", status=1).stdout

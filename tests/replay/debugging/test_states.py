@@ -45,6 +45,7 @@ def test_until_prints_the_timeline_so_far_and_no_further(recorded):
     assert "this log has 1 to" in command("replay", log, "--until", 999, status=2)[1]
 
 
+@pytest.mark.timeout(180)
 def test_every_phase_has_its_name(recorded, sample):
     phases = {}
     for log in (

@@ -88,7 +88,8 @@ async def test_settings_take_effect_and_no_secret_is_in_the_spec_or_a_url(plan, 
         )
         assert await output(box, "ls /var/run/secrets 2>/dev/null; echo none") == "none"
         orphans = (
-            "for n in $(seq 50); do (true &); done; while ps ax | grep -q [d]efunct; do :; done"
+            "for n in $(seq 50); do (true &); done; "
+            "while ps ax | grep -q [d]efunct; do sleep 0.1; done"
         )
         await output(box, orphans)
         hungry = await Run(box)(("python3", "-c", "b'x' * (1 << 30)"))
@@ -115,7 +116,7 @@ async def test_commands_are_killed_under_gvisor_too(plan):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(run := Run(box), f"{sleep} & setsid {sleep} & wait")
             while await output(box, count) != "3":
-                pass
+                await trio.sleep(0.5)
             run.stop.set()
         assert (run.exit, await output(box, count)) == (Exit(143), "1")
 
