@@ -19,8 +19,11 @@ trap '' HUP INT TERM
 [ ! -e "$GIT_INDEX_FILE.lock" ] || rm -f "$GIT_INDEX_FILE.lock" # from a power cut
 
 # These two are refs, so with reftable they are not files.
-under_way=$(git rev-list --no-walk --ignore-missing CHERRY_PICK_HEAD REVERT_HEAD --) || exit 1
-for sign in MERGE_HEAD BISECT_START rebase-merge rebase-apply sequencer; do
+under_way=
+[ ! -d "$dir/reftable" ] ||
+    under_way=$(git rev-list --no-walk --ignore-missing CHERRY_PICK_HEAD REVERT_HEAD --) || exit 1
+for sign in CHERRY_PICK_HEAD REVERT_HEAD MERGE_HEAD BISECT_START rebase-merge rebase-apply sequencer
+do
     [ ! -e "$dir/$sign" ] || under_way=$sign
 done
 [ -z "$under_way" ] || busy "a merge, rebase or the like is under way at $PWD."

@@ -106,6 +106,9 @@ async def _sizes(moves: Sequence[_Move], spec: RunSpec) -> tuple[tuple[str, int]
         if spec.git.target_ref and not move.path:  # The agent may have merged the user's own.
             revisions.append(f"^{spec.git.target_ref}")
         args = ("rev-list", "--objects", "--ignore-missing", "--stdin")
+        large = ("--quiet", f"--filter=blob:limit={least}", "--filter-print-omitted")
+        if not (await move.repo.run(*args, *large, stdin=lines(revisions))).stdout:
+            continue
         objects = await move.repo.run(*args, stdin=lines(revisions))
         form = "--batch-check=%(objectsize) %(rest)"
         for row in (await move.repo.run("cat-file", form, stdin=objects.stdout)).text.split("\n"):

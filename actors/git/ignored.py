@@ -58,7 +58,7 @@ class IgnoredSaver(msgspec.Struct, frozen=True):
             step="pack",
             largest=str(LARGE),
         ) as file:
-            report = await receive(clone.repo, file, [])
+            report = await receive(clone.repo, file)
         [commit] = report["snapshot"]
         if os.path.isdir(clone.lfs):
             await receive_lfs(self.scripts, self.folder, clone, commit, [])

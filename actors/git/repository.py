@@ -136,6 +136,14 @@ class Repository(msgspec.Struct, frozen=True):
         answer = await self.run("symbolic-ref", "--quiet", "HEAD", accept=(1,))
         return answer.text.removeprefix("refs/heads/") or None
 
+    async def head(self) -> tuple[str | None, str | None]:
+        """The checked-out branch, and its commit if one call could tell both."""
+        args = ("rev-parse", "HEAD^{commit}", "--symbolic-full-name", "HEAD")
+        commit, _, ref = (await self.run(*args, accept=(128,))).text.partition("\n")
+        if ref.startswith("refs/heads/"):
+            return ref.removeprefix("refs/heads/"), commit
+        return await self.current_branch(), None
+
     async def resolve(self, rev: str) -> str | None:
         """The id of the commit that `rev` names."""
         if "\0" in rev:

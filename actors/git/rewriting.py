@@ -30,10 +30,12 @@ async def merge_base(repo: Repository, one: str, *others: str) -> str | None:
     return (await repo.run("merge-base", one, *others, accept=(1,))).text or None
 
 
-async def walk(repo: Repository, tips: Iterable[str], known: Iterable[str]) -> dict[str, list[str]]:
+async def walk(
+    repo: Repository, tips: Iterable[str], known: Iterable[str], *more: str
+) -> dict[str, list[str]]:
     """The commits under `tips` and not under `known`, oldest first, each with its parents."""
     args = ("rev-list", "--parents", "--reverse", "--topo-order", "--ignore-missing", "--stdin")
-    listed = await repo.run(*args, stdin=lines([*tips, *(f"^{oid}" for oid in known)]))
+    listed = await repo.run(*args, *more, stdin=lines([*tips, *(f"^{oid}" for oid in known)]))
     return {oid: parents for oid, *parents in map(str.split, listed.text.splitlines())}
 
 

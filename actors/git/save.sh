@@ -40,24 +40,31 @@ if [ -n "$at_rest" ] && nothing_happened; then
 fi
 
 [ -d "$SANDREEL_SCRATCH" ] || mkdir -p "$SANDREEL_SCRATCH"
-tmp=$(mktemp -d "$SANDREEL_SCRATCH/save.XXXXXX")
-trap 'rm -rf "$tmp"' EXIT
+tmp=$SANDREEL_SCRATCH/save.$$
+tidy() { rm -rf "$tmp.index" "$tmp.index.lock" "$tmp.marked" "$tmp.errors"; }
+[ ! -e "$tmp.index" ] && [ ! -e "$tmp.index.lock" ] || tidy # A killed save had the same id.
+trap tidy EXIT
 report() { printf '%s %s\n' "$1" "$2"; }
 
-# HEAD is nearly always on the agent's branch, and then one call tells all three.
-found=$(git rev-parse 'HEAD^{commit}' --symbolic-full-name HEAD 2>/dev/null) || found=
-head=${found%%"$NL"*} own=${found%%"$NL"*} on=${found#*"$NL"}
+# Our own setting would hide where the agent's git looks for hooks.
+as_the_agent() { GIT_CONFIG_COUNT=$settings_given git "$@"; }
+
+# HEAD is nearly always on the agent's branch, and then one call tells all four.
+found=$(as_the_agent rev-parse 'HEAD^{commit}' --symbolic-full-name HEAD --git-path hooks \
+    2>/dev/null) || found=
+head=${found%%"$NL"*} own=${found%%"$NL"*} found=${found#*"$NL"}
+on=${found%%"$NL"*} folder=${found#*"$NL"}
 if [ "$on" != "refs/heads/$branch" ]; then
     own=$(git rev-parse --quiet --verify "refs/heads/$branch^{commit}" || :)
     head=$(git rev-parse --quiet --verify 'HEAD^{commit}' || echo "${own:-$fallback}")
     on=$(git symbolic-ref --quiet HEAD || :)
+    folder=$(as_the_agent rev-parse --git-path hooks) || folder=
 fi
 report own "$own"
 report on "$on"
 for name in $defined; do report filter "$name"; done
 [ ! -d "$GIT_DIR/lfs/objects" ] || report lfs yes
 if [ -n "$hooks" ]; then
-    folder=$(GIT_CONFIG_COUNT=$settings_given git rev-parse --git-path hooks) || folder=
     for name in pre-commit prepare-commit-msg commit-msg; do
         [ ! -x "$folder/$name" ] || report hook "$name"
     done
@@ -113,32 +120,30 @@ if [ -z "$module" ]; then
 fi
 
 # A copy of the index spares reading every file, and leaves what the agent staged as it is.
-export GIT_INDEX_FILE="$tmp/index"
-if ! { cp -p "$GIT_DIR/index" "$tmp/index" && git ls-files -v --stage >"$tmp/entries"; } 2>/dev/null
-then
-    rm -f "$tmp/index"
+export GIT_INDEX_FILE="$tmp.index"
+if ! { cp -p "$GIT_DIR/index" "$tmp.index" && entries=$NL$(git ls-files -v); } 2>/dev/null; then
+    rm -f "$tmp.index"
     git read-tree "$head"
-    : >"$tmp/entries"
+    entries=
 fi
-flags=$(cut -c1 "$tmp/entries")
-case $flags in
-*M*) report unfinished yes ;;
+case $entries in
+*"$NL"M*) report unfinished yes ;;
 *) ! unfinished || report unfinished yes ;;
 esac
-case $flags in *[hSs]*)
+case $entries in *"$NL"[hSs]*)
     # Marked entries hide edits. A file that is marked and absent was left out, not deleted.
     git ls-files -v | while IFS= read -r line; do
         case $line in [hSs]*) printf '%s\n' "$line" ;; esac
-    done | cut -c3- >"$tmp/marked"
-    git update-index --no-assume-unchanged --stdin <"$tmp/marked"
-    git update-index --no-skip-worktree --stdin <"$tmp/marked"
-    git ls-files --deleted | sort -u | sort - "$tmp/marked" | uniq -d |
+    done | cut -c3- >"$tmp.marked"
+    git update-index --no-assume-unchanged --stdin <"$tmp.marked"
+    git update-index --no-skip-worktree --stdin <"$tmp.marked"
+    git ls-files --deleted | sort -u | sort - "$tmp.marked" | uniq -d |
         git update-index --skip-worktree --stdin
     ;;
 esac
 
 failed=
-git add --all --ignore-errors 2>"$tmp/errors" >/dev/null || failed=yes
+git add --all --ignore-errors 2>"$tmp.errors" >/dev/null || failed=yes
 while IFS= read -r line; do
     # Of a folder that it cannot read, git only warns.
     case $failed$line in yeserror:* | yesfatal:* | *"warning: could not open directory"*)
@@ -146,7 +151,7 @@ while IFS= read -r line; do
         break
         ;;
     esac
-done <"$tmp/errors"
+done <"$tmp.errors"
 [ -z "$failed" ] || report unsaved "git add failed"
 if [ $# -gt 0 ]; then
     git diff-index --cached -z --name-only --no-renames --diff-filter=A "$head" -- "$@" |
@@ -176,20 +181,27 @@ if [ -z "$module" ] && [ -d "$GIT_DIR/worktrees" ]; then
     done
 fi
 
-tips=$(
-    git for-each-ref --format='%(objectname)^{commit}' refs/heads refs/tags |
-        git cat-file --batch-check='%(objectname)' 2>/dev/null | while IFS= read -r line; do
-        case $line in (*" "*) ;; (*) echo "$line" ;; esac
-    done
+# The commits that the agent has put aside, other than on a branch or a tag.
+aside() {
     [ ! -d "$GIT_DIR/worktrees" ] || git worktree list --porcelain | while IFS= read -r line; do
         case $line in ("HEAD "*) echo "${line#HEAD }" ;; esac
     done
     [ ! -e "$GIT_DIR/logs/refs/stash" ] || git rev-list --walk-reflogs refs/stash -- || :
     [ ! -f "$GIT_DIR/MERGE_HEAD" ] || cat "$GIT_DIR/MERGE_HEAD"
-)
-new=$(printf '%s\n' $tips "^$head" $known | git rev-list --ignore-missing --stdin)
+}
+tips=$(aside)
 set -- -p "$head"
-if [ -n "$new" ]; then
+# Mostly HEAD has all that is new. A ref that is broken may fail this, and is then passed over.
+if ! new=$(printf '%s\n' $tips "^$head" $known |
+    git rev-list --ignore-missing --max-count=1 --branches --tags --stdin 2>/dev/null) || [ -n "$new" ]
+then
+    tips=$tips$NL$(
+        git for-each-ref --format='%(objectname)^{commit}' refs/heads refs/tags |
+            git cat-file --batch-check='%(objectname)' 2>/dev/null | while IFS= read -r line; do
+            case $line in (*" "*) ;; (*) echo "$line" ;; esac
+        done
+    )
+    new=$(printf '%s\n' $tips "^$head" $known | git rev-list --ignore-missing --stdin)
     for tip in $({ printf '%s\n' $tips | sort -u && echo "$new"; } | sort | uniq -d); do
         set -- "$@" -p "$tip"
     done
@@ -200,10 +212,15 @@ snapshot=$(git commit-tree --no-gpg-sign "$@" -m "Snapshot of the workspace" "$t
 report snapshot "$snapshot"
 echo
 
-# The user may have pruned a commit that the clone was once told of.
+pack() { git pack-objects --quiet --revs --stdout --delta-base-offset; }
+status=0
+printf '%s\n' "$snapshot" $known $sent | pack 2>/dev/null || status=$?
+[ "$status" = 128 ] || exit "$status"
+
+# The user may have pruned a commit that the clone was once told of. git then has printed nothing.
 for line in $known $sent; do echo "${line#^}"; done | git cat-file --batch-check='^%(objectname)' | {
     echo "$snapshot"
     while IFS= read -r line; do
         case $line in ^*) echo "$line" ;; esac
     done
-} | git pack-objects --quiet --revs --stdout --delta-base-offset
+} | pack

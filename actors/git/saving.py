@@ -21,6 +21,7 @@ from sandreel.actors.git.record import Clone, Record
 from sandreel.actors.git.remote_objects import Supplier
 from sandreel.actors.git.repository import GITLINK, Change, Repository, lines, printable
 from sandreel.actors.git.reversals import unresolved
+from sandreel.actors.git.rewriting import walk
 from sandreel.actors.git.scripts import Scripts
 from sandreel.actors.git.transfer import Report, receive, receive_lfs, spooled
 from sandreel.events.values import IgnoredFiles, Reset, SavedWork, leftovers_ref
@@ -136,14 +137,13 @@ class Saver(msgspec.Struct):
 
     async def _result(self, taken: _Snapshot, extra: bool) -> SavedWork:
         main = self.record.clones[0]
-        repo, commits = main.repo, []
+        repo, commits = main.repo, dict[str, list[str]]()
         self.record.stranded = bool(self.problems)
         tip = main.given.get(f"refs/heads/{self.target}")
         # What the user has taken out of the target since is on no branch, and still not the run's.
         theirs = [*main.former, *filter(None, [tip])]
         if taken.head != tip:
-            args = ("rev-list", "--reverse", "--topo-order", "--ignore-missing", taken.head)
-            commits = (await repo.git(*args, "--not", "--branches", *theirs, "--")).split()
+            commits = await walk(repo, [taken.head], theirs, "--not", "--branches")
         resets, merges = (
             [Reset(*line.partition(" ")[::2]) for line in taken.report[word]]
             for word in ("reset", "merge")
@@ -160,7 +160,7 @@ class Saver(msgspec.Struct):
             dirty=bool(taken.uncommitted),
             extra=extra or bool(taken.extras),
             stranded=" ".join(list(dict.fromkeys(self.problems))[:5]) or None,
-            paths=tuple(map(printable, await repo.paths_changed_by(commits))),
+            paths=tuple(map(printable, await _paths_changed(repo, commits))),
             edited=tuple(printable(change.path) for change in taken.uncommitted),
             resets=tuple(main.resets),
         )
@@ -191,9 +191,7 @@ class Saver(msgspec.Struct):
             if clone.in_order:
                 return await self._pin_head(clone, head)
             file.seek(0)
-            # What refs hold now, so nothing under it is missing.
-            whole = [f"^{oid}" for oid in {clone.base, *(await repo.refs("refs/heads")).values()}]
-            report = await receive(repo, file, whole)
+            report = await receive(repo, file)
         for reason in filter(_DISK_FULL.search, report["unsaved"]):  # No fault of the work's.
             raise GitError(f"The work could not be saved: {printable(reason[:500])}.")
         [snapshot] = report["snapshot"]
@@ -216,6 +214,8 @@ class Saver(msgspec.Struct):
             c for c in uncommitted if (os.path.join(clone.path, c.path), c.id) not in unmoved
         ]
         if report["lfs"]:
+            # What refs hold now, so nothing under it is missing.
+            whole = [f"^{oid}" for oid in {clone.base, *(await repo.refs("refs/heads")).values()}]
             for oid in await receive_lfs(self.scripts, self.folder, clone, snapshot, whole):
                 self._problem(f"The LFS object {oid} is missing or damaged")
         if report["unfinished"]:
@@ -311,6 +311,13 @@ class Saver(msgspec.Struct):
             await repo.run(*plain, "read-tree", commit, env=env)
             await repo.run(*plain, "update-index", "-z", "--index-info", stdin=entries, env=env)
             return (await repo.run(*plain, "write-tree", env=env)).text
+
+
+async def _paths_changed(repo: Repository, commits: dict[str, list[str]]) -> list[str]:
+    match list(commits.items()):
+        case [(commit, [parent])]:  # Mostly, `changes` has just been asked this.
+            return sorted(change.path for change in await repo.changes(parent, commit))
+    return await repo.paths_changed_by(list(commits))
 
 
 async def _clean_snapshot(repo: Repository, head: str) -> tuple[str, str, str]:

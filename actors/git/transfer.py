@@ -49,8 +49,8 @@ async def spooled(
         yield file
 
 
-async def receive(repo: Repository, file: IO[bytes], known: Sequence[str]) -> Report:
-    """Take in what save.sh printed. Its snapshot is then whole in `repo`, but has no ref yet."""
+async def receive(repo: Repository, file: IO[bytes]) -> Report:
+    """Take in what save.sh printed. Its snapshot is known to be whole only after `write_ref`."""
     text, _, pack = file.read(REPORT_LIMIT).partition(b"\n\n")
     report: Report = defaultdict(list)
     for line in os.fsdecode(text).split("\n"):
@@ -64,8 +64,6 @@ async def receive(repo: Repository, file: IO[bytes], known: Sequence[str]) -> Re
         await repo.run("unpack-objects", "-q", "--strict", stdin=file)
     else:
         await repo.run("index-pack", "--stdin", "--strict", stdin=file)
-    args = ("rev-list", "--objects", "--quiet", "--stdin")
-    await repo.run(*args, stdin=lines([snapshot, *known]))
     return report
 
 

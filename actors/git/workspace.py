@@ -63,6 +63,8 @@ class Workspace:
     """Commits that are not this run's, even if the user takes them off every branch."""
     fetched: str | None = None
     """The remote-tracking ref that stands in for the user's own `target`."""
+    author: tuple[str, str] | None = None
+    """The user's name and address, if git has been asked already."""
 
     @property
     def _fetched(self) -> dict[str, str]:
@@ -106,7 +108,7 @@ class Workspace:
             return
         for half_made in (self.folder / "git", self.folder / "tree"):
             await _delete(half_made)
-        identity = await self.repo.identity()
+        identity = self.author or await self.repo.identity()
         check_out = used_on_host or not self.remote
         cloner = Cloner(
             self.run_id,

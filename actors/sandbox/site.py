@@ -27,6 +27,7 @@ CHECK = "check"
 
 
 def workspace_of(repository: Repository, spec: RunSpec, isolated: bool) -> Workspace:
+    user = spec.started_by
     return Workspace(
         repository,
         run_id=spec.run_id,
@@ -41,6 +42,7 @@ def workspace_of(repository: Repository, spec: RunSpec, isolated: bool) -> Works
         remote=spec.sandbox.remote,
         former=spec.former,
         fetched=spec.git.target_ref if spec.git.pull_request else None,
+        author=(user.name, user.email) if user and user.name and user.email else None,
     )
 
 

@@ -276,10 +276,10 @@ async def _git_spec(request: Request, place: Place) -> GitSpec:
     if place.earlier and not place.afresh:
         return place.earlier.git
     repository, strategy = request.repository, request.strategy
-    target = await repository.current_branch()
-    if not strategy.in_place:
-        target = place.target or target
-    here = await commit_of(repository, f"refs/heads/{target}" if target else "HEAD")
+    target, here = await repository.head()
+    if not strategy.in_place and place.target and place.target != target:
+        target, here = place.target, None
+    here = here or await commit_of(repository, f"refs/heads/{target}" if target else "HEAD")
     start = Start(repository, target, here, f"sandreel/{chain_of(place.run_id)}")
     policy = request.rules.restarts
     # In a fleet, a forge's bad minute would else fail every run that waits.
