@@ -10,6 +10,8 @@ from sandreel.actors.errors import first_cause
 from tests.support.gitea import gitea, gitea_server  # noqa: F401
 from tests.support.repos import make_repo
 
+pytest_plugins = ["tests.support.in_memory", "tests.support.shared_launcher"]
+
 
 def pytest_xdist_auto_num_workers(config):
     """Many tests wait for a timer or a container, and the slow ones most."""

@@ -86,7 +86,10 @@ def eventually(look):
 
 
 def _start(users, state):
-    folder, programs = Path(tempfile.mkdtemp(prefix="sandreel-gitea-")), tools("forges")
+    programs = tools("forges")
+    folder = Path(
+        tempfile.mkdtemp(prefix="sandreel-gitea-", dir=os.environ.get("PYTEST_DEBUG_TEMPROOT"))
+    )
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     account = pwd.getpwuid(os.getuid()) if os.getuid() else pwd.getpwnam("nobody")  # Never root.

@@ -1,8 +1,11 @@
 import psutil
+import pytest
 import trio
 
 import sandreel
 from tests.support.scenario import run
+
+pytestmark = pytest.mark.usefixtures("own_launcher")
 
 
 def launchers():

@@ -2,11 +2,14 @@
 
 import os
 
+import pytest
 import trio
 
 from sandreel.actors.sandbox.backends.local import launcher_process
 from sandreel.actors.sandbox.backends.local.box import open_local
 from tests.actors.sandbox.boxes import output
+
+pytestmark = pytest.mark.usefixtures("own_launcher")
 
 
 async def test_a_parent_that_answers_too_late_fails_no_run_and_doubles_no_launcher(

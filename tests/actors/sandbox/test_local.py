@@ -24,6 +24,8 @@ from tests.actors.sandbox.boxes import Run, alive, make_plan, output, sleeper, s
 from tests.support.engines import require, sandbox_named
 from tests.support.repos import write
 
+pytestmark = pytest.mark.usefixtures("own_launcher")
+
 
 async def test_no_sandbox_keeps_the_hosts_home_and_path(tmp_path):
     async with no_sandbox().open(make_plan(tmp_path)) as box:
