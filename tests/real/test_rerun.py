@@ -163,7 +163,8 @@ async def test_a_fleet_is_rerun_from_its_archive_with_or_without_a_record(repo, 
     sandbox = sandbox_named("bubblewrap")
     clone = tmp_path / "clone"
     git(tmp_path, "clone", "--quiet", repo, clone)
-    git(clone, "config", "user.name", "Reader"), git(clone, "config", "user.email", "r@example.com")
+    git(clone, "config", "user.name", "Reader")
+    git(clone, "config", "user.email", "r@example.com")
     with scripted_model(helpers()) as model, scripted_model(Script(errors=math.inf)) as spent:
         spent.script.status, spent.script.errors_after = 401, 1
         agents = {
@@ -192,13 +193,11 @@ async def test_a_fleet_is_rerun_from_its_archive_with_or_without_a_record(repo, 
 def test_a_log_of_the_first_release_is_rerun_from_claude_codes_stream(tmp_path):
     """Its run had a subscription's token, and did the rich job and that of `helpers`."""
     with tarfile.open(Path(__file__).parents[1] / "data/claude-code-0.1.0.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
+        write(tmp_path, {one.name: archive.extractfile(one).read() for one in archive})
     git(tmp_path, "clone", "--quiet", "--branch", "main", "commits.bundle", "repo")
     repo = tmp_path / "repo"
-    (
-        git(repo, "config", "user.name", "Reader"),
-        git(repo, "config", "user.email", "test@example.com"),
-    )
+    git(repo, "config", "user.name", "Reader")
+    git(repo, "config", "user.email", "test@example.com")
     flags = (tmp_path / "events.jsonl", "--sandbox", "bubblewrap")
     seen, again = with_a_shell(repo, "cat pong.txt two.txt", *flags, status=0)
     assert seen.split() == ["pong", "one"] and again["same_tree"] and again["source"] == "stream"

@@ -5,7 +5,9 @@ from tests.support.steps import WHERE, Call, Edit, Quoting, Shell, Write
 
 HASH = r"\[\S+ ([0-9a-f]{7,})\]"
 """In what `git commit` prints."""
-SERVER = "while :; do [ -e /tmp/ask ] && echo pong > /tmp/answer; sleep 0.1; done"
+ANSWER = "[ -s /tmp/answer ] || echo pong > /tmp/answer"
+"""Once only: to write it again would empty it for a moment, perhaps while it is read."""
+SERVER = f"while :; do if [ -e /tmp/ask ]; then {ANSWER}; fi; sleep 0.1; done"
 ASK = "touch /tmp/ask; for n in $(seq 300); do [ -s /tmp/answer ] && break; sleep 0.1; done"
 
 
