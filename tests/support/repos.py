@@ -48,7 +48,6 @@ def make_repo(path, files=None, *, object_format="sha1") -> Path:
     repo = Path(path).resolve()
     if files is None and object_format == "sha1":
         shutil.copytree(_usual_repo(), repo, copy_function=shutil.copyfile, dirs_exist_ok=True)
-        git(repo, "update-index", "--refresh")
         return repo
     repo.mkdir(parents=True, exist_ok=True)
     settings = ("--template=", "--initial-branch=main", f"--object-format={object_format}")
