@@ -1,5 +1,6 @@
 """Each real CLI through the Gateway. The long job of test_jobs.py also searches for the key."""
 
+import base64
 import json
 
 import pytest
@@ -8,10 +9,10 @@ import sandreel
 from tests.support.clis import KEY, NAMES, key_variable, plain_agent, quick, real_agent
 from tests.support.engines import sandbox_named
 from tests.support.model import COMMIT, DONE, Script
-from tests.support.repos import write
+from tests.support.repos import commit, write
 from tests.support.scenario import events
 from tests.support.servers import self_signed, serving
-from tests.support.steps import Call
+from tests.support.steps import Call, Shell
 
 pytestmark = pytest.mark.slow
 
@@ -82,6 +83,31 @@ async def test_claude_codes_search_is_refused_and_the_user_is_told(repo, model):
     result = await run(repo, real_agent("claude-code", model.url))
     (warning,) = result.warnings
     assert "withheld the provider's web_search" in warning and model.heard("withheld")
+
+
+PIXEL = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
+)
+VIEWERS = {
+    "claude-code": ("Read", "file_path"),
+    "codex": ("view_image", "path"),
+    "gemini": ("read_file", "file_path"),
+    "opencode": ("read", "filePath"),
+    "pi": ("read", "path"),
+}
+"""Copilot sends the scripted model no image, even on an open network."""
+
+
+@pytest.mark.parametrize("name", VIEWERS)
+async def test_an_image_from_the_workspace_is_not_taken_for_a_link(name, repo, model):
+    commit(repo, {"red.png": base64.b64decode(PIXEL)})
+    tool, argument = VIEWERS[name]
+    steps = [Call(tool, {argument: "/workspace/red.png"}), Shell(COMMIT)]
+    model.script = Script(steps=steps, closing=DONE)
+    result = await run(repo, real_agent(name, model.url))
+    assert (result.status, result.warnings) == ("completed", [])
+    assert (repo / "hello.txt").exists()
+    assert PIXEL in json.dumps(model.requests[-1].body)
 
 
 async def test_a_subscription_tunnels_to_its_vendor_with_its_own_token(
