@@ -21,8 +21,7 @@ VARIABLE = "SANDREEL_WORK_DIR"
 _BACK = ".run"
 
 # Neither command follows a symlink. Only folders are made writable: a file may be a hard link.
-DELETE = """rm -rf -- "$1" 2>/dev/null && exit
-find "$1" -type d ! -perm -700 -exec chmod u+rwx {} ';'
+DELETE = """find "$1" -type d ! -perm -700 -exec chmod u+rwx {} ';'
 rm -rf -- "$1"
 """
 

@@ -18,7 +18,7 @@ class TaskReported(Fact, frozen=True, kw_only=True, omit_defaults=True):
 
     key: str
     id: str
-    state: TaskState | Literal["dropped"]
+    state: Literal[TaskState, "dropped"]
     title: str = ""
     source: str = ""
     digest: str = ""

@@ -7,6 +7,7 @@ linear in their length.
 
 import re
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 from sandreel.actors.agent.sentences import COLOUR, MARGIN, objection
@@ -220,8 +221,9 @@ def _follows_a_word(before: str) -> bool:
     return bool(_JOINED_TO_A_WORD.search(_COLOUR.sub("", before[-32:])))
 
 
-def _parts(signal: str) -> list[str]:
-    return re.findall(r"\s*+(?:[^\W_]++|\S)", signal.strip())
+@lru_cache
+def _parts(signal: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"\s*+(?:[^\W_]++|\S)", signal.strip()))
 
 
 def _keyword(signal: str) -> str:
@@ -230,6 +232,7 @@ def _keyword(signal: str) -> str:
     return max((part for part in parts if part not in _ENTITIES), key=len, default="")
 
 
+@lru_cache
 def _pattern(signal: str) -> str:
     """Matches the signal with Markdown, punctuation, emoji or white space between its parts.
 

@@ -84,8 +84,9 @@ async def running_by_themselves(
     named += (path for command in commands for path in scripts_named(command))
     # Only whole paths: a command such as `docker` or `test` is often a folder's name too.
     scripts = set(_inside(repo.root, named))
-    literal = [name.removeprefix("/") for name in KNOWN if "*" not in name]
-    places = {*_inside(repo.root, hooks), *_inside(repo.root, literal, links_only=True)}
+    literal = (name.removeprefix("/") for name in KNOWN if "*" not in name)
+    present = (name for name in literal if os.path.lexists(f"{repo.root}/{name.split('/')[0]}"))
+    places = {*_inside(repo.root, hooks), *_inside(repo.root, present, links_only=True)}
     folders = tuple(f"{place}/" for place in places)
     above = {parent.as_posix() for place in places | scripts for parent in Path(place).parents}
     found = []

@@ -32,7 +32,8 @@ lay_out() {
 abandon
 if [ -n "$files" ]; then
     # Marked entries would keep their edits, and a damaged index would stop git.
-    case $({ git ls-files -v 2>/dev/null || echo S; } | cut -c1 | uniq) in *[hSs]*)
+    entries=$(git ls-files -v 2>/dev/null) || entries=S
+    case $NL$entries in *"$NL"[hSs]*)
         rm -f "$GIT_DIR/index"
         git read-tree HEAD 2>/dev/null || :
         ;;

@@ -339,7 +339,9 @@ async def _submodules_at(record: Record, commit: str) -> list[tuple[Clone, str]]
 async def _delete(path: Path) -> None:
     if not os.path.lexists(path):
         return
-    code, _, errors = await run_program(["sh", "-c", DELETE, "sh", path.absolute()])
+    code, _, errors = await run_program(["rm", "-rf", "--", path])
+    if code != 0:  # Some tools make their folders read-only.
+        code, _, errors = await run_program(["sh", "-c", DELETE, "sh", path.absolute()])
     if code != 0:
         reason = errors[-500:].decode(errors="replace").strip()
         raise GitError(f"{path} could not be deleted: {reason}")

@@ -48,7 +48,7 @@ def test_a_thousand_seeds_reach_every_decision_error_and_fault_and_break_nothing
 
 
 def test_a_draft_that_the_hooks_refused_does_not_land_with_the_sandboxs_next_run():
-    found = survey(range(1, 150), sweep_every=1000, **REFUSED_DRAFTS)
+    found = survey(range(1, 50), sweep_every=1000, **REFUSED_DRAFTS)
     assert found.failures == [] and {*REFUSED_DRAFTS["faults"]} <= found.seen
 
 

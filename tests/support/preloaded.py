@@ -1,6 +1,7 @@
 """What the fork server does once, so that no command has to."""
 
 import gc
+import shutil
 from contextlib import suppress
 from importlib import import_module
 
@@ -8,9 +9,11 @@ import msgspec
 from cyclopts import App, CycloptsError
 
 from sandreel.actors.agent.signals import SignalWatcher
+from sandreel.actors.git.repository import _new_enough
 from sandreel.cli import COMMANDS, make_app
 from sandreel.events import reader
 from sandreel.events.catalog import EVENT_TYPES
+from sandreel.events.keys import SigningKey
 from sandreel.events.patterns import _Uncompiled
 from sandreel.replay.index import cache
 from tests.support.scenario import DONE, agent_flags
@@ -25,6 +28,7 @@ for name in (
     "rich.live",
     "rich.table",
     "sandreel.actors.gateway.server",
+    "sandreel.actors.landing.check_facts",
     "sandreel.api.runs",
     "sandreel.backlog",
     "sandreel.trackers",
@@ -40,6 +44,8 @@ for kind in EVENT_TYPES.values():
     msgspec.json.Decoder(kind)  # The class keeps what this finds out about its fields.
 reader._one_pass()
 cache._code()
+SigningKey(bytes(32)).sign(b"")  # OpenSSL sets itself up at the first key.
+_new_enough.add(shutil.which("git"))
 
 # To collect a command's flags can take as long as the rest of a short run. Parsing writes
 # to the collection, so there is a spare one, which each child takes at most once.

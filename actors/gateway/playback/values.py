@@ -36,6 +36,8 @@ _OF_A_CLI = r"/home/\w+/\.(?:claude|codex|copilot|gemini|pi|local/share/opencode
 _TEMPORARY = rf"(?:(?:/var)?/tmp|{_OF_A_CLI})/[\w./-]*\w"
 _TOKEN = lazy_pattern(rf"(?<![\w.]){_TEMPORARY}|{_UUID}|\w+|\S")
 _HASH = lazy_pattern(r"[0-9a-f]{7,12}|[0-9a-f]{40}")
+_COMMITTED = lazy_pattern(r"\[[^],]+ ([0-9a-f]{7,12})\]")
+"""What `git commit` prints, where even a hash of digits alone is known for one."""
 _NAMES_AN_ID = lazy_pattern(
     r"(?i:\b(?:p[pg]?ids?|process|port|(?:agent|task|shell|session|chunk|job|bash)[ _]?id|(?-i:ID))"
     r"|(?:token count|tokens)|localhost|127\.0\.0\.1|0\.0\.0\.0)\W{1,3}\Z"
@@ -72,8 +74,7 @@ def _stretches(old: list[str], new: list[str]) -> list[tuple[range, range]]:
 
 def _is_id(old: str, new: str, before: str, prints_pids: bool) -> bool:
     if old.isdecimal() and new.isdecimal():
-        as_hash = len(old) == len(new) == 7 and before.startswith("[")
-        return prints_pids or as_hash or bool(_NAMES_AN_ID.search(before))
+        return prints_pids or bool(_NAMES_AN_ID.search(before))
     if len(old) == len(new) and _HASH.fullmatch(old) and _HASH.fullmatch(new):
         return True
     if all(re.fullmatch(_TEMPORARY, one) for one in (old, new)):
@@ -128,9 +129,14 @@ class Values:
         changed = [(one, other) for one, other in zip(ours, theirs, strict=True) if one[0] != other]
         # Space alone is a real difference, though beside an id it may only be a column's padding.
         noise = bool(changed) or "TIME" in old
+        committed = _COMMITTED.match(new) and _COMMITTED.match(old)
         for one, other in changed:
             before = old[max(one.start() - 40, 0) : one.start()]
-            if self._pairs.get(one[0]) == other or _is_id(one[0], other, before, prints_pids):
+            if (
+                self._pairs.get(one[0]) == other
+                or (committed and committed.span(1) == one.span())
+                or _is_id(one[0], other, before, prints_pids)
+            ):
                 self._learn(one[0], other)
             else:
                 noise = False

@@ -29,6 +29,8 @@ OLD, NEW = "3f9a1c2e" * 5, "b7d04e11" * 5
     [
         ("git commit", "[main 3f9a1c2] Add it", "[main b7d04e1] Add it"),
         ("git commit", "[main 1234567] Add it", "[main 7654321] Add it"),
+        ("git commit", f"[{'long/' * 12}name 1234567] Add", f"[{'long/' * 12}name 7654321] Add"),
+        ("git commit", "[detached HEAD 1234567] Add it", "[detached HEAD 7654321] Add it"),
         (
             "git log",
             "Date:   Fri Jan 1 01:02:03 2027 +0000",
@@ -65,6 +67,8 @@ def test_noise_is_left_out(call, old, new):
         ("Process exited with code 0", "Process exited with code 1"),
         ("node v20.1.0", "node v22.1.0"),
         ("total: 1234567", "total: 7654321"),
+        ("[INFO] rows: 1234567", "[INFO] rows: 7654321"),
+        ("[1, 1234567]", "[1, 7654321]"),
         ("a" * 64, "b" * 64),
         ("if x:\n  y", "if x:\n    y"),
         ("1\n2", "2\n1"),
