@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta, timezone
-from itertools import chain
 from typing import assert_never
 
 from msgspec.structs import replace
@@ -150,11 +149,15 @@ class Stream:
         self._take(self._parser.parse_usage(lines.encode().splitlines()))
 
     def _parse(self, parser: Parser, lines: list[bytes]) -> None:
-        by_line = list(map(parser.parse, lines))
-        items = list(chain.from_iterable(by_line))
+        # No list is kept for each line: in a flood, those would set off full garbage collections.
+        items: list[Item] = []
+        endings: list[Item | None] = []
+        for found in map(parser.parse, lines):
+            items += found
+            endings.append(found[-1] if found else None)
         # Lines that all show progress say no more than the last, which spares a flood this loop.
-        for found in by_line[-1:] if _NO_PROGRESS.isdisjoint(map(type, items)) else by_line:
-            self._follow(found[-1] if found else None)
+        for last in endings[-1:] if _NO_PROGRESS.isdisjoint(map(type, endings)) else endings:
+            self._follow(last)
         self._take(items)
 
     def _read_stderr(self, output: CommandOutput) -> None:
