@@ -36,8 +36,11 @@ _OF_A_CLI = r"/home/\w+/\.(?:claude|codex|copilot|gemini|pi|local/share/opencode
 _TEMPORARY = rf"(?:(?:/var)?/tmp|{_OF_A_CLI})/[\w./-]*\w"
 _TOKEN = lazy_pattern(rf"(?<![\w.]){_TEMPORARY}|{_UUID}|\w+|\S")
 _HASH = lazy_pattern(r"[0-9a-f]{7,12}|[0-9a-f]{40}")
-_COMMITTED = lazy_pattern(r"\[[^],]+ ([0-9a-f]{7,12})\]")
+_COMMITTED = lazy_pattern(
+    r"\[(?:detached HEAD|[^\s\[]++)(?: \(root-commit\))? ([0-9a-f]{7,12})\] \S"
+)
 """What `git commit` prints, where even a hash of digits alone is known for one."""
+_RUNS_GIT = lazy_pattern(r"\bgit\b")
 _NAMES_AN_ID = lazy_pattern(
     r"(?i:\b(?:p[pg]?ids?|process|port|(?:agent|task|shell|session|chunk|job|bash)[ _]?id|(?-i:ID))"
     r"|(?:token count|tokens)|localhost|127\.0\.0\.1|0\.0\.0\.0)\W{1,3}\Z"
@@ -105,10 +108,10 @@ class Values:
         if old == new:
             return ""
         plain_old, plain_new = (list(map(_timeless, side)) for side in (old, new))
-        prints_pids = bool(_PRINTS_PIDS.search(call))
+        prints_pids, runs_git = bool(_PRINTS_PIDS.search(call)), bool(_RUNS_GIT.search(call))
         for ours, theirs in _stretches(plain_old, plain_new):
             for one, other in zip(ours, theirs, strict=False):
-                if self._is_noise(plain_old[one], plain_new[other], prints_pids):
+                if self._is_noise(plain_old[one], plain_new[other], prints_pids, runs_git):
                     old[one] = new[other]
         if not _ORDERED.search(call) and sorted(map(_timeless, old)) == sorted(map(_timeless, new)):
             return ""
@@ -120,7 +123,7 @@ class Values:
         shown = [line[:300] for line in diff if not line.startswith("@@")]
         return "\n".join(shown[:MOST_SHOWN] + ["…"] * (len(shown) > MOST_SHOWN))
 
-    def _is_noise(self, old: str, new: str, prints_pids: bool) -> bool:
+    def _is_noise(self, old: str, new: str, prints_pids: bool, runs_git: bool) -> bool:
         if old == new:
             return True
         ours, theirs = list(_TOKEN.finditer(old)), _TOKEN.findall(new)
@@ -129,12 +132,12 @@ class Values:
         changed = [(one, other) for one, other in zip(ours, theirs, strict=True) if one[0] != other]
         # Space alone is a real difference, though beside an id it may only be a column's padding.
         noise = bool(changed) or "TIME" in old
-        committed = _COMMITTED.match(new) and _COMMITTED.match(old)
+        committed = runs_git and _COMMITTED.search(new) and _COMMITTED.search(old)
         for one, other in changed:
             before = old[max(one.start() - 40, 0) : one.start()]
             if (
                 self._pairs.get(one[0]) == other
-                or (committed and committed.span(1) == one.span())
+                or (committed and committed.span(1) == one.span() and len(other) == len(one[0]))
                 or _is_id(one[0], other, before, prints_pids)
             ):
                 self._learn(one[0], other)

@@ -31,6 +31,8 @@ OLD, NEW = "3f9a1c2e" * 5, "b7d04e11" * 5
         ("git commit", "[main 1234567] Add it", "[main 7654321] Add it"),
         ("git commit", f"[{'long/' * 12}name 1234567] Add", f"[{'long/' * 12}name 7654321] Add"),
         ("git commit", "[detached HEAD 1234567] Add it", "[detached HEAD 7654321] Add it"),
+        ("git commit", "[a,b] (root-commit) 1234567] Add", "[a,b] (root-commit) 7654321] Add"),
+        ("git revert @", "Output: [main 12345678] Revert", "Output: [main 87654321] Revert"),
         (
             "git log",
             "Date:   Fri Jan 1 01:02:03 2027 +0000",
@@ -82,6 +84,21 @@ def test_anything_else_is_shown(old, new):
     diff = Values({}).compare("cat out", f"[main 3f9a1c2] x\n{old}", f"[main b7d04e1] x\n{new}")
     assert f"+{new.splitlines()[-1]}" in diff or f"+{new.splitlines()[0]}" in diff
     assert "3f9a1c2" not in diff
+
+
+@pytest.mark.parametrize(
+    ("call", "line", "other"),
+    [
+        ("make size", "[bytes {}] done", "9999999"),
+        ("make size; git commit", "[total bytes {}] done", "9999999"),
+        ("make size; git commit", "[bytes {}] done", "999999999"),
+        ("python array.py; git commit", "[1000000 {}]", "9999999"),
+    ],
+)
+def test_a_number_in_brackets_is_not_taken_for_a_commit(call, line, other):
+    values, later = Values({}), {"input": {"command": "echo LIMIT = 2000000"}}
+    assert other in values.compare(call, line.format(2000000), line.format(other))
+    assert values.carry(later) == later
 
 
 @pytest.mark.parametrize("dialect", ["anthropic", "responses", "chat", "gemini"])
