@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 import h11
 import trio
 
+from sandreel.actors.tls import client_context
+
 CHUNK = 1 << 18
 BROKEN = (OSError, trio.BrokenResourceError, h11.RemoteProtocolError)
 
@@ -62,7 +64,9 @@ async def tunnel(proxy_url: str, target: str, more: Mapping[str, str]) -> trio.a
     proxy, headers = urlsplit(proxy_url), {"Host": target, **more}
     stream: trio.abc.Stream
     if proxy.scheme == "https":
-        stream = await trio.open_ssl_over_tcp_stream(proxy.hostname or "", proxy.port or 443)
+        stream = await trio.open_ssl_over_tcp_stream(
+            proxy.hostname or "", proxy.port or 443, ssl_context=client_context()
+        )
     else:
         stream = await trio.open_tcp_stream(proxy.hostname or "", proxy.port or 80)
     try:

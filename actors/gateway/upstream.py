@@ -17,6 +17,7 @@ import trio
 
 from sandreel.actors.gateway import hosts
 from sandreel.actors.http_client import Exchange
+from sandreel.actors.tls import as_other_clients
 
 PATIENCE = 30.0
 """Seconds for a lookup, or for a connection to open."""
@@ -79,7 +80,7 @@ def certificates() -> ssl.SSLContext:
 @cache
 def _certificates(*settings: str | None) -> ssl.SSLContext:
     """The system's, and those that the user has added for the CLIs and tools that ran before."""
-    context = httpcore2.default_ssl_context()
+    context = as_other_clients(httpcore2.default_ssl_context())
     for path in filter(None, settings[: len(_BUNDLES)]):
         if os.path.isfile(path):
             context.load_verify_locations(path)

@@ -13,7 +13,7 @@ import pytest
 import sandreel
 from sandreel import Hook, InPlace, Supervision, UsageError
 from sandreel.actors.git import remote_objects
-from tests.support.engines import REMOTE_KINDS, configure, require, sandbox_named
+from tests.support.engines import REMOTE_KINDS, configure, remote_socket, require, sandbox_named
 from tests.support.fork_server import python
 from tests.support.repos import commit, git, write
 from tests.support.scenario import (
@@ -44,10 +44,7 @@ def engine():
     import docker
 
     require("remote-docker")
-    env = {**os.environ, "DOCKER_HOST": os.environ["SANDREEL_TEST_REMOTE_DOCKER"]}
-    client = docker.from_env(environment=env, version="1.41").api
-    client.trust_env = False
-    with client:
+    with docker.APIClient(remote_socket(), "1.41") as client:
         yield client
 
 

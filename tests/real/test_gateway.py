@@ -11,7 +11,7 @@ from tests.support.engines import sandbox_named
 from tests.support.model import COMMIT, DONE, Script
 from tests.support.repos import commit, write
 from tests.support.scenario import events
-from tests.support.servers import self_signed, serving
+from tests.support.servers import home_made, serving
 from tests.support.steps import Call, Shell
 
 pytestmark = pytest.mark.slow
@@ -37,7 +37,7 @@ async def test_the_vendors_api_gets_the_key_and_a_bad_one_is_not_restarted(
     refusal = {"code": "invalid_api_key" if status == 401 else 400, "message": words}
     if name == "gemini":
         status, refusal = 400, {"code": 400, "message": f"API key not valid. {words}"}
-    certificate = self_signed(tmp_path / "vendor.pem", host)
+    certificate = home_made(tmp_path / "vendor.pem", host)
     with serving(certificate=certificate) as vendor, serving("127.0.0.1") as proxy:
         proxy.tunnel_to, vendor.status = vendor.server_address, status
         vendor.body = json.dumps({"type": "error", "error": refusal}).encode()
@@ -113,7 +113,7 @@ async def test_an_image_from_the_workspace_is_not_taken_for_a_link(name, repo, m
 async def test_a_subscription_tunnels_to_its_vendor_with_its_own_token(
     repo, model, tmp_path, monkeypatch
 ):
-    certificate = self_signed(tmp_path / "vendor.pem", "api.anthropic.com")
+    certificate = home_made(tmp_path / "vendor.pem", "api.anthropic.com")
     write(repo, {"vendor.pem": certificate.read_text()})
     env = {"CLAUDE_CODE_OAUTH_TOKEN": "dummy-token", "NODE_EXTRA_CA_CERTS": "/workspace/vendor.pem"}
     with serving(certificate=certificate) as vendor, serving("127.0.0.1") as proxy:

@@ -26,7 +26,7 @@ import sandreel
 from tests.actors.sandbox.boxes import make_plan, output
 from tests.real.test_pods import NODE, showing
 from tests.support.clis import KEY, installation, real_agent
-from tests.support.engines import sandbox_named
+from tests.support.engines import remote_socket, sandbox_named
 from tests.support.model import COMMIT, DONE, Script
 from tests.support.repos import git, write
 from tests.support.scenario import events
@@ -92,8 +92,7 @@ def with_claude_code(kind, resources):
         return {"pod_template": showing(claude)}
     if kind != "remote-docker":
         return {} if kind == "bubblewrap" else {"mounts": [f"{claude}:/usr/local/bin/claude"]}
-    sockets = Path(os.environ["DOCKER_HOST"].removeprefix("unix://")).parent
-    api = resources.enter_context(APIClient(f"unix://{sockets}/remote.sock", "auto", 600))
+    api = resources.enter_context(APIClient(remote_socket(), "auto", 600))
     with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
         tar.add(claude, "claude")
     container = api.create_container(os.environ["SANDREEL_TEST_IMAGE"], "true")

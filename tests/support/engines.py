@@ -53,6 +53,11 @@ def why_missing(name) -> str | None:
     return None
 
 
+def remote_socket():
+    """The remote engine's own socket, for a look behind Sandreel's back."""
+    return f"unix://{urlsplit(os.environ['SANDREEL_TEST_SSH_DOCKER']).path}"
+
+
 def _listens(url) -> bool:
     parts = urlsplit(url)
     with socket.socket(socket.AF_INET if parts.port else socket.AF_UNIX) as probe:

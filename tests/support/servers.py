@@ -7,6 +7,7 @@ import threading
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address
 from typing import NamedTuple
 
 from cryptography import x509
@@ -91,15 +92,35 @@ def serving(host="127.0.0.2", certificate=None):
             thread.join()
 
 
-def self_signed(path, name):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
+def home_made(path, name):
+    """A certificate, its key and its authority, which has no more extensions than OpenSSL needs."""
+    key, signer = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    pem, now = serialization.Encoding.PEM, datetime.now(UTC)
     times = now - timedelta(days=1), now + timedelta(days=1)
-    builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, *times)
-    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), False)
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(
-        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+
+    def signed(subject, holder, extension):
+        names = map(x509.Name.from_rfc4514_string, ("CN=authority", f"CN={subject}"))
+        builder = x509.CertificateBuilder(*names, holder.public_key(), 1, *times)
+        builder = builder.add_extension(extension, critical=False)
+        return builder.sign(signer, hashes.SHA256()).public_bytes(pem)
+
+    host = x509.IPAddress(ip_address(name)) if name[0].isdigit() else x509.DNSName(name)
+    path.write_bytes(
+        signed(name, key, x509.SubjectAlternativeName([host]))
+        + signed("authority", signer, x509.BasicConstraints(ca=True, path_length=None))
+        + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     )
-    path.write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem) + private)
     return path
+
+
+def check_certificates_as_new_pythons_do(monkeypatch):
+    """Since Python 3.13, the contexts of `ssl`, urllib3 and httpcore start in the strict mode."""
+    make = ssl.SSLContext.__new__
+
+    def strict(cls, protocol):
+        context = make(cls, protocol)
+        if protocol == ssl.PROTOCOL_TLS_CLIENT:
+            context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl.SSLContext, "__new__", strict)

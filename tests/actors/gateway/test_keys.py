@@ -11,7 +11,7 @@ from sandreel.actors.gateway import dialects
 from sandreel.api.launch.gateway import settle
 from sandreel.api.settings.environment import gather
 from tests.support.scenario import PRELUDE, events
-from tests.support.servers import self_signed, serving
+from tests.support.servers import check_certificates_as_new_pythons_do, home_made, serving
 
 KEY = "sk-the-real-key-0123456789"
 ASK = """ask() { path=$1; shift
@@ -101,7 +101,8 @@ async def test_a_refusal_that_quotes_the_key_does_not_bring_it_in(run, server):
 
 
 async def test_this_machines_proxy_and_certificates_apply(run, company, tmp_path, monkeypatch):
-    certificate = self_signed(tmp_path / "model.pem", "model.test")
+    check_certificates_as_new_pythons_do(monkeypatch)
+    certificate = home_made(tmp_path / "model.pem", "model.test")
     with serving(certificate=certificate) as model:
         company.tunnel_to = model.server_address
         _, out = await run("ask /v1/messages", "https://model.test")

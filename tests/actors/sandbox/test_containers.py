@@ -41,6 +41,7 @@ from tests.actors.sandbox.boxes import (
 )
 from tests.support.engines import require, sandbox_named
 from tests.support.repos import write
+from tests.support.servers import check_certificates_as_new_pythons_do, home_made
 
 
 @pytest.fixture(params=["docker", pytest.param("podman", marks=pytest.mark.slow)])
@@ -346,24 +347,77 @@ async def test_the_context_in_use_is_followed(tmp_path, monkeypatch):
             await catalog.docker(base.image).check_image(tmp_path)
 
 
-async def test_an_engine_behind_tls_with_a_client_certificate(plan, tmp_path, monkeypatch):
+def make_keys(folder, name="127.0.0.1"):
+    home_made(folder / "ca.pem", name)
+    for copy in ("cert.pem", "key.pem"):
+        shutil.copy(folder / "ca.pem", folder / copy)
+
+
+@asynccontextmanager
+async def behind_tls(keys, monkeypatch):
+    """Docker, for those with a certificate of the authority in `keys`."""
     base = sandbox_named("docker")
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    command += " -keyout key.pem -out cert.pem -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
-    shutil.copy(tmp_path / "cert.pem", tmp_path / "ca.pem")
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tmp_path / "ca.pem")
-    context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    check_certificates_as_new_pythons_do(monkeypatch)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_verify_locations(keys / "ca.pem")
+    context.load_cert_chain(keys / "cert.pem")
     context.verify_mode = ssl.CERT_REQUIRED
     monkeypatch.setenv("DOCKER_TLS_VERIFY", "1")
-    monkeypatch.setenv("DOCKER_CERT_PATH", str(tmp_path))
-    serve = partial(trio.serve_ssl_over_tcp, host="127.0.0.1", https_compatible=True)
+    monkeypatch.setenv("DOCKER_CERT_PATH", str(keys))
+
+    async def serve(stream):
+        with suppress(trio.BrokenResourceError):
+            await stream.do_handshake()
+            await Relay(base).serve(stream)
+
+    listen = partial(trio.serve_ssl_over_tcp, host="127.0.0.1", https_compatible=True)
     async with trio.open_nursery() as nursery:
-        (listener,) = await nursery.start(serve, Relay(base).serve, 0, context)
+        (listener,) = await nursery.start(listen, serve, 0, context)
         host = "tcp://{}:{}".format(*listener.transport_listener.socket.getsockname())
-        async with catalog.docker(base.image, host=host).open(plan) as box:
-            assert await output(box, "cat", stdin=b"both ways") == "both ways"
+        yield catalog.docker(base.image, host=host)
         nursery.cancel_scope.cancel()
+
+
+async def test_an_engine_behind_tls_with_a_client_certificate(plan, tmp_path, monkeypatch):
+    make_keys(tmp_path)
+    async with behind_tls(tmp_path, monkeypatch) as sandbox, sandbox.open(plan) as box:
+        assert await output(box, "cat", stdin=b"both ways") == "both ways"
+
+
+async def test_an_engine_with_a_certificate_for_another_name_is_refused(tmp_path, monkeypatch):
+    make_keys(tmp_path, "127.0.0.9")
+    async with behind_tls(tmp_path, monkeypatch) as sandbox:
+        with pytest.raises(UsageError, match="IP address mismatch"):
+            await sandbox.check_image(tmp_path)
+
+
+async def test_only_the_authority_beside_the_keys_vouches_for_an_engine(tmp_path, monkeypatch):
+    make_keys(tmp_path)
+    async with behind_tls(tmp_path, monkeypatch) as sandbox:
+        public = str(shutil.copy(tmp_path / "ca.pem", tmp_path / "public.pem"))
+        monkeypatch.setenv("SSL_CERT_FILE", public)
+        monkeypatch.setattr("requests.adapters.DEFAULT_CA_BUNDLE_PATH", public)
+        home_made(tmp_path / "ca.pem", "127.0.0.1")
+        with pytest.raises(UsageError, match="CERTIFICATE_VERIFY_FAILED"):
+            await sandbox.check_image(tmp_path)
+        monkeypatch.delenv("DOCKER_TLS_VERIFY")
+        monkeypatch.setenv("DOCKER_TLS", "1")
+        with pytest.warns(match="Unverified HTTPS"):
+            await sandbox.check_image(tmp_path)
+
+
+def encrypt(key):
+    command = ["openssl", "pkey", "-in", key, "-aes256", "-passout", "pass:a-password"]
+    key.write_bytes(subprocess.check_output(command))
+
+
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda key: key.write_text("no key"), encrypt])
+async def test_keys_that_cannot_be_read_are_named(spoil, tmp_path, monkeypatch):
+    make_keys(tmp_path)
+    async with behind_tls(tmp_path, monkeypatch) as sandbox:
+        spoil(tmp_path / "key.pem")
+        with pytest.raises(UsageError, match=r"key\.pem cannot be used"):
+            await sandbox.check_image(tmp_path)
 
 
 @pytest.mark.slow

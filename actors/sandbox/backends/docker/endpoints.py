@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from pathlib import Path
 
 from sandreel.actors.errors import SandboxError
 from sandreel.actors.sandbox.backends.docker import ssh
+from sandreel.actors.tls import client_context
 
 START_SECONDS = 30
 
@@ -34,6 +36,16 @@ class Tls:
             str(authority) if authority.exists() else None,
             (str(certificate), str(key)) if certificate.exists() else None,
         )
+
+    def context(self) -> ssl.SSLContext:
+        try:
+            return client_context(self.authority, self.client, self.verify)
+        except OSError as error:
+            files = ", ".join(filter(None, (self.authority, *(self.client or ()))))
+            raise SandboxError(
+                f"One of the engine's files {files} cannot be used ({error.strerror}): "
+                "each must be readable, in PEM format, and without a password."
+            ) from error
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ output that arrives with the response's headers, and would hold a thread for eac
 
 import json
 import socket
-import ssl
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
@@ -21,6 +20,7 @@ from sandreel.actors.diagnostics import timed
 from sandreel.actors.errors import SandboxError
 from sandreel.actors.sandbox.backends.docker.endpoints import (
     Endpoint,
+    Tls,
     docker_endpoint,
     podman_endpoint,
 )
@@ -141,17 +141,11 @@ class Engine:
             return await trio.open_unix_socket(url.removeprefix("unix://"))
         address = urlsplit(self.client.base_url)
         assert address.hostname and address.port
+        context = tls.context() if tls else None
         stream = await trio.open_tcp_stream(address.hostname, address.port)
         _keep_alive(stream)
-        if tls is None:
+        if context is None:
             return stream
-        context = ssl.create_default_context(cafile=tls.authority)
-        # Certificates made as Docker's manual shows lack extensions that the strict mode wants.
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        if not tls.verify:
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        if tls.client:
-            context.load_cert_chain(*tls.client)
         name = address.hostname
         return trio.SSLStream(stream, context, server_hostname=name, https_compatible=True)
 
@@ -203,16 +197,33 @@ def _client(endpoint: Endpoint, version: str, seconds: float) -> "APIClient":
     import docker
 
     try:
-        tls = endpoint.tls and docker.tls.TLSConfig(
-            endpoint.tls.client, endpoint.tls.authority, endpoint.tls.verify
-        )
-        client = docker.APIClient(endpoint.address, version, int(seconds) + 1, tls or False)
+        client = docker.APIClient(endpoint.address, version, int(seconds) + 1, bool(endpoint.tls))
     except (docker.errors.DockerException, ValueError) as error:
-        raise SandboxError(f"The engine's address or keys cannot be used: {error}.") from error
+        raise SandboxError(f"The engine's address cannot be used: {error}.") from error
     client.trust_env = False  # Streams do not go through a proxy, so calls must not either.
+    if endpoint.tls:
+        _secure_connections(client, endpoint.tls)
     if endpoint.relay:
         _share_connections(client, endpoint.address)
     return client
+
+
+def _secure_connections(client: "APIClient", tls: Tls) -> None:
+    """As those of streams are. Each reads the keys anew, so renewed ones take effect."""
+    from requests.adapters import HTTPAdapter
+    from urllib3.connection import HTTPSConnection
+
+    class Connection(HTTPSConnection):
+        def connect(self) -> None:
+            self.ssl_context = tls.context()
+            super().connect()
+
+    class Adapter(HTTPAdapter):
+        def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
+            conn.ConnectionCls = Connection  # The inherited method would add public authorities.
+
+    client.verify = tls.verify
+    client.mount("https://", Adapter())
 
 
 def _share_connections(client: "APIClient", address: str) -> None:

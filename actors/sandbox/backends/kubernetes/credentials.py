@@ -21,6 +21,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 from urllib.request import getproxies_environment
 
 from sandreel.actors.errors import SandboxError
+from sandreel.actors.tls import client_context
 
 CONNECTIONS = 16
 _one_at_a_time = threading.Lock()
@@ -76,6 +77,8 @@ class Credentials:
                     final=True,
                 )
             self.proxy = f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}"
+            if proxy.scheme == "https":
+                settings.proxy_ssl_context = client_context()
             if proxy.username:
                 pair = unquote_to_bytes(f"{proxy.username}:{proxy.password or ''}")
                 self.proxy_headers["Proxy-Authorization"] = f"Basic {b64encode(pair).decode()}"
@@ -122,14 +125,8 @@ class Credentials:
 
     def _tls(self) -> ssl.SSLContext:
         settings = self._settings
-        context = ssl.create_default_context(cafile=settings.ssl_ca_cert)
-        # The authorities of many clusters lack extensions that the strict mode wants.
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        if not settings.verify_ssl:
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        if settings.cert_file:
-            context.load_cert_chain(settings.cert_file, settings.key_file)
-        return context
+        client = (settings.cert_file, settings.key_file) if settings.cert_file else None
+        return client_context(settings.ssl_ca_cert, client, settings.verify_ssl)
 
     def headers(self) -> dict[str, str]:
         """The client renews a token that is about to expire."""
