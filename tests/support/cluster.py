@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import ssl
 import subprocess
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -89,6 +90,7 @@ class Wire:
     """An HTTP proxy to the cluster, whose connections a test can cut, and which may time out."""
 
     idle_seconds: float
+    certificate: object = None
     url: str = ""
     connections: dict[int, trio.CancelScope] = field(default_factory=dict)
     """By the client's port."""
@@ -113,6 +115,10 @@ class Wire:
         server = urlsplit(kubeconfig_of_tester()["clusters"][0]["cluster"]["server"])
         port = near.socket.getpeername()[1]
         scope = self.connections[port] = trio.CancelScope()
+        if self.certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(self.certificate)
+            near = trio.SSLStream(near, context, server_side=True, https_compatible=True)
 
         async def carry(source, sink):
             with suppress(trio.BrokenResourceError):
@@ -138,9 +144,10 @@ class Wire:
 
 
 @asynccontextmanager
-async def open_wire(idle_seconds=600):
-    wire, listeners = Wire(idle_seconds), await trio.open_tcp_listeners(0, host="127.0.0.1")
-    wire.url = f"http://me:p%40ss@127.0.0.1:{listeners[0].socket.getsockname()[1]}"
+async def open_wire(idle_seconds=600, certificate=None):
+    wire, scheme = Wire(idle_seconds, certificate), "https" if certificate else "http"
+    listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    wire.url = f"{scheme}://me:p%40ss@127.0.0.1:{listeners[0].socket.getsockname()[1]}"
     async with helpers() as nursery:
         await nursery.start(trio.serve_listeners, wire.serve, listeners)
         yield wire

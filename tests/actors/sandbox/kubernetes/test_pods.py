@@ -34,6 +34,7 @@ from tests.support.cluster import (
     write_kubeconfig,
 )
 from tests.support.engines import REMOTE_KINDS, require, sandbox_named
+from tests.support.servers import check_certificates_as_new_pythons_do, home_made
 
 pytestmark = pytest.mark.slow
 on_cluster = partial(sandbox_named, "kubernetes")
@@ -180,6 +181,17 @@ async def test_a_full_quota_is_waited_for(tmp_path):
         nursery.start_soon(second)
         await until(lambda: reasons)
     assert "exceeded quota" in reasons[0] and done == ["second"]
+
+
+async def test_a_proxy_with_a_certificate_of_the_companys_own(plan, tmp_path, monkeypatch):
+    check_certificates_as_new_pythons_do(monkeypatch)
+    certificate = home_made(tmp_path / "proxy.pem", "127.0.0.1")
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    async with open_wire(certificate=certificate) as wire:
+        config = write_kubeconfig(tmp_path / "config", **{"proxy-url": wire.url})
+        async with on_cluster(kubeconfig=config).open(plan) as box:
+            assert await output(box, "cat", stdin=b"both ways") == "both ways"
+    assert wire.connections
 
 
 async def test_a_dropped_connection_costs_its_own_command_at_most(
