@@ -54,6 +54,7 @@ MOST_MENTIONS = 100
 MOST_WARNINGS = 20
 LAST_WORDS = 4000
 _NO_PROGRESS = {Retrying, Heartbeat}
+_TOOL_ENDS = (ToolResult, TaskEnded)
 LONGEST_STDERR_LINE = 1 << 16
 
 
@@ -202,17 +203,17 @@ class Stream:
             if words:
                 self._speak("".join(words))
                 words = []
-            self._note(item)
+            if not isinstance(item, _TOOL_ENDS):
+                self._note(item)
+            elif result := self.tools.end(item):
+                self._found.append(ToolFinished(result.id, result.is_error))
         self._speak("".join(words))
 
     def _note(self, item: Item) -> None:
         match item:
-            case ToolResult() | TaskEnded():
-                if result := self.tools.end(item):
-                    self._found.append(ToolFinished(result.id, result.is_error))
             case TaskStarted():
                 self.tools.start(item)
-            case Heartbeat() | Retrying() | Words():
+            case Heartbeat() | Retrying() | Words() | ToolResult() | TaskEnded():
                 pass  # `_follow` and `_take` have dealt with them.
             case TimeZone():
                 self._zone = timezone(timedelta(minutes=item.minutes))
