@@ -1,4 +1,5 @@
-BIN := .venv/bin
+VENV := .venv
+BIN := $(VENV)/bin
 # Each worker compiles all the tests, unless it may keep what it or another has compiled.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto
 NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
@@ -6,43 +7,43 @@ PYTHONS := $(or $(PYTHON),python3 python3.15 python3.14 python3.13 python3.12 py
 FOUND = $(shell for p in $(PYTHONS); do $$p -c '$(NEW_ENOUGH)' 2>/dev/null && echo $$p && break; done)
 TOO_OLD := Sandreel needs Python 3.11 or later. Install one, or name it: make PYTHON=/path/to/python3
 
-# A .venv whose Python is too old, gone or without pip is made anew.
+# An environment whose Python is too old, gone or without pip is made anew.
 ifneq ($(shell $(BIN)/python -c 'import pip; $(NEW_ENOUGH)' 2>/dev/null && echo usable),usable)
-.PHONY: $(BIN)/python .venv/installed .venv/installed-dev
+.PHONY: $(BIN)/python $(VENV)/installed $(VENV)/installed-dev
 endif
 
 .PHONY: demo test test-slow test-all lint docs simulate bench stored-logs compiled
 
-demo: .venv/installed
+demo: $(VENV)/installed
 	$(BIN)/sandreel demo
 
-test: .venv/installed-dev compiled
+test: $(VENV)/installed-dev compiled
 	$(PYTEST) -m "not slow"
 
-test-slow: .venv/installed-dev compiled
+test-slow: $(VENV)/installed-dev compiled
 	$(PYTEST) -m slow
 
 test-all: test test-slow
 
-lint: .venv/installed-dev
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict -p sandreel
 	$(BIN)/lint-imports
 
-simulate: .venv/installed-dev compiled
+simulate: $(VENV)/installed-dev compiled
 	$(BIN)/python -m tests.simulation --seeds 100000
 
-bench: .venv/installed-dev compiled
+bench: $(VENV)/installed-dev compiled
 	$(BIN)/python -m benchmarks.compare
 
 # Needs root, bubblewrap and the agent CLIs of .ci/agents.
-stored-logs: .venv/installed-dev
+stored-logs: $(VENV)/installed-dev
 	$(BIN)/python -m tests.support.stored_logs
 	SANDREEL_TEST_STORE_LOGS=1 SANDREEL_REQUIRE_ENGINES=1 \
 		$(BIN)/pytest -q -n auto tests/real -k 'a_long_job or entered_and_cured'
 
-docs: .venv/installed
+docs: $(VENV)/installed
 	$(BIN)/python docs/generate.py
 
 # Under PYTHONDONTWRITEBYTECODE, every process that the tests start would compile it all again.
@@ -50,12 +51,12 @@ compiled: | $(BIN)/python
 	$(BIN)/python -m compileall -q sandreel actors events replay
 
 $(BIN)/python:
-	$(or $(FOUND),$(error $(TOO_OLD))) -m venv --clear .venv
+	$(or $(FOUND),$(error $(TOO_OLD))) -m venv --clear $(VENV)
 
-.venv/installed: pyproject.toml | $(BIN)/python
+$(VENV)/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/installed-dev: pyproject.toml | $(BIN)/python
+$(VENV)/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
-	touch $@ .venv/installed
+	touch $@ $(VENV)/installed
