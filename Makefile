@@ -6,6 +6,8 @@ NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
 PYTHONS := $(or $(PYTHON),python3 python3.15 python3.14 python3.13 python3.12 python3.11)
 FOUND = $(shell for p in $(PYTHONS); do $$p -c '$(NEW_ENOUGH)' 2>/dev/null && echo $$p && break; done)
 TOO_OLD := Sandreel needs Python 3.11 or later. Install one, or name it: make PYTHON=/path/to/python3
+HELD = $(filter-out %/. %/..,$(wildcard $(VENV)/* $(VENV)/.*))
+NO_VENV := $(VENV) holds files and is no virtual environment, so it is not replaced. Name another: make VENV=folder
 
 # An environment whose Python is too old, gone or without pip is made anew.
 ifneq ($(shell $(BIN)/python -c 'import pip; $(NEW_ENOUGH)' 2>/dev/null && echo usable),usable)
@@ -51,6 +53,7 @@ compiled: | $(BIN)/python
 	$(BIN)/python -m compileall -q sandreel actors events replay
 
 $(BIN)/python:
+	$(if $(wildcard $(VENV)/pyvenv.cfg),,$(if $(HELD),$(error $(NO_VENV))))
 	$(or $(FOUND),$(error $(TOO_OLD))) -m venv --clear $(VENV)
 
 $(VENV)/installed: pyproject.toml | $(BIN)/python

@@ -33,6 +33,15 @@ def test_an_old_python_is_refused_in_a_line_and_leaves_nothing(make, tmp_path, a
     assert not (tmp_path / ".venv").exists()
 
 
+@pytest.mark.parametrize("name", ["notes.txt", ".hidden"])
+def test_a_folder_that_is_no_environment_is_not_emptied(make, tmp_path, name):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / name).write_text("mine")
+    done = make("demo", "VENV=mine", f"PYTHON={sys.executable}")
+    assert done.returncode and "no virtual environment" in done.stderr
+    assert [path.name for path in (tmp_path / "mine").iterdir()] == [name]
+
+
 @pytest.mark.slow
 def test_a_newer_python_is_found_and_replaces_the_old_ones_environment(make, tmp_path):
     subprocess.run([tmp_path / "bin/python3", "-m", "venv", tmp_path / ".venv"], check=True)
