@@ -37,10 +37,11 @@ _TEMPORARY = rf"(?:(?:/var)?/tmp|{_OF_A_CLI})/[\w./-]*\w"
 _TOKEN = lazy_pattern(rf"(?<![\w.]){_TEMPORARY}|{_UUID}|\w+|\S")
 _HASH = lazy_pattern(r"[0-9a-f]{7,12}|[0-9a-f]{40}")
 _COMMITTED = lazy_pattern(
-    r"\[(?:detached HEAD|[^\s\[]++)(?: \(root-commit\))? ([0-9a-f]{7,12})\] \S"
+    r"(?:Output: )?\[(?:detached HEAD|\S++)(?: \(root-commit\))? ([0-9a-f]{7,12})\]"
 )
 """What `git commit` prints, where even a hash of digits alone is known for one."""
-_RUNS_GIT = lazy_pattern(r"\bgit\b")
+_AFTER_COMMITTED = lazy_pattern(r" (?:\d+ files? changed|(?:Author|Committer|Date): )")
+"""Other programs print numbers in brackets too, but not with this on the next line."""
 _NAMES_AN_ID = lazy_pattern(
     r"(?i:\b(?:p[pg]?ids?|process|port|(?:agent|task|shell|session|chunk|job|bash)[ _]?id|(?-i:ID))"
     r"|(?:token count|tokens)|localhost|127\.0\.0\.1|0\.0\.0\.0)\W{1,3}\Z"
@@ -108,10 +109,11 @@ class Values:
         if old == new:
             return ""
         plain_old, plain_new = (list(map(_timeless, side)) for side in (old, new))
-        prints_pids, runs_git = bool(_PRINTS_PIDS.search(call)), bool(_RUNS_GIT.search(call))
+        prints_pids = bool(_PRINTS_PIDS.search(call))
         for ours, theirs in _stretches(plain_old, plain_new):
             for one, other in zip(ours, theirs, strict=False):
-                if self._is_noise(plain_old[one], plain_new[other], prints_pids, runs_git):
+                by_git = any(map(_AFTER_COMMITTED.match, new[other + 1 : other + 2]))
+                if self._is_noise(plain_old[one], plain_new[other], prints_pids, by_git):
                     old[one] = new[other]
         if not _ORDERED.search(call) and sorted(map(_timeless, old)) == sorted(map(_timeless, new)):
             return ""
@@ -123,7 +125,7 @@ class Values:
         shown = [line[:300] for line in diff if not line.startswith("@@")]
         return "\n".join(shown[:MOST_SHOWN] + ["…"] * (len(shown) > MOST_SHOWN))
 
-    def _is_noise(self, old: str, new: str, prints_pids: bool, runs_git: bool) -> bool:
+    def _is_noise(self, old: str, new: str, prints_pids: bool, by_git: bool) -> bool:
         if old == new:
             return True
         ours, theirs = list(_TOKEN.finditer(old)), _TOKEN.findall(new)
@@ -132,7 +134,7 @@ class Values:
         changed = [(one, other) for one, other in zip(ours, theirs, strict=True) if one[0] != other]
         # Space alone is a real difference, though beside an id it may only be a column's padding.
         noise = bool(changed) or "TIME" in old
-        committed = runs_git and _COMMITTED.search(new) and _COMMITTED.search(old)
+        committed = by_git and _COMMITTED.match(new) and _COMMITTED.match(old)
         for one, other in changed:
             before = old[max(one.start() - 40, 0) : one.start()]
             if (

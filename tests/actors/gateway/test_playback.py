@@ -28,11 +28,6 @@ OLD, NEW = "3f9a1c2e" * 5, "b7d04e11" * 5
     ("call", "old", "new"),
     [
         ("git commit", "[main 3f9a1c2] Add it", "[main b7d04e1] Add it"),
-        ("git commit", "[main 1234567] Add it", "[main 7654321] Add it"),
-        ("git commit", f"[{'long/' * 12}name 1234567] Add", f"[{'long/' * 12}name 7654321] Add"),
-        ("git commit", "[detached HEAD 1234567] Add it", "[detached HEAD 7654321] Add it"),
-        ("git commit", "[a,b] (root-commit) 1234567] Add", "[a,b] (root-commit) 7654321] Add"),
-        ("git revert @", "Output: [main 12345678] Revert", "Output: [main 87654321] Revert"),
         (
             "git log",
             "Date:   Fri Jan 1 01:02:03 2027 +0000",
@@ -87,9 +82,30 @@ def test_anything_else_is_shown(old, new):
 
 
 @pytest.mark.parametrize(
+    "output",
+    [
+        "[main {}] Add it\n 1 file changed, 1 insertion(+)",
+        f"[{'long/' * 12}name {{}}] Add\n 2 files changed, 1 deletion(-)",
+        "[detached HEAD {}] Add it\n Author: A <a@example.com>\n 1 file changed",
+        "[a,b] (root-commit) {}] Add\n Committer: root <root@localhost>",
+        "Output: [main {}] Revert\n Date: Fri Jan 1 01:02:03 2027 +0000",
+        "[main {}] \n 1 file changed, 1 insertion(+)",
+    ],
+)
+def test_a_commits_hash_of_digits_alone_is_carried(output):
+    values = Values({})
+    assert not values.compare("make release", output.format(1234567), output.format(7654321))
+    assert values.carry({"input": "git show 1234567"}) == {"input": "git show 7654321"}
+
+
+@pytest.mark.parametrize(
     ("call", "line", "other"),
     [
         ("make size", "[bytes {}] done", "9999999"),
+        ("make size; git commit", "[bytes {}] done\n[main 1a2b3c4] x\n 1 file changed", "9999999"),
+        ("du -s .git | ./format", "INFO [size {}] ok", "9999999"),
+        ("git log -1 --format=%s", "Bump [build {}] now", "2000001"),
+        ("git log -1 --format=%s --shortstat", "Bump [build {}] now\n 1 file changed", "2000001"),
         ("make size; git commit", "[total bytes {}] done", "9999999"),
         ("make size; git commit", "[bytes {}] done", "999999999"),
         ("python array.py; git commit", "[1000000 {}]", "9999999"),
