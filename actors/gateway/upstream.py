@@ -17,7 +17,7 @@ import trio
 
 from sandreel.actors.gateway import hosts
 from sandreel.actors.http_client import Exchange
-from sandreel.actors.tls import as_other_clients
+from sandreel.actors.tls import as_other_clients, reading
 
 PATIENCE = 30.0
 """Seconds for a lookup, or for a connection to open."""
@@ -80,10 +80,12 @@ def certificates() -> ssl.SSLContext:
 @cache
 def _certificates(*settings: str | None) -> ssl.SSLContext:
     """The system's, and those that the user has added for the CLIs and tools that ran before."""
-    context = as_other_clients(httpcore2.default_ssl_context())
-    for path in filter(None, settings[: len(_BUNDLES)]):
-        if os.path.isfile(path):
-            context.load_verify_locations(path)
+    with reading(f"this machine's SSL_CERT_FILE {os.environ.get('SSL_CERT_FILE')}"):
+        context = as_other_clients(httpcore2.default_ssl_context())
+    for name, path in zip(_BUNDLES, settings, strict=False):
+        if path and os.path.isfile(path):
+            with reading(f"this machine's {name} {path}"):
+                context.load_verify_locations(path)
     return context
 
 

@@ -117,6 +117,14 @@ async def test_this_machines_proxy_and_certificates_apply(run, company, tmp_path
     assert {one.path for one in company.heard} == {"model.test:443"}
 
 
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"])
+async def test_certificates_that_cannot_be_loaded_are_named(run, variable, tmp_path, monkeypatch):
+    (empty := tmp_path / "empty.pem").touch()
+    monkeypatch.setenv(variable, str(empty))
+    _, out = await run("ask /v1/messages", "https://127.0.0.1:1")
+    assert f"{variable} {empty} cannot be loaded: it is empty" in out
+
+
 async def test_a_body_that_is_odd_ends_no_run(run, server):
     bodies = ('{"model":"\\ud800"}', '{"tools":[],"tools":[]}', "[]", "\xff")
     send = 'curl -q -s -i "$ANTHROPIC_BASE_URL/v1/messages" >> "$OUT" -d'

@@ -11,6 +11,7 @@ import tarfile
 import tempfile
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -387,7 +388,7 @@ async def test_an_engine_behind_tls_with_a_client_certificate(plan, tmp_path, mo
 async def test_an_engine_with_a_certificate_for_another_name_is_refused(tmp_path, monkeypatch):
     make_keys(tmp_path, "127.0.0.9")
     async with behind_tls(tmp_path, monkeypatch) as sandbox:
-        with pytest.raises(UsageError, match="IP address mismatch"):
+        with pytest.raises(UsageError, match=r"TLS with Docker .*IP address mismatch"):
             await sandbox.check_image(tmp_path)
 
 
@@ -411,12 +412,21 @@ def encrypt(key):
     key.write_bytes(subprocess.check_output(command))
 
 
-@pytest.mark.parametrize("spoil", [Path.unlink, lambda key: key.write_text("no key"), encrypt])
-async def test_keys_that_cannot_be_read_are_named(spoil, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "spoil", "reason"),
+    [
+        *product(("ca.pem", "cert.pem", "key.pem"), [Path.unlink], ["No such file"]),
+        *product(("ca.pem", "cert.pem", "key.pem"), [lambda file: file.write_text("")], ["empty"]),
+        ("key.pem", encrypt, "password"),
+        ("key.pem", lambda key: home_made(key, "other.test"), "mismatch"),
+    ],
+)
+async def test_a_tls_file_that_cannot_be_used_is_named(name, spoil, reason, tmp_path, monkeypatch):
     make_keys(tmp_path)
     async with behind_tls(tmp_path, monkeypatch) as sandbox:
-        spoil(tmp_path / "key.pem")
-        with pytest.raises(UsageError, match=r"key\.pem cannot be used"):
+        monkeypatch.setenv("SSL_CERT_FILE", str(shutil.copy(tmp_path / "ca.pem", tmp_path / "all")))
+        spoil(tmp_path / name)
+        with pytest.raises(UsageError, match=f"{name} cannot be loaded: .*{reason}"):
             await sandbox.check_image(tmp_path)
 
 

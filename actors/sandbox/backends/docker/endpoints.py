@@ -29,23 +29,19 @@ class Tls:
     client: tuple[str, str] | None
 
     @classmethod
-    def from_folder(cls, folder: Path, verify: bool) -> "Tls":
+    def from_folder(cls, folder: Path, verify: bool, *, needs_authority: bool = False) -> "Tls":
         authority, certificate, key = (folder / f"{name}.pem" for name in ("ca", "cert", "key"))
         return cls(
             verify,
-            str(authority) if authority.exists() else None,
-            (str(certificate), str(key)) if certificate.exists() else None,
+            str(authority) if needs_authority or authority.exists() else None,
+            (str(certificate), str(key)) if certificate.exists() or key.exists() else None,
         )
 
     def context(self) -> ssl.SSLContext:
         try:
             return client_context(self.authority, self.client, self.verify)
         except OSError as error:
-            files = ", ".join(filter(None, (self.authority, *(self.client or ()))))
-            raise SandboxError(
-                f"One of the engine's files {files} cannot be used ({error.strerror}): "
-                "each must be readable, in PEM format, and without a password."
-            ) from error
+            raise SandboxError(f"The engine's TLS files are at fault: {error}.") from None
 
 
 @dataclass(frozen=True)
@@ -87,7 +83,8 @@ def docker_endpoint(host: str | None) -> Endpoint:
         verify = bool(os.environ.get("DOCKER_TLS_VERIFY"))
         if url.startswith("tcp://") and (verify or os.environ.get("DOCKER_TLS")):
             folder = Path(os.environ.get("DOCKER_CERT_PATH") or config)
-            return Endpoint(url, Tls.from_folder(folder, verify))
+            # Only a context may leave the authority to the system.
+            return Endpoint(url, Tls.from_folder(folder, verify, needs_authority=True))
         return Endpoint(url)
     name = os.environ.get("DOCKER_CONTEXT")
     try:

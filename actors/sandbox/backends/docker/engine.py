@@ -6,6 +6,7 @@ output that arrives with the response's headers, and would hold a thread for eac
 
 import json
 import socket
+import ssl
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
@@ -113,7 +114,7 @@ class Engine:
         except DockerException as error:  # The SDK's own objection: the engine was never asked.
             raise SandboxError(f"{self.title} could not {what}: {error}.") from error
         except (OSError, HTTPError) as error:
-            raise self._unreachable(root_cause(error)) from error
+            raise self._failed(error) from error
         raise self._unreachable(f"no answer within {seconds:g} s")
 
     async def attach(
@@ -129,7 +130,7 @@ class Engine:
                         await trio.aclose_forcefully(stream)
                         raise
         except (OSError, trio.BrokenResourceError) as error:
-            raise self._unreachable(root_cause(error)) from error
+            raise self._failed(error) from error
         raise self._unreachable(f"no answer within {CALL_SECONDS:g} s")
 
     def _turn(self) -> AbstractAsyncContextManager[object]:
@@ -164,11 +165,21 @@ class Engine:
                 return exchange.early
             reason = (await exchange.read_error()).decode(errors="replace").strip()
         except BROKEN as error:
-            cause = root_cause(error) if error.__cause__ else "the connection broke"
-            raise self._unreachable(cause) from error
+            if error.__cause__:
+                raise self._failed(error) from error
+            raise self._unreachable("the connection broke") from error
         with suppress(ValueError, KeyError, TypeError):
             reason = json.loads(reason)["message"]
         raise Refused(f"{self.title} could not attach to the sandbox: {reason}.")
+
+    def _failed(self, error: BaseException) -> SandboxError:
+        cause = _root(error)
+        if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError):
+            return SandboxError(
+                f"TLS with {self.title} at {self.endpoint.url} failed ({root_cause(error)}): "
+                "check its certificate, and yours in DOCKER_CERT_PATH or the Docker context."
+            )
+        return self._unreachable(root_cause(error))
 
     def _unreachable(self, reason: str) -> SandboxError:
         if self.endpoint.relay:
@@ -187,9 +198,14 @@ def _keep_alive(stream: trio.SocketStream) -> None:
         stream.setsockopt(socket.IPPROTO_TCP, option, 15)
 
 
-def root_cause(error: BaseException) -> str:
+def _root(error: BaseException) -> BaseException:
     while cause := error.__cause__ or error.__context__:
         error = cause
+    return error
+
+
+def root_cause(error: BaseException) -> str:
+    error = _root(error)
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
