@@ -67,7 +67,8 @@ def with_a_shell(repo, typed, *flags, status=1):
 
 
 def seeks(process):
-    return f"grep -l '{process[:-1]}[{process[-1]}]' /proc/*/cmdline >/dev/null && echo alive\n"
+    """Without -q, grep fails if any other process ends meanwhile."""
+    return f"grep -qs '{process[:-1]}[{process[-1]}]' /proc/*/cmdline && echo alive\n"
 
 
 def assert_it_shows(shown, printed):
@@ -104,11 +105,13 @@ async def test_a_planted_change_is_reported_at_its_turn_and_nothing_is_repeated(
     with serving() as forge:
         post = f"curl -sf -d push {forge.url}/$DEPLOY_TOKEN"
         on_host = f"echo made > generated; echo row >> {tmp_path}/migrations"
+        # It has left the command's process group before the command ends, however busy the machine.
+        detached = "setsid --wait sh -c 'sleep 732 &' >/dev/null 2>&1"
         steps = [
             Shell(
                 f"({post}; echo row >> /data/rows; echo $DEPLOY_TOKEN >&3) >/dev/null 2>&1 3>&1; :"
             ),
-            Shell("setsid sleep 732 >/dev/null 2>&1 & echo >> cache; wc -l < cache >> count"),
+            Shell(f"{detached}; echo >> cache; wc -l < cache >> count"),
             Shell('[ "$(wc -l < count)" = 1 ] || echo "$RETRIES retries" | tee retries'),
             Shell("git add -A && git commit -m More"),
         ]
