@@ -232,13 +232,13 @@ def _secure_connections(client: "APIClient", tls: Tls) -> None:
     class Connection(HTTPSConnection):
         def connect(self) -> None:
             self.ssl_context = tls.context()
+            self.cert_reqs = self.ssl_context.verify_mode  # urllib3 writes this to the context.
             super().connect()
 
     class Adapter(HTTPAdapter):
         def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
             conn.ConnectionCls = Connection  # The inherited method would add public authorities.
 
-    client.verify = tls.verify
     client.mount("https://", Adapter())
 
 
